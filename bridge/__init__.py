@@ -1,0 +1,1 @@
+"""Get a reinforcement-learning policy, trained anywhere, into a Unity ML-Agents game."""

@@ -1,0 +1,51 @@
+"""What a Unity agent senses and does."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Sensor:
+    """One observation: [n] for a vector, [entities, features] for a buffer, and always [C, H, W] for an image."""
+
+    shape: tuple[int, ...]
+    name: str = ""
+
+    @property
+    def kind(self) -> Literal["vector", "buffer", "image"]:
+        return "image" if len(self.shape) == 3 else "buffer" if len(self.shape) == 2 else "vector"
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.kind} {list(self.shape)}" + (f" ({self.name})" if self.name else "")
+
+
+@dataclass(frozen=True)
+class Behavior:
+    """An agent's sensors, in `obs_i` order, and its actions.
+
+    `deterministic` is the Deterministic Inference box, where known. `gaps` says what the file that this was read
+    from cannot show; with any gap, the real agent may have more sensors or actions.
+    """
+
+    sensors: tuple[Sensor, ...]
+    continuous: int = 0
+    branches: tuple[int, ...] = ()
+    name: str = ""
+    deterministic: bool | None = None
+    gaps: tuple[str, ...] = ()
+
+    def fits(self, other: "Behavior") -> bool:
+        """Whether both have the same sensor shapes, in the same order, and the same actions."""
+        same_sensors = [sensor.shape for sensor in self.sensors] == [sensor.shape for sensor in other.sensors]
+        return same_sensors and (self.continuous, self.branches) == (other.continuous, other.branches)
+
+    def __str__(self) -> str:
+        sensors = ", ".join(map(str, self.sensors)) or "none"
+        actions = [f"{self.continuous} continuous"] * bool(self.continuous)
+        actions += [f"branches {list(self.branches)}"] * bool(self.branches)
+        return f"sensors: {sensors}; actions: {' and '.join(actions) or 'none'}"

@@ -1,0 +1,45 @@
+"""How every command ends: results are printed, and the worst of them is the exit status."""
+
+import contextlib
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, NoReturn, TypeVar
+
+import typer
+
+from bridge.errors import BridgeError
+from bridge.findings import Result, failure
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+R = TypeVar("R", bound=Result)
+
+
+def attempt(input: object, job: Callable[[], R], *, verbose: bool) -> R | Result:
+    """Run `job`, turning any error into a failed result. What the job prints goes to standard error."""
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            return job()
+    except Exception as error:
+        if verbose:
+            traceback.print_exc()
+        return failure(input, BridgeError.wrap(error))
+
+
+def finish(results: Sequence[Result], kind: type[R], show: "Callable[[Console, R], None]", *, json: bool) -> NoReturn:
+    """Print the results and exit. `show` prints one of the command's own `kind`; the others are bare failures."""
+    if json:
+        from bridge.report.json import render_json
+
+        print(render_json(results))
+    else:
+        from bridge.report.text import open_console, print_findings
+
+        for result in results:
+            if isinstance(result, kind):
+                show(open_console(), result)
+            else:
+                print_findings(open_console(stderr=True), result.findings)
+    raise typer.Exit(max((result.exit_status for result in results), default=0))

@@ -1,0 +1,44 @@
+"""The kinds of error that we raise. A message names the file or key, what was found, and the fix."""
+
+
+class BridgeError(Exception):
+    """A job could not be done. `code` is the stable finding code under which the failure is reported."""
+
+    code = "failed"
+
+    def __init__(self, message: str, *, code: str | None = None) -> None:
+        super().__init__(message)
+        if code:
+            self.code = code
+
+    @staticmethod
+    def wrap(error: BaseException) -> "BridgeError":
+        """`error` itself if it is one of ours; anything else is a fault in this package, and is reported as such."""
+        if isinstance(error, BridgeError):
+            return error
+        message = f"Unexpected {type(error).__name__}: {error}. Run again with --verbose and report the traceback."
+        return BridgeError(message, code="internal-error")
+
+
+class InputError(BridgeError):
+    """A file, profile or argument is wrong (exit status 2)."""
+
+    code = "bad-input"
+
+
+class UnsupportedError(InputError):
+    """The input is sound, but holds something that we cannot reproduce exactly (exit status 2)."""
+
+    code = "unsupported"
+
+
+class CheckError(BridgeError):
+    """A converted model failed one of its checks, so nothing was written (exit status 1)."""
+
+    code = "check-failed"
+
+
+class PlayerError(BridgeError):
+    """A Unity player or Editor failed, hung or went away (exit status 1)."""
+
+    code = "player-failed"

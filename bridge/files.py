@@ -1,0 +1,91 @@
+"""Reading and writing files, with errors that say what is wrong with them."""
+
+import codecs
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from bridge.errors import InputError
+
+MAX_FILE_BYTES = 4 << 30
+MAX_TEXT_BYTES = 256 << 20
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
+    """The contents of a regular file that is neither empty, over `limit`, nor a Git LFS pointer."""
+    try:
+        if not path.is_file():
+            problem = "is a folder or device, not a file" if path.exists() else "does not exist"
+            raise InputError(f"{path} {problem}. Check the path.", code="missing-file")
+        if path.stat().st_size > limit:
+            raise InputError(f"{path} is over the limit of {limit >> 20} MiB for such a file.", code="too-large")
+        data = path.read_bytes()
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read {path}: {_reason(error)}. Check the path and its permissions.") from error
+    if not data:
+        raise InputError(f"{path} is empty. Copy or save it again.", code="damaged-file")
+    if data.startswith(_LFS_POINTER):
+        raise InputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.", code="lfs-pointer")
+    return data
+
+
+def decode_text(data: bytes) -> str:
+    """Text as editors save it: UTF-8 or UTF-16, with or without a mark, or Windows-1252; any line ending."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        text = data.decode("utf-16", "replace")
+    elif data[:4].count(0) == 2 and 0 in data[:2]:
+        text = data.decode("utf-16-be" if data[0] == 0 else "utf-16-le", "replace")
+    else:
+        try:
+            text = data.decode("utf-8-sig")
+        except UnicodeDecodeError:
+            text = data.decode("cp1252", "replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    return decode_text(read_bytes(path, limit))
+
+
+@contextlib.contextmanager
+def staged(path: Path, data: bytes) -> Iterator[Path]:
+    """Write `data` beside `path` and yield that file. It takes the name `path` only if the block succeeds.
+
+    Unity ignores files that start with a dot or end in .tmp, so it never imports a half-written model.
+    """
+    draft = path.parent / f".{path.name[:100]}.{os.urandom(4).hex()}.tmp"
+    try:
+        with _writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with draft.open("xb") as file:
+                file.write(data)
+                file.flush()
+                os.fsync(file.fileno())
+        yield draft
+        with _writing(path):
+            draft.replace(path)
+    finally:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+
+
+def write_atomically(path: Path, data: bytes) -> None:
+    with staged(path, data):
+        pass
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot write {path}: {_reason(error)}. Nothing was changed. Free some space or choose another place.",
+            code="cannot-write",
+        ) from error
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)

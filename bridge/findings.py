@@ -1,0 +1,42 @@
+"""A finding, and the result of a job. Text, JSON, HTML and the exit status all come from these."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from bridge.errors import BridgeError, InputError
+
+Severity = Literal["error", "warning", "note"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing worth saying. `runtimes` lists the Unity runtimes affected; it is empty when none is at issue."""
+
+    code: str
+    severity: Severity
+    message: str
+    runtimes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What a job made of one input. Each job adds its own fields, and every field appears in `--json`."""
+
+    input: str
+    output: str | None = None
+    findings: tuple[Finding, ...] = ()
+    bad_input: bool = False
+
+    @property
+    def ok(self) -> bool:
+        return not any(finding.severity == "error" for finding in self.findings)
+
+    @property
+    def exit_status(self) -> int:
+        return 0 if self.ok else 2 if self.bad_input else 1
+
+
+def failure(input: object, error: BridgeError) -> Result:
+    """The result of a job that ended in `error`."""
+    finding = Finding(error.code, "error", str(error))
+    return Result(input=str(input), findings=(finding,), bad_input=isinstance(error, InputError))

@@ -1,0 +1,1 @@
+"""Text, JSON, JUnit and HTML, all from the same results."""

@@ -1,0 +1,23 @@
+"""Results as the one JSON object that `--json` prints."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from bridge.findings import Result
+
+
+def render_json(results: Sequence[Result]) -> str:
+    rows = [{"input": result.input, "ok": result.ok, **dataclasses.asdict(result)} for result in results]
+    return json.dumps({"ok": all(result.ok for result in results), "results": _finite(rows)}, default=str)
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
