@@ -1,0 +1,1 @@
+"""Unity: its files, its player and its Editor."""
