@@ -1,0 +1,1 @@
+"""Checks of a model. Each returns findings; none imports torch."""
