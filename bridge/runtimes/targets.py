@@ -1,11 +1,42 @@
 """From what the user calls a target to the runtimes meant."""
 
+import difflib
+import json
+import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
-from bridge.errors import InputError
+from bridge.errors import InputError, UnsupportedError
+from bridge.files import read_text
 from bridge.findings import Finding
 from bridge.runtimes.table import RUNTIMES, Runtime
+
+MLAGENTS = "com.unity.ml-agents"
+_MAX_JSON_BYTES = 8 << 20
+_VERSION = r"\d{1,6}(?:\.\d{1,6}){0,2}(?:-[a-z][a-z0-9.]*)?"
+
+_BARRACUDA, _SENTIS, _ENGINE = "com.unity.barracuda", "com.unity.sentis", "com.unity.ai.inference"
+_PACKAGE_OF_MAJOR = {2: _BARRACUDA, 3: _SENTIS, 4: _ENGINE}
+# The runtime version of each release that the table does not list, from its package.json or the changelog.
+_OTHER_PINS = {
+    "2.0.0-exp.1": "1.4.0-preview",
+    "2.0.0-pre.3": "2.0.0-pre.3",
+    "2.0.0": "2.0.0",
+    "2.1.0-exp.1": "2.0.0-pre.3",
+    "2.2.1-exp.1": "2.3.1-preview",
+    "2.3.0-exp.2": "3.0.0",
+    "4.0.1": "2.4.1",
+    "4.0.2": "2.5.0",
+    "4.0.3": "2.6.1",
+}
+_GITHUB_RELEASES = dict(
+    enumerate(("2.0.0-exp.1", "2.1.0-exp.1", "2.2.1-exp.1", "2.3.0-exp.3", "3.0.0-exp.1", "3.0.0", "4.0.0"), 17)
+)
+# Sentis 1.2.0 was only ever published with this suffix, so it is the version that the table means.
+_PUBLISHED_AS = {(_SENTIS, "1.2.0-exp.2"): "1.2.0"}
+_FIRST_WITH_SWITCH = (2, 2)
 
 
 @dataclass(frozen=True)
@@ -20,6 +51,202 @@ def resolve_target(target: str | Path | None) -> Target:
     """`target` is a runtime, an ML-Agents package version or a Unity project's folder; None means every runtime."""
     if target is None:
         return Target(RUNTIMES)
-    if found := tuple(runtime for runtime in RUNTIMES if str(target) in (runtime.name, *runtime.mlagents)):
+    text = str(target).strip()
+    name = re.sub(r"[\s_@]+", "-", text.lower()).removeprefix("com.unity.").replace("ai.inference", "inference-engine")
+    if name == "all":
+        return Target(RUNTIMES)
+    if found := tuple(runtime for runtime in RUNTIMES if re.match(rf"{re.escape(name)}($|[-.])", runtime.name)):
         return Target(found)
-    raise InputError(f"Unknown target {target}.")
+    if (version := _package_version(name)) and (release := _from_release(version)):
+        return release
+    # os.path, unlike pathlib, does not raise on an unknown ~user or an overlong name.
+    if text and os.path.exists(folder := os.path.expanduser(text)):  # noqa: PTH110, PTH111
+        return _from_project(Path(folder))
+    names = [runtime.name for runtime in RUNTIMES]
+    versions = [release for runtime in RUNTIMES for release in runtime.mlagents]
+    nearest = difflib.get_close_matches(name[:100], names + versions, n=1, cutoff=0.5)
+    raise InputError(
+        f"The target {text!r} is not a runtime, an ML-Agents version that we know, or a folder. "
+        + (f"Did you mean {nearest[0]}? " if nearest else "")
+        + f"Give a runtime ({', '.join(names)}), a package version ({', '.join(versions)}) or your Unity project's "
+        "folder.",
+        code="unknown-target",
+    )
+
+
+def find_project(path: Path) -> Path | None:
+    """The Unity project that `path` is, or is inside."""
+    path = Path(os.path.realpath(path))
+    marks = ("Packages/manifest.json", "Packages/packages-lock.json", "ProjectSettings/ProjectVersion.txt")
+    inside = (top for top in (path, *path.parents) if any(os.path.isfile(top / mark) for mark in marks))  # noqa: PTH113
+    return next(inside, None)
+
+
+def installed_versions(project: Path) -> dict[str, str]:
+    """The versions of ML-Agents and of the runtimes in a project, by package name, as far as its files show them."""
+    manifest = _dependencies(project / "Packages" / "manifest.json")
+    lock = _dependencies(project / "Packages" / "packages-lock.json")
+    embedded = [_json(file) for file in sorted((project / "Packages").glob("*/package.json"))]
+    versions: dict[str, str] = {}
+    needed: dict[str, Any] = {}
+    for name in (MLAGENTS, *_PACKAGE_OF_MAJOR.values()):
+        locked = _mapping(lock.get(name))
+        wanted = locked.get("version") or manifest.get(name) or needed.get(name)
+        package = next((own for own in embedded if own.get("name") == name), None) or _package(project, name, wanted)
+        if re.fullmatch(_VERSION, version := str(package.get("version")).lower()):
+            # Unity takes the higher of what the project and ML-Agents ask for.
+            floor = str(needed.get(name))
+            raised = not locked and version == wanted and re.fullmatch(_VERSION, floor)
+            versions[name] = max(version, floor, key=version_numbers) if raised else version
+        if name == MLAGENTS:
+            needed = _mapping(package.get("dependencies") or locked.get("dependencies"))
+    return versions
+
+
+def version_numbers(version: str) -> tuple[int, ...]:
+    """(2, 3, 0) for 2.3.0-exp.3."""
+    return tuple(map(int, version.partition("-")[0].split(".")))
+
+
+def _package_version(name: str) -> str | None:
+    name = re.sub(r"^ml-?agents[-=]*", "", name)
+    if release := re.fullmatch(r"release-?(\d{1,3})", name):
+        return _GITHUB_RELEASES.get(int(release[1]))
+    version = re.fullmatch(rf"v?({_VERSION})(?:\.x)?", name)
+    return version[1] if version else None
+
+
+def _from_release(version: str) -> Target | None:
+    """The runtimes of an ML-Agents version, whole or shortened; None if its major number is one that we don't know."""
+    numbers = version_numbers(version)
+    _refuse_old(version)
+    if numbers[0] not in _PACKAGE_OF_MAJOR:
+        return None
+    listed = {release: runtime for runtime in RUNTIMES for release in runtime.mlagents}
+    if version in listed:
+        return Target((listed[version],))
+    pins = _OTHER_PINS | {release: runtime.version for release, runtime in listed.items()}
+    if version not in pins and "-" not in version:
+        matches = [release for release in listed if version_numbers(release)[: len(numbers)] == numbers]
+        # "3.0" is 3.0.0, not its preview; "2" is both 2.0.1 and 2.3, which was never more than a preview.
+        if matches := [release for release in matches if "-" not in release or release.split("-")[0] not in listed]:
+            return Target(tuple(listed[release] for release in matches))
+    ordered = sorted((release for release in pins if version_numbers(release)[0] == numbers[0]), key=_order)
+    same = [release for release in ordered if version_numbers(release)[: len(numbers[:2])] == numbers[:2]]
+    earlier = [release for release in same or ordered if _order(release) <= _order(version)]
+    release = earlier[-1] if earlier else (same or ordered)[0]
+    package = _PACKAGE_OF_MAJOR[numbers[0]]
+    runtimes, exact = _closest(package, pins[release], release)
+    known = "" if release == version else f"{version} is not a release that we know; the nearest, "
+    message = f"ML-Agents {known}{release}{',' if known else ''} uses {package} {pins[release]}"
+    if exact and not known:
+        return Target(runtimes, (Finding("target-near", "note", f"{message}.", _names(runtimes)),))
+    return Target(runtimes, (_inexact(message, runtimes),))
+
+
+def _from_project(folder: Path) -> Target:
+    project = find_project(folder)
+    if project is None:
+        raise InputError(
+            f"{folder} is not in a Unity project: neither it nor a folder above it has Packages/manifest.json. "
+            "Give the folder that holds Assets and Packages.",
+            code="not-a-project",
+        )
+    versions = installed_versions(project)
+    findings: list[Finding] = []
+    if mlagents := versions.pop(MLAGENTS, None):
+        _refuse_old(mlagents)
+        # A project can hold a second runtime for other uses; ML-Agents compiles against only one.
+        if used := _PACKAGE_OF_MAJOR.get(version_numbers(mlagents)[0]):
+            versions = {name: version for name, version in versions.items() if name == used}
+        if not versions and (release := _from_release(mlagents)):
+            return release
+    elif versions:
+        message = f"No version of {MLAGENTS} was found in {project}, so the target is the runtime installed there."
+        findings.append(Finding("target-no-mlagents", "warning", message))
+    if not versions:
+        raise InputError(
+            f"Found no version of {MLAGENTS} that we know in {project / 'Packages'}. Add the package and open the "
+            "project in Unity once, or give its version as the target, such as 3.0.0.",
+            code="target-no-mlagents",
+        )
+    runtimes: tuple[Runtime, ...] = ()
+    for package, version in versions.items():
+        closest, exact = _closest(package, version, mlagents)
+        runtimes += closest
+        if not exact:
+            findings.append(_inexact(f"{project} has {package} {version}", closest))
+    if mlagents and version_numbers(mlagents) < _FIRST_WITH_SWITCH and runtimes[0].deterministic_switch:
+        message = f"{project} has ML-Agents {mlagents}, which has no Deterministic Inference box on any runtime."
+        findings.append(Finding("target-no-switch", "note", message, _names(runtimes)))
+    return Target(runtimes, tuple(findings))
+
+
+def _closest(package: str, version: str, mlagents: str | None) -> tuple[tuple[Runtime, ...], bool]:
+    """The row for a runtime version and True, or else its neighbours on either side and False."""
+    rows = sorted((runtime for runtime in RUNTIMES if runtime.package == package), key=lambda row: _order(row.version))
+    if exact := [row for row in rows if row.version in (version, _PUBLISHED_AS.get((package, version)))]:
+        return tuple(exact), True
+    if mlagents:
+        switch = version_numbers(mlagents) >= _FIRST_WITH_SWITCH
+        rows = [row for row in rows if row.deterministic_switch == switch] or rows
+    rows = [row for row in rows if version_numbers(row.version)[0] == version_numbers(version)[0]] or rows
+    below = [row for row in rows if _order(row.version) < _order(version)]
+    return (*below[-1:], *rows[len(below) : len(below) + 1]), False
+
+
+def _inexact(found: str, runtimes: tuple[Runtime, ...]) -> Finding:
+    names = _names(runtimes)
+    message = f"{found}. We have no results for exactly that, so checks use {' and '.join(names)}. Try it in Unity too."
+    return Finding("target-near", "warning", message, names)
+
+
+def _refuse_old(version: str) -> None:
+    if version_numbers(version)[0] < 2:
+        raise UnsupportedError(
+            f"ML-Agents {version} is too old: Unity packages before 2.0 cannot load model format 3 (obs_i inputs, "
+            f"chosen discrete actions). Upgrade {MLAGENTS} to 2.0.1 or later. If {version} is your Python package's "
+            "version, give the one in Unity's Package Manager instead.",
+            code="target-too-old",
+        )
+
+
+def _package(project: Path, name: str, wanted: object) -> dict[str, Any]:
+    """What is known of the package.json behind an entry: a version, a `file:` folder or tarball, or a Git address."""
+    if not isinstance(wanted, str):
+        return {}
+    if re.fullmatch(_VERSION, wanted):
+        return {"version": wanted}
+    local = re.sub(r"^///(?=[A-Za-z]:)|^//(?=/)", "", wanted.removeprefix("file:").replace("\\", "/"))
+    # A path that starts with two slashes would make Windows contact another machine.
+    folders = [project / "Packages" / local] if wanted.startswith("file:") and not local.startswith("//") else []
+    for folder in (*folders, *sorted((project / "Library" / "PackageCache").glob(f"{name}@*"))):
+        if (package := _json(folder / "package.json")).get("name", name) == name and package:
+            return package
+    label = re.search(r"-(\d[^/]{0,40})\.tgz$|#([^#]{1,40})$", wanted.lower())
+    return {"version": _package_version((label[1] or label[2]).replace("_", "-"))} if label else {}
+
+
+def _json(path: Path) -> dict[str, Any]:
+    if not os.path.isfile(path):  # noqa: PTH113
+        return {}
+    try:
+        return _mapping(json.loads(read_text(path, _MAX_JSON_BYTES)))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid JSON: {error}. Mend or restore it.", code="damaged-file") from error
+
+
+def _dependencies(path: Path) -> dict[str, Any]:
+    return _mapping(_json(path).get("dependencies"))
+
+
+def _mapping(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _order(version: str) -> tuple[tuple[int, ...], bool, str]:
+    return version_numbers(version), "-" not in version, version
+
+
+def _names(runtimes: tuple[Runtime, ...]) -> tuple[str, ...]:
+    return tuple(runtime.name for runtime in runtimes)

@@ -1,0 +1,98 @@
+"""The sensors and actions that ML-Agents' own components declare, and the order that Unity puts sensors in."""
+
+import unicodedata
+from collections.abc import Callable
+
+from bridge.behavior import Sensor
+from bridge.unity.assets.documents import Fields
+
+_BRAIN = "m_BrainParameters"
+_CONTINUOUS = f"{_BRAIN}.m_ActionSpec.m_NumContinuousActions"
+_BRANCHES = f"{_BRAIN}.m_ActionSpec.BranchSizes"
+
+
+def own_sensors(parameters: Fields) -> list[Sensor]:
+    """The vector sensor that CollectObservations writes to, if the agent has one."""
+    size = parameters.number(f"{_BRAIN}.VectorObservationSize", 1)
+    stacks = parameters.number(f"{_BRAIN}.NumStackedVectorObservations", 1)
+    return [_stacked((size,), f"VectorSensor_size{size}", stacks)] if size else []
+
+
+def own_actions(parameters: Fields) -> tuple[int, tuple[int, ...]]:
+    """The number of continuous actions, and the branch sizes."""
+    saved = Fields(parameters.document, parameters.layers[:1])
+    upgraded = saved.number(f"{_BRAIN}.hasUpgradedBrainParametersWithActionSpec")
+    if upgraded or saved.number(_CONTINUOUS) or saved.numbers(_BRANCHES):
+        return parameters.number(_CONTINUOUS), tuple(parameters.numbers(_BRANCHES))
+    # Unity converts the old fields as it loads a prefab, so overrides of the new ones apply to the result.
+    changes = Fields(parameters.document, parameters.layers[1:])
+    sizes = parameters.numbers(f"{_BRAIN}.VectorActionSize", [1])
+    continuous, branches = (sum(sizes[:1]), []) if parameters.number(f"{_BRAIN}.VectorActionSpaceType") else (0, sizes)
+    return changes.number(_CONTINUOUS, continuous), tuple(changes.numbers(_BRANCHES, branches))
+
+
+def render_texture(fields: Fields, texture: Fields) -> Sensor:
+    return _image(fields, texture, "RenderTextureSensor", 256)
+
+
+def _camera(fields: Fields) -> Sensor:
+    return _image(fields, fields, "CameraSensor", 84)
+
+
+def _rays(fields: Fields) -> Sensor:
+    rays = 2 * fields.number("m_RaysPerDirection", 3) + 1
+    return _component(fields, (rays * (fields.number("m_DetectableTags.Array.size") + 2),), "RayPerceptionSensor")
+
+
+def _vector(fields: Fields) -> Sensor:
+    return _component(fields, (fields.number("m_ObservationSize"),), "VectorSensor")
+
+
+def _buffer(fields: Fields) -> Sensor:
+    shape = (fields.number("m_MaxNumObservables"), fields.number("m_ObservableSize"))
+    return Sensor(shape, fields.text("m_SensorName", "BufferSensor"))
+
+
+def _grid(fields: Fields) -> Sensor:
+    tags = fields.number("m_DetectableTags.Array.size")
+    shape = (tags, fields.number("m_GridSize.x", 16), fields.number("m_GridSize.z", 16))
+    return _component(fields, shape, "GridSensor", "-OneHot")
+
+
+# For each class whose own fields give its shape: the reader, and a late field that a whole document always has.
+SENSORS: dict[str, tuple[Callable[[Fields], Sensor], str]] = {
+    "RayPerceptionSensorComponent3D": (_rays, "m_ObservationStacks"),
+    "RayPerceptionSensorComponent2D": (_rays, "m_ObservationStacks"),
+    "CameraSensorComponent": (_camera, "m_Compression"),
+    "VectorSensorComponent": (_vector, "m_ObservationSize"),
+    "BufferSensorComponent": (_buffer, "m_MaxNumObservables"),
+    "GridSensorComponent": (_grid, "m_ObservationStacks"),
+}
+
+
+def name_order(name: str) -> tuple[object, ...]:
+    """A sort key for .NET's invariant culture, by which Unity orders sensors.
+
+    Punctuation comes before digits, and digits before letters. Accents, then case (lower first), then hyphens and
+    apostrophes only break ties.
+    """
+    letters = [unicodedata.normalize("NFD", letter) for letter in name if letter not in "-'"]
+    bases = [letter[0].lower() for letter in letters]
+    ranks = [(3 if base.isalpha() else 2 if base.isdigit() else 1 if base in "+<=>" else 0, base) for base in bases]
+    skipped = [(index, letter) for index, letter in enumerate(name) if letter in "-'"]
+    return ranks, [letter[1:] for letter in letters], [letter.isupper() for letter in letters], skipped
+
+
+def _image(fields: Fields, size: Fields, name: str, side: int) -> Sensor:
+    shape = (1 if fields.number("m_Grayscale") else 3, size.number("m_Height", side), size.number("m_Width", side))
+    return _component(fields, shape, name)
+
+
+def _component(fields: Fields, shape: tuple[int, ...], name: str, suffix: str = "") -> Sensor:
+    return _stacked(shape, fields.text("m_SensorName", name) + suffix, fields.number("m_ObservationStacks", 1))
+
+
+def _stacked(shape: tuple[int, ...], name: str, stacks: int) -> Sensor:
+    if stacks <= 1:
+        return Sensor(shape, name)
+    return Sensor((shape[0] * stacks, *shape[1:]), f"StackingSensor_size{stacks}_{name}")

@@ -1,0 +1,161 @@
+"""Unity's text serialization: a run of YAML documents, one for each object.
+
+A scene can hold 100,000 objects, so links between them are found by pattern, and few documents are parsed as YAML.
+"""
+
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property, lru_cache
+from pathlib import Path
+
+import yaml
+
+from bridge.errors import InputError
+from bridge.files import MAX_TEXT_BYTES, decode_text, read_bytes
+
+MAX_DOCUMENTS = 1_000_000
+MAX_DOCUMENT_CHARS = 16 << 20
+MAX_YAML_DEPTH = 32
+MAX_ARRAY = 10_000
+
+_HEADER = re.compile(r"\n--- !u!(\d{1,10}) &(-?\d{1,20})( stripped)?")
+_CONFLICT = re.compile(r"\n<{7} ")
+_LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
+
+
+@dataclass(frozen=True)
+class Document:
+    """One object. A `stripped` one only stands in for an object of a prefab instance."""
+
+    path: Path
+    line: int
+    class_id: int
+    file_id: int
+    stripped: bool
+    text: str
+
+    def link(self, field: str) -> tuple[int, str]:
+        """The file id and guid that `field`, a pattern, refers to; 0 and "" where there are none."""
+        found = _link_pattern(field).search(self.text)
+        return (int(found[1]), (found[2] or "").lower()) if found else (0, "")
+
+    @cached_property
+    def values(self) -> dict[str, str]:
+        """Every scalar by its `property_path`. All stay text, as YAML would read Unity's hex arrays as numbers."""
+        if len(self.text) > MAX_DOCUMENT_CHARS:
+            raise self.error(f"is over the limit of {MAX_DOCUMENT_CHARS >> 20} MiB for one object", "too-large")
+        try:
+            return self._flatten()
+        except yaml.YAMLError as error:
+            raise self.error(f"is not valid YAML ({getattr(error, 'problem', None) or 'bad character'})") from error
+
+    def error(self, problem: str, code: str = "damaged-file") -> InputError:
+        message = f"{self.path}: the object at line {self.line} {problem}. Restore the file, or save it again in Unity."
+        return InputError(message, code=code)
+
+    def _flatten(self) -> dict[str, str]:
+        values: dict[str, str] = {}
+        # For each open collection: the next index of a sequence, or the pending key of a mapping (None before one).
+        steps: list[int | str | None] = []
+        prefixes: list[str] = []
+        for event in yaml.parse(self.text, _LOADER):
+            if isinstance(event, yaml.AliasEvent):
+                raise self.error("uses a YAML alias, which Unity never writes")
+            if isinstance(event, yaml.CollectionEndEvent):
+                prefix, step = prefixes.pop(), steps.pop()
+                if isinstance(step, int):
+                    values.setdefault(f"{prefix}array.size", str(step))
+            elif isinstance(event, yaml.ScalarEvent) and steps and steps[-1] is None:
+                steps[-1] = property_path(event.value[:100])
+            elif isinstance(event, yaml.NodeEvent):
+                path = ""
+                if steps:
+                    step = steps[-1]
+                    path = prefixes[-1] + (f"array.data[{step}]" if isinstance(step, int) else step or "")
+                    steps[-1] = step + 1 if isinstance(step, int) else None
+                if isinstance(event, yaml.ScalarEvent):
+                    values.setdefault(path, event.value)
+                    continue
+                if len(steps) >= MAX_YAML_DEPTH:
+                    raise self.error(f"nests deeper than the limit of {MAX_YAML_DEPTH} levels", "too-large")
+                # The outermost key is the class name, which property paths leave out.
+                prefixes.append(f"{path}." if len(steps) > 1 else "")
+                steps.append(0 if isinstance(event, yaml.SequenceStartEvent) else None)
+        return values
+
+
+@dataclass(frozen=True)
+class Fields:
+    """An object's values: its document's, then each prefab instance's overrides, the outermost last."""
+
+    document: Document
+    layers: tuple[dict[str, str], ...]
+
+    def text(self, path: str, default: str = "") -> str:
+        key = property_path(path)
+        return next((layer[key] for layer in reversed(self.layers) if key in layer), default)
+
+    def number(self, path: str, default: int = 0) -> int:
+        return self._whole(path, self.text(path, str(default)))
+
+    def numbers(self, path: str, default: Sequence[int] = ()) -> list[int]:
+        """An integer array, which Unity writes as little-endian hex and overrides one element at a time."""
+        key = property_path(path)
+        array = list(default)
+        for layer in self.layers:
+            if key in layer:
+                if len(layer[key]) > 8 * MAX_ARRAY or not re.fullmatch(r"(?:[0-9a-fA-F]{8})*", layer[key]):
+                    raise self.document.error(f"has {layer[key][:40]!r} for {path}, not an array of integers")
+                array = [number for (number,) in struct.iter_unpack("<I", bytes.fromhex(layer[key]))]
+            size = self._whole(path, layer.get(f"{key}.array.size", str(len(array))))
+            if size > MAX_ARRAY:
+                raise self.document.error(f"has {size} entries in {path}; the limit is {MAX_ARRAY}", "too-large")
+            # Unity grows an array by repeating its last element.
+            array = (array + (array[-1:] or [0]) * size)[:size]
+            array = [self._whole(path, layer.get(f"{key}.array.data[{i}]", str(old))) for i, old in enumerate(array)]
+        return array
+
+    def _whole(self, path: str, text: str) -> int:
+        text = {"true": "1", "false": "0"}.get(text.lower(), text)
+        if not re.fullmatch(r"[0-9]{1,10}", text):
+            raise self.document.error(f"has {text[:40]!r} for {path}, not a whole number of 0 or more")
+        return int(text)
+
+
+@lru_cache(maxsize=4096)
+def property_path(path: str) -> str:
+    """One spelling for a field's old and new names, such as `sensorName` and `m_SensorName`."""
+    return ".".join(part.removeprefix("m_") for part in path.lower().split("."))
+
+
+def read_documents(path: Path) -> dict[int, Document]:
+    """The objects of a prefab, scene or other text asset, by file id."""
+    data = read_bytes(path, MAX_TEXT_BYTES)
+    text = "\n" + decode_text(data)
+    if conflict := _CONFLICT.search(text):
+        line = text.count("\n", 0, conflict.end())
+        raise InputError(f"{path} has an unresolved merge conflict at line {line}. Resolve it.", code="damaged-file")
+    head, *parts = _HEADER.split(text, MAX_DOCUMENTS + 1)
+    if not parts and b"\0" in data[:1024]:
+        raise InputError(
+            f"{path} is a binary Unity file, which only Unity can read. In Edit > Project Settings > Editor, set "
+            "Asset Serialization to Force Text, or give a .demo file instead.",
+            code="binary-asset",
+        )
+    if not parts:
+        raise InputError(f"{path} holds no Unity objects. Give a prefab or scene saved by Unity.", code="not-an-asset")
+    if len(parts) > 4 * MAX_DOCUMENTS:
+        raise InputError(f"{path} has over {MAX_DOCUMENTS:,} objects. Give the agent's prefab.", code="too-large")
+    documents = {}
+    line = head.count("\n") + 1
+    for class_id, file_id, stripped, body in zip(*(parts[i::4] for i in range(4)), strict=True):
+        documents[int(file_id)] = Document(path, line, int(class_id), int(file_id), bool(stripped), body)
+        line += body.count("\n") + 1
+    return documents
+
+
+@cache
+def _link_pattern(field: str) -> re.Pattern[str]:
+    return re.compile(rf"(?:{field}):\s+\{{?\s*fileID: +(-?\d{{1,20}})(?:,?\s*guid: +(\w+))?")

@@ -1,0 +1,65 @@
+"""Finding the file behind a guid, through the .meta files that Unity keeps beside every asset."""
+
+import os
+import re
+from collections.abc import Iterator
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+
+from bridge.errors import InputError
+from bridge.files import read_text
+from bridge.runtimes.targets import find_project
+
+MAX_PROJECT_FOLDERS = 100_000
+MAX_LOOSE_FOLDERS = 500
+
+PREFABS = (".prefab",)
+MODELS = (".fbx", ".obj", ".blend", ".dae", ".3ds", ".dxf", ".max", ".ma", ".mb", ".glb", ".gltf", ".stl")
+SCRIPTS = (".cs",)
+TEXTURES = (".rendertexture", ".asset")
+
+
+class Guids:
+    """The assets around one file. Folders are listed and .meta files read only as far as a search needs."""
+
+    def __init__(self, path: Path) -> None:
+        self._folder = Path(os.path.realpath(path.parent))
+        self._found: dict[tuple[tuple[str, ...], str], Path] = {}
+        self._unread: dict[tuple[str, ...], Iterator[Path]] = {}
+        self._listed: dict[Path, list[str]] = {}
+
+    def find(self, guid: str, suffixes: tuple[str, ...]) -> Path | None:
+        unread = self._unread.setdefault(suffixes, self.files(suffixes))
+        while (suffixes, guid) not in self._found and (asset := next(unread, None)):
+            try:
+                meta = read_text(asset.with_name(f"{asset.name}.meta"), 16 << 20)
+            except InputError:
+                continue  # An unreadable .meta file hides its asset, which the caller reports as not found.
+            if found := re.search(r"^guid: +['\"]?(\w+)", meta, re.MULTILINE):
+                self._found.setdefault((suffixes, found[1].lower()), asset)
+        return self._found.get((suffixes, guid))
+
+    def files(self, suffixes: tuple[str, ...]) -> Iterator[Path]:
+        for root, limit in self._roots:
+            if root not in self._listed:
+                self._listed[root] = [file for files in islice(_walk(root), limit) for file in files]
+            yield from (Path(file) for file in self._listed[root] if file.lower().endswith(suffixes))
+
+    @cached_property
+    def _roots(self) -> list[tuple[Path, int]]:
+        folder = self._folder
+        if project := find_project(folder):
+            roots = [project / "Assets", project / "Packages", project / "Library" / "PackageCache"]
+        else:
+            roots = [parent for parent in (folder, *folder.parents) if parent.name == "Assets"][:1]
+        # An example copied out of its project keeps Scenes, Prefabs and Scripts side by side.
+        beside = [folder.parent] if folder.name.lower() in ("scenes", "prefabs") else []
+        return [(root, MAX_LOOSE_FOLDERS) for root in (folder, *beside)] + [(r, MAX_PROJECT_FOLDERS) for r in roots]
+
+
+def _walk(root: Path) -> Iterator[list[str]]:
+    """The files of each folder, nearest first, leaving out the folders that Unity ignores."""
+    for folder, folders, files in os.walk(root):
+        folders[:] = sorted(name for name in folders if not name.startswith(".") and not name.endswith("~"))
+        yield [f"{folder}{os.sep}{name}" for name in sorted(files) if not name.endswith(".meta")]

@@ -1,0 +1,43 @@
+"""Choosing the reader for a file, and one behavior among those in it."""
+
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bridge.behavior import Behavior
+from bridge.errors import InputError
+from bridge.unity.assets.agents import read_agents
+from bridge.unity.assets.demo import Demo
+
+SUFFIXES = (".prefab", ".unity", ".demo")
+
+
+def read_behaviors(path: Path) -> list[Behavior]:
+    """The distinct behaviors in a prefab, scene or demo. A file without any is an error."""
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        fix = f"Give {path.stem}, which it describes." if suffix == ".meta" else "Give the one that holds the agent."
+        raise InputError(f"{path} is not a .prefab, .unity or .demo file. {fix}", code="not-an-asset")
+    return [Demo(path).behavior()] if suffix == ".demo" else read_agents(path)
+
+
+def read_behavior(path: Path, name: str | None = None) -> Behavior:
+    """The file's only behavior, or the one called `name`, with or without Python's `?team=0`."""
+    behaviors = read_behaviors(path)
+    chosen = [behavior for behavior in behaviors if name is None or behavior.name == name.partition("?team=")[0]]
+    if len(chosen) == 1:
+        return chosen[0]
+    listing = "".join(f"\n  {behavior.name!r}: {behavior}" for behavior in chosen or behaviors)
+    if not chosen:
+        raise InputError(f"{path} has no behavior called {name!r}. It has:{listing}", code="unknown-behavior")
+    namesakes = len({behavior.name for behavior in chosen}) == 1
+    fix = "They share a name, so give" if namesakes else "Name one, or give"
+    raise InputError(
+        f"{path} has {len(chosen)} behaviors. {fix} a prefab that holds only one:{listing}", code="several-behaviors"
+    )
+
+
+def read_observations(path: Path) -> list[NDArray[np.float32]] | None:
+    """A demo's observations, [steps, *shape] for each sensor, images as [C, H, W] in 0..1; None for other files."""
+    return Demo(path).observations() if path.suffix.lower() == ".demo" else None
