@@ -1,0 +1,42 @@
+"""The actions that a model chose, and how format 2's log-probabilities become indices."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+
+from bridge.runner.session import Array
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Actions:
+    """`continuous` is float32 [agents, n] and `discrete` int32 [agents, branches]; it unpacks as those two.
+
+    A format 2 model also gives `probabilities`: one [agents, size] array for each branch.
+    """
+
+    continuous: Array
+    discrete: Array
+    probabilities: tuple[Array, ...] | None = None
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter((self.continuous, self.discrete))
+
+
+def branch_probabilities(log_probabilities: Array, branches: Sequence[int]) -> tuple[Array, ...]:
+    """The softmax of each branch's slice of [agents, sum(branches)]."""
+    parts = np.split(log_probabilities.astype(np.float64), list(accumulate(branches[:-1])), axis=1)
+    with np.errstate(invalid="ignore"):
+        weights = [np.exp(part - part.max(axis=1, keepdims=True)) for part in parts]
+    return tuple(weight / weight.sum(axis=1, keepdims=True) for weight in weights)
+
+
+def choose(probabilities: Sequence[Array], noise: np.random.Generator | None) -> Array:
+    """One index for each branch: drawn as Unity draws it, or the most likely one if there is no `noise`."""
+    if noise is None:
+        columns = [branch.argmax(axis=1) for branch in probabilities]
+    else:
+        totals = [branch.cumsum(axis=1) for branch in probabilities]
+        columns = [(total <= noise.random((len(total), 1)) * total[:, -1:]).sum(axis=1) for total in totals]
+    return np.stack(columns, axis=1).astype(np.int32)
