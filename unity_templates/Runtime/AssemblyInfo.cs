@@ -1,0 +1,6 @@
+using System.Runtime.CompilerServices;
+using UnityEngine.Scripting;
+
+[assembly: InternalsVisibleTo("MLAgentsBridge.Editor")]
+// No scene refers to the probe, so the linker would otherwise leave it out of the player.
+[assembly: AlwaysLinkAssembly]

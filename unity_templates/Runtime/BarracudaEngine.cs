@@ -1,0 +1,106 @@
+#if BRIDGE_BARRACUDA
+using System;
+using System.Collections.Generic;
+using System.IO;
+using System.Linq;
+using System.Reflection;
+using Unity.Barracuda;
+using Unity.Barracuda.ONNX;
+
+namespace MLAgentsBridge
+{
+    /// <summary>The adapter for Barracuda (ML-Agents 2.x). It indexes tensors as ML-Agents' ModelRunner does.</summary>
+    sealed class Engine : IDisposable
+    {
+        public const string Name = "barracuda";
+        public const string ModelCheck = "Unity.MLAgents.Inference.BarracudaModelParamLoader";
+        public static Assembly Assembly => typeof(Model).Assembly;
+
+        readonly Model m_Model;
+        readonly IWorker m_Worker;
+
+        public Engine(byte[] onnx)
+        {
+            // The Editor's importer with its default settings, and the same trip through Barracuda's own format.
+            using (var stream = new MemoryStream())
+            using (var writer = new BinaryWriter(stream))
+            {
+                ModelWriter.Save(writer, new ONNXModelConverter(optimizeModel: true).Convert(onnx));
+                m_Model = ModelLoader.Load(stream.ToArray());
+            }
+            m_Worker = WorkerFactory.CreateWorker(WorkerFactory.Type.CSharpBurst, m_Model, false);
+        }
+
+        /// <summary>The model in an imported asset, or null if the asset is none.</summary>
+        public static Model Open(UnityEngine.Object asset) => asset is NNModel model ? ModelLoader.Load(model) : null;
+
+        public static IEnumerable<string> Warnings(UnityEngine.Object asset)
+        {
+            return Open(asset).Warnings.Select(warning => $"{warning.LayerName}: {warning.Message}");
+        }
+
+        public void Run(Feed feed, Dictionary<string, Batch> outputs)
+        {
+            var tensors = new Dictionary<string, Tensor>();
+            try
+            {
+                foreach (var input in m_Model.inputs)
+                {
+                    var tensor = tensors[input.name] = new Tensor(ShapeOf(input, feed.Agents));
+                    Fill(tensor, input.name, feed.Input(input.name, tensor.length));
+                }
+                m_Worker.Execute(tensors);
+                foreach (var name in feed.Outputs)
+                {
+                    var tensor = m_Worker.PeekOutput(name);
+                    outputs[name] = name == Feed.MemoryOut
+                        ? feed.Output(name, tensor.length, tensor.width, (agent, i) => tensor[agent, 0, i, 0])
+                        : feed.Output(name, tensor.length, tensor.channels, (agent, i) => tensor[agent, i]);
+                }
+            }
+            finally
+            {
+                foreach (var tensor in tensors.Values)
+                    tensor.Dispose();
+            }
+        }
+
+        static TensorShape ShapeOf(Model.Input input, int agents)
+        {
+            var shape = input.shape;
+            var last = shape.Length - 1;
+            if (Feed.IsScalar(input.name))
+                return new TensorShape(1, 1);
+            return shape.Length == 4 || shape.Length == 8
+                ? new TensorShape(agents, shape[last - 2], shape[last - 1], shape[last])
+                : new TensorShape(agents, shape[last]);
+        }
+
+        static void Fill(Tensor tensor, string name, Batch input)
+        {
+            for (var i = 0; i < input.Values.Length; i++)
+            {
+                int agent = i / input.Width, at = i % input.Width;
+                if (input.Shape.Length == 4)
+                {
+                    int height = input.Shape[2], width = input.Shape[3];
+                    tensor[agent, at / width % height, at % width, at / (height * width)] = input.Values[i];
+                }
+                else if (name == Feed.MemoryIn)
+                {
+                    // Memory runs along the width; a model that declares it on another axis gets only that much.
+                    if (at < tensor.width)
+                        tensor[agent, 0, at, 0] = input.Values[i];
+                }
+                else
+                {
+                    // Buffer sensors too are written flat, although the graph sees their two axes swapped.
+                    tensor[agent, at] = input.Values[i];
+                }
+            }
+        }
+
+        public void Dispose() => m_Worker.Dispose();
+    }
+}
+#endif
