@@ -14,6 +14,7 @@ from bridge.findings import Finding
 from bridge.runtimes.table import RUNTIMES, Runtime
 
 MLAGENTS = "com.unity.ml-agents"
+_PACKAGE_LISTS = ("manifest.json", "packages-lock.json")
 _MAX_JSON_BYTES = 8 << 20
 _VERSION = r"\d{1,6}(?:\.\d{1,6}){0,2}(?:-[a-z][a-z0-9.]*)?"
 
@@ -84,8 +85,7 @@ def find_project(path: Path) -> Path | None:
 
 def installed_versions(project: Path) -> dict[str, str]:
     """The versions of ML-Agents and of the runtimes in a project, by package name, as far as its files show them."""
-    manifest = _dependencies(project / "Packages" / "manifest.json")
-    lock = _dependencies(project / "Packages" / "packages-lock.json")
+    manifest, lock = (_dependencies(project / "Packages" / name) for name in _PACKAGE_LISTS)
     embedded = [_json(file) for file in sorted((project / "Packages").glob("*/package.json"))]
     versions: dict[str, str] = {}
     needed: dict[str, Any] = {}
@@ -97,13 +97,13 @@ def installed_versions(project: Path) -> dict[str, str]:
             # Unity takes the higher of what the project and ML-Agents ask for.
             floor = str(needed.get(name))
             raised = not locked and version == wanted and re.fullmatch(_VERSION, floor)
-            versions[name] = max(version, floor, key=version_numbers) if raised else version
+            versions[name] = max(version, floor, key=_numbers) if raised else version
         if name == MLAGENTS:
             needed = _mapping(package.get("dependencies") or locked.get("dependencies"))
     return versions
 
 
-def version_numbers(version: str) -> tuple[int, ...]:
+def _numbers(version: str) -> tuple[int, ...]:
     """(2, 3, 0) for 2.3.0-exp.3."""
     return tuple(map(int, version.partition("-")[0].split(".")))
 
@@ -118,7 +118,7 @@ def _package_version(name: str) -> str | None:
 
 def _from_release(version: str) -> Target | None:
     """The runtimes of an ML-Agents version, whole or shortened; None if its major number is one that we don't know."""
-    numbers = version_numbers(version)
+    numbers = _numbers(version)
     _refuse_old(version)
     if numbers[0] not in _PACKAGE_OF_MAJOR:
         return None
@@ -127,12 +127,12 @@ def _from_release(version: str) -> Target | None:
         return Target((listed[version],))
     pins = _OTHER_PINS | {release: runtime.version for release, runtime in listed.items()}
     if version not in pins and "-" not in version:
-        matches = [release for release in listed if version_numbers(release)[: len(numbers)] == numbers]
+        matches = [release for release in listed if _numbers(release)[: len(numbers)] == numbers]
         # "3.0" is 3.0.0, not its preview; "2" is both 2.0.1 and 2.3, which was never more than a preview.
         if matches := [release for release in matches if "-" not in release or release.split("-")[0] not in listed]:
             return Target(tuple(listed[release] for release in matches))
-    ordered = sorted((release for release in pins if version_numbers(release)[0] == numbers[0]), key=_order)
-    same = [release for release in ordered if version_numbers(release)[: len(numbers[:2])] == numbers[:2]]
+    ordered = sorted((release for release in pins if _numbers(release)[0] == numbers[0]), key=_order)
+    same = [release for release in ordered if _numbers(release)[: len(numbers[:2])] == numbers[:2]]
     earlier = [release for release in same or ordered if _order(release) <= _order(version)]
     release = earlier[-1] if earlier else (same or ordered)[0]
     package = _PACKAGE_OF_MAJOR[numbers[0]]
@@ -157,11 +157,11 @@ def _from_project(folder: Path) -> Target:
     if mlagents := versions.pop(MLAGENTS, None):
         _refuse_old(mlagents)
         # A project can hold a second runtime for other uses; ML-Agents compiles against only one.
-        if used := _PACKAGE_OF_MAJOR.get(version_numbers(mlagents)[0]):
+        if used := _PACKAGE_OF_MAJOR.get(_numbers(mlagents)[0]):
             versions = {name: version for name, version in versions.items() if name == used}
         if not versions and (release := _from_release(mlagents)):
             return release
-    elif versions:
+    elif versions and not _is_listed(project):
         message = f"No version of {MLAGENTS} was found in {project}, so the target is the runtime installed there."
         findings.append(Finding("target-no-mlagents", "warning", message))
     if not versions:
@@ -176,10 +176,15 @@ def _from_project(folder: Path) -> Target:
         runtimes += closest
         if not exact:
             findings.append(_inexact(f"{project} has {package} {version}", closest))
-    if mlagents and version_numbers(mlagents) < _FIRST_WITH_SWITCH and runtimes[0].deterministic_switch:
+    if mlagents and _numbers(mlagents) < _FIRST_WITH_SWITCH and runtimes[0].deterministic_switch:
         message = f"{project} has ML-Agents {mlagents}, which has no Deterministic Inference box on any runtime."
         findings.append(Finding("target-no-switch", "note", message, _names(runtimes)))
     return Target(runtimes, tuple(findings))
+
+
+def _is_listed(project: Path) -> bool:
+    """Whether the project asks for ML-Agents, even from a clone that is not on this machine."""
+    return any(MLAGENTS in _dependencies(project / "Packages" / name) for name in _PACKAGE_LISTS)
 
 
 def _closest(package: str, version: str, mlagents: str | None) -> tuple[tuple[Runtime, ...], bool]:
@@ -188,9 +193,9 @@ def _closest(package: str, version: str, mlagents: str | None) -> tuple[tuple[Ru
     if exact := [row for row in rows if row.version in (version, _PUBLISHED_AS.get((package, version)))]:
         return tuple(exact), True
     if mlagents:
-        switch = version_numbers(mlagents) >= _FIRST_WITH_SWITCH
+        switch = _numbers(mlagents) >= _FIRST_WITH_SWITCH
         rows = [row for row in rows if row.deterministic_switch == switch] or rows
-    rows = [row for row in rows if version_numbers(row.version)[0] == version_numbers(version)[0]] or rows
+    rows = [row for row in rows if _numbers(row.version)[0] == _numbers(version)[0]] or rows
     below = [row for row in rows if _order(row.version) < _order(version)]
     return (*below[-1:], *rows[len(below) : len(below) + 1]), False
 
@@ -202,7 +207,7 @@ def _inexact(found: str, runtimes: tuple[Runtime, ...]) -> Finding:
 
 
 def _refuse_old(version: str) -> None:
-    if version_numbers(version)[0] < 2:
+    if _numbers(version)[0] < 2:
         raise UnsupportedError(
             f"ML-Agents {version} is too old: Unity packages before 2.0 cannot load model format 3 (obs_i inputs, "
             f"chosen discrete actions). Upgrade {MLAGENTS} to 2.0.1 or later. If {version} is your Python package's "
@@ -245,7 +250,7 @@ def _mapping(value: object) -> dict[str, Any]:
 
 
 def _order(version: str) -> tuple[tuple[int, ...], bool, str]:
-    return version_numbers(version), "-" not in version, version
+    return _numbers(version), "-" not in version, version
 
 
 def _names(runtimes: tuple[Runtime, ...]) -> tuple[str, ...]:

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import struct
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
@@ -12,9 +13,9 @@ from numpy.typing import NDArray
 from bridge.behavior import Behavior, Sensor
 from bridge.errors import InputError
 from bridge.files import read_bytes
-from bridge.runtimes.targets import MLAGENTS, find_project, installed_versions, version_numbers
-from bridge.unity.assets.pictures import decode_pngs, png_size
+from bridge.runtimes.targets import MLAGENTS, find_project, installed_versions
 from bridge.unity.assets.wire import Message, delimited
+from bridge.unity.player.images import ImageLayout
 
 MAX_DEMO_BYTES = 2 << 30
 MAX_RECORDS = 10_000_000
@@ -32,8 +33,8 @@ _ACTION_OLD, _ACTION_CONTINUOUS, _ACTION_DISCRETE = 1, 6, 7
 _SHAPE, _PNG, _FLOATS, _CHANNEL_MAP, _DIMENSIONS, _NAME = 1, 3, 4, 5, 6, 8
 # Dimension properties: 2 marks an axis of the picture, and 1 the channels.
 _CHANNELS_FIRST, _CHANNELS_LAST = (1, 2, 2), (2, 2, 1)
-# Earlier packages wrote uncompressed pixels channel-last even where they reported the shape channel-first.
-_FIRST_WITH_PLANAR_FLOATS = (4, 0, 1)
+# Where a PNG's header has its width and height.
+_PNG_SIZE = slice(16, 24)
 
 
 class Demo:
@@ -96,20 +97,25 @@ class Demo:
 
     def _values(self, observation: Message, shape: tuple[int, ...]) -> NDArray[np.float32]:
         if len(shape) == 3 and (pictures := observation.data(_PNG)):
-            return decode_pngs(pictures, shape, observation.integers(_CHANNEL_MAP))
+            mapping = observation.integers(_CHANNEL_MAP)
+            if len(mapping) > 3 * shape[0] + 2:
+                raise ValueError(f"an image of {shape[0]} channels claims {len(mapping)} planes")
+            try:
+                return _layout(observation).from_png(pictures, mapping)
+            except Exception as error:  # Pillow's errors on damaged data have no common base.
+                raise ValueError(f"a PNG in it cannot be decoded ({error})") from error
         values = observation.message(_FLOATS).floats(1)
         if values.size != math.prod(shape):
             raise ValueError(f"an observation of shape {list(shape)} has {values.size} values")
-        if len(shape) != 3 or (_is_channels_first(observation) and self._planar_floats):
-            return values.reshape(shape)
-        return values.reshape(*shape[1:], shape[0]).transpose(2, 0, 1)
+        if len(shape) == 3 and values.size:
+            values = _layout(observation, self._package_version).from_floats(values)
+        return values.reshape(shape)
 
     @cached_property
-    def _planar_floats(self) -> bool:
+    def _package_version(self) -> str:
         """A demo does not record its package's version, so that of the project around it stands in."""
         project = find_project(self._path)
-        version = installed_versions(project).get(MLAGENTS) if project else None
-        return version is not None and version_numbers(version) >= _FIRST_WITH_PLANAR_FLOATS
+        return installed_versions(project).get(MLAGENTS, "") if project else ""
 
     def _find_records(self, position: int, steps: int) -> list[int]:
         """Where each record starts. A recording that was never closed says 0 steps, and its whole records count."""
@@ -156,14 +162,14 @@ def _sensor(observation: Message) -> Sensor:
     shape = observation.integers(_SHAPE)
     if not 1 <= len(shape) <= 3 or min(shape) < 0:
         raise ValueError(f"an observation has the shape {list(shape[:8])}")
-    if len(shape) == 3 and not _is_channels_first(observation):
-        shape = (shape[2], *shape[:2])
-    return Sensor(shape, observation.text(_NAME))
+    return Sensor(_layout(observation).shape if len(shape) == 3 else shape, observation.text(_NAME))
 
 
-def _is_channels_first(observation: Message) -> bool:
-    """Whether an image's shape is (C, H, W), as from 3.0. Files too old to say so in any way are channel-last."""
-    if (dimensions := observation.integers(_DIMENSIONS)) in (_CHANNELS_FIRST, _CHANNELS_LAST):
-        return dimensions == _CHANNELS_FIRST
-    pictures = observation.data(_PNG)
-    return bool(pictures) and png_size(pictures) != observation.integers(_SHAPE)[:2]
+def _layout(observation: Message, package_version: str = "") -> ImageLayout:
+    """Without dimension properties, a PNG's size tells the axes apart; files too old for either are channel-last."""
+    shape, dimensions = observation.integers(_SHAPE), observation.integers(_DIMENSIONS)
+    if dimensions not in (_CHANNELS_FIRST, _CHANNELS_LAST):
+        size = observation.data(_PNG)[_PNG_SIZE]
+        first = len(size) == 8 and struct.unpack(">II", size)[::-1] != shape[:2]
+        dimensions = _CHANNELS_FIRST if first else _CHANNELS_LAST
+    return ImageLayout.of(shape, dimensions, package_version)

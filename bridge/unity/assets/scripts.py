@@ -33,7 +33,7 @@ _STOCK = {
 }
 _PLAIN_BASES = ("MonoBehaviour", "NetworkBehaviour", "UIBehaviour", "AbstractBoard", "DecisionRequester", "Agent")
 _MAX_BASES = 16
-_COMMENTS = re.compile(r"//.*|/\*[\s\S]*?(?:\*/|\Z)")
+_COMMENTS_AND_STRINGS = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?')
 _RESIZES = re.compile(
     r"\.(?:VectorObservationSize|NumStackedVectorObservations|ActionSpec|DetectableTags|RaysPerDirection|"
     r"ObservationStacks|MaxNumObservables|ObservableSize|ObservationSize|GridSize)\s*[-+*]?=(?!=)|"
@@ -78,7 +78,7 @@ class Scripts:
         if name.startswith(("Unity.MLAgents.", "UnityEngine.", "TMPro.")):
             return Script.of_stock(name.rpartition(".")[2])
         path = self._guids.find(guid, SCRIPTS)
-        name = path.stem if path else name or f"with guid {guid[:32] or 'none'}"
+        name = path.stem if path else name or f"with guid {guid[:32] or 'none'} (source not found)"
         base, source = self._lineage(path)
         resizes = bool(_RESIZES.search(source))
         if base == "Agent" or re.search(r"\n +(?:hasUpgradedFromAgentParameters|agentParameters):", document.text):
@@ -96,7 +96,7 @@ class Scripts:
             if path is None:
                 break
             try:
-                sources += (source := _COMMENTS.sub("", read_text(path, 4 << 20)))
+                sources += (source := _COMMENTS_AND_STRINGS.sub("", read_text(path, 4 << 20)))
             except InputError:
                 break
             declared = re.search(rf"\bclass\s+{re.escape(path.stem)}\s*(?:<[^>]{{0,200}}>\s*)?:\s*([\w.]+)", source)
