@@ -42,3 +42,28 @@ class PlayerError(BridgeError):
     """A Unity player or Editor failed, hung or went away (exit status 1)."""
 
     code = "player-failed"
+
+
+class MissingKeyError(InputError):
+    """The checkpoint does not record something, so the profile must say it.
+
+    `keys` maps each dotted key to an example value in YAML. The message ends with them as lines to add.
+    """
+
+    code = "missing-key"
+
+    def __init__(self, message: str, keys: dict[str, str] | None = None) -> None:
+        self.reason, self.keys = message, keys or {}
+        lines = "".join(f"\n    {line}" for line in yaml_lines(self.keys))
+        super().__init__(
+            f"{message} Say it in a profile (`mlagents-bridge init` writes one):{lines}" if keys else message
+        )
+
+
+def yaml_lines(keys: dict[str, str]) -> list[str]:
+    """Dotted keys and their values as nested YAML."""
+    lines, groups = [], dict.fromkeys(key.partition(".")[0] for key in keys)
+    for group in groups:
+        inner = {key.partition(".")[2]: value for key, value in keys.items() if key.startswith(f"{group}.")}
+        lines += [f"{group}:", *(f"  {line}" for line in yaml_lines(inner))] if inner else [f"{group}: {keys[group]}"]
+    return lines

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
+from bridge.dependencies import note_file
 from bridge.errors import InputError
 
 MAX_FILE_BYTES = 4 << 30
@@ -28,7 +29,17 @@ def read_bytes(path: Path, limit: int = MAX_FILE_BYTES) -> bytes:
         raise InputError(f"{path} is empty. Copy or save it again.", code="damaged-file")
     if data.startswith(_LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer, not the file itself. Run `git lfs pull`.", code="lfs-pointer")
+    note_file(path, data)
     return data
+
+
+def peek(path: Path, count: int = 64) -> bytes:
+    """The first bytes of a regular file, or none if it cannot be read."""
+    with contextlib.suppress(OSError, ValueError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(count)
+    return b""
 
 
 def decode_text(data: bytes) -> str:

@@ -1,0 +1,1 @@
+"""Pickles and archives, read as data: nothing in them is imported or run."""

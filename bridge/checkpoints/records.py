@@ -1,0 +1,124 @@
+"""What a pickle's objects become: plain containers and arrays, and an inert record for everything else."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+@dataclass(eq=False, repr=False)
+class Record:
+    """An object that was not rebuilt. `name` is its class's dotted name; `args` is None for the class itself.
+
+    `maker` is the record that was called to make this one. It matters for a class pickled by value, whose instances
+    are named after cloudpickle's `_make_skeleton_class`.
+    """
+
+    name: str
+    args: tuple[Any, ...] | None = None
+    kwargs: dict[str, Any] = field(default_factory=dict)
+    state: Any = None
+    items: dict[Any, Any] = field(default_factory=dict)
+    elements: list[Any] = field(default_factory=list)
+    maker: "Record | None" = None
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition(".")[2]
+
+    def get(self, attribute: str, default: Any = None) -> Any:
+        """An attribute of the pickled object."""
+        for part in self.state if isinstance(self.state, tuple) else (self.state,):  # A tuple is (__dict__, slots).
+            if isinstance(part, dict) and attribute in part:
+                return part[attribute]
+        return default
+
+    def __repr__(self) -> str:
+        return f"<{self.name}>"
+
+
+def call(maker: Record, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """What stands for `maker(*args, **kwargs)`."""
+    name = maker.name.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+    rebuild = _REBUILDERS.get(name) if maker.args is None else None
+    if rebuild and (value := rebuild(*args)) is not None:
+        return value
+    if name in ("copyreg._reconstructor", "copy_reg._reconstructor") and isinstance(args[0], Record):
+        return Record(args[0].name, (), maker=args[0])
+    return Record(maker.name, args, kwargs, maker=maker)
+
+
+def set_state(target: Any, state: Any) -> None:
+    if isinstance(target, Record):
+        target.state = state
+    elif isinstance(target, np.ndarray) and target.size == 0 and target.base is None:
+        shape, described, fortran, data = state[-4:]
+        # numpy trusts the state of a dtype, so only a plain numeric one is ever handed to it.
+        if (dtype := numeric_dtype(described)) is not None:
+            data = data.encode("latin1") if isinstance(data, str) else bytes(memoryview(data))
+            if math.prod(_sizes(shape)) * dtype.itemsize != len(data):
+                raise ValueError("an array's data does not match its shape")
+            target.__setstate__((1, shape, dtype, bool(fortran), data))
+
+
+def numeric_dtype(described: Any) -> np.dtype[Any] | None:
+    """The dtype that a record of `numpy.dtype` describes, if it is one of numbers."""
+    if not (isinstance(described, Record) and described.name == "numpy.dtype" and described.args):
+        return None
+    code = described.args[0]
+    if code not in ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"):
+        return None
+    big_endian = isinstance(described.state, tuple) and described.state[1:2] == (">",)
+    return np.dtype(f">{code}" if big_endian else code)
+
+
+def _sizes(values: Any) -> tuple[int, ...]:
+    if len(values) > 32 or not all(isinstance(value, int) and 0 <= value < 1 << 40 for value in values):
+        raise ValueError("an array has an impossible shape")
+    return tuple(values)
+
+
+def _from_buffer(data: Any, described: Any, shape: Any, order: Any, axes: Any = None) -> Array | None:
+    if (dtype := numeric_dtype(described)) is None or not isinstance(data, bytes):
+        return None
+    flat = np.frombuffer(data, dtype)
+    return flat.reshape(_sizes(shape)).transpose(axes) if order == "K" else flat.reshape(_sizes(shape), order=order)
+
+
+def _scalar(described: Any, data: Any = None) -> Any:
+    array = _from_buffer(data.encode("latin1") if isinstance(data, str) else data, described, (), "C")
+    return None if array is None else array.item()
+
+
+def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, *_: Any) -> Array | None:
+    if not (isinstance(storage, np.ndarray) and storage.ndim == 1 and storage.size and storage.flags.c_contiguous):
+        return None
+    shape, (offset, *strides) = _sizes(shape), _sizes((offset, *strides))
+    # The constructor refuses a view that reaches outside the storage.
+    steps = [stride * storage.itemsize for stride in strides]
+    return np.ndarray(shape, storage.dtype, storage.data, offset * storage.itemsize, steps)
+
+
+def _mapping(pairs: Any = ()) -> dict[Any, Any] | None:
+    return dict(pairs) if all(isinstance(pair[0], str | int) for pair in pairs) else None
+
+
+_REBUILDERS: dict[str, Callable[..., Any]] = {
+    "_codecs.encode": lambda text, encoding: text.encode("latin1") if encoding == "latin1" else None,
+    "builtins.bytes": lambda *args: None if args else b"",
+    "collections.OrderedDict": _mapping,
+    "collections.defaultdict": lambda *_: {},
+    "numpy.core.multiarray._reconstruct": lambda *_: np.empty(0),
+    "numpy.core.multiarray.scalar": _scalar,
+    "numpy.core.numeric._frombuffer": _from_buffer,
+    "torch.Size": _sizes,
+    "torch._utils._rebuild_parameter": lambda data, *_: data,
+    "torch._utils._rebuild_parameter_with_state": lambda data, *_: data,
+    "torch._utils._rebuild_tensor": _tensor,
+    "torch._utils._rebuild_tensor_v2": _tensor,
+}

@@ -1,0 +1,133 @@
+"""gym and gymnasium spaces as plain values, from a pickle's records or from live objects."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bridge.checkpoints.records import Array, Record, numeric_dtype
+from bridge.errors import InputError, UnsupportedError
+
+MAX_SPACES = 10_000
+MAX_SIZE = 1 << 26
+
+
+@dataclass(frozen=True, eq=False)
+class Box:
+    """`low` and `high` have the space's shape."""
+
+    low: Array
+    high: Array
+    dtype: np.dtype[Any]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.low.shape
+
+    @property
+    def bounded(self) -> bool:
+        return bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
+
+
+@dataclass(frozen=True)
+class Choice:
+    """A Discrete (`multi` is false) or MultiDiscrete space. `starts` holds the first value of each."""
+
+    sizes: tuple[int, ...]
+    starts: tuple[int, ...]
+    multi: bool
+
+
+@dataclass(frozen=True)
+class Switches:
+    """A MultiBinary space."""
+
+    shape: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Group:
+    """A Dict in its saved order, or a Tuple (`is_tuple`) with its indices as keys."""
+
+    spaces: dict[str, "Space"]
+    is_tuple: bool
+
+
+Leaf = Box | Choice | Switches
+Space = Leaf | Group
+
+
+def read_space(space: Any, label: str) -> Space:
+    """`label` names the file or object, for errors."""
+    budget = MAX_SPACES
+
+    def read(space: Any, depth: int) -> Space:
+        nonlocal budget
+        budget -= 1
+        if budget < 0 or depth > 32:
+            raise ValueError("too many nested spaces")
+        kinds = [space.short_name] if isinstance(space, Record) else [kind.__name__ for kind in type(space).__mro__]
+        if "Dict" in kinds:
+            return Group({str(key): read(part, depth + 1) for key, part in _get(space, "spaces").items()}, False)
+        if "Tuple" in kinds:
+            return Group({str(i): read(part, depth + 1) for i, part in enumerate(_get(space, "spaces"))}, True)
+        return _leaf(space, kinds, label)
+
+    try:
+        return read(space, 0)
+    except (AttributeError, TypeError, ValueError, OverflowError) as error:
+        raise InputError(f"{label} holds a damaged space ({error}). Save it again.", code="damaged-file") from error
+
+
+def leaves(space: Space, *, sort: bool = False) -> dict[str, Leaf]:
+    """The leaves, depth first, by their keys joined with dots; a lone leaf has the key "". `sort` orders Dict keys."""
+    if not isinstance(space, Group):
+        return {"": space}
+    keys = sorted(space.spaces) if sort and not space.is_tuple else space.spaces
+    return {
+        f"{key}.{inner}" if inner else key: leaf
+        for key in keys
+        for inner, leaf in leaves(space.spaces[key], sort=sort).items()
+    }
+
+
+def flat_size(space: Space) -> int:
+    """The width of the space when flattened, with each choice one-hot."""
+    return sum(
+        sum(leaf.sizes) if isinstance(leaf, Choice) else math.prod(leaf.shape) for leaf in leaves(space).values()
+    )
+
+
+def _leaf(space: Any, kinds: list[str], label: str) -> Leaf:
+    if "Box" in kinds:
+        shape = _shape(next(s for s in (_get(space, "_shape"), _get(space, "shape"), ()) if s is not None))
+        low, high = (np.broadcast_to(np.asarray(_get(space, end), np.float64), shape) for end in ("low", "high"))
+        dtype = _get(space, "dtype")
+        return Box(low, high, np.dtype(dtype if isinstance(dtype, np.dtype) else numeric_dtype(dtype) or np.float32))
+    if "MultiBinary" in kinds:
+        return Switches(_shape(np.ravel(_get(space, "n"))))
+    if "Discrete" in kinds or "MultiDiscrete" in kinds:
+        multi, start = "MultiDiscrete" in kinds, _get(space, "start")
+        sizes = tuple(int(size) for size in np.ravel(_get(space, "nvec" if multi else "n")))
+        if not sizes or min(sizes) < 1 or sum(sizes) > MAX_SIZE:
+            raise ValueError("an impossible number of choices")
+        starts = np.broadcast_to(np.ravel(0 if start is None else start), len(sizes))
+        return Choice(sizes, tuple(map(int, starts)), multi)
+    raise UnsupportedError(
+        f"{label} uses a {kinds[0]} space, which ML-Agents has no sensor or action for. "
+        "Train with Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict spaces."
+    )
+
+
+def _shape(values: Any) -> tuple[int, ...]:
+    shape = tuple(int(value) for value in values)
+    if len(shape) > 8 or min(shape, default=1) < 1 or math.prod(shape) > MAX_SIZE:
+        raise ValueError(f"an impossible shape, {list(shape[:9])}")
+    return shape
+
+
+def _get(space: Any, attribute: str) -> Any:
+    value = space.get(attribute) if isinstance(space, Record) else getattr(space, attribute, None)
+    return dict(value) if isinstance(value, Mapping) else value

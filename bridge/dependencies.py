@@ -1,0 +1,57 @@
+"""What a conversion looked at, so that a later run can tell whether any of it has changed."""
+
+import contextlib
+import hashlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from pathlib import Path
+
+
+@dataclass
+class Dependencies:
+    """`files` maps each file read to its digest. `searches` holds each folder and pattern, with what was found."""
+
+    files: dict[str, str] = field(default_factory=dict)
+    searches: list[tuple[str, str, list[str]]] = field(default_factory=list)
+
+    def unchanged(self) -> bool:
+        try:
+            same = all(_search(Path(folder), pattern) == found for folder, pattern, found in self.searches)
+            return same and all(digest(Path(path).read_bytes()) == known for path, known in self.files.items())
+        except (OSError, ValueError):
+            return False
+
+
+_current: ContextVar[Dependencies | None] = ContextVar("dependencies", default=None)
+
+
+@contextlib.contextmanager
+def watch(seen: Dependencies | None) -> Iterator[None]:
+    """Record in `seen` every `find`, and every file read through `bridge.files`. None pauses the recording."""
+    token = _current.set(seen)
+    try:
+        yield
+    finally:
+        _current.reset(token)
+
+
+def note_file(path: Path, data: bytes) -> None:
+    if seen := _current.get():
+        seen.files[str(path.absolute())] = digest(data)
+
+
+def find(folder: Path, pattern: str) -> list[Path]:
+    """`folder.glob(pattern)`, sorted. Use it wherever a file that appears later would change the result."""
+    found = _search(folder, pattern)
+    if seen := _current.get():
+        seen.searches.append((str(folder.absolute()), pattern, found))
+    return [folder / name for name in found]
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _search(folder: Path, pattern: str) -> list[str]:
+    return sorted(str(path.relative_to(folder)) for path in folder.glob(pattern))

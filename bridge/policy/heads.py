@@ -1,0 +1,62 @@
+"""Distributions over actions, and what happens to an action on its way to the environment."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import torch
+from torch import Tensor, nn
+
+from bridge.checkpoints.records import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Continuous:
+    """`size` continuous actions: `mapping(squash(mean + noise * std))`, or greedily `mapping(squash(mean))`.
+
+    `log_std` is a fixed vector; "head" where the network gives the means and then the log-stds; or None where there
+    is no distribution. `greedy_squash` is for a framework whose greedy action skips `squash`. `bounds` is the low and
+    high of the action space, where known; it only informs, and `mapping` does any clipping or rescaling.
+    """
+
+    size: int
+    log_std: Tensor | Literal["head"] | None = None
+    log_std_range: tuple[float, float] | None = None
+    squash: nn.Module = field(default_factory=nn.Identity)
+    greedy_squash: nn.Module | None = None
+    mapping: nn.Module = field(default_factory=nn.Identity)
+    bounds: tuple[Array, Array] | None = None
+
+    @property
+    def width(self) -> int:
+        return self.size * (2 if isinstance(self.log_std, str) else 1)
+
+    @property
+    def samples(self) -> bool:
+        return self.log_std is not None
+
+    def choose(self, parameters: Tensor, noise: Tensor | None) -> Tensor:
+        """The action before `mapping`, [batch, size]. `noise` is standard normal, or None for the greedy action."""
+        mean = parameters[:, : self.size]
+        if noise is None or self.log_std is None:
+            greedy: Tensor = (self.squash if self.greedy_squash is None else self.greedy_squash)(mean)
+            return greedy
+        log_std = parameters[:, self.size :] if isinstance(self.log_std, str) else self.log_std
+        if self.log_std_range:
+            log_std = log_std.clamp(*self.log_std_range)
+        sample: Tensor = self.squash(mean + noise * torch.exp(log_std))
+        return sample
+
+
+@dataclass(frozen=True)
+class Discrete:
+    """One choice for each branch, from one score for each action. The scores are logits if it `samples`."""
+
+    branches: tuple[int, ...]
+    samples: bool = True
+
+    @property
+    def width(self) -> int:
+        return sum(self.branches)
+
+
+Head = Continuous | Discrete

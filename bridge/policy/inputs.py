@@ -1,0 +1,45 @@
+"""What a policy reads."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from bridge.checkpoints.spaces import Box, Choice, Leaf
+
+Layout = Literal["chw", "hwc"]
+
+
+@dataclass(frozen=True)
+class Input:
+    """One observation, as the training environment gave it.
+
+    `key` is its place in a Dict or Tuple space, with dots between levels. An input with `categories` holds one index,
+    counted from 0, for each. An image has a `layout`, and `pixel_range` is the values of black and white, if known.
+    """
+
+    shape: tuple[int, ...]
+    key: str = ""
+    categories: tuple[int, ...] = ()
+    layout: Layout | None = None
+    pixel_range: tuple[float, float] | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        kind = f" ({self.layout.upper()} image)" if self.layout else ""
+        kind += f" (index into {list(self.categories)})" if self.categories else ""
+        return f"{self.key} {list(self.shape)}{kind}".lstrip()
+
+
+def input_of(key: str, space: Leaf, layout: Layout | None = None) -> Input:
+    """The input for one leaf of an observation space. Without `layout`, an image's smaller end is its channels."""
+    if isinstance(space, Choice):
+        return Input((len(space.sizes),), key, categories=space.sizes)
+    if not isinstance(space, Box) or len(space.shape) != 3:
+        return Input(space.shape or (1,), key)
+    bounds = float(space.low.min()), float(space.high.max())
+    pixel_range = bounds if bounds in ((0, 1), (0, 255)) else None
+    layout = layout or ("chw" if space.shape[0] < space.shape[2] else "hwc")
+    return Input(space.shape, key, layout=layout, pixel_range=pixel_range)

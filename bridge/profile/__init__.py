@@ -1,0 +1,16 @@
+"""Profiles: YAML to typed values."""
+
+from bridge.profile.load import is_profile, load_profile, load_profiles, make_profile
+from bridge.profile.model import Actions, Observation, Profile, Source, Validation
+
+__all__ = [
+    "Actions",
+    "Observation",
+    "Profile",
+    "Source",
+    "Validation",
+    "is_profile",
+    "load_profile",
+    "load_profiles",
+    "make_profile",
+]

@@ -1,0 +1,144 @@
+"""YAML as people save it. Scalars stay text until the key that holds them says what they are."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from bridge.errors import InputError
+from bridge.files import read_text
+
+MAX_BYTES = 4 << 20
+MAX_DEPTH = 32
+MAX_VALUES = 200_000
+
+_SCALARS = (
+    (re.compile(r"[-+]?\d{1,3}(_?\d){0,17}"), int),
+    (re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE), float),
+    (re.compile(r"[-+]?\.?inf", re.IGNORECASE), lambda text: float(text.replace(".", ""))),
+    (re.compile(r"true|yes|on", re.IGNORECASE), lambda text: True),
+    (re.compile(r"false|no|off", re.IGNORECASE), lambda text: False),
+)
+
+
+class Plain(str):
+    """An unquoted scalar, or any key. `line` is where it stands; `anchors` marks a key whose value is used again."""
+
+    line = 0
+    anchors = False
+
+
+def typed(value: Any) -> Any:
+    """`value` with unquoted numbers and truth values as such."""
+    if isinstance(value, dict):
+        return {str(key) if isinstance(key, Plain) else key: typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [typed(item) for item in value]
+    if isinstance(value, Plain):
+        return next((parse(value) for pattern, parse in _SCALARS if pattern.fullmatch(value)), str(value))
+    return value
+
+
+def read_document(path: Path) -> Any:
+    text = re.sub(r'"[^"\n]*\\[^"\n]*"', _keep_backslashes, read_text(path, MAX_BYTES))
+    try:
+        _limit_events(text, path)
+        root = yaml.compose(text, yaml.BaseLoader)
+    except yaml.YAMLError as error:
+        raise _syntax_error(error, text, path) from error
+    return None if root is None else _Builder(path).build_root(root)
+
+
+def _keep_backslashes(match: re.Match[str]) -> str:
+    """A Windows path in double quotes is meant as typed, not as a newline and a tab."""
+    escaped = "\\" not in re.sub(r'\\(\\|"|/|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})', "", match[0])
+    return match[0] if escaped else match[0].replace("\\", "\\\\")
+
+
+def _limit_events(text: str, path: Path) -> None:
+    depth = 0
+    for count, event in enumerate(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))):
+        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if depth > MAX_DEPTH or count > MAX_VALUES:
+            raise _too_large(path)
+
+
+def _too_large(path: Path) -> InputError:
+    return InputError(
+        f"{path} is nested more than {MAX_DEPTH} deep, or has more than {MAX_VALUES:,} values once its aliases are "
+        "written out. Simplify it.",
+        code="too-large",
+    )
+
+
+def _syntax_error(error: yaml.YAMLError, text: str, path: Path) -> InputError:
+    mark = getattr(error, "problem_mark", None)
+    if mark is None:
+        return InputError(f"{path} is not a text file in YAML. Check the path.", code="bad-profile")
+    lines = text.split("\n")
+    line = lines[min(mark.line, len(lines) - 1)]
+    problem, fix = getattr(error, "problem", ""), "Check the indentation, colons, brackets and quotes up to that line."
+    if "\t" in line:
+        problem, fix = "there is a tab", "YAML takes only spaces: replace the tab with spaces."
+    elif re.search(r"[:-] +[*{%@]", line):
+        fix = "Put a value that starts with *, {, % or @ in quotes."
+    return InputError(f"{path}, line {mark.line + 1}: {problem}. {fix}", code="bad-profile")
+
+
+class _Builder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.budget = MAX_VALUES
+        self.visits: dict[int, int] = {}
+
+    def build_root(self, root: yaml.Node) -> Any:
+        document = self.build(root, 0)
+        if isinstance(document, dict):
+            reused = {key.value for key, value in root.value if self.visits[id(value)] > 1}
+            for key in document:
+                key.anchors = key in reused
+        return document
+
+    def build(self, node: yaml.Node, depth: int) -> Any:
+        self.budget -= 1
+        self.visits[id(node)] = self.visits.get(id(node), 0) + 1
+        if self.budget < 0 or depth > MAX_DEPTH:
+            raise _too_large(self.path)
+        if not node.tag.endswith((":str", ":seq", ":map", ":int", ":float", ":bool", ":python/tuple")):
+            raise self.error(node, f"the tag {node.tag} is not allowed. Write a plain value")
+        if isinstance(node, yaml.SequenceNode):
+            return [self.build(item, depth + 1) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return self.mapping(node, depth)
+        if getattr(node, "style", None):
+            return node.value
+        return None if node.value in ("", "~", "null", "Null", "NULL") else _plain(node)
+
+    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[Plain, Any]:
+        own: dict[Plain, Any] = {}
+        merged: dict[Plain, Any] = {}
+        for key, item in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                raise self.error(key, "a key must be a word. Put a value that starts with { in quotes")
+            value = self.build(item, depth + 1)
+            if key.value == "<<":
+                for other in value if isinstance(value, list) else [value]:
+                    if not isinstance(other, dict):
+                        raise self.error(key, "<< merges only keys and values. Point it at a mapping")
+                    merged = other | merged
+            elif key.value in own:
+                first = next(known.line for known in own if known == key.value)
+                raise self.error(key, f"duplicate key {key.value}, first given on line {first}. Keep one of the two")
+            else:
+                own[_plain(key)] = value
+        return own | {key: value for key, value in merged.items() if key not in own}
+
+    def error(self, node: yaml.Node, problem: str) -> InputError:
+        return InputError(f"{self.path}, line {node.start_mark.line + 1}: {problem}.", code="bad-profile")
+
+
+def _plain(node: yaml.Node) -> Plain:
+    text = Plain(node.value)
+    text.line = node.start_mark.line + 1
+    return text

@@ -1,0 +1,125 @@
+"""The keys of a profile."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from bridge.profile.network import CodeKeys, NetworkKeys
+from bridge.profile.onnx import OnnxKeys
+from bridge.profile.rllib import RllibKeys
+from bridge.profile.sample_factory import SampleFactoryKeys
+from bridge.profile.sb3 import Sb3Keys
+from bridge.profile.section import FilePath, Numbers, Section, Size, base_of, resolve_path, spelling
+from bridge.profile.torch import TorchKeys
+from bridge.profile.torchrl import TorchRLKeys
+
+_ALIASES = {
+    **dict.fromkeys(("stable_baselines3", "stable_baselines_3", "stablebaselines3", "sb3_contrib"), "sb3"),
+    **dict.fromkeys(("sf", "samplefactory"), "sample_factory"),
+    **dict.fromkeys(("ray", "ray_rllib"), "rllib"),
+    "pytorch": "torch",
+    "torch_rl": "torchrl",
+}
+
+
+def _framework(value: Any) -> Any:
+    return _ALIASES.get(spelling(value), spelling(value)) if isinstance(value, str) else value
+
+
+def _path_if_there(value: str, info: ValidationInfo) -> str:
+    """For keys that take a word or a path."""
+    path = resolve_path(value, base_of(info))
+    is_path = any(mark in value for mark in "/\\") or value.startswith((".", "~"))
+    return str(path) if is_path or (path / "ProjectSettings").is_dir() or (path / "Packages").is_dir() else value
+
+
+def _build(value: str, info: ValidationInfo) -> str:
+    return value if value.lower().partition(":")[0] == "simulated" else str(resolve_path(value, base_of(info)))
+
+
+def _text(value: Any) -> Any:
+    return str(value) if hasattr(value, "__fspath__") else value
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int) else value
+
+
+Framework = Annotated[
+    Literal["rllib", "sb3", "sample_factory", "torchrl", "torch", "onnx"], BeforeValidator(_framework)
+]
+Sizes = Annotated[tuple[Size, ...], BeforeValidator(_listed)]
+
+
+class CommonKeys(Section):
+    checkpoint: FilePath = Field(description="The checkpoint: a file, a folder or a zip of one. May be a glob.")
+    framework: Framework | None = Field(None, description="Detected if left out.")
+    policy: str | None = Field(None, description="Which policy, where there are several; `all` converts each.")
+    frame_stack: int = Field(
+        1, ge=1, le=1024, description="Keep this many frames in the model's memory. Without it, Unity stacks."
+    )
+
+
+class Source(
+    OnnxKeys, TorchRLKeys, TorchKeys, NetworkKeys, CodeKeys, SampleFactoryKeys, Sb3Keys, RllibKeys, CommonKeys
+):
+    """Where the policy comes from."""
+
+
+class Observation(Section):
+    """One of Unity's sensors."""
+
+    shape: Sizes = Field(min_length=1, max_length=3, description="[n], [entities, features], or [C, H, W].")
+    key: str | None = Field(
+        None, description="The entry of a Dict space, the index in a Tuple, or the place in one flat vector."
+    )
+    range: tuple[float, float] | None = Field(None, description="The values of black and white in training.")
+    layout: Annotated[Literal["chw", "hwc"], BeforeValidator(spelling)] | None = Field(
+        None, description="The order in which training saw an image's axes, where the checkpoint does not say."
+    )
+    categories: Sizes = Field((), description="The sensor sends indices into this many values, to be made one-hot.")
+    ignore: bool = Field(False, description="The agent has this sensor, and the policy does not read it.")
+
+
+class Actions(Section):
+    """The agent's actions."""
+
+    continuous: int | None = Field(None, ge=0, le=1 << 24, description="How many continuous actions there are.")
+    branches: Sizes | None = Field(None, description="The size of each discrete branch; undoes a flattened Discrete.")
+    low: Numbers | None = Field(None, description="The lower bound of the continuous actions: one number or one each.")
+    high: Numbers | None = Field(None, description="The upper bound.")
+
+
+class Validation(Section):
+    """Play the converted model in a build."""
+
+    build: Annotated[str, BeforeValidator(_text), AfterValidator(_build)] = Field(
+        description="The headless player, or `simulated`."
+    )
+    behavior_name: str | None = Field(None, description="Which behavior, where the build has several.")
+    episodes: int | None = Field(None, ge=1, description="How many episodes to play.")
+    min_mean_reward: float | None = Field(None, description="Fail below this mean reward.")
+    seed: int | None = Field(None, description="Seeds the player and the sampling.")
+    timeout: float | None = Field(None, gt=0, description="Seconds to wait for the player.")
+    deterministic: bool | None = Field(None, description="Play the greedy actions.")
+    in_engine: bool | None = Field(None, description="Run the model in the player's own engine, and compare.")
+    time_scale: float | None = Field(None, gt=0, description="Unity's time scale.")
+    environment_parameters: dict[str, float] | None = Field(None, description="Values for the Academy's parameters.")
+    graphics: bool | None = Field(None, description="Start the player with graphics, which cameras need.")
+
+
+class Profile(Section):
+    """How to turn one checkpoint into one model."""
+
+    source: Source = Field(description="Where the policy comes from.")
+    observations: tuple[Observation, ...] | None = Field(None, description="Unity's sensors, in obs_i order.")
+    actions: Actions = Field(default_factory=Actions, description="The agent's actions.")
+    behavior: FilePath | None = Field(None, description="A .prefab, .unity or .demo: checked against, and fills gaps.")
+    behavior_name: str | None = Field(None, description="Which behavior, where that file has several.")
+    deterministic: bool = Field(False, description="Put the greedy action on both outputs.")
+    recording: FilePath | None = Field(None, description="An .npz of one episode, which the model must reproduce.")
+    target: Annotated[str, BeforeValidator(_text), AfterValidator(_path_if_there)] | None = Field(
+        None, description="A runtime, an ML-Agents package version or a Unity project's folder. Default: all runtimes."
+    )
+    output: FilePath | None = Field(None, description="The model to write. May hold {run}, {policy}, {step}, {name}.")
+    validation: Validation | None = Field(None, alias="validate", description="Play the converted model in a build.")

@@ -1,0 +1,44 @@
+"""The keys under `source` that say what a bare network cannot: its code, its inputs' scaling, its outputs' meaning."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from bridge.profile.section import Code, FilePath, Numbers, Section, spelling
+
+Meaning = Annotated[
+    Literal["actions", "indices", "mean", "log_std", "std", "mean_log_std", "logits", "q_values", "state", "ignore"],
+    BeforeValidator(spelling),
+]
+
+
+class CodeKeys(Section):
+    factory: Code | None = Field(
+        None, description="Your class or function that builds the network: `file.py:name` or `module:name`. It is run."
+    )
+    args: tuple[Any, ...] = Field((), description="Positional arguments for `factory`.")
+    kwargs: dict[str, Any] = Field({}, description="Keyword arguments for `factory`.")
+
+
+class Normalizer(Section):
+    """`(x - mean) / sqrt(var + epsilon)`, or `(x - mean) / (std + epsilon)`."""
+
+    file: FilePath | None = Field(None, description="An .npz, torch or pickle file; without it, the checkpoint.")
+    mean: Numbers | str = Field("mean", description="The mean, or its name in the file.")
+    var: Numbers | str | None = Field(None, description="The variance, or its name in the file.")
+    std: Numbers | str | None = Field(None, description="The standard deviation, or its name, in place of `var`.")
+    epsilon: float = Field(1e-8, ge=0, description="Added to the variance, or to the standard deviation.")
+    clip: float | None = Field(None, gt=0, description="The result is clipped to plus and minus this.")
+
+
+class NetworkKeys(Section):
+    outputs: Meaning | tuple[Meaning, ...] | dict[str, Meaning] | None = Field(
+        None, description="What the network's outputs mean: one word, a list in their order, or a word for each name."
+    )
+    normalizer: Normalizer | None = Field(None, description="Observation statistics that training applied first.")
+    squash: Annotated[Literal["tanh", "none"], BeforeValidator(spelling)] | None = Field(
+        None, description="What is applied to a continuous action after any sampling."
+    )
+    bounds: Annotated[Literal["clip", "rescale", "none"], BeforeValidator(spelling)] | None = Field(
+        None, description="How an action reaches `actions.low` and `actions.high`: clipped, or rescaled from -1..1."
+    )

@@ -1,0 +1,7 @@
+"""The keys under `source` for foreign ONNX."""
+
+from bridge.profile.section import Section
+
+
+class OnnxKeys(Section):
+    pass

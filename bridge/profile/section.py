@@ -1,0 +1,70 @@
+"""What every part of a profile shares: strict keys, and the types of its values."""
+
+import os
+import re
+import typing
+import unicodedata
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, field_validator
+
+from bridge.profile.document import typed
+
+
+class Section(BaseModel):
+    """Give each key a `Field(description=...)`: the schema and the profile reference are made from them."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
+
+    @field_validator("*", mode="before")
+    @classmethod
+    def _read_scalars(cls, value: Any, info: ValidationInfo) -> Any:
+        """Only keys that take numbers or truth values get them, so a policy may be called `no` or `007`."""
+        return typed(value) if _takes_values(cls.model_fields[str(info.field_name)].annotation) else value
+
+
+def _takes_values(annotation: Any) -> bool:
+    if annotation in (Any, bool, int, float) or isinstance(annotation, int):
+        return True
+    return any(map(_takes_values, typing.get_args(annotation)))
+
+
+def resolve_path(value: str | Path, base: Path) -> Path:
+    """A path as typed on any system, from `base`."""
+    text = os.path.expanduser(str(value).replace("\\", "/"))  # noqa: PTH111 (Path's raises for an unknown user)
+    # macOS and Windows spell an accent in different ways, which Linux takes for different names.
+    spellings = [base / value, *(base / unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]
+    return next((path for path in spellings if os.path.exists(path)), base / text)  # noqa: PTH110 (never raises)
+
+
+def base_of(info: ValidationInfo) -> Path:
+    base: Path = (info.context or {}).get("base", Path())
+    return base
+
+
+def _path(value: Any, info: ValidationInfo) -> Any:
+    if isinstance(value, str) and (not value or "\0" in value):
+        raise ValueError("must be a path")
+    return resolve_path(value, base_of(info)) if isinstance(value, str | Path) else value
+
+
+def _code(value: str, info: ValidationInfo) -> str:
+    where, _, name = value.rpartition(":")
+    if not where or not re.fullmatch(r"[^\W\d][\w.]*", name):
+        raise ValueError("must be file.py:name or module:name")
+    beside = base_of(info) / f"{where.replace('.', '/')}.py"
+    if where.endswith(".py") or os.path.isfile(beside):  # noqa: PTH113 (never raises)
+        where = str(resolve_path(where, base_of(info)) if where.endswith(".py") else beside)
+    return f"{where}:{name}"
+
+
+def spelling(value: Any) -> Any:
+    """A choice in any case, with hyphens or spaces for underscores."""
+    return re.sub(r"[- ]", "_", value.strip().lower()) if isinstance(value, str) else value
+
+
+FilePath = Annotated[Path, BeforeValidator(_path)]
+Code = Annotated[str, AfterValidator(_code)]
+Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]
+Numbers = float | tuple[float, ...]

@@ -1,0 +1,5 @@
+from pathlib import Path
+
+
+def recognise(path: Path) -> bool:
+    return False
