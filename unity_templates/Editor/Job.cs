@@ -1,5 +1,5 @@
 // What Python asks of the Editor, and what it gets back, as JsonUtility reads and writes them.
-// bridge/unity/editor.py is the other half.
+// bridge/unity/batch_mode.py is the other half.
 using System;
 using System.Collections.Generic;
 

@@ -1,0 +1,140 @@
+"""`unity install`, `unity check` and `unity build`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bridge.cli.options import Json, Verbose
+from bridge.cli.outcome import attempt, finish
+from bridge.findings import Result
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+unity = typer.Typer(no_args_is_help=True, help="Add our package to a Unity project, and drive its Editor.")
+
+Project = Annotated[Path, typer.Argument(help="The Unity project's folder.", show_default=False)]
+Editor = Annotated[
+    Path | None,
+    typer.Option(
+        "--unity",
+        envvar="UNITY_EDITOR_PATH",
+        help="The Editor's program or folder.",
+        show_default="the project's version, from Unity Hub",
+    ),
+]
+Timeout = Annotated[float, typer.Option(help="Seconds that the Editor may take.")]
+
+
+@unity.command()
+def install(
+    project: Project,
+    sample: Annotated[bool, typer.Option("--sample", help="Also add the demo's balancing scene to Assets.")] = False,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Add the probe and the Editor scripts to a project. Run it again to update them.
+
+    Example: mlagents-bridge unity install MyGame
+    """
+    from bridge.unity import install as job
+
+    def show(console: "Console", result: job.InstallResult) -> None:
+        lines = [f"Changed {len(result.changed)} files." if result.changed else "Nothing needed changing."]
+        lines += [f"The package is in {result.output}"] * bool(result.output)
+        lines += [f"The sample scene is {result.sample_scene}"] * bool(result.sample_scene)
+        _print(console, result, "\n".join(lines))
+
+    result = attempt(project, lambda: job.install(project, sample=sample), verbose=verbose)
+    finish([result], job.InstallResult, show, json=json)
+
+
+@unity.command()
+def check(
+    project: Project,
+    models: Annotated[list[Path], typer.Argument(help="ONNX files, inside the project or not.", show_default=False)],
+    behavior: Annotated[
+        list[Path] | None,
+        typer.Option(help="A prefab or scene with the agents; repeatable.", show_default="Build Settings' scenes"),
+    ] = None,
+    behavior_name: Annotated[
+        str | None, typer.Option(help="The behavior to check against.", show_default="the only one, or the file's name")
+    ] = None,
+    editor: Editor = None,
+    timeout: Timeout = 3600,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Import models in the Editor, and run Unity's own model check against the project's agents.
+
+    Example: mlagents-bridge unity check MyGame Striker.onnx --behavior Assets/Striker.prefab
+    """
+    from bridge.unity.editor import EditorResult, check_in_editor
+
+    results: list[Result] = []
+
+    def job() -> Result:
+        results.extend(
+            check_in_editor(
+                project, models, behaviors=behavior or (), behavior_name=behavior_name, unity=editor, timeout=timeout
+            )
+        )
+        return results[0]
+
+    def show(console: "Console", result: EditorResult) -> None:
+        _print(console, result, f"{result.input}: {'passed' if result.ok else 'FAILED'} on {result.runtime}")
+
+    first = attempt(project, job, verbose=verbose)
+    finish(results or [first], EditorResult, show, json=json)
+
+
+@unity.command()
+def build(
+    project: Project,
+    output: Annotated[
+        Path | None,
+        typer.Option("--output", "-o", help="The player, or a folder for it.", show_default="PROJECT/Builds/PLATFORM"),
+    ] = None,
+    model: Annotated[list[Path] | None, typer.Option(help="A model to prepare for --in-engine; repeatable.")] = None,
+    scene: Annotated[
+        list[Path] | None, typer.Option(help="A scene to build; repeatable.", show_default="Build Settings' scenes")
+    ] = None,
+    platform: Annotated[str | None, typer.Option(help="linux, macos or windows.", show_default="this system")] = None,
+    development: Annotated[
+        bool, typer.Option("--development", help="Make a development build, which keeps the engine's assertions.")
+    ] = False,
+    editor: Editor = None,
+    timeout: Timeout = 3600,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Build a player that `validate` can run headless.
+
+    Example: mlagents-bridge unity build MyGame --model Striker.onnx -o builds/soccer
+    """
+    from bridge.unity.editor import EditorResult, build_player
+
+    def job() -> Result:
+        return build_player(
+            project,
+            output,
+            models=model or (),
+            scenes=scene or (),
+            platform=platform,
+            development=development,
+            unity=editor,
+            timeout=timeout,
+        )
+
+    def show(console: "Console", result: EditorResult) -> None:
+        _print(console, result, f"Built {result.output} with {result.runtime}" if result.ok else "No player was built.")
+
+    finish([attempt(project, job, verbose=verbose)], EditorResult, show, json=json)
+
+
+def _print(console: "Console", result: Result, verdict: str) -> None:
+    from bridge.report.text import plain, print_findings
+
+    print_findings(console, result.findings)
+    console.print(plain(verdict, "green" if result.ok else "bold red"))

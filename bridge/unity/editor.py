@@ -1,0 +1,155 @@
+"""The jobs that need a Unity Editor: Unity's own model check, and building a player."""
+
+import dataclasses
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bridge.errors import InputError, PlayerError
+from bridge.files import read_bytes
+from bridge.findings import Finding, Result, failure
+from bridge.unity.batch_mode import run_editor
+from bridge.unity.hub import find_editor
+from bridge.unity.install import is_installed, open_project
+
+TIMEOUT = 3600.0
+# For each system: Unity's BuildTarget, its name on the Editor's command line, and the suffix of a player.
+PLATFORMS = {
+    "linux": ("StandaloneLinux64", "Linux64", ".x86_64"),
+    "macos": ("StandaloneOSX", "OSXUniversal", ".app"),
+    "windows": ("StandaloneWindows64", "Win64", ".exe"),
+}
+_HOST = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
+
+PathLike = str | Path
+
+
+@dataclass(frozen=True, kw_only=True)
+class EditorResult(Result):
+    """`runtime` is the inference engine that the project has, with its version."""
+
+    runtime: str
+
+
+def check_in_editor(
+    project: PathLike,
+    models: Sequence[PathLike],
+    *,
+    behaviors: Sequence[PathLike] = (),
+    behavior_name: str | None = None,
+    unity: PathLike | None = None,
+    timeout: float = TIMEOUT,
+) -> list[Result]:
+    """Import each model and run Unity's model check on it; one result for each model.
+
+    `behaviors` are prefabs or scenes of the project; without them, the scenes of Build Settings are searched.
+    """
+    root, editor = _open(project, unity, timeout)
+    assets = [_asset(root, Path(path), (".prefab", ".unity")) for path in behaviors]
+    results: dict[int, Result] = {}
+    files: dict[int, str] = {}
+    for position, model in enumerate(models):
+        try:
+            files[position] = _model(Path(model))
+        except InputError as error:
+            results[position] = failure(model, error)
+    if files:
+        job = {"models": list(files.values()), "assets": assets, "behaviorName": behavior_name or ""}
+        report = run_editor(editor, root, "Check", job, timeout)
+        for index, position in enumerate(files):
+            findings = [finding for model, finding in report.findings if model == index or not 0 <= model < len(files)]
+            # A pass is a finding too, so silence means that the check did not run.
+            if not any(finding.severity == "error" or finding.code == "unity-model-check" for finding in findings):
+                findings.append(Finding("editor-failed", "error", "The Editor did not run its check on this model."))
+            results[position] = EditorResult(
+                input=str(models[position]), findings=tuple(findings), runtime=report.runtime
+            )
+    return [results[position] for position in sorted(results)]
+
+
+def build_player(
+    project: PathLike,
+    output: PathLike | None = None,
+    *,
+    models: Sequence[PathLike] = (),
+    scenes: Sequence[PathLike] = (),
+    platform: str | None = None,
+    development: bool = False,
+    unity: PathLike | None = None,
+    timeout: float = TIMEOUT,
+) -> EditorResult:
+    """Build a player that `validate` can run headless, with `models` prepared for `--in-engine`.
+
+    `output` is the player's program or a folder for it. Without `scenes`, those of Build Settings are built.
+    """
+    system = (platform or _HOST).lower()
+    if system not in PLATFORMS:
+        raise InputError(f"--platform is {platform!r}. Choose one of {', '.join(PLATFORMS)}.")
+    target, flag, _ = PLATFORMS[system]
+    root, editor = _open(project, unity, timeout)
+    program = _program(root, output, system)
+    job = {
+        "models": [_model(Path(model)) for model in models],
+        "assets": [_asset(root, Path(scene), (".unity",)) for scene in scenes],
+        "output": str(program),
+        "target": target,
+        "development": development,
+    }
+    report = run_editor(editor, root, "Build", job, timeout, "-buildTarget", flag)
+    result = EditorResult(input=str(project), findings=tuple(row[1] for row in report.findings), runtime=report.runtime)
+    if not result.ok:
+        return result
+    if not program.exists():
+        raise PlayerError(
+            f"The Editor reported no error, but {program} is not there. See its log in {root / 'Logs'}.",
+            code="unity-build-failed",
+        )
+    findings = result.findings
+    if not models and not report.runtime.startswith("barracuda"):
+        message = f"{report.runtime} reads no ONNX in a player. For --in-engine, build again with --model MODEL."
+        findings += (Finding("unity-no-models", "note", message),)
+    return dataclasses.replace(result, output=str(program), findings=findings)
+
+
+def _open(project: PathLike, unity: PathLike | None, timeout: float) -> tuple[Path, Path]:
+    if not 0 < timeout < 1e6:
+        raise InputError(f"--timeout is {timeout:g}. Give a number of seconds above 0 and below a million.")
+    root = open_project(Path(project))
+    if not is_installed(root):
+        raise InputError(
+            f'{root} does not have our Unity package. Run: mlagents-bridge unity install "{project}"',
+            code="unity-not-installed",
+        )
+    return root, find_editor(root, None if unity is None else Path(unity))
+
+
+def _model(path: Path) -> str:
+    read_bytes(path)
+    if path.suffix.lower() != ".onnx":
+        raise InputError(f"{path} is not an .onnx file. Make one with `mlagents-bridge convert`.")
+    return str(path.absolute())
+
+
+def _asset(project: Path, path: Path, suffixes: tuple[str, ...]) -> str:
+    """Unity's name for a file that is given from here or from the project's folder."""
+    if path.suffix.lower() not in suffixes:
+        raise InputError(f"{path} is not a {' or '.join(suffixes)} file.")
+    for file in (path, project / path):
+        # Unity follows a linked folder under Assets, so the name is tried as given before links are resolved.
+        for full in (file.absolute(), file.resolve()):
+            if full.is_file() and full.is_relative_to(project) and ".." not in full.parts:
+                return full.relative_to(project).as_posix()
+    raise InputError(f"{path} is not a file in the project {project}. Check the path.", code="missing-file")
+
+
+def _program(project: Path, output: PathLike | None, system: str) -> Path:
+    suffix = PLATFORMS[system][2]
+    path = (project / "Builds" / system if output is None else Path(output)).resolve()
+    if path.suffix.lower() != suffix:
+        if path.is_file() or path.suffix.lower() in (row[2] for row in PLATFORMS.values()):
+            raise InputError(f"{output} cannot be a player for {system}. Give a folder, or a name ending in {suffix}.")
+        path /= f"{project.name}{suffix}"
+    if path.parent == project or any(path.is_relative_to(project / own) for own in ("Assets", "Packages", "Library")):
+        raise InputError(f"Unity cannot build into {path.parent}. Choose a folder such as {project / 'Builds'}.")
+    return path

@@ -1,0 +1,89 @@
+"""Finding the Unity Editor for a project."""
+
+import contextlib
+import json
+import os
+import re
+import sys
+from pathlib import Path
+
+from bridge.errors import InputError
+from bridge.files import read_text
+
+# The program, from a version's folder, its Editor folder or its macOS bundle.
+_PROGRAMS = (
+    "Editor/Unity.exe",
+    "Editor/Unity",
+    "Unity.app/Contents/MacOS/Unity",
+    "Contents/MacOS/Unity",
+    "Unity.exe",
+    "Unity",
+)
+
+
+def find_editor(project: Path, given: Path | None = None, platform: str = sys.platform) -> Path:
+    """The Editor that was `given`, or else Unity Hub's copy of the project's own version.
+
+    No other version is ever chosen, because opening a project in one rewrites it.
+    """
+    if given is not None:
+        if program := _program(given):
+            return program
+        raise InputError(
+            f"{given} is not a Unity Editor. Give --unity its program, its Unity.app, or its version's folder.",
+            code="editor-not-found",
+        )
+    version = project_version(project)
+    roots = hub_folders(platform)
+    installed = {folder.name: program for root in roots for folder in _children(root) if (program := _program(folder))}
+    # On a Mac, Hub adds the processor to the folder's name when it has the Editor for both.
+    for name in (version, f"{version}-arm64", f"{version}-x86_64"):
+        if name in installed:
+            return installed[name]
+    others = f" Found only {', '.join(installed)}." if installed else ""
+    raise InputError(
+        f"{project} was saved by Unity {version}, which is not in {' or '.join(map(str, roots))}.{others} "
+        "Install it with Unity Hub, or name an Editor with --unity.",
+        code="editor-not-found",
+    )
+
+
+def project_version(project: Path) -> str:
+    file = project / "ProjectSettings" / "ProjectVersion.txt"
+    if file.is_file() and (found := re.search(r"m_EditorVersion:[ \t]*([\w.]+)", read_text(file, 1 << 20))):
+        return found[1]
+    raise InputError(
+        f"{file} does not give the project's Unity version. Open the project once, or name an Editor with --unity.",
+        code="editor-not-found",
+    )
+
+
+def hub_folders(platform: str) -> list[Path]:
+    """Where Unity Hub installs Editors: its default, and the place chosen in its preferences."""
+    home = Path.home()
+    if platform == "win32":
+        base = Path(os.environ.get("PROGRAMFILES", "C:/Program Files"))
+        settings = Path(os.environ.get("APPDATA", home / "AppData" / "Roaming"))
+    elif platform == "darwin":
+        base, settings = Path("/Applications"), home / "Library" / "Application Support"
+    else:
+        base, settings = home, Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+    folders = [base / "Unity" / "Hub" / "Editor"]
+    with contextlib.suppress(InputError, ValueError, RecursionError):
+        chosen = json.loads(read_text(settings / "UnityHub" / "secondaryInstallPath.json", 1 << 20))
+        if isinstance(chosen, str) and chosen:
+            folders.append(Path(chosen))
+    return folders
+
+
+def _children(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except (OSError, ValueError):
+        return []
+
+
+def _program(path: Path) -> Path | None:
+    candidates = (path, *(path / program for program in _PROGRAMS))
+    # os.path, unlike pathlib, does not raise on a folder that we may not read.
+    return next((file.absolute() for file in candidates if os.path.isfile(file)), None)  # noqa: PTH113
