@@ -65,14 +65,18 @@ class Constant:
 
 @dataclass(frozen=True)
 class Signature:
-    """Keys are names without TensorFlow's `:0`. `outputs` gives the file's spelling of each one that has a producer."""
+    """Keys are names without TensorFlow's `:0`. `outputs` gives the file's spelling of each one that has a producer.
+
+    `tensors` and `metadata` are the file's other names. `random` says that the graph has random operators.
+    """
 
     inputs: dict[str, Input]
     outputs: dict[str, str]
     output_dtypes: dict[str, np.dtype[Any]]
     constants: dict[str, Constant]
     unproduced: tuple[str, ...]
-    other_names: tuple[str, ...]
+    tensors: tuple[str, ...]
+    metadata: tuple[str, ...]
     tensorflow: bool
     random: bool
 
@@ -177,14 +181,14 @@ def read_signature(model: onnx.ModelProto) -> Signature:
             numbers = tuple(int(number) if math.isfinite(number) else 0 for number in value.ravel().tolist())
             constants[name] = Constant(numbers, value.dtype, name in outputs, computed_by)
 
-    metadata = [entry.key for entry in model.metadata_props if isinstance(entry.key, str)]
     return Signature(
         inputs=inputs,
         outputs=outputs,
         output_dtypes={_plain(value.name): _dtype(value) for value in produced},
         constants=constants,
         unproduced=tuple(value.name for value in graph.output if value.name not in known),
-        other_names=(*metadata, *weights, *producers),
+        tensors=(*weights, *producers),
+        metadata=tuple(entry.key for entry in model.metadata_props if isinstance(entry.key, str)),
         tensorflow=model.producer_name == "tf2onnx",
         random=random,
     )

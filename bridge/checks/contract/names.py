@@ -1,0 +1,41 @@
+"""Names that nearly are the ones Unity looks for."""
+
+import difflib
+import re
+from collections.abc import Iterable
+
+from bridge import contract
+from bridge.runner import Signature
+
+_KNOWN = frozenset((*contract.CONSTANTS, *contract.ACTION_OUTPUTS, *contract.OTHER_INPUTS, contract.RECURRENT_OUT))
+
+
+def closest(name: str, candidates: Iterable[str], cutoff: float = 0.8) -> str | None:
+    """The candidate that looks like a misspelling of `name`, if any does."""
+    by_key = {_key(candidate): candidate for candidate in reversed(list(candidates))}
+    found = difflib.get_close_matches(_key(name), by_key, n=1, cutoff=cutoff)
+    return by_key[found[0]] if found else None
+
+
+def near_miss(signature: Signature, name: str) -> str:
+    """A sentence on what the file has in place of the output `name`, or nothing."""
+    if name in signature.unproduced:
+        return f" `{name}` is listed as an output, but no node or initializer produces it."
+    if name in signature.metadata:
+        return f" `{name}` is in the file's metadata, which Unity never reads: it must be a tensor."
+    if name in signature.inputs:
+        return f" `{name}` is an input, but it must be an output."
+    if name in signature.tensors:
+        return f" The graph has a tensor `{name}`, but does not list it as an output."
+    others = (other for other in (*signature.outputs, *signature.metadata, *signature.tensors) if other not in _KNOWN)
+    other = closest(name, others)
+    return f" The file has `{other}`, but the name must be exactly `{name}`." if other else ""
+
+
+def quoted(names: Iterable[str]) -> str:
+    names = list(names)
+    return ", ".join(f"`{name}`" for name in names[:8]) + (", ..." if len(names) > 8 else "")
+
+
+def _key(name: str) -> str:
+    return re.sub("[^a-z0-9]", "", name[:100].lower())

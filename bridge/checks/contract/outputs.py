@@ -1,0 +1,86 @@
+"""The names and types of a model's action outputs. Their real shapes show only when it runs."""
+
+from bridge import contract
+from bridge.checks.contract.names import near_miss, quoted
+from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2, Fault, Faults
+from bridge.runner import Signature
+
+
+def presence(signature: Signature) -> Faults:
+    outputs = signature.outputs
+    if signature.single_output:
+        return
+    if not any(name in outputs for name in contract.ACTION_OUTPUTS):
+        misses = "".join(near_miss(signature, name) for name in (contract.CONTINUOUS, contract.DISCRETE))
+        message = (
+            f"No output is named `{contract.CONTINUOUS}` or `{contract.DISCRETE}`, so Unity throws a "
+            f"NullReferenceException when the agent starts.{misses} {CONVERT}"
+        )
+        yield Fault("output-missing", "error", message, inspector=True, throws="start")
+        return
+    for size, (sampled, greedy) in contract.SIZED_OUTPUTS.items():
+        count = sum(signature.constants[size].values) if size in signature.constants else None
+        if count is not None and count <= 0:
+            yield from _empty(signature, size, sampled)
+        elif sampled in outputs and greedy not in outputs:
+            message = (
+                f"There is no output `{greedy}`, so these actions stay 0.{near_miss(signature, greedy)} Leave the box "
+                "unticked, or export the model again with that output."
+            )
+            yield Fault("deterministic-missing", "error", message, output=greedy, inspector=True)
+        elif sampled not in outputs and greedy in outputs:
+            yield from _only_greedy(signature, sampled, greedy)
+        elif sampled not in outputs and count:
+            message = f"`{size}` announces actions, but there is no output `{sampled}`, so they stay 0."
+            yield Fault("output-missing", "error", f"{message}{near_miss(signature, sampled)} {CONVERT}")
+
+
+def _empty(signature: Signature, size: str, sampled: str) -> Faults:
+    if sampled in signature.outputs:
+        message = f"`{size}` is 0, so Unity never reads `{sampled}` and these actions stay 0. Write their number there."
+        has_others = signature.behavior.continuous or signature.behavior.branches
+        yield Fault("action-size-zero", "warning" if has_others else "error", message, inspector=True)
+    elif size == contract.DISCRETE_SHAPE and not signature.legacy:
+        message = f"`{size}` is 0, which the Inspector counts as one branch and warns of. Leave the constant out."
+        yield Fault("action-size-zero", "warning", message, inspector=True)
+
+
+def _only_greedy(signature: Signature, sampled: str, greedy: str) -> Faults:
+    found = f"There is `{greedy}` but no `{sampled}`"
+    fix = f"Give the action under both names.{near_miss(signature, sampled)} {CONVERT}"
+    message = f"{found}, so Unity throws at the first decision, or in a release build reads another tensor. {fix}"
+    yield Fault("output-missing", "error", message, SENTIS_2, sampled, throws="decision")
+    if contract.CONTINUOUS in signature.outputs or contract.DISCRETE in signature.outputs:
+        yield Fault(
+            "output-missing", "error", f"{found}, so these actions stay 0. {fix}", BARRACUDA + SENTIS_1, sampled
+        )
+    else:
+        message = f"{found}, so Unity takes the model for the oldest format and throws a NullReferenceException. {fix}"
+        yield Fault("output-missing", "error", message, BARRACUDA + SENTIS_1, inspector=True, throws="start")
+
+
+def types(signature: Signature) -> Faults:
+    indices = () if signature.legacy else contract.SIZED_OUTPUTS[contract.DISCRETE_SHAPE]
+    for name in (*contract.ACTION_OUTPUTS, contract.RECURRENT_OUT):
+        dtype = signature.output_dtypes.get(name)
+        if dtype is not None and (dtype.kind == "f") == (name in indices):
+            wanted = "int64 indices" if name in indices else "float32"
+            message = (
+                f"`{name}` must hold {wanted}, not {dtype}. The Inspector accepts it, but Unity throws an "
+                f"InvalidCastException at the first decision. {CONVERT}"
+            )
+            yield Fault("output-dtype", "error", message, SENTIS, name, throws="decision")
+
+
+def extras(signature: Signature) -> Faults:
+    for wanted in (contract.CONTINUOUS, contract.DISCRETE):
+        lookalikes = [name for name in signature.outputs if wanted in name and name not in contract.ACTION_OUTPUTS]
+        if lookalikes and wanted not in signature.outputs:
+            message = f"ML-Agents matches output names by substring, and takes {quoted(lookalikes)} for `{wanted}`."
+            yield Fault("output-lookalike", "warning", f"{message} Rename or remove it.", SENTIS_2, inspector=True)
+    if signature.unproduced:
+        message = (
+            f"Nothing in the graph produces the outputs {quoted(signature.unproduced)}. Sentis drops them, but most "
+            "other tools refuse the file. Remove them from the list of outputs."
+        )
+        yield Fault("output-unproduced", "warning", message)

@@ -1,0 +1,71 @@
+"""Every check of one model: the contract, its behaviour when run, and its graph on each runtime."""
+
+from collections.abc import Sequence
+
+import onnx
+
+from bridge.behavior import Behavior
+from bridge.checks.behaviour import check_behaviour
+from bridge.checks.contract import check_contract
+from bridge.checks.graph import check_graph
+from bridge.findings import Finding
+from bridge.runner import Runner, Signature, read_signature
+from bridge.runner.session import Array
+from bridge.runtimes import Runtime
+
+
+def check_model(
+    model: onnx.ModelProto,
+    runtimes: Sequence[Runtime],
+    *,
+    behavior: Behavior | None = None,
+    deterministic: bool = False,
+    observations: Sequence[Array] | None = None,
+    runner: Runner | None = None,
+) -> list[Finding]:
+    """What Unity would do with `model` on an agent with that `behavior`, where one is given.
+
+    `observations` are real ones to run it on. `runner`, already open on this model, saves opening it again.
+    """
+    signature = runner.signature if runner else read_signature(model)
+    mlagents = check_mlagents(
+        model,
+        signature,
+        runtimes,
+        behavior=behavior,
+        deterministic=deterministic,
+        observations=observations,
+        runner=runner,
+    )
+    return merge_findings(mlagents, check_graph(model, runtimes))
+
+
+def check_mlagents(
+    model: onnx.ModelProto,
+    signature: Signature,
+    runtimes: Sequence[Runtime],
+    *,
+    behavior: Behavior | None = None,
+    deterministic: bool = False,
+    observations: Sequence[Array] | None = None,
+    runner: Runner | None = None,
+    source: str = "MODEL.onnx",
+) -> list[Finding]:
+    """The contract and behaviour findings alone."""
+    findings = check_contract(signature, runtimes, behavior=behavior, deterministic=deterministic, source=source)
+    return findings + check_behaviour(
+        model,
+        signature,
+        runtimes,
+        behavior=behavior,
+        deterministic=deterministic,
+        observations=observations,
+        engine=runner.run if runner else None,
+    )
+
+
+def merge_findings(first: Sequence[Finding], second: Sequence[Finding]) -> list[Finding]:
+    """Both lists, worst first, without what `second` only repeats of `first`."""
+    said = {(finding.code, finding.severity, runtime) for finding in first for runtime in finding.runtimes}
+    new = [f for f in second if not f.runtimes or any((f.code, f.severity, r) not in said for r in f.runtimes)]
+    return sorted([*first, *new], key=lambda finding: ("error", "warning", "note").index(finding.severity))
