@@ -126,7 +126,7 @@ def _from_release(version: str) -> Target | None:
     if version in listed:
         return Target((listed[version],))
     pins = _OTHER_PINS | {release: runtime.version for release, runtime in listed.items()}
-    if version not in pins and "-" not in version:
+    if len(numbers) < 3 and "-" not in version:
         matches = [release for release in listed if _numbers(release)[: len(numbers)] == numbers]
         # "3.0" is 3.0.0, not its preview; "2" is both 2.0.1 and 2.3, which was never more than a preview.
         if matches := [release for release in matches if "-" not in release or release.split("-")[0] not in listed]:
@@ -153,14 +153,14 @@ def _from_project(folder: Path) -> Target:
             code="not-a-project",
         )
     versions = installed_versions(project)
-    findings: list[Finding] = []
+    findings = _stale_lock(project)
     if mlagents := versions.pop(MLAGENTS, None):
         _refuse_old(mlagents)
         # A project can hold a second runtime for other uses; ML-Agents compiles against only one.
         if used := _PACKAGE_OF_MAJOR.get(_numbers(mlagents)[0]):
             versions = {name: version for name, version in versions.items() if name == used}
         if not versions and (release := _from_release(mlagents)):
-            return release
+            return Target(release.runtimes, (*findings, *release.findings))
     elif versions and not _is_listed(project):
         message = f"No version of {MLAGENTS} was found in {project}, so the target is the runtime installed there."
         findings.append(Finding("target-no-mlagents", "warning", message))
@@ -180,6 +180,18 @@ def _from_project(folder: Path) -> Target:
         message = f"{project} has ML-Agents {mlagents}, which has no Deterministic Inference box on any runtime."
         findings.append(Finding("target-no-switch", "note", message, _names(runtimes)))
     return Target(runtimes, tuple(findings))
+
+
+def _stale_lock(project: Path) -> list[Finding]:
+    """Unity never installs less than the manifest asks for, so such a lock file predates an edit of the manifest."""
+    manifest, lock = (_dependencies(project / "Packages" / name) for name in _PACKAGE_LISTS)
+    findings = []
+    for name in (MLAGENTS, *_PACKAGE_OF_MAJOR.values()):
+        asked, locked = versions = str(manifest.get(name)), str(_mapping(lock.get(name)).get("version"))
+        if all(re.fullmatch(_VERSION, version) for version in versions) and _order(asked) > _order(locked):
+            message = f"{project} asks for {name} {asked}, but still has {locked}. Open it in Unity, then run again."
+            findings.append(Finding("target-stale-lock", "warning", message))
+    return findings
 
 
 def _is_listed(project: Path) -> bool:

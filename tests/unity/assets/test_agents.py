@@ -57,7 +57,8 @@ def test_render_texture_gives_its_size(tmp_path, read):
 def test_names_sort_as_measured_on_mono():
     measured = ["_goal", "a", "B", "camera", "Camera", "GridA", "Grid-OneHot", "GridSensor", "Ray_2", "Ray-1", "Ray10"]
     measured += ["Ray2", "Ray-2", "RayA", "rayB", "VectorSensor", "VectorSensor_size10", "VectorSensor_size8"]
-    assert sorted(measured[::-1], key=name_order) == measured
+    sorted_by_code_point = sorted(measured)
+    assert sorted(sorted_by_code_point, key=name_order) == measured
 
 
 @pytest.mark.parametrize(("use", "expected"), [(1, [(2,), (1,), (8,)]), (0, [(8,)])])
