@@ -1,0 +1,56 @@
+"""One node of the source graph, as a rewrite sees it."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bridge.lowering.graph import Array, NoFormError
+from bridge.lowering.values import Value, View
+
+
+@dataclass(frozen=True)
+class Call:
+    """An input is None where the node leaves it out, and a tuple where it is an ONNX sequence."""
+
+    op: str
+    layer: str
+    inputs: Sequence[Any]
+    attributes: dict[str, Any]
+    opset: int
+    outputs: int
+
+    def __getitem__(self, index: int) -> Value:
+        value = self.optional(index)
+        if value is None:
+            raise ValueError(f"input {index} is missing")
+        return value
+
+    def optional(self, index: int) -> Value | None:
+        value: Value | None = self.inputs[index] if index < len(self.inputs) else None
+        return value
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return self.attributes.get(name, default)
+
+    def constant(self, index: int, role: str) -> Array:
+        value = self[index]
+        if isinstance(value, View):
+            raise NoFormError(f"takes its {role} from the observations, but only a constant has a portable form")
+        return value
+
+    def setting(self, index: int, name: str, default: Any = None) -> Any:
+        """A setting that older opsets hold in an attribute and newer ones in an input."""
+        return self.get(name, default) if self.optional(index) is None else self.constant(index, name)
+
+    def ints(self, index: int, name: str) -> list[int]:
+        """A `setting` that is a list of integers; empty if it is not given."""
+        return [int(entry) for entry in np.ravel(self.setting(index, name, ()))]
+
+    def axis(self, default: int) -> int:
+        """The `axis` attribute, counted from the front of the first input."""
+        return range(self[0].ndim)[int(self.get("axis", default))]
+
+
+Rewrite: TypeAlias = Callable[[Call], Any]

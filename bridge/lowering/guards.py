@@ -1,0 +1,72 @@
+"""Guards: `Max(t, floor)` with a floor below every value. It changes nothing, and no optimiser merges across it."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from bridge.lowering.graph import Tensor
+
+_INNER_FLOOR = -3.2e38
+
+
+def guard(tensor: Tensor, floor: float = _INNER_FLOOR) -> Tensor:
+    return tensor.graph.make("Max", [tensor], tensor.shape, [np.array([floor])])
+
+
+def output_floor(index: int) -> float:
+    """Sentis 2.1.0 fails to import two outputs that it can prove equal, so each has another floor."""
+    return -3e38 + index * 1e35
+
+
+def upstream(results: Iterable[Tensor]) -> list[Tensor]:
+    """`results` and all that they are computed from, in the order in which they were made."""
+    found, pending = set(), list(results)
+    while pending:
+        if (tensor := pending.pop()) not in found:
+            found.add(tensor)
+            pending.extend(tensor.inputs)
+    return sorted(found, key=lambda tensor: tensor.number)
+
+
+def add_guards(results: list[Tensor]) -> list[Tensor]:
+    """The same results, from a graph without the patterns that a Unity runtime gets wrong."""
+    tensors = upstream(results)
+    users = defaultdict(list)
+    for tensor in tensors:
+        for source in tensor.inputs:
+            users[source].append(tensor)
+    safe: dict[Tensor, Tensor] = {}
+    for tensor in tensors:
+        inputs = [safe[source] for source in tensor.inputs]
+        if tensor.op == "Softplus" and any(user.op != "Tanh" for user in users[tensor]):
+            # Barracuda's Softplus is infinite above 88.
+            safe[tensor] = inputs[0].apply("Relu") + inputs[0].apply("Abs").apply("Neg").apply("Softplus")
+            continue
+        if tensor.op == "Mul" and len(inputs) == 2:
+            inputs = _factors(*inputs, shared=any(s.op == "Sigmoid" and len(users[s]) > 1 for s in tensor.inputs))
+        elif tensor.op == "Conv" and _merges_wrongly(inputs[0], padded=any(tensor.attributes["pads"])):
+            inputs = [guard(inputs[0])]
+        unchanged = inputs == list(tensor.inputs)
+        safe[tensor] = (
+            tensor
+            if unchanged
+            else tensor.graph.make(tensor.op, inputs, tensor.shape, tensor.weights, **tensor.attributes)
+        )
+    return [safe[result] for result in results]
+
+
+def _factors(first: Tensor, second: Tensor, shared: bool) -> list[Tensor]:
+    """Up to Inference Engine 2.2, any product with a Sigmoid second is taken for SiLU, and SiLU deletes its Sigmoid."""
+    if second.op == "Sigmoid":
+        first, second = second, guard(first) if first.op == "Sigmoid" else first
+    if first.op == "Sigmoid" and first.inputs[0] is second and shared:
+        first = guard(first)
+    return [first, second]
+
+
+def _merges_wrongly(source: Tensor, padded: bool) -> bool:
+    """Barracuda merges the linear steps before a Conv into it, though the padding must not see their bias."""
+    while source.has_constant("Mul") or (source.has_constant("Add") and not padded):
+        source = source.inputs[0]
+    return source.op == "Conv" or source.has_constant("Add")

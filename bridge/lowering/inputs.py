@@ -1,0 +1,75 @@
+"""Bind the inputs of the result to those of the source graph, whatever batch axis that has."""
+
+import math
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from bridge import contract
+from bridge.errors import InputError
+from bridge.lowering.graph import Graph, Shape, Tensor, check_size
+from bridge.lowering.values import AGENT_SHIFT, View
+
+MAX_AGENTS = 1 << 14
+
+
+def declared_sizes(value: onnx.ValueInfoProto) -> list[int | None]:
+    """None for a dynamic axis."""
+    return [dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim]
+
+
+def count_agents(source: onnx.GraphProto, inputs: Mapping[str, Shape]) -> int:
+    """The batch size that the source is fixed at; 1 if it is dynamic, or if there is no batch axis."""
+    counts = [
+        math.prod(size or 1 for size in declared_sizes(value)) // math.prod(inputs[value.name])
+        for value in source.input
+        if value.name in inputs
+    ]
+    return min(max([1, *counts]), MAX_AGENTS)
+
+
+def declare(graph: Graph, name: str, shape: Shape) -> Tensor:
+    """Add an input to the result, and return its values in the sensor's own order."""
+    tensor = graph.make("Input", (), shape, name=name)
+    if len(shape) == 2:
+        if name != contract.RECURRENT_IN and _swaps_axes(graph, name, shape):
+            tensor = graph.make("Transpose", [tensor], shape[::-1], perm=(0, 2, 1))
+        tensor = tensor.flat()
+    graph.inputs.append(tensor)
+    return tensor
+
+
+def _swaps_axes(graph: Graph, name: str, shape: Shape) -> bool:
+    swaps = {runtime.swaps_buffer_axes for runtime in graph.targets}
+    if len(swaps) > 1:
+        raise InputError(
+            f"{name} is a buffer sensor {list(shape)}. Barracuda and Sentis lay buffers out differently, so one file "
+            "cannot serve both. Say which you use with --target, or `target` in the profile: your ML-Agents package "
+            "version (such as 3.0.0), a runtime (such as barracuda-3.0.0) or your Unity project's folder.",
+            code="target-needed",
+        )
+    return any(swaps)
+
+
+def bind(tensor: Tensor, shape: Shape, declared: onnx.ValueInfoProto) -> View:
+    """`tensor` as the source's input `declared`, with every agent of its batch reading the same cells."""
+    agents, sizes = tensor.graph.agents, declared_sizes(declared)
+    check_size([agents, tensor.size])
+    ids = tensor.cells | np.arange(agents)[:, None] << AGENT_SHIFT
+    if not declared.type.tensor_type.HasField("shape") or (sizes.count(None) > 1 and len(sizes) == len(shape) + 1):
+        sizes = [agents, *shape]
+    elif None in sizes:
+        missing = ids.size // math.prod(size or 1 for size in sizes)
+        sizes[sizes.index(None)] = missing if missing == agents or sizes[0] else 1
+    full = [size or 1 for size in sizes]
+    if math.prod(full) != ids.size or agents not in [1, *full]:
+        found = [size or "?" for size in declared_sizes(declared)]
+        raise InputError(f"The graph's input {declared.name!r} has shape {found}, but one agent gives {list(shape)}.")
+    if agents > 1:
+        # Recurrent state is [layers, batch, size], so the batch axis need not come first.
+        axis = full.index(agents)
+        ids = np.moveaxis(ids.reshape(agents, *full[:axis], *full[axis + 1 :]), 0, axis)
+    dtype = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type or onnx.TensorProto.FLOAT)
+    return View(tensor.graph, ids.reshape(full), np.dtype(dtype))

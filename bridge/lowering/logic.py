@@ -1,0 +1,115 @@
+"""Comparisons, logic, Where and Cast, as arithmetic on zeros and ones."""
+
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.elementwise import elementwise, plain, pointwise, truncated
+from bridge.lowering.graph import FLOAT_MAX, HUGE, Operand, Tensor
+from bridge.lowering.values import Value, View, broadcast, combine, retype
+
+_PARTIAL = {"Div", "Exp", "Log", "Reciprocal", "Sqrt"}
+_PASSED_THROUGH = {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Relu", "Sigmoid", "Sign", "Sub", "Tanh"}
+_DEEPEST_BRANCH = 12
+
+
+def positive(x: Tensor) -> Tensor:
+    return x.apply("Sign").apply("Relu")
+
+
+def _nonzero(x: Tensor) -> Tensor:
+    return x.apply("Sign").apply("Abs")
+
+
+def _difference(a: Any, b: Any) -> Any:
+    """Booleans and unsigned constants cannot be negated as they are."""
+    return a - b if isinstance(a, Tensor) else np.asarray(a, np.float64) - b
+
+
+greater = elementwise(lambda a, b: positive(_difference(a, b)), np.greater, bool)
+equal = elementwise(lambda a, b: 1.0 - _nonzero(_difference(a, b)), np.equal, bool)
+_not = elementwise(lambda x: 1.0 - x, np.logical_not, bool)
+
+
+def _everywhere_finite(x: Tensor, depth: int = _DEEPEST_BRANCH) -> Tensor:
+    """`x` wherever it is finite, and some finite value elsewhere.
+
+    Where multiplies the unwanted branch by zero, and `where(x > 0, log(x), 0)` relies on that branch being ignored.
+    """
+    if not depth or x.op not in _PARTIAL | _PASSED_THROUGH:
+        return x
+    inputs = [_everywhere_finite(source, depth - 1) for source in x.inputs]
+    if x.op in {"Log", "Sqrt"}:
+        inputs[0] = inputs[0].clip(low=1e-37 if x.op == "Log" else 0.0)
+    elif x.op in {"Div", "Reciprocal"}:
+        inputs[-1] = inputs[-1] + (1.0 - _nonzero(inputs[-1])) * (1 / HUGE)
+    result = x.graph.make(x.op, inputs, x.shape, x.weights, **x.attributes)
+    overflows = x.op in {"Div", "Exp", "Reciprocal"} or (x.op in {"Add", "Mul", "Sub"} and result is not x)
+    return result.clip(-3e38, 3e38) if overflows else result
+
+
+def _blend(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
+    terms = [
+        weight * (_everywhere_finite(branch) if isinstance(branch, Tensor) else branch)
+        for weight, branch in ((condition, chosen), (1.0 - condition, otherwise))
+        if isinstance(branch, Tensor) or np.any(branch)
+    ]
+    return sum(terms[1:], terms[0]) if terms else condition * 0.0
+
+
+def where(condition: Value, chosen: Value, otherwise: Value) -> Value:
+    if isinstance(condition, View):
+        return pointwise(_blend, condition, chosen, otherwise, dtype=chosen.dtype)
+    shape = np.broadcast_shapes(condition.shape, chosen.shape, otherwise.shape)
+    branches = [broadcast(chosen, shape), broadcast(otherwise, shape)]
+    return combine(branches, lambda arrays: np.where(condition, *arrays))
+
+
+def cast(value: Value, dtype: np.dtype[Any]) -> Value:
+    if not isinstance(value, View):
+        return value.astype(dtype, copy=False)
+    if dtype.kind == "b" and value.dtype.kind != "b":
+        return pointwise(_nonzero, value, dtype=dtype)
+    if dtype.kind in "iu" and value.dtype.kind not in "iub":
+        return pointwise(truncated, value, dtype=dtype)
+    return retype(value, dtype)
+
+
+def _is_nan(call: Call) -> Value:
+    if not isinstance(value := call[0], View):
+        return np.asarray(np.isnan(value))
+    value.graph.warn(
+        "nan-test-dropped",
+        f"IsNaN in {call.layer} has no portable form and is taken as false. The model matches as long as no NaN "
+        "reaches that point, so keep observations finite.",
+    )
+    return np.zeros(value.shape, bool)
+
+
+def _is_infinite(call: Call) -> Value:
+    sides = [sign for sign, name in ((1.0, "detect_positive"), (-1.0, "detect_negative")) if call.get(name, 1)]
+    return elementwise(
+        lambda x: sum((positive(x * sign - FLOAT_MAX) for sign in sides), x.apply("Sign") * 0.0),
+        lambda x: np.isin(x, np.multiply(sides, np.inf)),
+        bool,
+    )(call[0])
+
+
+REWRITES: dict[str, Rewrite] = {
+    "And": plain(elementwise(lambda a, b: a * b, np.logical_and, bool)),
+    "Cast": lambda call: cast(call[0], np.dtype(helper.tensor_dtype_to_np_dtype(call.attributes["to"]))),
+    "CastLike": lambda call: cast(call[0], call[1].dtype),
+    "Equal": plain(equal),
+    "Greater": plain(greater),
+    "GreaterOrEqual": lambda call: _not(greater(call[1], call[0])),
+    "IsInf": _is_infinite,
+    "IsNaN": _is_nan,
+    "Less": lambda call: greater(call[1], call[0]),
+    "LessOrEqual": lambda call: _not(greater(call[0], call[1])),
+    "Not": plain(_not),
+    "Or": plain(elementwise(lambda a, b: (a + b).clip(high=1.0), np.logical_or, bool)),
+    "Where": plain(where),
+    "Xor": lambda call: _not(equal(call[0], call[1])),
+}

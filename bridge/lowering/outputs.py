@@ -1,0 +1,66 @@
+"""End each output in the way that every runtime imports: a guard of its own, then only Reshape or ArgMax."""
+
+import math
+
+import numpy as np
+
+from bridge.errors import InputError, UnsupportedError
+from bridge.lowering.bounds import upper_bound
+from bridge.lowering.gather import gather, join
+from bridge.lowering.graph import POSITION_BITS, Array, Graph, NoFormError, Shape, Tensor
+from bridge.lowering.guards import guard, output_floor
+from bridge.lowering.values import AGENT_SHIFT, Lanes, Value, View, mixed_agents, reshape
+
+MAX_INDEX = 4096
+
+
+def constant_output(graph: Graph, name: str, value: Value) -> Tensor:
+    if isinstance(value, View):
+        raise InputError(f"The output {name!r} must be a constant, but it depends on the inputs.")
+    return graph.make("Identity", (), value.shape, [value.astype(np.float32)], output=name)
+
+
+def computed_output(graph: Graph, name: str, value: Value, shape: Shape, index: int) -> Tensor:
+    if not isinstance(value, View) or graph.constants_at(_one_agent(value))[0].all():
+        raise UnsupportedError(
+            f"The output {name!r} does not depend on any input, so the agent would always do the same. The forward "
+            "pass probably went through numpy or .item(), which tracing cannot follow. Keep it in torch, or export the "
+            "submodule that is.",
+            code="constant-output",
+        )
+    cells = _one_agent(value)
+    if value.size != graph.agents * cells.size or cells.size != math.prod(shape):
+        raise InputError(
+            f"The output {name!r} has shape {list(value.shape)} for {graph.agents} agent(s), "
+            f"but {list(shape)} for each was expected."
+        )
+    floor = output_floor(index)
+    if value.dtype.kind in "iu":
+        return join([_index(graph, cell, floor) for cell in cells.reshape(-1, 1)]).reshape(shape)
+    return guard(gather(graph, cells).flat(), floor).reshape(shape)
+
+
+def _one_agent(value: View) -> Array:
+    first_seen = np.unique(value.ids >> AGENT_SHIFT, return_index=True)[1]
+    if len(first_seen) != value.graph.agents or (np.diff(first_seen) < 0).any():
+        raise mixed_agents()
+    return Lanes(reshape(value, (-1,))).shares[0]
+
+
+def _index(graph: Graph, cell: Array, floor: float) -> Tensor:
+    """ArgMax is the only portable source of an integer."""
+    scores = graph.winners.get(graph.tensors[cell[0] >> POSITION_BITS])
+    if scores is None:
+        number = gather(graph, cell).flat()
+        if not (highest := upper_bound(number)) < MAX_INDEX:
+            raise NoFormError(
+                f"is an integer with no known limit below {MAX_INDEX}. Clamp it to the size of its branch"
+            )
+        choices = np.arange(max(int(highest), 0) + 1)
+        scores = number.gemm(np.ones((len(choices), 1)), -choices).apply("Abs") * -1.0
+    if scores.op == "Slice":
+        # The branches then share one guard.
+        scores = guard(scores.inputs[0], floor).slice(*scores.attributes["starts"], *scores.attributes["ends"])
+    else:
+        scores = guard(scores, floor)
+    return graph.make("ArgMax", [scores], (1,), axis=1, keepdims=1)

@@ -1,0 +1,136 @@
+"""Gemm, MatMul and Einsum, and the products of two computed tensors that attention is made of."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.dense import dense
+from bridge.lowering.elementwise import add, multiply
+from bridge.lowering.gather import gather
+from bridge.lowering.graph import NoFormError, check_size
+from bridge.lowering.reductions import total
+from bridge.lowering.values import Lanes, Value, View, broadcast, move, move_axis, pick, reshape, transpose
+from bridge.runtimes import RUNTIMES
+
+# For one agent. Spelled out, every multiplication of a matrix product is an element of a tensor.
+MAX_SPELLED_OUT = 1 << 18
+
+
+def _swapped(matrix: Value) -> Value:
+    return move_axis(matrix, -1, -2)
+
+
+def matmul(a: Value, b: Value, layer: str) -> Value:
+    if b.ndim == 1:
+        return pick(matmul(a, pick(b, (..., None)), layer), (..., 0))
+    if a.ndim == 1:
+        return pick(matmul(pick(a, None), b, layer), (..., 0, slice(None)))
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+    outer = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*outer, a.shape[-2], b.shape[-1])
+    if not isinstance(b, View):
+        # The exporter expands shared weights along the batch axis.
+        first = b[(0,) * (b.ndim - 2)]
+        if b.ndim == 2 or (b == first).all():
+            return broadcast(dense(a, first.T), shape)
+        if not isinstance(a, View):
+            check_size(shape)
+            return np.asarray(a @ b)
+    elif not isinstance(a, View):
+        return _swapped(matmul(_swapped(b), _swapped(a), layer))
+    assert isinstance(a, View)
+    if isinstance(b, View):
+        if math.prod(shape) * a.shape[-1] > MAX_SPELLED_OUT * a.graph.agents:
+            return _kept(broadcast(a, (*outer, *a.shape[-2:])), broadcast(b, (*outer, *b.shape[-2:])), layer)
+        if min(shape[-2:]) > 1:
+            a.graph.warn(
+                "attention-spelled-out",
+                f"MatMul in {layer} multiplies two computed matrices, as attention does. It was spelled out in "
+                "portable operators, which gives the same values but costs more time for each decision.",
+            )
+    return total(multiply(pick(a, (..., None)), pick(b, (..., None, slice(None), slice(None)))), [len(shape) - 1])
+
+
+def _kept(a: Value, b: Value, layer: str) -> Value:
+    """A native MatMul. Every Sentis and Inference Engine version ran torch's attention correctly; Barracuda did not."""
+    lanes = Lanes(reshape(a, (-1, *a.shape[-2:])), reshape(b, (-1, *b.shape[-2:])))
+    graph, able = lanes.graph, [runtime.name for runtime in RUNTIMES if runtime.family == "sentis"]
+    if unable := [runtime.name for runtime in graph.targets if runtime.name not in able]:
+        raise NoFormError(
+            "multiplies two computed matrices, as attention does, and is too large to spell out in portable operators. "
+            f"It is not known to run on {', '.join(unable)}. Choose a --target that can take it: {', '.join(able)}",
+            "target-needed",
+        )
+    graph.warn(
+        "operator-kept",
+        f"MatMul in {layer} (attention) has no portable form at this size. It was kept because every chosen target is "
+        "known to run it; do not use this file with Barracuda.",
+        tuple(runtime.name for runtime in graph.targets),
+    )
+    left, right = (gather(graph, cells.ravel()).reshape(cells.shape) for cells in lanes.shares)
+    product = graph.make("MatMul", [left, right], (*left.shape[:2], right.shape[2]))
+    return lanes.spread(product.flat().cells, (*a.shape[:-1], b.shape[-1]), a.dtype)
+
+
+def _gemm(call: Call) -> Value:
+    a = _swapped(call[0]) if call.get("transA") else call[0]
+    b = _swapped(call[1]) if call.get("transB") else call[1]
+    alpha, beta, c = call.get("alpha", 1.0), call.get("beta", 1.0), call.optional(2)
+    if c is not None and beta != 1:
+        c = multiply(c, beta)
+    if not isinstance(b, View) and not isinstance(c, View) and (c is None or c.shape in (b.shape[1:], (1, b.shape[1]))):
+        return dense(a, b.T if alpha == 1 else b.T * alpha, c)
+    product = multiply(matmul(a, b, call.layer), alpha)
+    return product if c is None else add(product, c)
+
+
+def _einsum(call: Call) -> Value:
+    given, arrow, wanted = call.attributes["equation"].replace(" ", "").partition("->")
+    terms = given.split(",")
+    hidden = [
+        value.ndim - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, call.inputs, strict=True)
+    ]
+    dots = "0123456789"[: max(hidden)]
+    terms = [term.replace("...", dots[len(dots) - count :]) for term, count in zip(terms, hidden, strict=True)]
+    once = sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1)
+    wanted = wanted.replace("...", dots) if arrow else dots + "".join(once)
+    if any(len(set(term)) != len(term) for term in terms):
+        raise NoFormError(f"takes a diagonal ({call.attributes['equation']}), which has no portable form")
+
+    def arranged(value: Value, term: str, *groups: list[str]) -> Value:
+        """`value` with one axis for each group of letters, summed over the letters in no group."""
+        letters = [letter for group in groups for letter in group]
+        value = broadcast(value, tuple(sizes[letter] for letter in term))
+        value = total(value, [axis for axis, letter in enumerate(term) if letter not in letters])
+        kept = [letter for letter in term if letter in letters]
+        value = transpose(value, [kept.index(letter) for letter in letters])
+        return reshape(value, [math.prod(sizes[letter] for letter in group) for group in groups])
+
+    def contract(left: tuple[Value, str], index: int) -> tuple[Value, str]:
+        (a, first), b, second = left, call[index], terms[index]
+        later = wanted + "".join(terms[index + 1 :])
+        shared = [letter for letter in first if letter in second and letter in later]
+        summed = [letter for letter in first if letter in second and letter not in later]
+        rows = [letter for letter in first if letter not in second and letter in later]
+        columns = [letter for letter in second if letter not in first and letter in later]
+        product = matmul(
+            arranged(a, first, shared, rows, summed), arranged(b, second, shared, summed, columns), call.layer
+        )
+        term = "".join(shared + rows + columns)
+        return move(product, lambda array: array.reshape([sizes[letter] for letter in term])), term
+
+    sizes: dict[str, Any] = {}
+    for term, value in zip(terms, call.inputs, strict=True):
+        sizes |= {letter: max(size, sizes.get(letter, 1)) for letter, size in zip(term, value.shape, strict=True)}
+    return arranged(*reduce(contract, range(1, len(terms)), (call[0], terms[0])), *([letter] for letter in wanted))
+
+
+REWRITES: dict[str, Rewrite] = {
+    "Einsum": _einsum,
+    "Gemm": _gemm,
+    "MatMul": lambda call: matmul(call[0], call[1], call.layer),
+}

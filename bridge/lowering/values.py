@@ -1,0 +1,167 @@
+"""What a tensor of the source graph is while it is lowered: a numpy constant, or a view of portable tensors.
+
+A view has the source tensor's shape and says, for each element, which cell of which portable tensor holds it and which
+agent it belongs to. Moving data is then numpy on that map, and costs the result nothing.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bridge.lowering.graph import Array, Graph, NoFormError, Shape, check_size
+
+AGENT_SHIFT = 48
+CELL_MASK = (1 << AGENT_SHIFT) - 1
+
+
+@dataclass(frozen=True)
+class View:
+    """`dtype` is the source's. Portable tensors hold integers and booleans as floats."""
+
+    graph: Graph
+    ids: Array
+    dtype: np.dtype[Any]
+
+    @property
+    def shape(self) -> Shape:
+        return tuple(self.ids.shape)
+
+    @property
+    def ndim(self) -> int:
+        return int(self.ids.ndim)
+
+    @property
+    def size(self) -> int:
+        return int(self.ids.size)
+
+
+Value: TypeAlias = View | Array
+
+
+def move(value: Value, how: Callable[[Array], Any]) -> Value:
+    """Rearrange a value with a numpy function that does no arithmetic."""
+    if isinstance(value, View):
+        ids = np.asarray(how(value.ids))
+        return View(value.graph, ids, value.dtype) if ids.size else np.zeros(ids.shape, value.dtype)
+    return np.asarray(how(value))
+
+
+def reshape(value: Value, shape: Sequence[int]) -> Value:
+    return move(value, lambda array: array.reshape(shape))
+
+
+def transpose(value: Value, order: Sequence[int]) -> Value:
+    return move(value, lambda array: array.transpose(order))
+
+
+def move_axis(value: Value, source: int, destination: int) -> Value:
+    return move(value, lambda array: np.moveaxis(array, source, destination))
+
+
+def pick(value: Value, index: Any) -> Value:
+    return move(value, lambda array: array[index])
+
+
+def broadcast(value: Value, shape: Shape) -> Value:
+    check_size(shape)
+    return value if value.shape == shape else move(value, lambda array: np.broadcast_to(array, shape))
+
+
+def retype(value: Value, dtype: Any) -> Value:
+    """Change the type of values that the new type already holds exactly."""
+    return View(value.graph, value.ids, np.dtype(dtype)) if isinstance(value, View) else value.astype(dtype)
+
+
+def combine(values: Sequence[Value], how: Callable[[list[Array]], Any]) -> Value:
+    """Rearrange several values into one. A constant placed among computed values joins its neighbours' agent."""
+    view = next((value for value in values if isinstance(value, View)), None)
+    if view is None:
+        return np.asarray(how([np.asarray(value) for value in values]))
+    graph = view.graph
+    ids = np.asarray(how([value.ids if isinstance(value, View) else ~_cells(graph, value) for value in values]))
+    if (loose := ids < 0).any():
+        agents = ids >> AGENT_SHIFT
+        if loose.all():
+            return _constants(graph, ~ids).astype(view.dtype)
+        for axis in reversed(range(ids.ndim if graph.agents > 1 else 0)):
+            last = agents.max(axis, keepdims=True)
+            if ((agents == last) | (agents < 0)).all():
+                agents = np.broadcast_to(last, ids.shape)
+        ids = np.where(loose, ~ids | np.maximum(agents, 0) << AGENT_SHIFT, ids)
+    return View(graph, ids, view.dtype)
+
+
+def concatenate(values: Sequence[Value], axis: int) -> Value:
+    values = [value for value in values if value.size] or values[:1]
+    check_size([sum(value.size for value in values)])
+    return values[0] if len(values) == 1 else combine(values, lambda arrays: np.concatenate(arrays, axis))
+
+
+def stack(values: Sequence[Value]) -> Value:
+    return concatenate([pick(value, None) for value in values], 0)
+
+
+def _cells(graph: Graph, constant: Array) -> Array:
+    """Equal constants share a cell, so that every agent's copy reads the same and zero is always cell zero."""
+    if not constant.any():
+        return np.zeros(constant.shape, np.int64)
+    distinct, positions = np.unique(constant, return_inverse=True)
+    return np.where(constant == 0, 0, graph.constant(distinct).cells[positions.reshape(constant.shape)])
+
+
+def _constants(graph: Graph, cells: Array) -> Array:
+    return graph.constants_at(cells.ravel())[1].reshape(cells.shape)
+
+
+class Lanes:
+    """Operands cut down to one agent's share, for an operator that treats each entry of their first axis alone.
+
+    A source graph traced at batch N runs here with N agents. Each lane must belong to one of them, and all must have
+    the same lanes; otherwise the graph really mixes agents, and no file can serve another batch size.
+    """
+
+    def __init__(self, *operands: Value) -> None:
+        self.graph = next(value.graph for value in operands if isinstance(value, View))
+        self.shares = [value.ids if isinstance(value, View) else value for value in operands]
+        self._order: Array | None = None
+        if self.graph.agents == 1:
+            return
+        owners = [value.ids.reshape(len(value.ids), -1) >> AGENT_SHIFT for value in operands if isinstance(value, View)]
+        owner = owners[0][:, :1]
+        counts = np.bincount(owner[:, 0])
+        self._agents = np.flatnonzero(counts)
+        if any((other != owner).any() for other in owners) or counts.max() * len(self._agents) != len(owner):
+            raise mixed_agents()
+        self._order = np.argsort(owner[:, 0], kind="stable").reshape(len(self._agents), -1)
+        for index, value in enumerate(operands):
+            shares = (value.ids & CELL_MASK if isinstance(value, View) else value)[self._order]
+            if ((shares != shares[0]) & (shares == shares)).any():
+                raise mixed_agents()
+            self.shares[index] = shares[0]
+
+    def spread(self, cells: Array, shape: Sequence[int], dtype: Any) -> View:
+        """The result for all agents, from the cells that hold one agent's, lane by lane."""
+        if self._order is not None:
+            cells = cells.reshape(self._order.shape[1], -1)
+            ids = np.empty((self._order.size, cells.shape[1]), np.int64)
+            ids[self._order] = cells | (self._agents << AGENT_SHIFT)[:, None, None]
+            cells = ids
+        return View(self.graph, cells.reshape(shape), np.dtype(dtype))
+
+
+def mixed_agents() -> NoFormError:
+    return NoFormError(
+        "mixes the rows of a batch, or treats them differently. In Unity each row is another agent, so no operator may "
+        "work along the batch axis; a layer left in training mode is the usual cause",
+        "mixes-agents",
+    )
+
+
+def as_lanes(value: Value, axes: Sequence[int]) -> tuple[Value, Shape]:
+    """`value` as [lanes, elements along `axes`], and the shape that the lanes had."""
+    others = [axis for axis in range(value.ndim) if axis not in axes]
+    outer = tuple(value.shape[axis] for axis in others)
+    return reshape(transpose(value, [*others, *axes]), (math.prod(outer), -1)), outer

@@ -1,0 +1,91 @@
+"""Export a torch module, lower it, and compare the result in onnxruntime with the module itself."""
+
+import importlib.util
+import io
+import warnings
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+
+from bridge.lowering import lower
+from bridge.runtimes import RUNTIMES
+from tests.paths import SHARED
+
+SENTIS = tuple(runtime for runtime in RUNTIMES if runtime.family == "sentis")
+BARRACUDA = tuple(runtime for runtime in RUNTIMES if runtime.family == "barracuda")
+
+
+class Function(torch.nn.Module):
+    """`function(*layers, *inputs)` as a module."""
+
+    def __init__(self, function, *layers):
+        super().__init__()
+        self.function, self.layers = function, torch.nn.ModuleList(layers)
+
+    def forward(self, *inputs):
+        return self.function(*self.layers, *inputs)
+
+
+def faults(model):
+    """By the independent checker where it is at hand, and by our own otherwise."""
+    if (path := SHARED / "tools" / "portable.py").exists():
+        spec = importlib.util.spec_from_file_location("portable", path)
+        module = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(module)
+        return module.faults(model)
+    from bridge.checks.portable import portable_faults
+
+    return portable_faults(model)
+
+
+def run(model, feeds):
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
+
+
+def _outputs(module, inputs):
+    with torch.no_grad():
+        results = module(*inputs)
+    return [result.numpy() for result in (results if isinstance(results, tuple) else [results])]
+
+
+def export(module, shapes, batch=2, dynamo=False, opset=17):
+    """The source graph, and the inputs and outputs to ask `lower` for."""
+    example = tuple(torch.rand(batch, *shape) for shape in shapes)
+    inputs = {f"obs_{index}": shape for index, shape in enumerate(shapes)}
+    outputs = {f"out_{index}": result.shape[1:] for index, result in enumerate(_outputs(module.eval(), example))}
+    names = {"input_names": list(inputs), "output_names": list(outputs)}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if dynamo:
+            return torch.onnx.export(module, example, dynamo=True, verbose=False, **names).model_proto, inputs, outputs
+        file = io.BytesIO()
+        torch.onnx.export(module, example, file, dynamo=False, opset_version=opset, do_constant_folding=False, **names)
+    return onnx.load_from_string(file.getvalue()), inputs, outputs
+
+
+def assert_lowers(module, *shapes, targets=SENTIS, scales=(1.0, 1.0, 100.0), portable=True, **options):
+    """Returns the lowered model and its findings."""
+    model, findings = lower(*export(module, shapes, **options), targets)
+    assert (faults(model) == []) == portable, faults(model)
+    generator = torch.Generator().manual_seed(0)
+    for batch, scale in zip((1, 5, 3), scales, strict=False):
+        inputs = [torch.randn(batch, *shape, generator=generator) * scale for shape in shapes]
+        actual = run(model, {f"obs_{index}": value.numpy() for index, value in enumerate(inputs)})
+        for got, expected in zip(actual, _outputs(module, inputs), strict=True):
+            assert got.dtype == (np.int64 if expected.dtype.kind in "iu" else np.float32)
+            assert got.shape == expected.shape
+            np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5 * scale)
+    return model, findings
+
+
+def operators(model):
+    return [node.op_type for node in model.graph.node]
+
+
+def weight_count(model):
+    return sum(np.prod(tensor.dims, dtype=int) for tensor in model.graph.initializer)
