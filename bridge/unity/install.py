@@ -10,7 +10,7 @@ from pathlib import Path
 from bridge.errors import InputError, UnsupportedError
 from bridge.files import read_text, write_atomically
 from bridge.findings import Finding, Result
-from bridge.runtimes.targets import MLAGENTS, find_project, installed_versions, version_numbers
+from bridge.runtimes.targets import MLAGENTS, find_project, installed_versions
 
 PACKAGE = "com.mlagents-bridge.validation"
 SAMPLE = Path("Samples~", "Balance")
@@ -44,7 +44,7 @@ def open_project(path: Path) -> Path:
             code="not-a-project",
         )
     version = installed_versions(project).get(MLAGENTS)
-    if version and (version_numbers(version) < (2,) or version.startswith(("2.0.0-", "3.0.0-"))):
+    if version and version.startswith(("0.", "1.", "2.0.0-", "3.0.0-")):
         raise UnsupportedError(
             f"{project} has ML-Agents {version}, and the Unity package works with 2.0, 2.3, 3.0 and 4.0. Upgrade "
             f"{MLAGENTS}, or build the player yourself and validate without --in-engine.",
