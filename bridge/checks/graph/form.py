@@ -39,10 +39,15 @@ def _product(graph: Graph, node: Node) -> Faults:
         yield "is a SiLU whose Sigmoid is also used elsewhere"
 
 
-def _softplus(graph: Graph, node: Node) -> Faults:
+def softplus_is_safe(graph: Graph, node: Node) -> bool:
+    """Barracuda's Softplus overflows, unless its input is never positive or a Tanh flattens the result."""
     before = graph.maker(node.input(0))
     never_positive = before.op == "Neg" and graph.maker(before.input(0)).op == "Abs"
-    if not never_positive and {user.op for user in graph.users(node.output)} != {"Tanh"}:
+    return never_positive or {user.op for user in graph.users(node.output)} == {"Tanh"}
+
+
+def _softplus(graph: Graph, node: Node) -> Faults:
+    if not softplus_is_safe(graph, node):
         yield "can overflow; it must follow Neg(Abs(x)) or feed only Tanh"
 
 

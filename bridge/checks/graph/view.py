@@ -2,7 +2,6 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,9 +88,6 @@ class Graph:
     def users(self, name: str) -> list[Node]:
         return self._users.get(name, [])
 
-    def each(self, *operators: str) -> Iterator[Node]:
-        return (node for node in self.nodes if node.op in operators)
-
     def shape(self, name: str) -> Shape | None:
         if name in self.initializers:
             return tuple(self.initializers[name].dims)
@@ -104,12 +100,13 @@ class Graph:
         shape = self.shape(name)
         return None if shape is None else len(shape)
 
+    def dims(self, name: str) -> tuple[int, ...]:
+        """The shape with 0 for each size that is not fixed; empty where the rank is not known either."""
+        return tuple(size if isinstance(size, int) else 0 for size in self.shape(name) or ())
+
     def size(self, name: str) -> int | None:
         """The number of elements, where it is fixed."""
-        shape = self.shape(name)
-        if shape is None or not all(isinstance(size, int) for size in shape):
-            return None
-        return math.prod(size for size in shape if isinstance(size, int))
+        return None if self.shape(name) is None else math.prod(self.dims(name)) or None
 
     def dtype(self, name: str) -> int:
         if name in self.initializers:

@@ -1,0 +1,168 @@
+"""Sentis merges neighbouring linear steps with constants into one. These rules follow its merges to the faulty ones."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from bridge.checks.graph.flow import Flow
+from bridge.checks.graph.rule import OR_CONVERT, Places, rule, runtime_rule
+from bridge.checks.graph.view import Node
+from bridge.runtimes import Runtime
+
+# Arithmetic with one number: x * c, x + c, and anything else of the form x * a + b.
+SCALARS = ("Scale", "Shift", "Affine")
+# The pairs of steps that are merged, and the step that each becomes.
+MERGED = {
+    **{(first, second): first if first == second else "Affine" for first in SCALARS for second in SCALARS},
+    **dict.fromkeys([("Add", "Add"), ("Add", "Sub"), ("Sub", "Add"), ("Add", "Shift"), ("Shift", "Add")], "Add"),
+    **dict.fromkeys([("Sub", "Shift"), ("Shift", "Sub")], "Sub"),
+    **dict.fromkeys([("Mul", "Mul"), ("Mul", "Scale"), ("Scale", "Mul")], "Mul"),
+    **dict.fromkeys([("Dense", "Dense"), ("Norm", "Dense")], "Dense"),
+    ("Norm", "Norm"): "Norm",
+    ("Conv", "Norm"): "Conv",
+}
+
+
+@dataclass(frozen=True)
+class Step:
+    """A linear step as the optimiser sees it. `source` is "" where it cannot be merged with the step before."""
+
+    kind: str
+    node: Node
+    source: str
+    constant_first: bool = False
+
+
+def _is_scalar(graph: Flow, name: str) -> bool:
+    return graph.shape(name) in ((), (1,))
+
+
+def _products(graph: Flow) -> Iterator[Node]:
+    """The products with constant weights that have no bias of their own."""
+    for node in graph.each("MatMul", "Gemm"):
+        if node.input(0) in graph.varying and graph.is_constant(node.input(1)) and not node.input(2):
+            yield node
+
+
+def _bias(graph: Flow, node: Node, runtime: Runtime) -> str:
+    """The constant that a node adds, if the optimiser would make it the bias of a product before it."""
+    operands = graph.operands(node)
+    if operands is None or (not runtime.scalar_layers and node.output in graph.outputs):
+        return ""
+    if runtime.scalar_layers and _is_scalar(graph, operands[1]):
+        return operands[1] if node.op == "Add" or (node.op == "Sub" and operands[1] == node.input(1)) else ""
+    return operands[1] if node.op == "Add" and graph.rank(operands[1]) == 1 else ""
+
+
+def _dense_layers(graph: Flow, runtime: Runtime) -> Iterator[tuple[Node, Node, str]]:
+    """Each product that is merged with the one node after it, that node, and the bias."""
+    for product in _products(graph):
+        readers = graph.readers(product.output)
+        if len(readers) == 1 and (bias := _bias(graph, readers[0], runtime)):
+            yield product, readers[0], bias
+
+
+def _arithmetic(graph: Flow, node: Node, runtime: Runtime) -> Step | None:
+    operands = graph.operands(node)
+    if operands is None:
+        return None
+    source, constant = operands
+    first = constant == node.input(0)
+    if runtime.scalar_layers and _is_scalar(graph, constant) and not (first and node.op == "Div"):
+        kind = "Scale" if node.op in ("Mul", "Div") else "Affine" if first and node.op == "Sub" else "Shift"
+        return Step(kind, node, source)
+    return Step(node.op, node, source, first) if len(graph.readers(graph.source(constant))) == 1 else None
+
+
+def _step(graph: Flow, node: Node, runtime: Runtime) -> Step | None:
+    if node.op in ("Add", "Sub", "Mul", "Div"):
+        return _arithmetic(graph, node, runtime)
+    if graph.is_constant(node.output) or not all(map(graph.is_constant, node.inputs[1:])):
+        return None
+    if node.op != "Gemm":
+        return Step("Conv" if node.op == "Conv" else "Norm", node, node.input(0))
+    if not node.input(2) or len(graph.readers(graph.source(node.input(2)))) > 1:
+        return None
+    # A Gemm arrives as a product and an Add, and stays so unless the two are merged.
+    dense = graph.rank(node.input(2)) == 1 and (runtime.scalar_layers or node.output not in graph.outputs)
+    return Step("Dense", node, node.input(0)) if dense else Step("Add", node, "")
+
+
+def _merges(graph: Flow, runtime: Runtime) -> Iterator[tuple[Step, Step]]:
+    dense = {add: Step("Dense", add, product.input(0)) for product, add, _ in _dense_layers(graph, runtime)}
+    steps: dict[str, Step] = {}
+    for node in graph.each("Add", "Sub", "Mul", "Div", "Gemm", "Conv", "BatchNormalization"):
+        step = dense.get(node) or _step(graph, node, runtime)
+        if step is None:
+            continue
+        before = steps.get(graph.source(step.source))
+        if before and (before.kind, step.kind) in MERGED and len(graph.readers(before.node.output)) == 1:
+            yield before, step
+            kept = step if before.kind in SCALARS else before
+            kind = "Sub" if kept.kind == "Sub" and kept.constant_first else MERGED[before.kind, step.kind]
+            step = replace(kept, kind=kind, node=node)
+        steps[node.output] = step
+
+
+@runtime_rule(
+    "output-merged",
+    "This output also feeds a linear step, such as a rescaling. The optimiser merges the two, so the output is "
+    "silently wrong or the import fails",
+    "End the output in a Max(t, -3e38) that nothing else reads" + OR_CONVERT,
+)
+def output_merged(graph: Flow, runtime: Runtime) -> Places:
+    merged = [before.node for before, _ in _merges(graph, runtime)]
+    merged += [product for product, _, _ in _dense_layers(graph, runtime)]
+    return (f"output {node.output!r}" for node in merged if node.output in graph.outputs)
+
+
+@runtime_rule(
+    "add-then-sub",
+    "The optimiser merges a constant Add with this constant Sub and picks the wrong operand, so the result is "
+    "silently wrong or the import fails",
+    "Apply constants only with Add and Mul, as the second operand" + OR_CONVERT,
+)
+def add_then_sub(graph: Flow, runtime: Runtime) -> Places:
+    for before, step in _merges(graph, runtime):
+        if (before.kind, step.kind) == ("Add", "Sub") and (before.constant_first or step.constant_first):
+            yield step.node
+
+
+@runtime_rule(
+    "dense-shape",
+    "The optimiser makes a dense layer of this MatMul and the Add after it, although the weights are a vector or the "
+    "bias is wider than the product. It then throws or silently gives the wrong shape",
+    "Write the layer as Gemm with a matrix and a bias of its width" + OR_CONVERT,
+)
+def dense_shape(graph: Flow, runtime: Runtime) -> Places:
+    for product, _, bias in _dense_layers(graph, runtime):
+        widens = graph.dims(product.output)[-1:] == (1,) and graph.dims(bias) > (1,)
+        if widens or graph.rank(product.input(1)) == 1:
+            yield product
+
+
+@runtime_rule(
+    "shared-matmul",
+    "The optimiser merges a bias into this product although another node reads it too, and that node silently gets "
+    "the bias as well",
+    "Compute the product once for each use" + OR_CONVERT,
+)
+def shared_matmul(graph: Flow, runtime: Runtime) -> Places:
+    for product in _products(graph):
+        readers = graph.readers(product.output)
+        adds = [node for node in readers if node.op == "Add"]
+        if len(readers) > 1 and graph.rank(product.input(1)) == 2 and adds and _bias(graph, adds[0], runtime):
+            yield product
+
+
+@rule(
+    "batch-norm-after-matmul",
+    "BatchNormalization after a dense layer of rank 3 or more is merged along the wrong axis, in silence",
+    "Write it as Mul and Add" + OR_CONVERT,
+)
+def batch_norm_after_matmul(graph: Flow) -> Places:
+    products = set(_products(graph))
+    for node in graph.each("BatchNormalization"):
+        add = graph.origin(node.input(0))
+        operands = graph.operands(add) if add.op == "Add" and len(graph.readers(add.output)) == 1 else None
+        if operands and graph.origin(operands[0]) in products and len(graph.dims(add.output)) > 2:
+            yield node

@@ -1,0 +1,120 @@
+"""Faults that come from Barracuda storing everything channel-last while ONNX is channel-first."""
+
+import math
+from collections.abc import Iterator
+
+from bridge import contract
+from bridge.checks.graph.flow import ACTIVATIONS, Flow
+from bridge.checks.graph.rule import OR_CONVERT, Places, rule, runtime_rule
+from bridge.checks.graph.view import Node
+from bridge.runtimes import Runtime
+
+CHANNELS_LAST = [0, 2, 3, 1]
+# The format whose memory Barracuda's legacy importer was written for.
+LEGACY_FORMAT = 2
+
+
+def _is_swap(graph: Flow, node: Node) -> bool:
+    """Transpose(0, 2, 1) and then a reshape: how a graph undoes Barracuda's order of a buffer."""
+    users = {user.op for user in graph.users(node.output)}
+    return node.op == "Transpose" and node.attrs.get("perm") == [0, 2, 1] and users <= {"Reshape", "Flatten"}
+
+
+def misread_buffers(graph: Flow, runtime: Runtime) -> Iterator[str]:
+    """The inputs that the graph would read in the wrong order on this runtime if a buffer sensor filled them."""
+    for name in graph.inputs:
+        dims = graph.dims(name)
+        if len(dims) == 3 and 1 not in dims[1:] and name != contract.RECURRENT_IN:
+            readers = [node for node, _ in graph.ends(name, lambda node, _: False) if node.op != "Shape"]
+            if any(_is_swap(graph, node) != runtime.swaps_buffer_axes for node in readers):
+                yield name
+
+
+@runtime_rule(
+    "buffer-order",
+    "The agent silently sees its buffer sensor scrambled. On Barracuda a model must begin with Transpose(0, 2, 1) and "
+    "a Reshape, and on Sentis it must not; this one is written for the other",
+    "One file cannot serve both: convert the checkpoint again with `--target` set to your ML-Agents version",
+    universal=True,
+)
+def buffer_order(graph: Flow, runtime: Runtime) -> Places:
+    if contract.VERSION_NUMBER in graph.outputs:
+        for name in misread_buffers(graph, runtime):
+            if name.startswith(contract.OBSERVATION_PREFIX):
+                yield f"input {name!r}"
+
+
+def _after_convolution(graph: Flow) -> set[str]:
+    """The tensors that the importer takes to be channel-first because a convolution came before."""
+    seeds = {node.output for node in graph.each("Conv", "ConvTranspose")}
+    return graph.spread(seeds, lambda node: node.attrs.get("perm") != CHANNELS_LAST)
+
+
+def _next_steps(graph: Flow, node: Node) -> set[str]:
+    """The operators that read a node's result after any activations; "" stands for an output."""
+    return {end.op for end, _ in graph.ends(node.output, lambda user, _: user.op in ACTIVATIONS)}
+
+
+@rule(
+    "flatten-order",
+    "Flatten is not really carried out: after a Conv the features silently arrive in height, width, channel order, "
+    "and anything but a dense layer gets the tensor unflattened",
+    "Use reshape(-1, n) in place of nn.Flatten" + OR_CONVERT,
+)
+def flatten_order(graph: Flow) -> Places:
+    channel_first = _after_convolution(graph)
+    for node in graph.each("Flatten"):
+        dims, steps = graph.dims(node.input(0)), _next_steps(graph, node)
+        if len(dims) < 3:
+            continue
+        spatial = math.prod(dims[2:]) != 1
+        scrambled = len(dims) == 4 and node.input(0) in channel_first and spatial and dims[1] != 1
+        if scrambled or "Concat" in steps or (spatial and steps - {"Gemm", "MatMul", "Reshape"}):
+            yield node
+
+
+def _connected(graph: Flow, start: Node) -> set[str]:
+    """The varying tensors joined to a node's result by any path, up or down, that does not cross it."""
+    reached, pending = {start.output}, [start.output]
+    while pending:
+        name = pending.pop()
+        for node in (graph.maker(name), *graph.users(name)):
+            if node is not start and node.op != "Conv":
+                found = graph.varying.intersection((*node.inputs, *node.outputs)) - reached
+                reached |= found
+                pending += found
+    return reached
+
+
+@rule(
+    "layout-guess",
+    "After a Conv, this node makes the importer guess that the model came from TensorFlow. It then silently loses the "
+    "memory, or a later Concat throws",
+    "Flatten the image with reshape(-1, n) alone" + OR_CONVERT,
+)
+def layout_guess(graph: Flow) -> Places:
+    channel_first = _after_convolution(graph)
+    for node in graph.each("Transpose", "Squeeze"):
+        squeezes = (graph.rank(node.input(0)), graph.rank(node.output)) == (4, 2)
+        if node.input(0) in channel_first and (squeezes or node.attrs.get("perm") == CHANNELS_LAST):
+            loses_memory = contract.RECURRENT_IN in _connected(graph, node)
+            if loses_memory or (squeezes and "Concat" in _next_steps(graph, node)):
+                yield node
+
+
+@rule(
+    "legacy-lstm",
+    "A Slice of recurrent_in that feeds an LSTM directly switches Barracuda to its legacy importer, which removes "
+    "that input, so the memory is never carried",
+    "Pass the states through Transpose(1, 0, 2)" + OR_CONVERT,
+)
+def legacy_lstm(graph: Flow) -> Places:
+    if graph.model.producer_name != "pytorch" or contract.RECURRENT_OUT not in graph.outputs:
+        return
+    if graph.is_all(contract.VERSION_NUMBER, LEGACY_FORMAT):
+        return
+    for node in graph.each("LSTM")[:1]:
+        if any(
+            state.op == "Slice" and contract.RECURRENT_IN in state.inputs for state in map(graph.maker, node.inputs)
+        ):
+            yield node

@@ -1,0 +1,83 @@
+"""Outputs that an importer cannot keep apart."""
+
+from collections import Counter
+from collections.abc import Hashable
+
+from bridge.checks.graph.flow import INTEGERS, RANDOM, Flow
+from bridge.checks.graph.rule import OR_CONVERT, Places, rule
+from bridge.checks.graph.skeleton import SMALL
+from bridge.checks.graph.view import Node
+
+# Sentis turns these into a layer that holds the number itself when one operand is a single number.
+SCALAR_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+
+
+def _contents(graph: Flow, name: str) -> Hashable:
+    """Equal for two small constants of equal shape and numbers; None for anything else."""
+    value = graph.value(name) if (graph.size(name) or SMALL + 1) <= SMALL else None
+    return None if value is None else (value.shape, *value.ravel().tolist())
+
+
+def duplicates(graph: Flow, *, random_too: bool) -> dict[str, Node]:
+    """For each tensor that Sentis would drop as a repeat of earlier work, the node that it keeps instead."""
+    kept: dict[Hashable, Node] = {}
+    repeats: dict[str, Node] = {}
+    renamed: dict[str, str] = {}
+
+    def identity(node: Node, name: str) -> Hashable:
+        by_value = graph.dtype(name) in INTEGERS or (node.op in SCALAR_ARITHMETIC and graph.size(name) == 1)
+        return (by_value and _contents(graph, name)) or renamed.get(graph.source(name), graph.source(name))
+
+    for node in graph.live:
+        if graph.is_constant(node.output) or (graph.is_copy(node) and node.output not in graph.outputs):
+            continue
+        if node.op in RANDOM and "seed" not in node.attrs and not random_too:
+            continue
+        work = "Identity" if graph.is_copy(node) else (node.op, repr(sorted(node.attrs.items())))
+        first = kept.setdefault((work, *(identity(node, name) for name in node.inputs)), node)
+        if first is not node:
+            renamed.update(zip(node.outputs, first.outputs, strict=False))
+            repeats.update(dict.fromkeys(node.outputs, first))
+    return repeats
+
+
+@rule(
+    "twin-outputs",
+    "Two outputs hold the same tensor, as when one action fills both action outputs, so the import fails with a "
+    "duplicate key",
+    "End each in Max(t, floor) with a very low floor of its own" + OR_CONVERT,
+)
+def twin_outputs(graph: Flow) -> Places:
+    repeats = duplicates(graph, random_too=False)
+    owners: dict[Hashable, str] = {}
+    for name in filter(lambda name: graph.maker(name).op, graph.outputs):
+        node = graph.maker(name)
+        owner = owners.setdefault((repeats.get(name, node), node.outputs.index(name)), name)
+        if owner != name:
+            yield f"outputs {owner!r} and {name!r}"
+
+
+@rule("output-listed-twice", "An output that is listed twice fails to import", "Remove the second entry")
+def output_listed_twice(graph: Flow) -> Places:
+    return (f"output {name!r}" for name, count in Counter(graph.outputs).items() if count > 1)
+
+
+@rule("input-as-output", "An input cannot also be an output, so the model fails", "Pass it through an Identity node")
+def input_as_output(graph: Flow) -> Places:
+    return (f"output {name!r}" for name in graph.outputs if name in graph.inputs)
+
+
+@rule(
+    "integer-output-merged",
+    "An integer constant that is an output is merged with an equal constant and vanishes, so reading it throws",
+    "Store it as float32" + OR_CONVERT,
+)
+def integer_output_merged(graph: Flow) -> Places:
+    kept = {*graph.outputs, *(name for node in graph.live if node.output in graph.varying for name in node.inputs)}
+    first_of_shape: dict[Hashable, str] = {}
+    for name in (*graph.initializers, *(node.output for node in graph.live)):
+        if name in kept and graph.dtype(name) in INTEGERS and _contents(graph, name):
+            # The optimiser compares each constant only with the first that it met of the same shape.
+            first = first_of_shape.setdefault(graph.shape(name), name)
+            if first != name and name in graph.outputs and _contents(graph, first) == _contents(graph, name):
+                yield f"output {name!r}"

@@ -1,0 +1,91 @@
+"""Convolution, pooling and padding."""
+
+from bridge.checks.graph.flow import Flow
+from bridge.checks.graph.rule import OR_CONVERT, Places, rule
+from bridge.checks.graph.view import Node
+
+
+def _auto_padded(graph: Flow, conv: Node) -> bool:
+    wide = any(size != 1 for size in graph.dims(conv.input(1))[2:])
+    return wide and conv.attrs.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
+
+
+@rule(
+    "uneven-window",
+    "Height and width are silently swapped in unequal strides and in a pooling window that is not square, and 1-D "
+    "pooling loses its stride",
+    "Train with equal strides and square pooling, or use ML-Agents 3.0 or later",
+)
+def uneven_window(graph: Flow) -> Places:
+    for node in graph.each("Conv", "MaxPool", "AveragePool"):
+        strides = node.attrs.get("strides", [1])
+        pool = [] if node.op == "Conv" else node.attrs.get("kernel_shape", [])
+        if len(set(strides)) > 1 or len(set(pool)) > 1 or (len(pool) == 1 and strides != [1]):
+            yield node
+
+
+@rule(
+    "grouped-convolution",
+    "A grouped Conv that is not depthwise imports, and throws when it runs",
+    "Use one group, or use ML-Agents 3.0 or later",
+)
+def grouped_convolution(graph: Flow) -> Places:
+    for node in graph.each("Conv"):
+        if node.attrs.get("group", 1) > 1 and graph.dims(node.input(1))[1:2] > (1,):
+            yield node
+
+
+@rule("auto-pad", "A Conv with auto_pad=SAME_UPPER silently gives other values", "Write explicit `pads`" + OR_CONVERT)
+def auto_pad(graph: Flow) -> Places:
+    return (node for node in graph.each("Conv") if _auto_padded(graph, node) and node.attrs["auto_pad"] == "SAME_UPPER")
+
+
+@rule(
+    "add-before-padding",
+    "A constant Add is merged into the bias of the padded Conv after it, so the image's borders are silently wrong",
+    "Subtract the negated constant instead" + OR_CONVERT,
+)
+def add_before_padding(graph: Flow) -> Places:
+    scaled_from: dict[str, str] = {}
+    for node in graph.each("Mul"):
+        if operands := graph.operands(node):
+            scaled_from[node.output] = scaled_from.get(graph.source(operands[0]), operands[0])
+    for conv in graph.each("Conv"):
+        add = graph.origin(scaled_from.get(graph.source(conv.input(0)), conv.input(0)))
+        operands = graph.operands(add) if add.op in ("Add", "Sum") else None
+        padded = any(conv.attrs.get("pads", ())) or _auto_padded(graph, conv)
+        # The optimiser merges one number, or one for each channel where the Conv keeps the number of channels.
+        mergeable = operands and graph.size(operands[1]) in (1, *graph.dims(conv.input(1))[:1])
+        if padded and operands and mergeable and not graph.is_all(operands[1], 0):
+            yield add
+
+
+@rule(
+    "batch-norm-before-padding",
+    "BatchNormalization is merged into the auto-padded Conv after it, so the image's borders are silently wrong",
+    "Write explicit `pads`" + OR_CONVERT,
+)
+def batch_norm_before_padding(graph: Flow) -> Places:
+    for conv in graph.each("Conv"):
+        norm = graph.origin(conv.input(0))
+        if norm.op == "BatchNormalization" and _auto_padded(graph, conv) and len(graph.readers(norm.output)) == 1:
+            yield norm
+
+
+@rule(
+    "pad-form",
+    "A Pad with an empty third input (F.pad from opset 11 on) fails to import, and one on a rank-2 tensor fails or "
+    "pads the wrong axis",
+    "Export at opset 9, and pad vectors with Concat" + OR_CONVERT,
+)
+def pad_form(graph: Flow) -> Places:
+    return (node for node in graph.each("Pad") if "" in node.inputs[2:3] or graph.rank(node.input(0)) == 2)
+
+
+@rule(
+    "pad-value",
+    "A Pad whose fill value is an input silently fills with zero",
+    "Export at opset 9, where the value is an attribute",
+)
+def pad_value(graph: Flow) -> Places:
+    return (node for node in graph.each("Pad") if node.input(2) and not graph.is_all(node.input(2), 0))
