@@ -1,5 +1,6 @@
 """The shape that stock networks share, and their recurrent cells."""
 
+import itertools
 from collections.abc import Sequence
 
 import torch
@@ -64,7 +65,7 @@ class Network(nn.Module):
         if state is None:
             return self.head(x), None
         states = []
-        for cell, own in zip(self.cells, state.split(self.state_sizes, 1), strict=True):  # type: ignore[no-untyped-call]
+        for cell, own in zip(self.cells, split(state, self.state_sizes), strict=True):
             x, own = cell(x, own)
             states.append(own)
         return self.head(x), join(states)
@@ -72,3 +73,9 @@ class Network(nn.Module):
 
 def join(parts: Sequence[Tensor]) -> Tensor:
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)
+
+
+def split(x: Tensor, sizes: Sequence[int]) -> list[Tensor]:
+    """The reverse of `join`."""
+    ends = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    return [x] if len(sizes) == 1 else [x[:, start:end] for start, end in ends]

@@ -1,0 +1,87 @@
+"""From the contract module to an ONNX graph, ready for lowering."""
+
+import contextlib
+import io
+import logging
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import onnx
+import torch
+from torch import Tensor
+
+from bridge import contract
+from bridge.builder.module import ContractModule
+from bridge.errors import BridgeError, UnsupportedError
+
+Exporter = Callable[[ContractModule, tuple[Tensor, ...]], onnx.ModelProto]
+
+# torch's exporters keep global state.
+_exporting = threading.Lock()
+
+
+def with_torchscript(module: ContractModule, example: tuple[Tensor, ...]) -> onnx.ModelProto:
+    file = io.BytesIO()
+    torch.onnx.export(
+        module,
+        example,
+        file,  # type: ignore[arg-type]
+        input_names=module.input_names,
+        output_names=module.output_names,
+        opset_version=17,
+        do_constant_folding=False,
+        dynamo=False,
+    )
+    return onnx.ModelProto.FromString(file.getbuffer())
+
+
+def with_dynamo(module: ContractModule, example: tuple[Tensor, ...]) -> onnx.ModelProto:
+    program = torch.onnx.export(
+        module, example, input_names=module.input_names, output_names=module.output_names, dynamo=True, verbose=False
+    )
+    return program.model_proto  # type: ignore[union-attr]
+
+
+# The first is tens of times quicker, but deprecated, and lacks some operators.
+EXPORTERS: tuple[Exporter, ...] = (with_torchscript, with_dynamo)
+
+
+def example(module: ContractModule) -> tuple[Tensor, ...]:
+    """Legal inputs for one agent."""
+    tensors = [torch.from_numpy(values) for values in module.senses.examples(np.random.default_rng(0), np.ones(1))]
+    for name in module.input_names[len(tensors) :]:
+        tensors.append(torch.full((1, *module.input_shapes[name]), float(name == contract.ACTION_MASKS)))
+    return tuple(tensors)
+
+
+def trace(module: ContractModule) -> onnx.ModelProto:
+    """The graph for one agent, from the first exporter that can write it."""
+    failures: list[Exception] = []
+    for exporter in EXPORTERS:
+        try:
+            with _exporting, _quiet(), torch.no_grad():
+                return exporter(module, example(module))
+        except BridgeError:
+            raise
+        except Exception as error:
+            failures.append(error)
+    hint = " Installing mlagents-bridge[dynamo] adds a second exporter." * isinstance(failures[-1], ImportError)
+    raise UnsupportedError(
+        f"torch cannot export the network: {str(failures[0]).strip()[:400]} "
+        f"Export a submodule that holds only tensor operations.{hint}",
+        code="export-failed",
+    ) from failures[0]
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(disabled)

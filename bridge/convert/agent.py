@@ -1,0 +1,44 @@
+"""The agent that a profile's `behavior` names: it fills the profile's gaps, and the model must fit it."""
+
+from bridge.behavior import Behavior
+from bridge.errors import InputError
+from bridge.findings import Finding
+from bridge.profile import Observation, Profile
+
+
+def read_agent(profile: Profile) -> Behavior | None:
+    if profile.behavior is None:
+        return None
+    from bridge.unity.assets import read_behavior, read_behaviors
+
+    name = profile.behavior_name
+    if name is None and any(one.name == profile.source.policy for one in read_behaviors(profile.behavior)):
+        name = profile.source.policy
+    return read_behavior(profile.behavior, name)
+
+
+def with_agent(profile: Profile, agent: Behavior) -> Profile:
+    """`profile` with the agent's sensors and actions wherever it gives none."""
+    given = profile.actions.model_dump(exclude_none=True)
+    shown = {"continuous": agent.continuous, "branches": agent.branches}
+    if agent.gaps:  # An actuator that the file cannot show may add what is missing.
+        shown = {key: value for key, value in shown.items() if value}
+    changes: dict[str, object] = {"actions": profile.actions.model_copy(update=shown | given)}
+    if profile.observations is None:
+        changes["observations"] = tuple(Observation.model_construct(shape=sensor.shape) for sensor in agent.sensors)
+    return profile.model_copy(update=changes)
+
+
+def check_fit(model: Behavior, agent: Behavior, profile: Profile) -> list[Finding]:
+    shapes = iter(sensor.shape for sensor in model.sensors)
+    # With gaps the real agent may have more, but it has at least what the file shows.
+    within = all(sensor.shape in shapes for sensor in agent.sensors) and agent.continuous <= model.continuous
+    sizes = iter(model.branches)
+    if not (within and all(size in sizes for size in agent.branches) if agent.gaps else model.fits(agent)):
+        raise InputError(
+            f"The model does not fit the agent in {profile.behavior}. The agent has {agent}. The model has {model}. "
+            "Correct `observations` and `actions`, or leave them out to take the agent's.",
+            code="behavior-mismatch",
+        )
+    message = f"{profile.behavior} cannot show the whole agent, so compare the rest yourself. {' '.join(agent.gaps)}"
+    return [Finding("behavior-incomplete", "warning", message)] if agent.gaps else []

@@ -1,0 +1,30 @@
+"""What a conversion reports."""
+
+from dataclasses import dataclass
+
+from bridge.behavior import Behavior
+from bridge.findings import Result
+
+
+@dataclass(frozen=True, kw_only=True)
+class ConversionResult(Result):
+    """`facts` say what was found and baked in. The rewards are there when the profile validates.
+
+    `skipped` marks the result of an earlier run, whose inputs and output have not changed since.
+    """
+
+    checkpoint: str = ""
+    run: str | None = None
+    policy: str | None = None
+    step: int | None = None
+    description: str = ""
+    facts: tuple[str, ...] = ()
+    behavior: Behavior | None = None
+    memory_size: int = 0
+    samples: bool = False
+    runtimes: tuple[str, ...] = ()
+    episodes: int | None = None
+    mean_reward: float | None = None
+    reward_std: float | None = None
+    simulated: bool = False
+    skipped: bool = False
