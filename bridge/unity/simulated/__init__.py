@@ -1,1 +1,13 @@
 """A simulated player: a process that speaks the ML-Agents protocol, with no Unity in it."""
+
+import sys
+
+BUILD = "simulated"
+# What it calls itself in the handshake, so that it is known for what it is however it was started.
+PLAYER_NAME = "mlagents-bridge simulated player"
+
+
+def command() -> list[str]:
+    """Starts the simulated player with our own import path; `-m` would put the user's folder first."""
+    path = [str(entry) for entry in sys.path]
+    return [sys.executable, "-c", f"import sys; sys.path[:] = {path!r}; import {__name__}.__main__ as m; m.main()"]

@@ -1,0 +1,146 @@
+"""`mlagents-bridge validate`."""
+
+import dataclasses
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bridge.cli.options import Json, Verbose
+from bridge.cli.outcome import attempt, finish
+from bridge.errors import InputError
+from bridge.findings import Finding
+
+if TYPE_CHECKING:
+    from bridge.validate.result import ValidationResult
+
+_NAMED_MODEL = re.compile(r"([^=/\\]+?(?:\?team=-?\d+)?)(?<!\?team)=(.+)")
+_PLAYER, _ENGINE = "The player", "Unity's engine"
+
+
+def _option(*names: str, help: str, panel: str | None = None, metavar: str | None = None) -> typer.models.OptionInfo:
+    option: typer.models.OptionInfo = typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar)
+    return option
+
+
+def validate(
+    models: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL...", help="An ONNX file, or NAME=FILE for each behavior (NAME may end in ?team=N)."
+        ),
+    ],
+    build: Annotated[
+        str | None, _option(help="A Unity player or its folder, or `simulated` for the built-in one.", metavar="PATH")
+    ] = None,
+    editor: Annotated[bool, _option("--editor", help="Wait for Play in the Unity Editor instead.")] = False,
+    behavior_name: Annotated[
+        str | None, _option(help="The behavior to play; by default, the one that the model fits.", metavar="NAME")
+    ] = None,
+    episodes: Annotated[int, _option(help="Episodes to score, for each behavior and team.", metavar="N")] = 24,
+    min_mean_reward: Annotated[float | None, _option(help="Fail below this mean reward.", metavar="R")] = None,
+    seed: Annotated[int, _option(help="Seeds the game and the model's sampling.", metavar="N")] = 0,
+    deterministic: Annotated[bool, _option("--deterministic", help="Play the greedy actions.")] = False,
+    baseline: Annotated[bool, _option("--baseline", help="Also score random actions.")] = False,
+    report: Annotated[Path | None, _option(help="Write a self-contained HTML report.", metavar="FILE.html")] = None,
+    in_engine: Annotated[
+        bool, _option("--in-engine", help="Run the model in the player and compare it with onnxruntime.", panel=_ENGINE)
+    ] = False,
+    tolerance: Annotated[float, _option(help="The largest difference allowed.", panel=_ENGINE, metavar="X")] = 1e-4,
+    timeout: Annotated[float, _option(help="Seconds to wait for each answer.", panel=_PLAYER, metavar="S")] = 60.0,
+    max_steps: Annotated[
+        int, _option(help="Steps to wait for an episode to end or a behavior to appear.", panel=_PLAYER, metavar="N")
+    ] = 10_000,
+    time_scale: Annotated[float, _option(help="Unity's time scale.", panel=_PLAYER, metavar="X")] = 20.0,
+    env_param: Annotated[
+        list[str] | None, _option(help="An environment parameter; may be repeated.", panel=_PLAYER, metavar="KEY=VALUE")
+    ] = None,
+    graphics: Annotated[bool, _option("--graphics", help="Render, as camera sensors need.", panel=_PLAYER)] = False,
+    player_arg: Annotated[
+        list[str] | None, _option(help="An argument for the player; may be repeated.", panel=_PLAYER, metavar="ARG")
+    ] = None,
+    port: Annotated[
+        int | None, _option(help="The loopback port: any free one, or 5004 for the Editor.", panel=_PLAYER, metavar="N")
+    ] = None,
+    json: Json = False,
+    verbose: Verbose = False,
+) -> None:
+    """Play a model in a Unity build and score it.
+
+    The model runs in onnxruntime, not in Unity's engine, unless you give --in-engine.
+
+    Example: mlagents-bridge validate Agent.onnx --build builds/Game --episodes 50 --min-mean-reward 10
+    """
+    from bridge.report.text import open_console, progress_bar
+    from bridge.report.validation import show_validation
+    from bridge.validate.job import validate as play
+    from bridge.validate.result import ValidationResult
+
+    def job() -> ValidationResult:
+        if report and report.suffix.lower() not in (".html", ".htm"):
+            raise InputError(f"--report is {report}. Give a file name that ends in .html.")
+        if editor and not build:
+            open_console(stderr=True).print(f"Press Play in the Unity Editor within {timeout:g} s.")
+        with progress_bar("Episodes") as progress:
+            result = play(
+                _models(models),
+                build,
+                editor=editor,
+                behavior_name=behavior_name,
+                episodes=episodes,
+                min_mean_reward=min_mean_reward,
+                seed=seed,
+                timeout=timeout,
+                deterministic=deterministic,
+                in_engine=in_engine,
+                tolerance=tolerance,
+                time_scale=time_scale,
+                environment_parameters=dict(map(_parameter, env_param or ())),
+                graphics=graphics,
+                baseline=baseline,
+                player_args=player_arg or (),
+                max_steps=max_steps,
+                port=port,
+                progress=progress,
+            )
+        return _with_report(result, report) if report else result
+
+    finish([attempt(", ".join(models), job, verbose=verbose)], ValidationResult, show_validation, json=json)
+
+
+def _models(arguments: list[str]) -> str | dict[str, str]:
+    named: dict[str, str] = {}
+    for argument in arguments:
+        match = None if os.path.lexists(argument) else _NAMED_MODEL.fullmatch(argument)
+        if not match and len(arguments) == 1:
+            return argument
+        if not match:
+            raise InputError(
+                f"With several models, each needs its behavior's name. Write {argument} as NAME={argument}"
+            )
+        if match[1] in named:
+            raise InputError(f"{match[1]} is given two models. Keep one, or name their teams as {match[1]}?team=N.")
+        named[match[1]] = match[2]
+    return named
+
+
+def _parameter(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    try:
+        return name, float(value)
+    except ValueError as error:
+        raise InputError(f"--env-param is {text!r}. Give a name and a number, as in gravity=9.8.") from error
+
+
+def _with_report(result: "ValidationResult", path: Path) -> "ValidationResult":
+    """The episodes took time, so their scores are shown even if the page cannot be written."""
+    from bridge.report.html import write_validation_report
+
+    try:
+        write_validation_report(path, result)
+    except InputError as error:
+        findings = (*result.findings, Finding(error.code, "error", str(error)))
+        return dataclasses.replace(result, findings=findings, bad_input=True)
+    return dataclasses.replace(result, output=str(path))

@@ -1,0 +1,96 @@
+"""A validation's result in words, for the terminal and the HTML page."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from bridge.report.text import plain, print_findings
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+    from bridge.validate.result import BehaviorScore, EngineDifference, ValidationResult
+
+
+def show_validation(console: "Console", result: "ValidationResult") -> None:
+    console.print(plain(f"{result.input} in {player_name(result)}", "bold"))
+    console.print(plain(f"  {conditions(result)}"))
+    for behavior in result.behaviors:
+        if behavior.rewards:
+            played_by = f", played by {behavior.model}" if behavior.model != result.input else ""
+            console.print(plain(f"{behavior.name}{played_by}", "bold"))
+            _print_rows(console, [*score_rows(behavior), *action_rows(behavior)])
+    if rows := [row for row in result.engine_differences if row.compared]:
+        console.print(plain(f"Largest difference from onnxruntime (tolerance {result.tolerance:g})", "bold"))
+        _print_rows(console, [_difference_row(row, named=row.model != result.input) for row in rows])
+    print_findings(console, result.findings)
+    if result.steps:
+        console.print(plain(scope(result), "dim"))
+    console.print(plain(verdict(result), "bold green" if result.ok else "bold red"))
+    if result.output:
+        console.print(plain(f"Report: {result.output}"))
+
+
+def player_name(result: "ValidationResult") -> str:
+    if result.simulated:
+        return "the simulated player"
+    name = "the Unity Editor" if result.build == "editor" else result.build
+    return f"{name} (ML-Agents {result.package_version})" if result.package_version else name
+
+
+def conditions(result: "ValidationResult") -> str:
+    actions = "deterministic actions" if result.deterministic else "sampled actions"
+    parameters = [f"{name}={value:g}" for name, value in result.environment_parameters.items()]
+    return ", ".join([f"seed {result.seed}", f"time scale {result.time_scale:g}", actions, *parameters])
+
+
+def scope(result: "ValidationResult") -> str:
+    """What ran where, so that nobody takes the run for more proof than it is."""
+    if result.engine and result.simulated:
+        return "The player and its engine are simulated: the model ran in onnxruntime, not in Unity's engine."
+    if result.engine:
+        return f"The model ran in the player's own engine, {result.engine}, with onnxruntime beside it."
+    ran = "The model ran in onnxruntime, not in Unity's engine"
+    return f"{ran}, and the player is simulated." if result.simulated else f"{ran}; --in-engine tests that too."
+
+
+def verdict(result: "ValidationResult") -> str:
+    word = "Passed" if result.ok else "Failed"
+    if result.mean_reward is None:
+        return f"{word}: no episode was finished."
+    minimum = "no minimum was set" if result.min_mean_reward is None else f"the minimum is {result.min_mean_reward:g}"
+    errors = ", ".join(dict.fromkeys(finding.code for finding in result.findings if finding.severity == "error"))
+    episodes = f"{result.episodes} episode{'s' * (result.episodes != 1)}"
+    return f"{word}{f' ({errors})' * bool(errors)}: mean reward {result.mean_reward:.4g} over {episodes}; {minimum}."
+
+
+def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
+    """For a behavior with at least one episode."""
+    rewards, lengths = behavior.rewards, behavior.lengths
+    yield "episodes", f"{len(rewards)} ({behavior.interrupted} reached the step limit)"
+    spread = f"standard deviation {behavior.reward_std:.3g}, from {min(rewards):.4g} to {max(rewards):.4g}"
+    yield "mean reward", f"{behavior.mean_reward:.4g} ({spread})"
+    if behavior.mean_group_reward:
+        yield "of which group", f"{behavior.mean_group_reward:.4g}"
+    if behavior.random_mean_reward is not None:
+        yield "random actions", f"{behavior.random_mean_reward:.4g}"
+    yield "episode length", f"{sum(lengths) / len(lengths):.1f} decisions (from {min(lengths)} to {max(lengths)})"
+
+
+def action_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
+    for index, action in enumerate(behavior.continuous_actions):
+        yield f"action {index}", f"from {action.min:.3g} to {action.max:.3g}, mean {action.mean:.3g}"
+    for index, counts in enumerate(behavior.branch_counts):
+        taken = [choice for choice, count in enumerate(counts) if count]
+        shares = ", ".join(f"{choice}: {counts[choice] / sum(counts):.0%}" for choice in taken[:12])
+        yield f"branch {index}", shares if len(taken) <= 12 else f"{len(taken)} of its {len(counts)} actions were taken"
+
+
+def _difference_row(row: "EngineDifference", *, named: bool) -> tuple[str, str]:
+    count = f"too far on {row.failed} of" if row.failed else "over"
+    return f"{row.model}: " * named + row.output, f"{row.largest:.3g}, {count} {row.compared} decisions"
+
+
+def _print_rows(console: "Console", rows: list[tuple[str, str]]) -> None:
+    width = max(len(label) for label, _ in rows)
+    for label, value in rows:
+        console.print(plain(f"  {label:<{width}}  {value}"))

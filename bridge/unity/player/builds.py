@@ -1,0 +1,67 @@
+"""From what the user calls a build to the program to start.
+
+mlagents-envs drops `.app` and `.exe` anywhere in a path and then treats it as a glob, so we look for ourselves.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from bridge.errors import InputError
+
+_SYSTEMS = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windows"}
+
+
+def find_program(build: Path, platform: str = sys.platform) -> Path:
+    """`build` is the player's program, with or without its suffix, a macOS bundle, or the folder that holds either."""
+    system = {"darwin": "macOS", "win32": "Windows"}.get(platform, "Linux")
+    try:
+        path = _choose(build, _candidates(build.absolute()), system)
+        if path.is_dir():
+            inside = [file for file in sorted((path / "Contents" / "MacOS").glob("*")) if file.is_file()]
+            named = [file for file in inside if file.name == path.stem]
+            path = _choose(build, named or [file for file in inside if not file.name.startswith(".")], system)
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the build {build}: {error}. Check the path.", code="bad-build") from error
+    if system != "Windows" and not os.access(path, os.X_OK):
+        raise InputError(
+            f'{path} is not marked as a program; unzipping often drops the mark. Run: chmod +x "{path}"',
+            code="bad-build",
+        )
+    return path
+
+
+def _candidates(path: Path) -> list[Path]:
+    if path.is_file() or (path / "Contents" / "MacOS").is_dir():
+        return [path]
+    beside = [Path(f"{path}{suffix}") for suffix in _SYSTEMS if Path(f"{path}{suffix}").exists()]
+    if not beside and not path.exists():
+        raise InputError(
+            f"The build {path} does not exist. Give the player's program or its folder, or `simulated`.",
+            code="missing-file",
+        )
+    return beside or [child for child in sorted(path.iterdir()) if _is_player(child)]
+
+
+def _is_player(path: Path) -> bool:
+    if path.name.startswith(("UnityCrashHandler", ".")):
+        return False
+    # A Linux player may have any name, but its data folder is named after it.
+    return path.suffix.lower() in _SYSTEMS or (path.is_file() and Path(f"{path}_Data").is_dir())
+
+
+def _choose(build: Path, candidates: list[Path], system: str) -> Path:
+    native = [path for path in candidates if _SYSTEMS.get(path.suffix.lower(), system) == system]
+    with_data = [path for path in native if path.with_name(f"{path.stem}_Data").is_dir()]
+    if len(chosen := with_data or native) == 1:
+        return chosen[0]
+    if chosen:
+        problem = f"holds several players: {', '.join(path.name for path in chosen)}. Name one of them."
+    elif candidates:
+        other = _SYSTEMS[candidates[0].suffix.lower()]
+        problem = f"is built for {other}, and this is {system}. Build the player for {system}, or validate on {other}."
+    elif (build / "ProjectSettings").is_dir():
+        problem = "is a Unity project, not a build. Run `mlagents-bridge unity build` on it first, or use --editor."
+    else:
+        problem = "holds no Unity player (.x86_64, .app or .exe). Give the folder that Unity built into."
+    raise InputError(f"{build} {problem}", code="bad-build")

@@ -1,0 +1,89 @@
+"""Image observations, from any version of the Unity package, as the [C, H, W] pictures that a model gets in the game.
+
+| Package         | Reported shape | Order of uncompressed floats |
+| up to 2.3       | H, W, C        | H, W, C                      |
+| 3.0 to 4.0.0    | C, H, W        | H, W, C                      |
+| 4.0.1 and later | C, H, W        | C, H, W                      |
+
+All of them announce the same protocol version, and each release of mlagents-envs decodes only one shape.
+"""
+
+import io
+import re
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+# Dimension properties: 1 is none, 2 is translational equivariance, which marks height and width.
+_CHANNELS_FIRST = {(1, 2, 2): True, (2, 2, 1): False}
+
+
+@dataclass(frozen=True)
+class ImageLayout:
+    """`shape` is [C, H, W]. `scrambled` says that mlagents-envs would have put the floats in the wrong places."""
+
+    shape: tuple[int, int, int]
+    floats_channels_last: bool
+    scrambled: bool
+
+    @staticmethod
+    def of(shape: Sequence[int], properties: Sequence[int], package_version: str) -> "ImageLayout":
+        version = tuple(int(part) for part in re.findall(r"\d{1,9}", package_version)[:3])
+        first = _CHANNELS_FIRST.get((properties[0], properties[1], properties[2]), version >= (3,))
+        floats_last = not first or version < (4, 0, 1)
+        channels, height, width = shape if first else (shape[2], shape[0], shape[1])
+        return ImageLayout((channels, height, width), floats_last, first and floats_last and channels > 1)
+
+    def from_floats(self, floats: NDArray[np.float32]) -> NDArray[np.float32]:
+        """[agents, C * H * W] to [agents, C, H, W]."""
+        channels, height, width = self.shape
+        if self.floats_channels_last:
+            return np.ascontiguousarray(floats.reshape(-1, height, width, channels).transpose(0, 3, 1, 2))
+        return floats.reshape(-1, channels, height, width)
+
+    def from_png(self, data: bytes, mapping: Sequence[int]) -> NDArray[np.float32]:
+        """One picture, sent as PNGs of three planes each. `mapping` gives each plane's channel, or -1 for padding.
+
+        Malformed data raises `ValueError`.
+        """
+        channels = self.shape[0]
+        files = list(_split(data))
+        # The count is checked first, since `channels` is only a claim.
+        if not mapping and channels <= 3 * len(files):
+            mapping = [0, 0, 0] if channels == 1 else [*range(channels), *[-1] * (3 * len(files) - channels)]
+        if not channels <= len(mapping) == 3 * len(files) or set(mapping) - {-1} != set(range(channels)):
+            raise ValueError(f"{len(files)} PNGs with the channel map {mapping[:30]} do not give {channels} channels")
+        picture = np.zeros(self.shape, np.float32)
+        shares = np.zeros((channels, 1, 1), np.float32)
+        for plane, channel in zip((plane for file in files for plane in self._planes(file)), mapping, strict=True):
+            if channel >= 0:
+                picture[channel] += plane
+                shares[channel] += 255
+        picture /= shares
+        return picture
+
+    def _planes(self, file: bytes) -> NDArray[np.uint8]:
+        from PIL.PngImagePlugin import PngImageFile
+
+        try:
+            image = PngImageFile(io.BytesIO(file))
+            if image.size[::-1] != self.shape[1:]:  # Before decoding, since a small file can unpack to any size.
+                raise ValueError(f"its height and width are {list(image.size[::-1])}, not {list(self.shape[1:])}")
+            return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
+        except (OSError, SyntaxError, ValueError, struct.error) as error:
+            raise ValueError(f"a PNG cannot be decoded ({error})") from error
+
+
+def _split(data: bytes) -> Iterator[bytes]:
+    """Follows the chunk lengths, since compressed pixels can spell a PNG's signature by chance."""
+    start, end = 0, len(_PNG_SIGNATURE)
+    while end + 8 <= len(data):
+        length, kind = struct.unpack_from(">I4s", data, end)
+        end += length + 12
+        if kind == b"IEND":
+            yield data[start:end]
+            start, end = end, end + len(_PNG_SIGNATURE)

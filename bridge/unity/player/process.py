@@ -1,0 +1,136 @@
+"""A player's process: started apart from ours, with its log kept, and never left running."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+from bridge.errors import InputError
+
+LOG_LINES = 20
+_LOG_BYTES = 4000
+
+# Ends the player and its children when its input closes, which happens however we end, even by SIGKILL.
+_GUARD = """
+import os, subprocess, sys
+for pid in sys.stdin.read().split():
+    if os.name == "nt":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", pid])
+    else:
+        os.killpg(int(pid), 9)
+"""
+# A group of its own, so that Ctrl-C reaches only us, and so that one signal ends the player's children too.
+_APART: dict[str, Any] = {"start_new_session": True}
+if sys.platform == "win32":
+    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+
+
+@dataclass(frozen=True)
+class PlayerProcess:
+    popen: subprocess.Popen[bytes]
+    logs: tuple[Path, ...]
+
+    def has_exited(self) -> bool:
+        return self.popen.poll() is not None
+
+    def wait(self, seconds: float) -> None:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self.popen.wait(seconds)
+
+    def account(self) -> str:
+        """The exit code and the end of the log, to follow the cause of a fault."""
+        code = self.popen.poll()
+        state = "The player had no exit code: it was still running, and has been stopped."
+        if code is not None:
+            state = f"The player's exit code is {code}{_meaning(code)}."
+        lines = [f"    {line}" for log in self.logs for line in _last_lines(log)]
+        return "\n".join([f"{state} Its log {'ends with:' if lines else 'is empty.'}", *lines])
+
+
+@contextlib.contextmanager
+def launch(command: Sequence[str], arguments: Sequence[str], *, port: int, graphics: bool) -> Iterator[PlayerProcess]:
+    """Start `command` with Unity's usual arguments and then `arguments`. It is ended when the block is left."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(_unwinding_on_signals())
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="player-", ignore_cleanup_errors=True)))
+        log, output = folder / "Player.log", folder / "output.log"
+        usual = [*([] if graphics else ["-nographics", "-batchmode"]), "--mlagents-port", str(port)]
+        if own_log := [value for flag, value in pairwise(arguments) if flag.lower() == "-logfile"]:
+            log = Path(own_log[0])
+        else:
+            usual += ["-logFile", str(log)]
+
+        quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **_APART}
+        guard = subprocess.Popen([sys.executable, "-I", "-S", "-c", _GUARD], stdin=subprocess.PIPE, bufsize=0, **quiet)
+        player = None
+        try:
+            player = _start([*command, *usual, *arguments], output)
+            if guard.stdin:
+                guard.stdin.write(b"%d\n" % player.pid)
+            yield PlayerProcess(player, (log, output))
+        finally:
+            guard.communicate()
+            if player:
+                player.kill()
+                player.wait()
+
+
+def _start(command: list[str], output: Path) -> subprocess.Popen[bytes]:
+    # gRPC sends even a connection to localhost through a proxy that the environment names.
+    direct = {
+        name: f"localhost,127.0.0.1,{os.environ.get(name, '')}".strip(",") for name in ("no_proxy", "no_grpc_proxy")
+    }
+    with output.open("wb") as file:
+        try:
+            return subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=os.environ | direct, **_APART
+            )
+        except (OSError, ValueError) as error:
+            raise InputError(
+                f"Cannot start {command[0]}: {getattr(error, 'strerror', error)}. "
+                "Give a Unity player that was built for this system and processor.",
+                code="bad-build",
+            ) from error
+
+
+@contextlib.contextmanager
+def _unwinding_on_signals() -> Iterator[None]:
+    """Turn SIGTERM and SIGHUP into SystemExit, so that the player has gone by the time that we have."""
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in numbers if on_main_thread and signal.getsignal(number) == signal.SIG_DFL]
+
+    def unwind(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    try:
+        for number in numbers:
+            signal.signal(number, unwind)
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _meaning(code: int) -> str:
+    if code > 255:  # Windows' crash codes are known by their hexadecimal form.
+        return f" (0x{code:X})"
+    return next((f" ({known.name})" for known in signal.Signals if known == -code), "")
+
+
+def _last_lines(log: Path) -> list[str]:
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - _LOG_BYTES))
+            text = file.read(_LOG_BYTES).decode("utf-8", "replace")
+    except OSError:
+        return []
+    return [line.rstrip() for line in text.splitlines() if line.strip()][-LOG_LINES:]

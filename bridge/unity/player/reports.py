@@ -1,0 +1,97 @@
+"""What a player says about its agents on one step, in the form that a model takes."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bridge.behavior import Behavior, Sensor
+from bridge.unity.player import envs
+from bridge.unity.player.images import ImageLayout
+
+# Sizes are only claims until the data is read, and we allocate by them.
+MAX_SENSOR_VALUES = 1 << 26
+MAX_ACTIONS = 1 << 20
+
+
+@dataclass(frozen=True)
+class Rewards:
+    """What some agents earned since each one's last report."""
+
+    agent_ids: list[int]
+    own: list[float]
+    group: list[float]
+
+
+@dataclass(frozen=True)
+class Report:
+    """One behavior on one step. An agent may be in both `ended` and `deciding`: its episode ended first.
+
+    `interrupted` marks the ended agents that reached their step limit. `observations` (images as [C, H, W], 0..1) and
+    `masks` ([agents, sum of branches], 1 = allowed) are those of the deciding agents.
+    """
+
+    ended: Rewards
+    interrupted: list[bool]
+    deciding: Rewards
+    observations: list[NDArray[np.float32]]
+    masks: NDArray[np.float32] | None
+
+
+class ReportReader:
+    """Reads the reports of one behavior, given mlagents-envs' `BehaviorSpec` for it."""
+
+    def __init__(self, name: str, spec: Any, package_version: str) -> None:
+        self._spec = spec
+        self._images: dict[int, ImageLayout] = {}
+        sensors = []
+        for index, sensor in enumerate(spec.observation_specs):
+            shape = sensor.shape
+            if not 1 <= len(shape) <= 3 or min(shape) < 0 or math.prod(shape) > MAX_SENSOR_VALUES:
+                raise ValueError(f"sensor {index} of {name} has the shape {list(shape)}")
+            if len(shape) == 3:
+                self._images[index] = ImageLayout.of(shape, sensor.dimension_property, package_version)
+                shape = self._images[index].shape
+            sensors.append(Sensor(shape, sensor.name))
+        continuous, branches = spec.action_spec
+        if continuous < 0 or min(branches, default=1) < 1 or continuous + sum(branches) > MAX_ACTIONS:
+            raise ValueError(f"{name} has {continuous} continuous actions and the branches {list(branches)}")
+        self.behavior = Behavior(tuple(sensors), continuous, tuple(branches), name)
+        self._uncompressed: set[int] = set()
+
+    @property
+    def scrambled(self) -> list[Sensor]:
+        """The images that a trainer on mlagents-envs gets with their pixels out of place."""
+        return [self.behavior.sensors[index] for index in sorted(self._uncompressed) if self._images[index].scrambled]
+
+    def read(self, agents: Sequence[Any]) -> Report:
+        """`agents` are the behavior's `AgentInfoProto`s; there is at least one."""
+        spec = self._spec
+        if self._images:
+            # mlagents-envs would decode images in one layout only, so it is told that they are vectors; PNGs are empty.
+            self._uncompressed = {i for i in self._images if agents[0].observations[i].compression_type != envs.PNG}
+            sensors = list(spec.observation_specs)
+            for index, layout in self._images.items():
+                sensors[index] = sensors[index]._replace(
+                    shape=(math.prod(layout.shape) * (index in self._uncompressed),)
+                )
+            spec = spec._replace(observation_specs=sensors)
+        deciding, ended = envs.steps_from_proto(agents, spec)
+        observations = deciding.obs
+        for index, layout in self._images.items():
+            if index in self._uncompressed:
+                observations[index] = layout.from_floats(observations[index])
+            else:
+                sent = [agent.observations[index] for agent in agents if not agent.done]
+                pictures = [layout.from_png(one.compressed_data, list(one.compressed_channel_mapping)) for one in sent]
+                observations[index] = np.array(pictures, np.float32).reshape(len(sent), *layout.shape)
+        # On the wire, true means forbidden.
+        masks = (~np.concatenate(deciding.action_mask, axis=1)).astype(np.float32) if deciding.action_mask else None
+        return Report(_rewards(ended), ended.interrupted.tolist(), _rewards(deciding), observations, masks)
+
+
+def _rewards(steps: Any) -> Rewards:
+    return Rewards(steps.agent_id.tolist(), steps.reward.tolist(), steps.group_reward.tolist())

@@ -1,0 +1,103 @@
+"""A connected player, from its start to its end."""
+
+import contextlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from bridge.behavior import Behavior, Sensor
+from bridge.errors import PlayerError
+from bridge.unity.player import envs
+from bridge.unity.player.environment import Environment, decoding
+from bridge.unity.player.link import Link
+from bridge.unity.player.process import PlayerProcess, launch
+from bridge.unity.player.reports import Report
+
+EDITOR_PORT: int = envs.UnityEnvironment.DEFAULT_EDITOR_PORT
+_QUIT_SECONDS = 2.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Launch:
+    """How to start a player. With no `command`, we wait for the Editor to enter Play mode instead."""
+
+    command: Sequence[str] = ()
+    arguments: Sequence[str] = ()
+    graphics: bool = False
+    port: int | None = None
+    timeout: float = 60.0
+    seed: int = 0
+    time_scale: float = 20.0
+    parameters: Mapping[str, float] = field(default_factory=dict)
+
+
+class Player:
+    """Call `reset` first. It and `step` return the reports of the behaviors that had something to say, by name."""
+
+    def __init__(self, link: Link, settings: Launch) -> None:
+        engine, parameters = envs.EngineConfigurationChannel(), envs.EnvironmentParametersChannel()
+        # The frame rates are those of Unity's trainer: game time then passes alike on a slow and a fast machine.
+        engine.set_configuration_parameters(time_scale=settings.time_scale, target_frame_rate=-1, capture_frame_rate=60)
+        for name, value in settings.parameters.items():
+            parameters.set_float_parameter(name, value)
+        self.link = link
+        with decoding():
+            self._environment = Environment(link, settings.seed, [engine, parameters])
+        self.name: str = link.greeting.name
+        self.package_version: str = link.greeting.package_version
+
+    @property
+    def behaviors(self) -> dict[str, Behavior]:
+        """Those seen so far, by full name (`Name?team=0`). A behavior appears with its first report."""
+        return {name: reader.behavior for name, reader in self._environment.readers.items()}
+
+    def scrambled_images(self, behavior: str) -> list[Sensor]:
+        return self._environment.readers[behavior].scrambled
+
+    def reset(self) -> dict[str, Report]:
+        """Start every episode afresh. No agent reports the end of its current one."""
+        with decoding():
+            self._environment.reset()
+        return self._environment.reports
+
+    def step(self, actions: Mapping[str, Any]) -> dict[str, Report]:
+        """`actions` holds (continuous, discrete) by behavior, a row for each deciding agent; the default is zeros."""
+        with decoding():
+            self._environment.advance(actions)
+        return self._environment.reports
+
+    def exchange_side_channel(self, data: bytes) -> bytes:
+        """Send `data` with no actions and return the side-channel data that comes back, for the probe."""
+        message = envs.UnityInputProto(rl_input={"command": envs.STEP, "side_channel": data})
+        with decoding():
+            return bytes(self.link.exchange(message).rl_output.side_channel)
+
+
+@contextlib.contextmanager
+def open_player(settings: Launch) -> Iterator[Player]:
+    """Any `PlayerError` that leaves the block gains the player's exit code and the end of its log."""
+    with contextlib.ExitStack() as stack:
+        link = Link(settings.port or (0 if settings.command else EDITOR_PORT), settings.timeout)
+        stack.callback(link.stop)
+        if settings.command:
+            started = launch(settings.command, settings.arguments, port=link.port, graphics=settings.graphics)
+            process = stack.enter_context(started)
+            link.has_exited = process.has_exited
+            stack.enter_context(_dismissing(link, process))
+        yield Player(link, settings)
+
+
+@contextlib.contextmanager
+def _dismissing(link: Link, process: PlayerProcess) -> Iterator[None]:
+    """Give a player that still answers a moment to quit in its own way, which completes its log."""
+    fault = None
+    try:
+        yield
+    except PlayerError as error:
+        fault = error
+    finally:
+        if not (fault and fault.code == "player-timeout"):
+            link.close()
+            process.wait(min(_QUIT_SECONDS, link.timeout))
+    if fault:
+        raise PlayerError(f"{fault}\n{process.account()}", code=fault.code) from fault

@@ -1,0 +1,33 @@
+"""`python -m bridge.unity.simulated --mlagents-port N`: the simulated player as a program."""
+
+import argparse
+import sys
+from collections.abc import Callable
+
+from bridge.unity.probe import PROBE_FLAG
+from bridge.unity.probe.responder import Responder
+from bridge.unity.simulated import PLAYER_NAME
+from bridge.unity.simulated.client import Client, Game
+from bridge.unity.simulated.game import BalanceGame
+
+
+def main(game: Callable[[], Game] = BalanceGame, connect: Callable[[int], Client] = Client) -> None:
+    import grpc
+
+    parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
+    parser.add_argument("--mlagents-port", type=int, default=5004, help="Where Python listens, on loopback.")
+    parser.add_argument(PROBE_FLAG, dest="probe", action="store_true", help="Answer the probe, using onnxruntime.")
+    parser.add_argument("--no-probe", action="store_true", help="Play a build that lacks the probe.")
+    parser.add_argument("--engine-error", type=float, default=0.0, help="Add this to every answer of the probe.")
+    arguments, _ = parser.parse_known_args()  # Like Unity, it ignores what it does not know.
+    probe = Responder(error=arguments.engine_error) if arguments.probe and not arguments.no_probe else None
+    sys.stdout.write(f"This is the {PLAYER_NAME}, not Unity.\n")
+    sys.stdout.flush()
+    try:
+        connect(arguments.mlagents_port).play(game(), probe)
+    except grpc.RpcError as error:
+        sys.exit(f"No link to Python on port {arguments.mlagents_port}: {error.details()}")
+
+
+if __name__ == "__main__":
+    main()

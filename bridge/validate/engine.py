@@ -1,0 +1,149 @@
+"""Playing with the player's own engine, and comparing its every answer with onnxruntime's."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import onnx
+
+from bridge import contract
+from bridge.errors import CheckError
+from bridge.files import read_bytes
+from bridge.findings import Finding
+from bridge.runner import Runner
+from bridge.runner.reading import MAX_MODEL_BYTES
+from bridge.runner.session import RANDOM_OPERATORS, Array, Engine
+from bridge.runner.signature import Input
+from bridge.unity.probe import Probe
+from bridge.validate.models import Model
+from bridge.validate.result import EngineDifference
+
+_NUDGES = 16
+_NUDGE_SIZE = 1e-5
+
+
+@dataclass
+class _Tally:
+    largest: float = 0.0
+    compared: int = 0
+    failed: int = 0
+
+
+class Comparison:
+    """One model in the engine. A number fails if it is off by over `tolerance` x max(1, its size); an index, at all."""
+
+    def __init__(self, probe: Probe, model: Model, tolerance: float) -> None:
+        self._model, self._runtime, self._tolerance = model, probe.runtime, tolerance
+        # The file as it is on disk, since a player knows a prepared model by its digest.
+        self._engine = probe.load(read_bytes(model.path, MAX_MODEL_BYTES), str(model.path))
+        spelled = model.signature.outputs
+        wanted = dict.fromkeys((*contract.ACTION_OUTPUTS, contract.LEGACY_ACTION, contract.RECURRENT_OUT))
+        self._outputs = [spelled[name] for name in wanted if name in spelled]
+        indices = () if model.signature.legacy else (contract.DISCRETE, contract.DETERMINISTIC_DISCRETE)
+        random = _fed_by_random_nodes(model.proto.graph)
+        self._tallies = {name: _Tally() for name in self._outputs if name not in random}
+        self._indices = [name for name in self._tallies if name in indices]
+        self._ties = 0
+        self._random = np.random.default_rng(0)
+
+    def engine_for(self, runner: Runner) -> Engine:
+        """What `runner` calls in place of onnxruntime, so that the engine's actions and memory are the ones played."""
+        inputs = {value.name: value for value in self._model.signature.inputs.values()}
+
+        def run(feed: dict[str, Array]) -> Mapping[str, Array]:
+            expected = runner.run(feed)
+            answers = self._engine.run({name: _as_sensed(inputs[name], feed[name]) for name in feed}, self._outputs)
+            found = {name: self._shaped(name, answers[name], expected[name]) for name in self._outputs}
+            self._compare(found, expected, self._tied_rows(runner, feed, found, expected))
+            return found
+
+        return run
+
+    def differences(self) -> list[EngineDifference]:
+        path = str(self._model.path)
+        return [EngineDifference(path, name, t.largest, t.compared, t.failed) for name, t in self._tallies.items()]
+
+    def findings(self) -> list[Finding]:
+        findings, path = [], self._model.path
+        if failed := {name: tally for name, tally in self._tallies.items() if tally.failed}:
+            where = "; ".join(
+                f"`{name}` by up to {tally.largest:.3g}, on {tally.failed} of {tally.compared} decisions"
+                for name, tally in failed.items()
+            )
+            message = (
+                f"The engine, {self._runtime}, differs from onnxruntime on {path}: {where}. The tolerance is "
+                f"{self._tolerance:g}. `mlagents-bridge check` names the operators that a runtime computes wrongly."
+            )
+            findings.append(Finding("engine-mismatch", "error", message))
+        if skipped := [f"`{name}`" for name in self._outputs if name not in self._tallies]:
+            message = (
+                f"Not compared: {', '.join(skipped)} of {path}, which each engine draws with its own random numbers. "
+                "A model from `mlagents-bridge convert` takes its noise as an input, and can be compared in full."
+            )
+            findings.append(Finding("engine-not-compared", "warning" if self._tallies else "error", message))
+        if self._ties:
+            message = f"On {self._ties} decisions of {path}, two actions tied within rounding; either counts as right."
+            findings.append(Finding("engine-ties", "note", message))
+        return findings
+
+    def _shaped(self, name: str, rows: Array, expected: Array) -> Array:
+        if rows.size != expected.size or len(rows) != len(np.atleast_1d(expected)):
+            raise CheckError(
+                f"From {self._runtime}, ML-Agents would read `{name}` of {self._model.path} as {list(rows.shape)}, but "
+                f"onnxruntime gives {list(expected.shape)}. `mlagents-bridge check` says which shape Unity needs.",
+                code="engine-mismatch",
+            )
+        return rows.reshape(expected.shape)
+
+    def _compare(self, found: Mapping[str, Array], expected: Mapping[str, Array], tied: list[int]) -> None:
+        for name, tally in self._tallies.items():
+            ours, theirs = (np.delete(_rows(values[name]), tied, axis=0) for values in (expected, found))
+            with np.errstate(invalid="ignore"):
+                gaps = np.where(ours == theirs, 0, np.abs(theirs - ours))
+            gaps[np.isnan(gaps)] = np.inf
+            allowed = 0 if name in self._indices else self._tolerance * np.maximum(1, np.abs(np.nan_to_num(ours)))
+            tally.largest = max(tally.largest, float(gaps.max(initial=0)))
+            tally.compared += len(gaps)
+            tally.failed += int((gaps > allowed).any(axis=1).sum())
+
+    def _tied_rows(
+        self, runner: Runner, feed: dict[str, Array], found: Mapping[str, Array], expected: Mapping[str, Array]
+    ) -> list[int]:
+        """The rows where the engine chose another action, and onnxruntime does too after a rounding-sized nudge."""
+
+        def differing(outputs: Mapping[str, Array]) -> set[int]:
+            rows = ((_rows(outputs[name]) != _rows(found[name])).any(axis=1) for name in self._indices)
+            return {row for marks in rows for row in np.flatnonzero(marks).tolist()}
+
+        suspects = unexplained = differing(expected)
+        if not suspects or any(tally.failed for tally in self._tallies.values()):
+            return []
+        for _ in range(_NUDGES):
+            unexplained = unexplained & differing(runner.run({name: self._nudged(feed[name]) for name in feed}))
+        self._ties += len(suspects - unexplained)
+        return sorted(suspects - unexplained)
+
+    def _nudged(self, values: Array) -> Array:
+        """Whole numbers stay as they are: they may be masks or indices."""
+        nudge = self._random.uniform(-_NUDGE_SIZE, _NUDGE_SIZE, values.shape) * np.maximum(1, np.abs(values))
+        return np.where(values == np.round(values), values, values + nudge).astype(values.dtype)
+
+
+def _rows(values: Array) -> Array:
+    values = np.atleast_1d(values)
+    return values.reshape(len(values), -1).astype(np.float64)
+
+
+def _as_sensed(target: Input, values: Array) -> Array:
+    """Undoes the runner's arranging. The probe lays a sensor out as ML-Agents does, whatever the model expects."""
+    if target.layout == "channel_last":
+        return values.transpose(0, 3, 1, 2)
+    return values.transpose(0, 2, 1).reshape(values.shape) if target.layout == "swapped" else values
+
+
+def _fed_by_random_nodes(graph: onnx.GraphProto) -> set[str]:
+    random: set[str] = set()
+    for node in graph.node:
+        if node.op_type in RANDOM_OPERATORS or (node.op_type != "Shape" and not random.isdisjoint(node.input)):
+            random.update(node.output)
+    return random

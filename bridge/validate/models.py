@@ -1,0 +1,125 @@
+"""The models of a validation, and which of the player's behaviors each one plays."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from bridge import contract
+from bridge.behavior import Behavior
+from bridge.errors import BridgeError, CheckError, InputError
+from bridge.runner import Runner, Signature, read_model, read_signature
+
+USUAL_BOUNDS = (-1.0, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    path: Path
+    proto: onnx.ModelProto
+    signature: Signature
+    deterministic: bool
+    bounds: tuple[tuple[float, float], ...]
+
+    @staticmethod
+    def load(path: Path, *, deterministic: bool) -> "Model":
+        """Raises `InputError` for a file that could drive no agent, before any player is started for it."""
+        proto = read_model(path)
+        signature = read_signature(proto)
+        runner = Runner(path, deterministic=deterministic, branches=signature.behavior.branches or None)
+        return Model(path, proto, signature, deterministic, _bounds(runner))
+
+    def runner(self, behavior: Behavior, seed: int) -> Runner:
+        return Runner(self.proto, deterministic=self.deterministic, seed=seed, branches=behavior.branches or None)
+
+    def fits(self, live: Behavior) -> bool:
+        own = self.signature.behavior
+        return _as_format_2(own) == _as_format_2(live) if self.signature.legacy else own.fits(live)
+
+
+class Cast:
+    """Gives each behavior its model, by full name, then by name without team.
+
+    A model under the name None takes the one behavior that it fits.
+    """
+
+    def __init__(self, models: Mapping[str | None, Model]) -> None:
+        self._models = dict(models)
+        self._used: set[str] = set()
+
+    @property
+    def waiting(self) -> list[str | None]:
+        """The names under which no behavior has appeared yet."""
+        return [name for name in self._models if name not in self._used]
+
+    def assign(self, behaviors: Mapping[str, Behavior]) -> dict[str, Model]:
+        """The models for those of `behaviors` that have one."""
+        if unnamed := self._models.get(None):
+            fitting = sorted({_without_team(name) for name, live in behaviors.items() if unnamed.fits(live)})
+            if len(fitting) > 1:
+                raise InputError(
+                    f"{unnamed.path} fits several of the player's behaviors: {', '.join(fitting)}. "
+                    "Choose one with --behavior-name, or give a model for each as NAME=MODEL.",
+                    code="several-behaviors",
+                )
+            if fitting:
+                self._models[fitting[0]] = self._models.pop(None)
+        assigned = {}
+        for name, live in behaviors.items():
+            key = name if name in self._models else _without_team(name)
+            if model := self._models.get(key):
+                if not model.fits(live):
+                    raise _mismatch(model, {name: live}, "")
+                self._used.add(key)
+                assigned[name] = model
+        return assigned
+
+    def absence(self, behaviors: Mapping[str, Behavior], steps: int) -> BridgeError:
+        """Why the first model that still waits found no behavior."""
+        name = self.waiting[0]
+        if name is None:
+            return _mismatch(self._models[None], behaviors, " If its behavior appears late, give --behavior-name.")
+        return InputError(
+            f"The player showed no behavior named {name} in {steps} steps. It has: {', '.join(behaviors) or 'none'}. "
+            "Use one of these names, with or without its team; if it appears later, raise --max-steps and --timeout.",
+            code="unknown-behavior",
+        )
+
+
+def _mismatch(model: Model, behaviors: Mapping[str, Behavior], advice: str) -> CheckError:
+    lines = [f"    {name} has {behavior}" for name, behavior in behaviors.items()]
+    return CheckError(
+        f"{model.path} does not fit the player's agents. Convert it with the agent's `observations` and `actions` in "
+        f"the profile, or use the build that it was trained for.{advice}\n"
+        + "\n".join([f"    The model has {model.signature.behavior}", *lines]),
+        code="behavior-mismatch",
+    )
+
+
+def _without_team(name: str) -> str:
+    return name.partition("?team=")[0]
+
+
+def _as_format_2(behavior: Behavior) -> tuple[object, ...]:
+    """All that format 2 records: it joins the vectors, counts images and buffers apart, and sums the branches."""
+    shapes = [[sensor.shape for sensor in behavior.sensors if sensor.kind == kind] for kind in ("image", "buffer")]
+    vector = sum(sensor.size for sensor in behavior.sensors if sensor.kind == "vector")
+    return shapes, vector, behavior.continuous, sum(behavior.branches)
+
+
+def _bounds(runner: Runner) -> tuple[tuple[float, float], ...]:
+    """No file records its actions' limits, but a model that has them stops there however large its noise."""
+    inputs, outputs = runner.signature.inputs, runner.signature.outputs
+    usual = (USUAL_BOUNDS,) * runner.behavior.continuous
+    if runner.signature.legacy or contract.EPSILON not in inputs or contract.CONTINUOUS not in outputs:
+        return usual
+    feed = {value.name: value.full(1, name == contract.ACTION_MASKS) for name, value in inputs.items()}
+    noise = inputs[contract.EPSILON]
+    runs = [runner.run(feed | {noise.name: noise.full(1, size)}) for size in (-1e9, -1e12, 1e9, 1e12)]
+    columns = zip(*(np.ravel(run[outputs[contract.CONTINUOUS]]).tolist() for run in runs), strict=False)
+    found = tuple(
+        (low, high) if lower == low < high == higher else USUAL_BOUNDS for low, lower, high, higher in columns
+    )
+    return found if len(found) == len(usual) else usual

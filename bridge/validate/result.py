@@ -1,0 +1,72 @@
+"""What a validation found."""
+
+from dataclasses import dataclass
+
+from bridge.findings import Result
+
+
+@dataclass(frozen=True)
+class ContinuousAction:
+    """The values sent for one continuous action. `counts` are equal bins from -`reach` to `reach`.
+
+    `bounds` are the limits that the model itself keeps to or, where it shows none, the usual -1 and 1.
+    """
+
+    min: float
+    max: float
+    mean: float
+    bounds: tuple[float, float]
+    reach: float
+    counts: tuple[int, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class BehaviorScore:
+    """One behavior of one team. An episode's reward is the agent's own plus its group's; its length is in decisions."""
+
+    name: str
+    model: str
+    rewards: tuple[float, ...]
+    lengths: tuple[int, ...]
+    interrupted: int
+    mean_reward: float | None
+    reward_std: float | None
+    mean_group_reward: float | None
+    random_mean_reward: float | None = None
+    continuous_actions: tuple[ContinuousAction, ...]
+    branch_counts: tuple[tuple[int, ...], ...]
+
+
+@dataclass(frozen=True)
+class EngineDifference:
+    """One output in the player's engine against onnxruntime, over `compared` decisions, `failed` of them too far."""
+
+    model: str
+    output: str
+    largest: float
+    compared: int
+    failed: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidationResult(Result):
+    """The totals are over all behaviors. `engine` is the player's runtime; it is None where onnxruntime played."""
+
+    build: str
+    simulated: bool
+    package_version: str | None = None
+    episodes: int = 0
+    mean_reward: float | None = None
+    reward_std: float | None = None
+    mean_episode_length: float | None = None
+    min_mean_reward: float | None = None
+    random_mean_reward: float | None = None
+    seed: int
+    time_scale: float
+    deterministic: bool
+    environment_parameters: dict[str, float]
+    steps: int = 0
+    behaviors: tuple[BehaviorScore, ...] = ()
+    engine: str | None = None
+    tolerance: float | None = None
+    engine_differences: tuple[EngineDifference, ...] = ()
