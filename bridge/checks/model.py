@@ -9,7 +9,7 @@ from bridge.checks.behaviour import check_behaviour
 from bridge.checks.contract import check_contract
 from bridge.checks.graph import check_graph
 from bridge.findings import Finding
-from bridge.runner import Runner, Signature, read_signature
+from bridge.runner import Runner, read_signature
 from bridge.runner.session import Array
 from bridge.runtimes import Runtime
 
@@ -23,45 +23,22 @@ def check_model(
     observations: Sequence[Array] | None = None,
     runner: Runner | None = None,
 ) -> list[Finding]:
-    """What Unity would do with `model` on an agent with that `behavior`, where one is given.
+    """What Unity would do with `model`, on an agent with that `behavior` where one is given.
 
     `observations` are real ones to run it on. `runner`, already open on this model, saves opening it again.
     """
     signature = runner.signature if runner else read_signature(model)
-    mlagents = check_mlagents(
+    findings = check_contract(signature, runtimes, behavior=behavior, deterministic=deterministic)
+    findings += check_behaviour(
         model,
         signature,
         runtimes,
-        behavior=behavior,
-        deterministic=deterministic,
-        observations=observations,
-        runner=runner,
-    )
-    return merge_findings(mlagents, check_graph(model, runtimes))
-
-
-def check_mlagents(
-    model: onnx.ModelProto,
-    signature: Signature,
-    runtimes: Sequence[Runtime],
-    *,
-    behavior: Behavior | None = None,
-    deterministic: bool = False,
-    observations: Sequence[Array] | None = None,
-    runner: Runner | None = None,
-    source: str = "MODEL.onnx",
-) -> list[Finding]:
-    """The contract and behaviour findings alone."""
-    findings = check_contract(signature, runtimes, behavior=behavior, deterministic=deterministic, source=source)
-    return findings + check_behaviour(
-        model,
-        signature,
-        runtimes,
-        behavior=behavior,
+        branches=behavior.branches if behavior else None,
         deterministic=deterministic,
         observations=observations,
         engine=runner.run if runner else None,
     )
+    return merge_findings(findings, check_graph(model, runtimes))
 
 
 def merge_findings(first: Sequence[Finding], second: Sequence[Finding]) -> list[Finding]:

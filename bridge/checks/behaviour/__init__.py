@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import onnx
 
-from bridge.behavior import Behavior
 from bridge.checks.behaviour import flow, masks, shapes, values
 from bridge.checks.behaviour.probe import Probe
 from bridge.checks.faults import Fault, Faults, as_findings
@@ -25,12 +24,15 @@ def check_behaviour(
     signature: Signature,
     runtimes: Sequence[Runtime],
     *,
-    behavior: Behavior | None = None,
+    branches: Sequence[int] | None = None,
     deterministic: bool = False,
     observations: Sequence[Array] | None = None,
     engine: Engine | None = None,
 ) -> list[Finding]:
-    """Run the model on `observations`, or on made-up ones. `engine` runs it, if one is already open."""
+    """Run the model on `observations`, or on made-up ones.
+
+    `branches` are the agent's, which format 2 does not record. `engine` runs the model, if one is already open.
+    """
     if signature.foreign:
         return []
     if not can_probe(model, list(signature.inputs.values())):
@@ -40,7 +42,7 @@ def check_behaviour(
     faults = [*flow.blind_actions(graph), *flow.unused_memory(graph)]
     blind = {fault.output for fault in faults}
     try:
-        probe = Probe(model, signature, behavior, observations, engine, skip=blind)
+        probe = Probe(model, signature, branches, observations, engine, skip=blind)
     except UnsupportedError as error:
         faults.append(Fault("not-run", "warning", f"{_NOT_RUN}. {error}"))
     except InputError as error:

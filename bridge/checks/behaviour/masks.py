@@ -1,7 +1,5 @@
 """Discrete actions: in range, and never one that the mask forbids."""
 
-from itertools import accumulate
-
 import numpy as np
 
 from bridge import contract
@@ -27,16 +25,15 @@ def choices(probe: Probe) -> Faults:
     if mask and masked:
         feed[mask.name] = allowed.astype(mask.dtype)
     outputs = probe.run(feed, noisy=True)
+    invalid, obeyed = (_other_branches, _probabilities) if probe.signature.legacy else (_out_of_range, _indices)
     for name in names:
         if outputs[name].shape != (len(allowed), *probe.outputs[name]):
             message = f"`{name}` has the shape {list(outputs[name].shape)} for {len(allowed)} agents. {CONVERT}"
             yield Fault("action-shape", "error", message, output=name)
-        elif probe.signature.legacy:
-            yield from _probabilities(probe, name, outputs[name], allowed) if masked else ()
-        elif wrong := _out_of_range(probe, name, outputs[name]) or _out_of_range(probe, name, probe.sample[1][name]):
+        elif wrong := invalid(probe, name, probe.sample[1][name]) or invalid(probe, name, outputs[name]):
             yield wrong
         elif masked:
-            yield from _indices(probe, name, outputs[name], allowed)
+            yield from obeyed(probe, name, outputs[name], allowed)
 
 
 def _masks(probe: Probe) -> Array:
@@ -61,14 +58,32 @@ def _out_of_range(probe: Probe, name: str, chosen: Array) -> Fault | None:
         return None
     row, branch = wrong[0]
     message = (
-        f"`{name}` gave {values[row, branch]:g} for branch {branch}, whose actions are 0 to {probe.branches[branch] - 1}. "
-        f"Unity hands it to the agent unchecked. Each column must be an index within its own branch. {CONVERT}"
+        f"`{name}` gave {values[row, branch]:g} for branch {branch}, whose actions are 0 to "
+        f"{probe.branches[branch] - 1}. Unity hands it to the agent unchecked. Each column must be an index within "
+        f"its own branch. {CONVERT}"
     )
     return Fault("index-range", "error", message, output=name)
 
 
+def _other_branches(probe: Probe, name: str, log_probabilities: Array) -> Fault | None:
+    """Format 2 records only the sum of the branch sizes, but each real branch's probabilities add up to 1."""
+    if not probe.branches_known or log_probabilities.shape[1:] != (sum(probe.branches),):
+        return None
+    with np.errstate(over="ignore", invalid="ignore"):
+        running = np.exp(log_probabilities.astype(np.float64)).cumsum(axis=1)
+    normalised = np.isfinite(running).all() and np.allclose(running[:, -1], max(running[0, -1].round(), 1), atol=1e-3)
+    ends = running[:, np.cumsum(probe.branches) - 1]
+    if not normalised or np.allclose(ends, np.arange(1, len(probe.branches) + 1), atol=1e-2):
+        return None
+    message = (
+        f"The probabilities in `{name}` do not add up to 1 within the agent's branches {list(probe.branches)}, so the "
+        "model was trained with other branch sizes. Unity compares only their sum. Set the branches as in training."
+    )
+    return Fault("discrete-size", "error", message, output=name)
+
+
 def _indices(probe: Probe, name: str, chosen: Array, allowed: Array) -> Faults:
-    columns = chosen.astype(np.int64) + [0, *accumulate(probe.branches[:-1])]
+    columns = chosen.astype(np.int64) + np.cumsum([0, *probe.branches[:-1]])
     forbidden = ~np.take_along_axis(allowed, columns, axis=1)
     if forbidden.any():
         yield _ignored(name, f"chose a forbidden action for {forbidden.any(axis=1).sum()} of {len(chosen)} agents")

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 
 from bridge import contract
-from bridge.behavior import Behavior
 from bridge.errors import InputError
 from bridge.runner import Signature
 from bridge.runner.feeding import other_input, sensor_feed
@@ -30,7 +29,7 @@ class Probe:
         self,
         model: onnx.ModelProto,
         signature: Signature,
-        agent: Behavior | None,
+        branches: Sequence[int] | None,
         observations: Sequence[Array] | None,
         engine: Engine | None,
         skip: Collection[str],
@@ -42,8 +41,8 @@ class Probe:
 
         self.branches = signature.behavior.branches
         self.branches_known = not signature.legacy
-        if signature.legacy and agent and sum(agent.branches) == sum(self.branches):
-            self.branches, self.branches_known = agent.branches, True
+        if signature.legacy and branches and sum(branches) == sum(self.branches):
+            self.branches, self.branches_known = tuple(branches), True
         self.continuous, self.discrete = action_names(signature)
         shapes: contract.Shapes = dict.fromkeys(self.continuous, (signature.behavior.continuous,))
         shapes |= dict.fromkeys(self.discrete, (sum(self.branches) if signature.legacy else len(self.branches),))
@@ -70,16 +69,16 @@ class Probe:
         return {value.name: other_input(name, value, agents, self.random) for name, value in inputs}
 
     def made_up(self, scales: Array, *, flags: bool = False) -> Tensors:
-        """One agent for each scale, with random memory. Neighbours share their noise, so only what they see differs."""
+        """One agent for each scale. Pairs share their random memory and noise, so only what they see differs."""
         feed = self.zeros(len(scales))
         for name, value in self.signature.inputs.items():
             shape = feed[value.name].shape
             if not shape:
                 continue
-            if name == contract.EPSILON:
-                feed[value.name][1::2] = feed[value.name][::2]
-            elif name == contract.RECURRENT_IN:
+            if name == contract.RECURRENT_IN:
                 feed[value.name] = self.random.uniform(-0.5, 0.5, shape).astype(value.dtype)
+            if name in (contract.EPSILON, contract.RECURRENT_IN):
+                feed[value.name][1::2] = feed[value.name][::2]
             elif name not in contract.OTHER_INPUTS:
                 scale = scales.reshape(-1, *[1] * len(value.row))
                 data = self.random.random(shape, np.float32)

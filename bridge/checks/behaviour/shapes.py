@@ -27,9 +27,9 @@ def batches(probe: Probe) -> Faults:
     for agents, failure in failures.items():
         if runs:
             message = (
-                f"The model runs with a batch of {next(iter(runs))} but not of {agents}, and Unity sends a row for each "
-                f"agent that decides, plus one for each that has just finished. {failure} A batch size is baked into "
-                f"the graph: reshape with -1 instead. {CONVERT}"
+                f"The model runs with a batch of {next(iter(runs))} but not of {agents}, and Unity sends a row for "
+                "each agent that decides, plus one for each that has just finished. A batch size is baked into the "
+                f"graph: reshape with -1 instead. {CONVERT} {failure}"
             )
             yield Fault("batch-size", "error", message)
         else:

@@ -85,7 +85,8 @@ def responsive(probe: Probe) -> Faults:
             f"`{names[0]}` was the same for every observation tried, from tiny to huge. Unless the policy is untrained "
             "or saturated, its weights were not loaded or its input is multiplied by zero."
         )
-        yield Fault("unresponsive", "warning", message)
+        # Where another output responds, the network is alive and only this head is saturated.
+        yield Fault("unresponsive", "note" if _varies(probe.sample[1], list(probe.outputs)) else "warning", message)
 
 
 def _varies(outputs: Tensors, names: list[str]) -> bool:

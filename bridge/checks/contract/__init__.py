@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from bridge import contract
 from bridge.behavior import Behavior
 from bridge.checks.contract import agent, constants, inputs, outputs
 from bridge.checks.faults import Fault, as_findings
@@ -33,10 +34,17 @@ def check_contract(
     *,
     behavior: Behavior | None = None,
     deterministic: bool = False,
-    source: str = "MODEL.onnx",
 ) -> list[Finding]:
-    """Every breach of the contract, whether or not Unity would mention it. `source` names the file in advice."""
-    return as_findings(_faults(signature, behavior, source), runtimes, deterministic)
+    """Every breach of the contract, whether or not Unity would mention it."""
+    findings = as_findings(_faults(signature, behavior), runtimes, deterministic)
+    switchless = tuple(runtime.name for runtime in runtimes if not runtime.deterministic_switch)
+    if deterministic and switchless and (signature.random or contract.EPSILON in signature.inputs):
+        message = (
+            "ML-Agents 2.0.1 has no Deterministic Inference box, so this model samples its actions there. To put the "
+            "greedy action on both outputs, convert with `deterministic: true` in the profile."
+        )
+        findings.append(Finding("no-deterministic-switch", "warning", message, switchless))
+    return findings
 
 
 def inspector_findings(
@@ -56,8 +64,8 @@ def runner_findings(
     return as_findings(thrown, [runtime], deterministic)
 
 
-def _faults(signature: Signature, behavior: Behavior | None, source: str = "MODEL.onnx") -> list[Fault]:
+def _faults(signature: Signature, behavior: Behavior | None) -> list[Fault]:
     if signature.foreign:
-        return [constants.foreign(signature, source)]
+        return [constants.foreign(signature)]
     faults = [fault for rule in _MODEL_RULES for fault in rule(signature)]
     return [*faults, *agent.fit(signature, behavior)] if behavior else faults

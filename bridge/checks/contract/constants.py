@@ -9,15 +9,14 @@ _LEGACY = (contract.LEGACY_ACTION_SHAPE, contract.LEGACY_IS_CONTINUOUS)
 _REARRANGING = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Concat")
 
 
-def foreign(signature: Signature, source: str) -> Fault:
+def foreign(signature: Signature) -> Fault:
     wanted = (contract.VERSION_NUMBER, contract.MEMORY_SIZE, contract.CONTINUOUS, contract.DISCRETE)
-    argument = f'"{source}"' if " " in source else source
     message = (
         f"This is plain ONNX, not an ML-Agents model: it takes {quoted(signature.inputs) or 'nothing'} and gives "
         f"{quoted(signature.outputs) or 'nothing'}. Unity needs inputs from `{contract.observation(0)}` on, the "
         f"constants `{wanted[0]}` and `{wanted[1]}`, and `{wanted[2]}` or `{wanted[3]}`; without them it throws a "
         f"NullReferenceException.{''.join(near_miss(signature, name) for name in wanted)} Convert it: "
-        f"`mlagents-bridge convert {argument}`. To check only its operators, add --graph-only."
+        "`mlagents-bridge convert MODEL.onnx`. To check only its operators, add --graph-only."
     )
     return Fault("not-mlagents", "error", message, inspector=True, throws="start")
 
@@ -38,6 +37,12 @@ def version(signature: Signature) -> Faults:
             "when the agent starts. Export it again with a newer trainer, or stay on com.unity.ml-agents 1.x."
         )
         yield Fault("format-version", "error", message, inspector=True, throws="start")
+    elif signature.legacy and signature.behavior.branches:
+        message = (
+            "This is a format 2 model: its discrete output holds log-probabilities, which are negative, and Unity "
+            "samples an action from them. `bridge.Runner(model, branches=[...])` does the same from Python."
+        )
+        yield Fault("log-probabilities", "note", message)
 
 
 def presence(signature: Signature) -> Faults:

@@ -1,5 +1,7 @@
 """The inputs that a model declares. Unity fills each by its name, always with float32."""
 
+import math
+
 from bridge import contract
 from bridge.checks.contract.names import closest, near_miss
 from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2, Fault, Faults
@@ -87,8 +89,9 @@ def axes(signature: Signature) -> Faults:
                 f"The input `{name}` has a dynamic axis after the batch axis, and Unity does not size it to the data: "
                 "Sentis takes it as 1. Give every axis but the first a fixed size."
             )
-            sensed = name in signature.sensor_inputs or value.dims[-1] != value.row[-1]
-            yield Fault("dynamic-axis", "error" if sensed else "warning", message)
+            # Memory's middle axis is 1 anyway.
+            harmless = name == contract.RECURRENT_IN and isinstance(value.dims[-1], int)
+            yield Fault("dynamic-axis", "warning" if harmless else "error", message)
         if value.layout == "channel_last":
             message = (
                 f"The graph takes the image `{name}` as [batch, H, W, C], but Sentis fills it as [batch, C, H, W]. "
@@ -120,7 +123,7 @@ def memory(signature: Signature) -> Faults:
         if state and state.used and all(state.row):
             message = (
                 f"The graph reads `{name}`, but {declared}, so Unity never stores the memory: the agent forgets "
-                f"everything at each step, and the Inspector says nothing. Set it to {state.row[-1:] and state.row[-1]}."
+                f"everything at each step, and the Inspector says nothing. Set it to {math.prod(state.row)}."
             )
             yield Fault("memory-not-carried", "error", message)
         return

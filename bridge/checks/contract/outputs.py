@@ -18,21 +18,24 @@ def presence(signature: Signature) -> Faults:
         )
         yield Fault("output-missing", "error", message, inspector=True, throws="start")
         return
+    lacking = []
     for size, (sampled, greedy) in contract.SIZED_OUTPUTS.items():
         count = sum(signature.constants[size].values) if size in signature.constants else None
         if count is not None and count <= 0:
             yield from _empty(signature, size, sampled)
         elif sampled in outputs and greedy not in outputs:
-            message = (
-                f"There is no output `{greedy}`, so these actions stay 0.{near_miss(signature, greedy)} Leave the box "
-                "unticked, or export the model again with that output."
-            )
-            yield Fault("deterministic-missing", "error", message, output=greedy, inspector=True)
+            lacking.append(greedy)
         elif sampled not in outputs and greedy in outputs:
             yield from _only_greedy(signature, sampled, greedy)
         elif sampled not in outputs and count:
             message = f"`{size}` announces actions, but there is no output `{sampled}`, so they stay 0."
             yield Fault("output-missing", "error", f"{message}{near_miss(signature, sampled)} {CONVERT}")
+    if lacking:
+        message = (
+            f"The model lacks {quoted(lacking)}, so its actions stay 0 in deterministic mode."
+            f"{near_miss(signature, lacking[0])} Leave that box unticked, or export the model again."
+        )
+        yield Fault("deterministic-missing", "error", message, output=lacking[0], inspector=True)
 
 
 def _empty(signature: Signature, size: str, sampled: str) -> Faults:
