@@ -169,7 +169,7 @@ class Runner:
             return f"is not an ML-Agents model: it has no `{contract.VERSION_NUMBER}` of 2 or 3"
         if unknown := [name for name in self._others if name not in contract.OTHER_INPUTS]:
             return f"has inputs that Unity cannot fill: {', '.join(unknown)}"
-        if not behavior.continuous and not behavior.branches:
+        if signature.unsized or not (behavior.continuous or behavior.branches):
             return "does not say how many actions it has"
         if min(behavior.branches, default=1) < 1 or max((behavior.continuous, *behavior.branches)) > MAX_ROW:
             return f"declares impossible actions: {behavior}"

@@ -77,8 +77,9 @@ def _loosen(graph: onnx.GraphProto) -> None:
 
 def _control_noise(graph: onnx.GraphProto, seed: int | None, quiet: bool) -> None:
     nodes = [(index, node) for index, node in enumerate(graph.node) if node.op_type in RANDOM_OPERATORS]
-    if not nodes or (seed is None and not quiet):
+    if not nodes:
         return
+    # Left unseeded, onnxruntime would give every session of a process the same numbers.
     # The attribute is a float32, which holds whole numbers up to 2**24.
     seeds = np.random.default_rng(seed).choice(1 << 24, len(nodes), replace=False)
     for (index, node), own_seed in zip(reversed(nodes), seeds, strict=True):

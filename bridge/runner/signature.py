@@ -100,6 +100,12 @@ class Signature:
         return contract.LEGACY_ACTION in self.outputs and not any(n in self.outputs for n in contract.ACTION_OUTPUTS)
 
     @property
+    def unsized(self) -> bool:
+        """Whether there are actions whose size constant is missing."""
+        sized = contract.SIZED_OUTPUTS.items()
+        return any(size not in self.constants and name in self.outputs for size, names in sized for name in names)
+
+    @property
     def memory_size(self) -> int:
         return max(self.number(contract.MEMORY_SIZE), 0)
 

@@ -87,10 +87,7 @@ def _advice(signature: Signature, agent: Behavior, shape: tuple[int, ...], senso
 
 def _actions(signature: Signature, agent: Behavior) -> Faults:
     model = signature.behavior
-    if any(
-        size not in signature.constants and not signature.outputs.keys().isdisjoint(names)
-        for size, names in contract.SIZED_OUTPUTS.items()
-    ):
+    if signature.unsized:
         # The missing constant is the fault, and leaves nothing to compare.
         return
     if model.continuous != agent.continuous:

@@ -27,9 +27,10 @@ def near_miss(signature: Signature, name: str) -> str:
         return f" `{name}` is an input, but it must be an output."
     if name in signature.tensors:
         return f" The graph has a tensor `{name}`, but does not list it as an output."
-    others = (other for other in (*signature.outputs, *signature.metadata, *signature.tensors) if other not in _KNOWN)
-    other = closest(name, others)
-    return f" The file has `{other}`, but the name must be exactly `{name}`." if other else ""
+    for names in (signature.outputs, signature.metadata, signature.tensors):
+        if other := closest(name, (each for each in names if each not in _KNOWN)):
+            return f" The file has `{other}`, but the name must be exactly `{name}`."
+    return ""
 
 
 def quoted(names: Iterable[str]) -> str:
