@@ -1,7 +1,7 @@
 """Guards: `Max(t, floor)` with a floor below every value. It changes nothing, and no optimiser merges across it."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
 import numpy as np
 
@@ -19,13 +19,13 @@ def output_floor(index: int) -> float:
     return -3e38 + index * 1e35
 
 
-def upstream(results: Iterable[Tensor]) -> list[Tensor]:
-    """`results` and all that they are computed from, in the order in which they were made."""
+def upstream(results: Iterable[Tensor], given: Container[Tensor] = ()) -> list[Tensor]:
+    """`results` and all that they are computed from, as far back as `given`, in the order in which they were made."""
     found, pending = set(), list(results)
     while pending:
         if (tensor := pending.pop()) not in found:
             found.add(tensor)
-            pending.extend(tensor.inputs)
+            pending.extend(() if tensor in given else tensor.inputs)
     return sorted(found, key=lambda tensor: tensor.number)
 
 

@@ -1,7 +1,8 @@
 """Walk the source graph, folding what is constant and handing the rest to the rewrites."""
 
+import contextlib
 from collections import ChainMap
-from collections.abc import Iterator, MutableMapping, Sequence
+from collections.abc import Iterator, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from bridge.lowering import (
     resize,
     windows,
 )
-from bridge.lowering.call import Call
+from bridge.lowering.call import Call, Rewrite
 from bridge.lowering.graph import Array, NoFormError
 from bridge.lowering.values import View
 
@@ -33,24 +34,60 @@ REWRITES = _FOLDS | activations.REWRITES | windows.REWRITES
 RANDOM = frozenset(
     {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 )
+OLDEST_OPSET = 7
 # What numpy and onnx raise when a file's shapes or attributes make no sense.
-MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+Scope = MutableMapping[str, Any]
 
 
-def evaluate(graph: onnx.GraphProto, scope: MutableMapping[str, Any], wanted: Sequence[str], opset: int) -> list[Any]:
-    """The values of `wanted`. `scope` holds the inputs. Nodes and weights that they do not need are never touched."""
+@contextlib.contextmanager
+def explained(subject: str) -> Iterator[None]:
+    """Turn whatever goes wrong into one of our errors about `subject`."""
+    try:
+        # Constants overflow and divide by zero here just as they would have at run time.
+        with np.errstate(all="ignore"):
+            yield
+    except NoFormError as error:
+        raise UnsupportedError(f"{subject} {error}.", code=error.code) from error
+    except _MALFORMED as error:
+        message = f"{subject} cannot be evaluated: {str(error)[:300]}. Export the model again."
+        raise InputError(message, code="invalid-graph") from error
+
+
+def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
+    """`model` without local functions."""
+    if not model.functions:
+        return model
+    from onnx.inliner import inline_local_functions
+
+    try:
+        return inline_local_functions(model)
+    except (RuntimeError, onnx.checker.ValidationError) as error:
+        raise ValueError(f"its functions cannot be inlined ({error})") from error
+
+
+def interpret(
+    model: onnx.ModelProto, scope: Scope, wanted: Sequence[str], random: Mapping[str, Rewrite] | None = None
+) -> list[Any]:
+    """The values of `wanted`, from the inputs in `scope`. A random operator is refused unless `random` rewrites it."""
+    opset = max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0)
+    if opset < OLDEST_OPSET:
+        raise NoFormError(f"has opset {opset}. Export it again with opset {OLDEST_OPSET} or later", "old-opset")
+    return _evaluate(model.graph, scope, wanted, opset, random or {})
+
+
+def _evaluate(
+    graph: onnx.GraphProto, scope: Scope, wanted: Sequence[str], opset: int, random: Mapping[str, Rewrite]
+) -> list[Any]:
     nodes, needed = needed_nodes(graph, wanted)
     for tensor in graph.initializer:
         if tensor.name in needed and tensor.name not in scope:
-            scope[tensor.name] = _array(tensor)
+            with explained(f"The weight {tensor.name!r}"):
+                scope[tensor.name] = _array(tensor)
     for node in nodes:
-        try:
-            results = _run(node, scope, opset)
-        except NoFormError as error:
-            raise UnsupportedError(f"{node.op_type} in {layer_of(node)} {error}.", code=error.code) from error
-        except MALFORMED as error:
-            message = f"{node.op_type} in {layer_of(node)} cannot be evaluated: {error}. Export the model again."
-            raise InputError(message, code="invalid-graph") from error
+        layer = _layer(node)
+        with explained(f"{node.op_type} in {layer}"):
+            results = _run(node, layer, scope, opset, random)
         scope.update(zip(node.output, results if isinstance(results, list) else [results], strict=False))
     return [_look_up(scope, name) for name in wanted]
 
@@ -65,7 +102,7 @@ def needed_nodes(graph: onnx.GraphProto, wanted: Sequence[str]) -> tuple[list[on
     return nodes[::-1], needed
 
 
-def layer_of(node: onnx.NodeProto) -> str:
+def _layer(node: onnx.NodeProto) -> str:
     """The module path where the exporter recorded one (dynamo does so in metadata), else the node's name."""
     for entry in node.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes" and len(scopes := entry.value.split("'")[1::2]) > 2:
@@ -82,7 +119,7 @@ def _reads(node: onnx.NodeProto) -> Iterator[str]:
                 yield from _reads(inner)
 
 
-def _look_up(scope: MutableMapping[str, Any], name: str) -> Any:
+def _look_up(scope: Scope, name: str) -> Any:
     if name not in scope:
         raise InputError(
             f"The graph reads {name!r}, which no input, weight or earlier node gives.", code="invalid-graph"
@@ -92,11 +129,8 @@ def _look_up(scope: MutableMapping[str, Any], name: str) -> Any:
 
 def _array(tensor: onnx.TensorProto) -> Array:
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise InputError(f"The weights {tensor.name!r} are in a side file that was not loaded.", code="invalid-graph")
-    try:
-        array = numpy_helper.to_array(tensor)
-    except MALFORMED as error:
-        raise InputError(f"The weights {tensor.name!r} are damaged: {error}.", code="invalid-graph") from error
+        raise ValueError("its values are in a side file that was not loaded")
+    array = numpy_helper.to_array(tensor)
     narrow = tensor.data_type in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
     return array.astype(np.float32) if narrow else array
 
@@ -111,11 +145,11 @@ def _attribute(attribute: AttributeProto) -> Any:
     return helper.get_attribute_value(attribute)
 
 
-def _run(node: onnx.NodeProto, scope: MutableMapping[str, Any], opset: int) -> Any:
+def _run(node: onnx.NodeProto, layer: str, scope: Scope, opset: int, random: Mapping[str, Rewrite]) -> Any:
     op = node.op_type
     if node.domain not in ("", "ai.onnx"):
         raise NoFormError(f"belongs to the operator set {node.domain!r}, which no Unity runtime has")
-    if op in RANDOM:
+    if op in RANDOM and op not in random:
         raise NoFormError(
             "draws random numbers inside the network. Export the part before the noise; sampling is added afterwards",
             "random-operator",
@@ -127,11 +161,11 @@ def _run(node: onnx.NodeProto, scope: MutableMapping[str, Any], opset: int) -> A
         if computed:
             raise NoFormError("branches on the observations. Compute both sides and choose with torch.where")
         branch = attributes["then_branch" if np.asarray(inputs[0]).item() else "else_branch"]
-        return evaluate(branch, ChainMap({}, scope), [output.name for output in branch.output], opset)
-    if rewrite := (REWRITES if computed else _FOLDS).get(op):
-        return rewrite(Call(op, layer_of(node), inputs, attributes, opset, len(node.output)))
-    if computed or op not in REWRITES.keys() | {"EyeLike", "NonZero", "Compress", "Hardmax"}:
-        raise NoFormError("has no portable form, and no Unity runtime is known to run it correctly. Replace that layer")
+        return _evaluate(branch, ChainMap({}, scope), [output.name for output in branch.output], opset, random)
+    if rewrite := random.get(op) or (REWRITES if computed else _FOLDS).get(op):
+        return rewrite(Call(op, layer, inputs, attributes, opset, len(node.output)))
+    if computed or op not in REWRITES.keys() | {"Compress", "EyeLike", "NonZero"}:
+        raise NoFormError("has no portable form, and is not known to run correctly on any target. Replace that layer")
     return _fold(node, inputs, opset)
 
 

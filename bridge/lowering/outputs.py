@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bridge.errors import InputError, UnsupportedError
+from bridge.errors import InputError
 from bridge.lowering.bounds import upper_bound
 from bridge.lowering.gather import gather, join
 from bridge.lowering.graph import POSITION_BITS, Array, Graph, NoFormError, Shape, Tensor
@@ -21,15 +21,8 @@ def constant_output(graph: Graph, name: str, value: Value) -> Tensor:
 
 
 def computed_output(graph: Graph, name: str, value: Value, shape: Shape, index: int) -> Tensor:
-    if not isinstance(value, View) or graph.constants_at(_one_agent(value))[0].all():
-        raise UnsupportedError(
-            f"The output {name!r} does not depend on any input, so the agent would always do the same. The forward "
-            "pass probably went through numpy or .item(), which tracing cannot follow. Keep it in torch, or export the "
-            "submodule that is.",
-            code="constant-output",
-        )
-    cells = _one_agent(value)
-    if value.size != graph.agents * cells.size or cells.size != math.prod(shape):
+    cells = output_cells(value)
+    if cells.size != math.prod(shape):
         raise InputError(
             f"The output {name!r} has shape {list(value.shape)} for {graph.agents} agent(s), "
             f"but {list(shape)} for each was expected."
@@ -40,11 +33,20 @@ def computed_output(graph: Graph, name: str, value: Value, shape: Shape, index: 
     return guard(gather(graph, cells).flat(), floor).reshape(shape)
 
 
-def _one_agent(value: View) -> Array:
-    first_seen = np.unique(value.ids >> AGENT_SHIFT, return_index=True)[1]
-    if len(first_seen) != value.graph.agents or (np.diff(first_seen) < 0).any():
-        raise mixed_agents()
-    return Lanes(reshape(value, (-1,))).shares[0]
+def output_cells(value: Value) -> Array:
+    """One agent's share of a computed output, flat."""
+    if isinstance(value, View):
+        first_seen = np.unique(value.ids >> AGENT_SHIFT, return_index=True)[1]
+        if len(first_seen) != value.graph.agents or (np.diff(first_seen) < 0).any():
+            raise mixed_agents()
+        (cells,) = Lanes(reshape(value, (-1,))).shares
+        if not value.graph.constants_at(cells)[0].all():
+            return cells
+    raise NoFormError(
+        "does not depend on any input, so the agent would always do the same. The forward pass probably went through "
+        "numpy or .item(), which tracing cannot follow. Keep it in torch, or export the submodule that is",
+        "constant-output",
+    )
 
 
 def _index(graph: Graph, cell: Array, floor: float) -> Tensor:
