@@ -1,1 +1,1 @@
-"""The sb3 source."""
+"""Stable-Baselines3 and sb3-contrib, read without either."""

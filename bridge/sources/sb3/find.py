@@ -1,5 +1,112 @@
+"""Telling an SB3 model by its contents: a zip, the folder that one unpacks to, or a file from `policy.save`."""
+
+import json
+import re
+import zipfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
+
+from bridge.checkpoints.archives import ZIP_MAGIC, Archive
+from bridge.dependencies import find
+from bridge.errors import InputError
+from bridge.files import decode_text, peek, read_bytes
+from bridge.sources.table import Contents
+
+STEP_NAME = re.compile(r"(.*)_(\d{1,18})_steps")
+WEIGHTS = "policy.pth"
+# Stable Baselines 2 wrote the second. Its files are recognised so that the refusal can say what they are.
+_WEIGHT_FILES = (WEIGHTS, "parameter_list")
+_STOCK_NAMES = ("model", "best_model", "final_model", "rl_model", "checkpoint", "policy")
 
 
 def recognise(path: Path) -> bool:
-    return False
+    return model_in(path) is not None
+
+
+def survey(path: Path) -> Contents:
+    model = model_in(path) or path
+    step = None if is_policy_file(model) else read_data(open_model(model), model).get("num_timesteps")
+    numbered = STEP_NAME.fullmatch(name_of(model))
+    name = numbered[1] if numbered else name_of(model)
+    run = model.absolute().parent.name if name in _STOCK_NAMES else name
+    return Contents(step=step if isinstance(step, int) else None, run=run or None)
+
+
+def model_in(path: Path) -> Path | None:
+    """The model that `path` means: itself, the folder that it was unpacked into, or the only model in it."""
+    if _is_model(path):
+        return path
+    if path.name in (WEIGHTS, "data") and _is_unpacked(path.parent):
+        return path.parent
+    if not path.is_dir():
+        return path if is_policy_file(path) else None
+    # Only zips are recorded as looked for: any other new file, such as our own output, changes nothing.
+    models = (entry for entry in find(path, "*.[zZ][iI][pP]") or _entries(path) if _is_model(entry))
+    first = next(models, None)
+    return None if next(models, None) else first
+
+
+def name_of(model: Path) -> str:
+    """The name that the model was saved under. A dot may be part of it, as in `lr_0.01`."""
+    return re.sub(r"(?i)\.(zip|pth?|pkl)$", "", model.absolute().name)
+
+
+def is_policy_file(path: Path) -> bool:
+    """Whether `policy.save` wrote it: a torch file of the weights and the constructor's arguments."""
+    index = torch_index(path)
+    return all(
+        word in index for word in (b"state_dict", b"observation_space", b"stable_baselines3.common.torch_layers")
+    )
+
+
+def torch_index(path: Path) -> bytes:
+    try:
+        if b"/data.pkl" in peek(path, 512):
+            with zipfile.ZipFile(path) as archive, archive.open(archive.namelist()[0]) as file:
+                return file.read(1 << 22)
+    except Exception:  # zipfile has many ways to fail, and all mean the same here.
+        pass
+    return b""
+
+
+def open_model(model: Path) -> Callable[[str], bytes]:
+    """A reader of the model's members."""
+    if model.is_dir():
+        return lambda name: read_bytes(model / name)
+    return Archive(read_bytes(model), str(model)).read
+
+
+def read_data(read: Callable[[str], bytes], model: Path) -> dict[str, Any]:
+    """The `data` member, with its pickles still encoded."""
+    try:
+        data = json.loads(decode_text(read("data")))
+    except (ValueError, RecursionError):
+        data = None
+    if not isinstance(data, dict):
+        raise InputError(f"{model} has a damaged `data` entry. Copy or save it again.", code="damaged-file")
+    return data
+
+
+def _entries(folder: Path) -> list[Path]:
+    try:
+        return sorted(folder.iterdir())
+    except OSError:
+        return []
+
+
+def _is_unpacked(folder: Path) -> bool:
+    return peek(folder / "data").lstrip().startswith(b"{") and any(peek(folder / name) for name in _WEIGHT_FILES)
+
+
+def _is_model(path: Path) -> bool:
+    start = peek(path)
+    if not start.startswith(ZIP_MAGIC):
+        return not start and _is_unpacked(path)
+    try:
+        with zipfile.ZipFile(path) as archive:
+            names = archive.namelist()
+    except Exception:
+        # A half-copied zip has lost its index, which comes last. SB3 writes `data` first.
+        return start[26:28] == b"\x04\x00" and start[30:34] == b"data"
+    return "data" in names and any(name in names for name in _WEIGHT_FILES)

@@ -1,0 +1,3 @@
+source:
+  checkpoint: model.zip
+  factory: extractor.py:GatedExtractor
