@@ -3,7 +3,7 @@
 import codecs
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from bridge.dependencies import note_file
@@ -85,6 +85,16 @@ def staged(path: Path, data: bytes) -> Iterator[Path]:
 def write_atomically(path: Path, data: bytes) -> None:
     with staged(path, data):
         pass
+
+
+def remove_drafts(paths: Iterable[Path]) -> None:
+    """Remove the drafts of these files that a killed process left."""
+    drafts = {(path.parent, f".{path.name[:100]}") for path in paths}
+    for folder in {folder for folder, _ in drafts}:
+        with contextlib.suppress(OSError, ValueError):
+            for draft in folder.glob(".*.????????.tmp"):
+                if (folder, draft.name.rsplit(".", 2)[0]) in drafts:
+                    draft.unlink()
 
 
 @contextlib.contextmanager

@@ -49,14 +49,14 @@ class ContractModule(nn.Module):
 
         self.input_shapes = contract.input_shapes(self.behavior, self.memory_size, self.noise_size)
         self.output_shapes = contract.output_shapes(self.behavior, self.memory_size)
-        values = contract.constants(self.behavior, self.memory_size)
-        self.constants = {name: torch.tensor(value, dtype=torch.float32) for name, value in values.items()}
+        self.constants = contract.constants(self.behavior, self.memory_size)
         self.input_names, self.output_names = list(self.input_shapes), [*self.constants, *self.output_shapes]
         self.eval()
 
     def forward(self, *tensors: Tensor, **named: Tensor) -> tuple[Tensor, ...]:
         outputs, _ = self.step(dict(zip(self.input_names, tensors, strict=False)) | named)
-        return (*self.constants.values(), *(outputs[name] for name in self.output_shapes))
+        constants = [torch.tensor(value, dtype=torch.float32) for value in self.constants.values()]
+        return (*constants, *(outputs[name] for name in self.output_shapes))
 
     def step(self, feed: dict[str, Tensor]) -> tuple[dict[str, Tensor], list[Tensor]]:
         """The computed outputs by name, and the scores behind every discrete choice."""

@@ -34,7 +34,7 @@ def with_torchscript(module: ContractModule, example: tuple[Tensor, ...]) -> onn
         do_constant_folding=False,
         dynamo=False,
     )
-    return onnx.ModelProto.FromString(file.getbuffer())
+    return onnx.ModelProto.FromString(file.getvalue())
 
 
 def with_dynamo(module: ContractModule, example: tuple[Tensor, ...]) -> onnx.ModelProto:
@@ -49,15 +49,15 @@ EXPORTERS: tuple[Exporter, ...] = (with_torchscript, with_dynamo)
 
 
 def example(module: ContractModule) -> tuple[Tensor, ...]:
-    """Legal inputs for one agent."""
-    tensors = [torch.from_numpy(values) for values in module.senses.examples(np.random.default_rng(0), np.ones(1))]
+    """Legal inputs for two agents: with one, lowering could not see a graph that mixes them."""
+    tensors = [torch.from_numpy(values) for values in module.senses.examples(np.random.default_rng(0), np.ones(2))]
     for name in module.input_names[len(tensors) :]:
-        tensors.append(torch.full((1, *module.input_shapes[name]), float(name == contract.ACTION_MASKS)))
+        tensors.append(torch.full((2, *module.input_shapes[name]), float(name == contract.ACTION_MASKS)))
     return tuple(tensors)
 
 
 def trace(module: ContractModule) -> onnx.ModelProto:
-    """The graph for one agent, from the first exporter that can write it."""
+    """The graph, from the first exporter that can write it."""
     failures: list[Exception] = []
     for exporter in EXPORTERS:
         try:

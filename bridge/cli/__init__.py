@@ -1,26 +1,64 @@
 """The command line: parse, call, print. Commands import their jobs when they run, so that `--help` stays quick."""
 
-import importlib
-import importlib.util
+import atexit
+import contextlib
+import io
+import os
+import signal
+import sys
+from typing import Annotated
 
 import typer
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+from bridge.cli.check import check
+from bridge.cli.convert import convert
+from bridge.cli.demo import demo
+from bridge.cli.init import init, schema
+from bridge.cli.unity import unity
+from bridge.cli.validate import validate
+from bridge.version import __version__
+
+app = typer.Typer(
+    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+)
+for _command in (convert, init, check, validate, demo, schema):
+    app.command()(_command)
+app.add_typer(unity, name="unity")
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"mlagents-bridge {__version__}")
+        raise typer.Exit
 
 
 @app.callback()
-def _root() -> None:
-    """Get a reinforcement-learning policy into a Unity ML-Agents game."""
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Get a reinforcement-learning policy into a Unity ML-Agents game.
 
-
-for _name in ("convert", "init", "check", "validate", "demo", "unity"):
-    if importlib.util.find_spec(f"bridge.cli.{_name}"):
-        _command = getattr(importlib.import_module(f"bridge.cli.{_name}"), _name)
-        if isinstance(_command, typer.Typer):
-            app.add_typer(_command, name=_name)
-        else:
-            app.command()(_command)
+    Example: mlagents-bridge convert path/to/checkpoint -o Agent.onnx
+    """
 
 
 def main() -> None:
-    app()
+    # Like Ctrl-C, so that drafts are removed and players are ended.
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # A Windows pipe cannot encode every name.
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        # Click would expand globs on Windows, and then a glob with one match would pass for a single model.
+        app(prog_name="mlagents-bridge", windows_expand_args=False)
+    except SystemExit as done:
+        if "torch" not in sys.modules or not isinstance(done.code, int):
+            raise
+        # Taking torch apart costs half a second, and nothing is left to save.
+        atexit._run_exitfuncs()
+        with contextlib.suppress(OSError):
+            sys.stdout.flush()
+            sys.stderr.flush()
+        os._exit(done.code)

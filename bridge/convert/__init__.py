@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from bridge.convert.playing import validated
 from bridge.convert.request import as_profile
 from bridge.convert.result import ConversionResult
 
@@ -30,7 +31,8 @@ def convert(
     from bridge.convert.pipeline import convert_profile
 
     profile, live = as_profile(input, output=output, policy=policy, target=target, **keys)
-    return convert_profile(profile, live, str(input if isinstance(input, str | Path) else profile.source.checkpoint))
+    label = str(input if isinstance(input, str | Path) else profile.source.checkpoint)
+    return validated(convert_profile(profile, live, label), profile)
 
 
 def build(input: object, *, policy: str | int | None = None, **keys: Any) -> "ContractModule":

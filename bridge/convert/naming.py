@@ -30,9 +30,14 @@ def survey(profile: Profile) -> Contents:
     return contents
 
 
+def default_name(checkpoint: Path) -> str:
+    """The name, without a suffix, of a checkpoint's model. It is never that of the checkpoint itself."""
+    return _stem(Path(os.path.abspath(checkpoint))) + ".unity" * (checkpoint.suffix.lower() == ".onnx")  # noqa: PTH100
+
+
 def identify(profile: Profile, contents: Contents) -> Identity:
     path = Path(os.path.abspath(profile.source.checkpoint))  # noqa: PTH100 (resolve() would follow links)
-    name = (path.name if path.is_dir() else path.stem.removesuffix(".tar")) or "model"
+    name = _stem(path)
     policy = profile.source.policy or (contents.policies[0] if len(contents.policies) == 1 else None)
     numbers = re.findall(r"\d{1,15}", name)
     step = contents.step if contents.step is not None else int(numbers[-1]) if numbers else None
@@ -65,10 +70,15 @@ def output_path(profile: Profile, is_live: bool = False) -> Path:
     """The profile's `output` with its fields filled; a folder, or none, gets the checkpoint's name."""
     checkpoint, output = profile.source.checkpoint, profile.output or Path()
     if os.path.isdir(output):  # noqa: PTH112 (never raises)
-        output /= "{name}.unity.onnx" if checkpoint.suffix.lower() == ".onnx" else "{name}.onnx"
+        output /= f"{default_name(checkpoint)}.onnx"
     if has_fields(output):
         needs_contents = not is_live and any(match[1] != "name" for match in _FIELD.finditer(str(output)))
         output = fill(output, identify(profile, survey(profile) if needs_contents else Contents()))
     if not is_live and os.path.realpath(output) == os.path.realpath(checkpoint):
         raise InputError(f"The output {output} is the checkpoint itself, which would be lost. Choose another name.")
     return output
+
+
+def _stem(path: Path) -> str:
+    name = path.name if os.path.isdir(path) else path.stem.removesuffix(".tar")  # noqa: PTH112 (never raises)
+    return re.sub("[{}]", "_", name) or "model"

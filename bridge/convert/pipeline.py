@@ -1,10 +1,8 @@
-"""One conversion: read, build, trace, lower, check, write, and validate if asked."""
+"""One conversion: read, build, trace, lower, check and write."""
 
 import contextlib
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -66,7 +64,7 @@ def convert_profile(profile: Profile, live: object | None, label: str) -> Conver
         problems = " ".join(finding.message for finding in errors)
         raise CheckError(f"{output} was not written. {problems}", code=errors[0].code)
     write_atomically(output, data)
-    result = ConversionResult(
+    return ConversionResult(
         input=label,
         output=str(output),
         findings=(*target.findings, *assembly.findings, *findings),
@@ -79,7 +77,6 @@ def convert_profile(profile: Profile, live: object | None, label: str) -> Conver
         samples=bool(module.noise_size),
         runtimes=tuple(runtime.name for runtime in target.runtimes),
     )
-    return _validated(result, profile) if profile.validation else result
 
 
 def export(module: ContractModule, runtimes: Sequence[Runtime], profile: Profile) -> tuple[bytes, list[Finding]]:
@@ -116,22 +113,3 @@ def _demo_observations(profile: Profile, behavior: Behavior) -> list[Array] | No
 
     found = read_observations(profile.behavior)
     return found if found and [x.shape[1:] for x in found] == [sensor.shape for sensor in behavior.sensors] else None
-
-
-def _validated(result: ConversionResult, profile: Profile) -> ConversionResult:
-    from bridge.validate import validate
-
-    options = profile.validation.model_dump(exclude_none=True) if profile.validation else {}
-    try:
-        played = validate(Path(str(result.output)), **options)
-    except InputError as error:
-        findings = (*result.findings, Finding(error.code, "error", str(error)))
-        return dataclasses.replace(result, findings=findings, bad_input=True)
-    return dataclasses.replace(
-        result,
-        findings=(*result.findings, *played.findings),
-        episodes=played.episodes,
-        mean_reward=played.mean_reward,
-        reward_std=played.reward_std,
-        simulated=played.simulated,
-    )

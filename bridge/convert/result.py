@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 
 from bridge.behavior import Behavior
-from bridge.findings import Result
+from bridge.errors import BridgeError, InputError
+from bridge.findings import Finding, Result
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,3 +29,9 @@ class ConversionResult(Result):
     reward_std: float | None = None
     simulated: bool = False
     skipped: bool = False
+
+
+def failed(input: object, error: BaseException) -> ConversionResult:
+    ours = BridgeError.wrap(error)
+    findings = (Finding(ours.code, "error", str(ours)),)
+    return ConversionResult(input=str(input), findings=findings, bad_input=isinstance(ours, InputError))

@@ -1,0 +1,176 @@
+"""From the inputs of a command to one job for each model, each with an output of its own."""
+
+import dataclasses
+import os
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from bridge.batch.discover import discover, is_glob
+from bridge.convert.naming import default_name, has_fields, output_path, survey
+from bridge.convert.request import amend, named_after
+from bridge.convert.result import ConversionResult, failed
+from bridge.errors import InputError
+from bridge.profile import Profile, is_profile, load_profiles, make_profile
+from bridge.profile.section import resolve_path
+
+
+@dataclass(frozen=True)
+class Job:
+    """`label` is what the results call the input. `one_of_many` marks a policy found by `policy: all`."""
+
+    label: str
+    profile: Profile
+    one_of_many: bool = False
+
+    @property
+    def output(self) -> Path:
+        return self.profile.output or Path()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An input that could not be planned stands as its failed result. `single` means one model, named outright."""
+
+    entries: tuple[Job | ConversionResult, ...]
+    single: bool
+
+
+def make_plan(
+    inputs: Sequence[str | Path],
+    output: str | Path | None = None,
+    *,
+    policy: str | None = None,
+    target: str | Path | None = None,
+) -> Plan:
+    paths = [resolve_path(given, Path()) for given in inputs]
+    entries = list(_entries(paths, {"policy": policy, "target": target}))
+    only = entries[0] if len(entries) == 1 == len(paths) else None
+    single = isinstance(only, Job) and only.label == str(paths[0]) and not only.one_of_many
+    where = None if output is None else resolve_path(output, Path())
+    is_folder = where is not None and not has_fields(where) and where.suffix.lower() != ".onnx"
+    is_folder = is_folder and (not single or str(output).endswith(("/", "\\")) or where is None or where.is_dir())
+    names = _default_names([entry for entry in entries if isinstance(entry, Job)])
+    placed = [_placed(e, where, is_folder, names[id(e)]) if isinstance(e, Job) else e for e in entries]
+    _refuse_clashes([entry for entry in placed if isinstance(entry, Job)])
+    return Plan(tuple(placed), single or isinstance(only, ConversionResult))
+
+
+def _entries(paths: Sequence[Path], changes: dict[str, object]) -> Iterator[Job | ConversionResult]:
+    seen: set[str] = set()
+    for given in paths:
+        try:
+            found = [path for path in discover(given) if _identity(path) not in seen]
+        except Exception as error:
+            yield failed(given, error)
+            continue
+        seen.update(map(_identity, found))
+        described = [entry for path in found if is_profile(path) for entry in _expand(path, changes)]
+        yield from described
+        # A checkpoint that lies beside its profile is converted through the profile alone.
+        covered = {_identity(entry.profile.source.checkpoint) for entry in described if isinstance(entry, Job)}
+        for path in found:
+            if not is_profile(path) and not (covered and covered & set(map(_identity, (path, *path.parents)))):
+                yield from _expand(path, changes)
+
+
+def _expand(path: Path, changes: dict[str, object]) -> Iterator[Job | ConversionResult]:
+    try:
+        profiles = load_profiles(path) if is_profile(path) else [make_profile({"source": {"checkpoint": path}})]
+        profiles = [amend(profile, **changes) for profile in profiles]
+    except Exception as error:
+        yield failed(path, error)
+        return
+    for profile in profiles:
+        pattern = profile.source.checkpoint
+        try:
+            found = [match for match in discover(pattern) if not is_profile(match)] if is_profile(path) else []
+        except Exception as error:
+            yield failed(pattern, error)
+            continue
+        if profile.source.framework and not is_glob(pattern):
+            found = []  # The named framework knows its own folders best.
+        alone = len(profiles) == 1 and found in ([], [pattern])
+        if is_profile(path) and profile.output is None:
+            whole = alone and profile.source.policy != "all"
+            profile = named_after(profile, path) if whole else profile.model_copy(update={"output": path.parent})
+        for checkpoint in found or [pattern]:
+            yield from _policies(Job(str(path if alone else checkpoint), _with_source(profile, checkpoint=checkpoint)))
+
+
+def _policies(job: Job) -> Iterator[Job | ConversionResult]:
+    if job.profile.source.policy != "all":
+        yield job
+        return
+    try:
+        names = survey(job.profile).policies
+    except Exception as error:
+        yield failed(job.label, error)
+        return
+    for name in names or (None,):
+        yield Job(job.label, _with_source(job.profile, policy=name), one_of_many=len(names) > 1)
+
+
+def _with_source(profile: Profile, **keys: object) -> Profile:
+    return profile.model_copy(update={"source": profile.source.model_copy(update=keys)})
+
+
+def _default_names(jobs: Sequence[Job]) -> dict[int, str]:
+    """A file name for each job. Checkpoints of one name are told apart by their folders, and policies by theirs."""
+    namesakes: defaultdict[str, list[Job]] = defaultdict(list)
+    for job in jobs:
+        namesakes[default_name(job.profile.source.checkpoint).casefold()].append(job)
+    names = {}
+    for group in namesakes.values():
+        folders = [Path(os.path.abspath(job.profile.source.checkpoint)).parts[:-1] for job in group]  # noqa: PTH100
+        shared = len(os.path.commonprefix(folders))  # noqa: RUF071 (these are tuples of names)
+        several = len({job.profile.source.policy for job in group}) > 1
+        for job, parts in zip(group, folders, strict=True):
+            policy = ["{policy}"] if job.one_of_many or (several and job.profile.source.policy) else []
+            name = default_name(job.profile.source.checkpoint)
+            names[id(job)] = "-".join([*(part.strip(":\\/") for part in parts[shared:]), name, *policy]) + ".onnx"
+    return names
+
+
+def _placed(job: Job, where: Path | None, is_folder: bool, name: str) -> Job | ConversionResult:
+    own = job.output
+    if own.suffix.lower() != ".onnx" and (os.path.isdir(own) or not own.suffix):  # noqa: PTH112 (never raises)
+        own /= name
+    if where is not None:
+        # Under a new folder, a pattern keeps the subfolders that tell its models apart.
+        first = next((at for at, part in enumerate(own.parts) if has_fields(Path(part))), len(own.parts) - 1)
+        own = where.joinpath(*own.parts[first:]) if is_folder else where
+    try:
+        output = output_path(job.profile.model_copy(update={"output": own}))
+    except Exception as error:
+        return failed(job.label, error)
+    return dataclasses.replace(job, profile=job.profile.model_copy(update={"output": output}))
+
+
+def _refuse_clashes(jobs: Sequence[Job]) -> None:
+    # Windows and macOS take names that differ only in case for one file.
+    inputs = {_identity(job.profile.source.checkpoint).casefold() for job in jobs}
+    owners: dict[str, Job] = {}
+    for job in jobs:
+        key = _identity(job.output).casefold()
+        if (other := owners.setdefault(key, job)) is not job:
+            raise InputError(
+                f"{_title(other)} and {_title(job)} would both write {job.output}, so nothing was converted. Give each "
+                "its own output, with a folder for -o or a pattern such as out/{run}/{policy}-{step}.onnx.",
+                code="duplicate-output",
+            )
+        if key in inputs:
+            raise InputError(
+                f"The output {job.output} is also an input, which would be lost, so nothing was converted. "
+                "Choose another folder for the outputs.",
+                code="duplicate-output",
+            )
+
+
+def _title(job: Job) -> str:
+    return job.label + (f" (policy {job.profile.source.policy})" if job.profile.source.policy else "")
+
+
+def _identity(path: Path) -> str:
+    return os.path.normcase(os.path.realpath(path))

@@ -1,0 +1,44 @@
+"""The two steps of a job, as they run in a worker. Neither raises."""
+
+import dataclasses
+import traceback
+from collections.abc import Callable
+
+from bridge.batch.plan import Job
+from bridge.convert.naming import identify, survey
+from bridge.convert.playing import validated
+from bridge.convert.result import ConversionResult, failed
+from bridge.dependencies import Dependencies, note_file, watch
+
+
+def convert_step(job: Job, verbose: bool) -> tuple[ConversionResult, Dependencies]:
+    from bridge.convert.pipeline import convert_profile
+
+    seen = Dependencies()
+
+    def convert() -> ConversionResult:
+        with watch(seen):
+            result = convert_profile(job.profile, None, job.label)
+            note_file(job.output, job.output.read_bytes())
+        identity = identify(job.profile, survey(job.profile))
+        return dataclasses.replace(result, run=identity.run, policy=identity.policy, step=identity.step)
+
+    return _attempt(job, convert, verbose), seen
+
+
+def validate_step(job: Job, result: ConversionResult, verbose: bool) -> ConversionResult:
+    return _attempt(job, lambda: validated(result, job.profile), verbose)
+
+
+def job_failed(job: Job, error: BaseException) -> ConversionResult:
+    source = job.profile.source
+    return dataclasses.replace(failed(job.label, error), checkpoint=str(source.checkpoint), policy=source.policy)
+
+
+def _attempt(job: Job, step: Callable[[], ConversionResult], verbose: bool) -> ConversionResult:
+    try:
+        return step()
+    except Exception as error:
+        if verbose:
+            traceback.print_exc()
+        return job_failed(job, error)

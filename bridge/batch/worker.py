@@ -1,0 +1,129 @@
+"""A process that makes calls for us, so that a crash or a hang costs one model and no more."""
+
+import contextlib
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from multiprocessing.connection import Connection
+from typing import Any, TypeVar
+
+from bridge.errors import BridgeError
+
+T = TypeVar("T")
+
+_GRACE_SECONDS = 5
+_starting = threading.Lock()
+
+
+class Worker:
+    """Started on the first call, and again after any that ended it.
+
+    With `share_imports`, and where the platform can, workers are forked from one server that has imported torch. The
+    caller itself is never forked: its threads, OpenMP and gRPC would not survive that.
+    """
+
+    def __init__(self, *, share_imports: bool = True) -> None:
+        forks = share_imports and "forkserver" in multiprocessing.get_all_start_methods()
+        self._context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
+        if forks:
+            self._context.set_forkserver_preload(["bridge.batch.preload"])
+        self._process: Any = None
+        self._closed = False
+
+    def call(self, function: Callable[..., T], *args: Any, timeout: float | None) -> T:
+        try:
+            pipe = self._started()
+            pipe.send((function, args))
+            if not pipe.poll(timeout):
+                self.stop()
+                raise BridgeError(
+                    f"The conversion did not end within {timeout:g} s and was stopped. Look for code that waits or "
+                    "loops in the profile's factory, or raise --timeout.",
+                    code="timed-out",
+                )
+            answer: T = pipe.recv()
+        except (EOFError, OSError) as error:
+            raise BridgeError(
+                f"The conversion's process died (exit code {self.stop()}). The profile's own code crashed or exited, "
+                "or memory ran out. Convert this model alone, with --verbose.",
+                code="crashed",
+            ) from error
+        return answer
+
+    def stop(self) -> int | None:
+        """End the process, giving it a moment to remove a half-written file and to end its player."""
+        process, self._process = self._process, None
+        if process is None:
+            return None
+        process.terminate()
+        process.join(_GRACE_SECONDS)
+        if process.is_alive():
+            process.kill()
+            process.join()
+        code: int | None = process.exitcode
+        return code
+
+    def close(self) -> None:
+        with _starting:
+            self._closed = True
+        self.stop()
+
+    def _started(self) -> Connection:
+        with _starting:
+            if self._closed:
+                raise BridgeError("The batch was stopped.")
+            if self._process is not None:
+                return self._pipe
+            self._pipe: Connection
+            self._pipe, theirs = self._context.Pipe()
+            process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))
+            with theirs, _without_main():
+                process.start()
+            self._process = process
+        self._pipe.recv()  # The imports are done, and do not count against a timeout.
+        return self._pipe
+
+
+@contextlib.contextmanager
+def _without_main() -> Iterator[None]:
+    """multiprocessing would run the caller's script again in each worker, which needs nothing from it."""
+    main = sys.modules["__main__"]
+    sys.modules["__main__"] = type(sys)("__main__")
+    try:
+        yield
+    finally:
+        sys.modules["__main__"] = main
+
+
+def _serve(pipe: Connection, environment: dict[str, str]) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C ends.
+    signal.signal(signal.SIGTERM, _interrupt)
+    os.environ.update(environment)
+    os.dup2(2, 1)  # What user code prints must stay out of --json.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    with contextlib.suppress(EOFError, OSError, KeyboardInterrupt):
+        import bridge.batch.preload  # noqa: F401
+
+        pipe.send(None)
+        while True:
+            function, args = pipe.recv()
+            answer = function(*args)
+            sys.stdout.flush()
+            pipe.send(answer)
+    os._exit(0)  # Threads that user code left would keep the process alive.
+
+
+def _interrupt(number: int, frame: object) -> None:
+    raise KeyboardInterrupt
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(_GRACE_SECONDS)
+        os._exit(1)

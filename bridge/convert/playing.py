@@ -1,0 +1,29 @@
+"""A profile's `validate` block: play the converted model, and add the score to its result."""
+
+import dataclasses
+from pathlib import Path
+
+from bridge.convert.result import ConversionResult
+from bridge.errors import BridgeError, InputError
+from bridge.findings import Finding
+from bridge.profile import Profile
+
+
+def validated(result: ConversionResult, profile: Profile) -> ConversionResult:
+    if profile.validation is None or result.output is None:
+        return result
+    from bridge.validate import validate
+
+    try:
+        played = validate(Path(result.output), **profile.validation.model_dump(exclude_none=True))
+    except BridgeError as error:
+        findings = (*result.findings, Finding(error.code, "error", str(error)))
+        return dataclasses.replace(result, findings=findings, bad_input=isinstance(error, InputError))
+    return dataclasses.replace(
+        result,
+        findings=(*result.findings, *played.findings),
+        episodes=played.episodes,
+        mean_reward=played.mean_reward,
+        reward_std=played.reward_std,
+        simulated=played.simulated,
+    )

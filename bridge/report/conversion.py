@@ -1,0 +1,45 @@
+"""One conversion as text: what was found and baked in, and what to set in Unity."""
+
+from collections.abc import Iterator
+
+from rich.console import Console
+
+from bridge.behavior import Behavior
+from bridge.convert.result import ConversionResult
+from bridge.report.text import plain, print_findings
+
+
+def show_conversion(console: Console, result: ConversionResult) -> None:
+    if result.behavior is None:
+        print_findings(console, result.findings)
+        return
+    console.print(plain(f"Read {result.checkpoint}: {result.description}", "bold"))
+    for fact in result.facts:
+        console.print(plain(f"  {fact}"))
+    console.print(plain(f"Wrote {result.output}", "bold green"))
+    console.print(plain("  checked: the ML-Agents contract, the portable form, and parity with the policy"))
+    console.print(plain(f"  for: {', '.join(result.runtimes)}"))
+    console.print(plain("Set in Unity's Behavior Parameters", "bold"))
+    for name, value in settings(result, result.behavior):
+        console.print(plain(f"  {name + ':':<32}{value}"))
+    if result.mean_reward is not None:
+        player = "the simulated player" if result.simulated else "the build"
+        score = f"mean reward {result.mean_reward:.4g} +- {result.reward_std or 0:.2g} over {result.episodes} episodes"
+        console.print(plain(f"Played in {player}: {score}", "bold"))
+    print_findings(console, result.findings)
+
+
+def settings(result: ConversionResult, behavior: Behavior) -> Iterator[tuple[str, str]]:
+    sensors = behavior.sensors
+    if len(sensors) == 1 and sensors[0].kind == "vector" and not sensors[0].name:
+        yield "Vector Observation Space Size", f"{sensors[0].size} (or sensors and stacks that give as many in one)"
+        yield "Stacked Vectors", "1"
+    else:
+        yield "Sensors", "these, in this order; Unity sorts an agent's sensors by name"
+        yield from ((f"  obs_{index}", str(sensor)) for index, sensor in enumerate(sensors))
+    yield "Continuous Actions", str(behavior.continuous)
+    yield "Discrete Branches", str(len(behavior.branches))
+    yield from ((f"  Branch {index} Size", str(size)) for index, size in enumerate(behavior.branches))
+    yield "Model", f"{result.output}" + (f" (keeps {result.memory_size} values of memory)" * bool(result.memory_size))
+    choice = "ticked for the greedy action; unticked to sample as in training"
+    yield "Deterministic Inference", choice if result.samples else "either; both give the greedy action"

@@ -1,0 +1,69 @@
+"""Run the demo, the tests, the linters or the benchmark in this checkout's own .venv, which is made if need be.
+
+python dev.py demo | test | lint | bench [more arguments]
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+import venv
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent
+VENV = ROOT / ".venv"
+SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
+PYTHON = str(SCRIPTS / ("python.exe" if os.name == "nt" else "python"))
+TORCH = "torch==2.13.0"
+
+# For each task: the extra that it needs, and its commands. The last command gets any further arguments.
+TASKS: dict[str, tuple[str, list[list[str]]]] = {
+    "demo": ("", [[PYTHON, "-m", "bridge", "demo"]]),
+    "test": ("test", [[PYTHON, "-m", "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"]]),
+    "bench": ("test", [[PYTHON, "-m", "tests.benchmarks"]]),
+    "lint": (
+        "lint,test",
+        [
+            [PYTHON, "-m", "ruff", "check", "."],
+            [PYTHON, "-m", "ruff", "format", "--check", "."],
+            [str(SCRIPTS / "lint-imports")],
+            [PYTHON, "-m", "mypy"],
+        ],
+    ),
+}
+
+
+def run(command: list[str]) -> None:
+    if status := subprocess.call(command, cwd=ROOT):
+        sys.exit(status)
+
+
+def install(extras: str) -> None:
+    """Install only when the environment is new or pyproject.toml has changed."""
+    if not Path(PYTHON).exists():
+        venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
+    version = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + TORCH.encode()).hexdigest()
+    stamps = [VENV / f"installed-{extra or 'base'}" for extra in {"", *extras.split(",")}]
+    if all(stamp.is_file() and stamp.read_text() == version for stamp in stamps):
+        return
+    print(f"Installing into {VENV}. The first time takes a few minutes.", file=sys.stderr, flush=True)
+    pip = [PYTHON, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
+    run([*pip, TORCH, "--editable", f".[{extras}]" if extras else "."])
+    for stamp in stamps:
+        stamp.write_text(version)
+
+
+def main(arguments: list[str]) -> None:
+    if not arguments or arguments[0] not in TASKS:
+        print(__doc__, file=sys.stderr)
+        sys.exit(2)
+    if not (3, 10) <= sys.version_info[:2] <= (3, 13):
+        sys.exit(f"mlagents-bridge needs Python 3.10 to 3.13, and this is {sys.version.split()[0]}.")
+    extras, commands = TASKS[arguments[0]]
+    install(extras)
+    for command in commands:
+        run(command + arguments[1:] if command is commands[-1] else command)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
