@@ -127,7 +127,7 @@ def _models(arguments: list[str]) -> str | dict[str, str]:
 
 
 def _parameter(text: str) -> tuple[str, float]:
-    name, _, value = text.rpartition("=")
+    name, _, value = text.partition("=")
     try:
         return name, float(value)
     except ValueError as error:

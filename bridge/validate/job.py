@@ -81,7 +81,8 @@ def validate(
     played, random = (Rollout(Cast(models), episodes, max_steps, timeout) for _ in range(2))
     policies = _ModelPolicies(seed, tolerance)
     report = progress or (lambda done, total: None)
-    player, findings = None, []
+    player = None
+    findings: list[Finding] = []
     try:
         with open_player(launch) as player:
             reports = player.reset()

@@ -9,7 +9,7 @@ import onnx
 
 from bridge import contract
 from bridge.behavior import Behavior
-from bridge.errors import BridgeError, CheckError, InputError
+from bridge.errors import BridgeError, CheckError, InputError, PlayerError
 from bridge.runner import Runner, Signature, read_model, read_signature
 
 USUAL_BOUNDS = (-1.0, 1.0)
@@ -79,10 +79,16 @@ class Cast:
     def absence(self, behaviors: Mapping[str, Behavior], steps: int) -> BridgeError:
         """Why the first model that still waits found no behavior."""
         name = self.waiting[0]
+        if not behaviors:
+            return PlayerError(
+                f"The player took {steps} steps, but no agent asked for a decision. Set Behavior Type to Default, and "
+                "give the agent a Decision Requester.",
+                code="no-agents",
+            )
         if name is None:
             return _mismatch(self._models[None], behaviors, " If its behavior appears late, give --behavior-name.")
         return InputError(
-            f"The player showed no behavior named {name} in {steps} steps. It has: {', '.join(behaviors) or 'none'}. "
+            f"The player showed no behavior named {name} in {steps} steps. It has: {', '.join(behaviors)}. "
             "Use one of these names, with or without its team; if it appears later, raise --max-steps and --timeout.",
             code="unknown-behavior",
         )

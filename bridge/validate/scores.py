@@ -1,5 +1,6 @@
 """From what was played to scores, and to what is worth saying about them."""
 
+import math
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -43,11 +44,13 @@ def low_rewards(rollout: Rollout, minimum: float) -> Iterator[Finding]:
     for model in dict.fromkeys(seat.model for seat in rollout.seats.values()):
         seats = {name: seat for name, seat in rollout.seats.items() if seat.model is model}
         rewards = rewards_of(seats.values())
-        if (found := statistics.fmean(rewards)) < minimum:
+        found = statistics.fmean(rewards)
+        # Rewards arrive as float32, in which 0.7 is a little less than 0.7.
+        if found < minimum and not math.isclose(found, minimum, rel_tol=2e-7):
             yield Finding(
                 "low-reward",
                 "error",
-                f"The mean reward of {model.path} as {', '.join(seats)} is {found:.6g} over {len(rewards)} episodes, "
+                f"The mean reward of {model.path} as {', '.join(seats)} is {found:.7g} over {len(rewards)} episodes, "
                 f"below the minimum of {minimum:g}. If it scored more in training, compare the build, its sensor "
                 "order, --time-scale and the environment parameters with those of training.",
             )

@@ -1,7 +1,8 @@
 """Steps a second of `validate`, and of a bare mlagents-envs loop, against the simulated player.
 
 The bare loop runs no model and keeps no score: it is the stock `UnityEnvironment`, with its own server and decoding,
-sending zeros. Only its listening address is changed, from every interface to loopback. Start-up is left out of both.
+and one matrix product to keep the balls up, so that the player has the same work. Only its listening address is
+changed, from every interface to loopback. Start-up is left out of both.
 """
 
 import sys
@@ -14,6 +15,7 @@ from bridge.unity import simulated
 from bridge.unity.player import envs
 from bridge.unity.player.process import launch
 from bridge.validate import validate
+from tests.validate.models import BALANCING
 
 EPISODES = 120
 ROUNDS = 3
@@ -41,6 +43,7 @@ def _ours(model: Path, clock: Callable[[], float]) -> tuple[int, float]:
 def _bare(steps: int, clock: Callable[[], float]) -> float:
     import grpc
     from mlagents_envs import rpc_communicator as stock
+    from mlagents_envs.base_env import ActionTuple
 
     class Communicator(stock.RpcCommunicator):
         def create_server(self):
@@ -61,11 +64,11 @@ def _bare(steps: int, clock: Callable[[], float]) -> float:
         try:
             environment = Environment()
             environment.reset()
-            ((name, spec),) = environment.behavior_specs.items()
+            (name,) = environment.behavior_specs
             start = clock()
             for _ in range(steps):
                 deciding, _ = environment.get_steps(name)
-                environment.set_actions(name, spec.action_spec.empty_action(len(deciding)))
+                environment.set_actions(name, ActionTuple(deciding.obs[0] @ BALANCING))
                 environment.step()
             return clock() - start
         finally:

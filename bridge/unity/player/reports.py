@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bridge.behavior import Behavior, Sensor
+from bridge.errors import PlayerError
 from bridge.unity.player import envs
 from bridge.unity.player.images import ImageLayout
 
@@ -88,9 +89,25 @@ class ReportReader:
                 sent = [agent.observations[index] for agent in agents if not agent.done]
                 pictures = [layout.from_png(one.compressed_data, list(one.compressed_channel_mapping)) for one in sent]
                 observations[index] = np.array(pictures, np.float32).reshape(len(sent), *layout.shape)
-        # On the wire, true means forbidden.
-        masks = (~np.concatenate(deciding.action_mask, axis=1)).astype(np.float32) if deciding.action_mask else None
-        return Report(_rewards(ended), ended.interrupted.tolist(), _rewards(deciding), observations, masks)
+        report = Report(
+            _rewards(ended), ended.interrupted.tolist(), _rewards(deciding), observations, self._allowed(deciding)
+        )
+        if len(set(report.deciding.agent_ids)) < len(report.deciding.agent_ids):
+            raise ValueError(f"an agent of {self.behavior.name} asks for two decisions in one step")
+        return report
+
+    def _allowed(self, deciding: Any) -> NDArray[np.float32] | None:
+        """On the wire, true means forbidden."""
+        if not deciding.action_mask:
+            return None
+        for branch, forbidden in enumerate(deciding.action_mask):
+            if forbidden.all(axis=1).any():
+                raise PlayerError(
+                    f"An agent of {self.behavior.name} has masked every action of branch {branch}. "
+                    "Leave one enabled in WriteDiscreteActionMask.",
+                    code="player-mask",
+                )
+        return np.logical_not(np.concatenate(deciding.action_mask, axis=1)).astype(np.float32)
 
 
 def _rewards(steps: Any) -> Rewards:

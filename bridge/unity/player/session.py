@@ -90,14 +90,17 @@ def open_player(settings: Launch) -> Iterator[Player]:
 @contextlib.contextmanager
 def _dismissing(link: Link, process: PlayerProcess) -> Iterator[None]:
     """Give a player that still answers a moment to quit in its own way, which completes its log."""
-    fault = None
+    fault, patience = None, min(_QUIT_SECONDS, link.timeout)
     try:
         yield
     except PlayerError as error:
         fault = error
+    except (KeyboardInterrupt, SystemExit):
+        patience /= 4
+        raise
     finally:
         if not (fault and fault.code == "player-timeout"):
             link.close()
-            process.wait(min(_QUIT_SECONDS, link.timeout))
+            process.wait(patience)
     if fault:
         raise PlayerError(f"{fault}\n{process.account()}", code=fault.code) from fault

@@ -1,0 +1,86 @@
+import base64
+import dataclasses
+import io
+from html.parser import HTMLParser
+
+from PIL import Image
+from rich.console import Console
+
+from bridge.findings import Finding
+from bridge.report.html import write_validation_report
+from bridge.report.validation import show_validation
+from bridge.validate.result import BehaviorScore, ContinuousAction, EngineDifference, ValidationResult
+
+NAME = '"><script>alert(1)</script>[bold]$\\frac{{ 7*7 }}$ 球'
+EMPTY = ValidationResult(
+    input=f"{NAME}\x1b[2J\udcff",
+    build=NAME,
+    simulated=False,
+    seed=3,
+    time_scale=20,
+    deterministic=False,
+    environment_parameters={NAME: 1},
+    findings=(Finding("engine-mismatch", "error", NAME),),
+)
+FULL = dataclasses.replace(
+    EMPTY,
+    package_version=NAME,
+    episodes=2,
+    mean_reward=2,
+    steps=9,
+    engine=NAME,
+    tolerance=1e-4,
+    engine_differences=(EngineDifference(NAME, NAME, 0.125, 9, 4),),
+    behaviors=(
+        BehaviorScore(
+            name=NAME,
+            model=NAME,
+            rewards=(1, 3),
+            lengths=(4, 5),
+            interrupted=0,
+            mean_reward=2,
+            reward_std=1,
+            mean_group_reward=0.5,
+            continuous_actions=(ContinuousAction(-0.5, 1.5, 0.1, (-1, 1), 2, (0, 3, 4, 2)),),
+            branch_counts=((3, 6),),
+        ),
+    ),
+)
+
+
+class Page(HTMLParser):
+    def __init__(self, result, folder):
+        super().__init__()
+        self.tags, self.links, self.text = set(), [], ""
+        write_validation_report(folder / "page.html", result)
+        self.feed((folder / "page.html").read_text("utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.add(tag)
+        self.links += [value for name, value in attributes if name in ("src", "href")]
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_page_is_whole_and_self_contained_and_names_stay_text(tmp_path):
+    page = Page(FULL, tmp_path)
+    assert "script" not in page.tags and "\x1b" not in page.text and page.text.count(NAME) >= 10
+    for words in ("Failed", "Rewards by episode", "0.125", "from -0.5 to 1.5", "0: 33%, 1: 67%", "engine-mismatch"):
+        assert words in page.text
+    pictures = [base64.b64decode(link.removeprefix("data:image/png;base64,"), validate=True) for link in page.links]
+    assert [Image.open(io.BytesIO(picture)).format for picture in pictures] == ["PNG"] * 3
+
+
+def test_a_run_that_never_began_claims_nothing(tmp_path):
+    text = Page(EMPTY, tmp_path).text
+    assert "no episode was finished" in text and "Not run" in text and "The model ran" not in text
+
+
+def test_the_terminal_gets_the_figures_and_no_control_characters():
+    console = Console(file=io.StringIO(), width=500)
+    show_validation(console, FULL)
+    text = console.file.getvalue()
+    assert NAME in text and "\x1b" not in text
+    for words in ("2 (standard deviation 1, from 1 to 3)", "4.5 decisions", "0.125, too far on 4 of 9", "own engine"):
+        assert words in text
