@@ -1,7 +1,9 @@
 import numpy as np
 import pytest
 
+from bridge.runner import Runner
 from bridge.unity.simulated.task import MAX_DECISIONS, BalanceTask
+from tests.paths import SHARED, needs_shared
 from tests.validate.models import BALANCING
 
 
@@ -17,6 +19,12 @@ def first_returns(policy, agents=200):
 
 def test_a_controller_keeps_every_ball_up():
     assert first_returns(lambda observations: observations @ BALANCING) == pytest.approx(20)
+
+
+@needs_shared
+def test_a_model_trained_in_unitys_3dball_keeps_them_up_too():
+    runner = Runner(SHARED / "unity" / "assets" / "3.0.0" / "3DBall.onnx", seed=0)
+    assert first_returns(lambda observations: runner.act([observations]).continuous).mean() > 18
 
 
 @pytest.mark.parametrize("size", [0, 1])
