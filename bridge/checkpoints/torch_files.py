@@ -1,6 +1,8 @@
 """Files written by `torch.save`, in the zip form and the form before torch 1.6, read without torch."""
 
+import contextlib
 import io
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +12,7 @@ from bridge.checkpoints.archives import ZIP_MAGIC, Archive
 from bridge.checkpoints.pickles import load_pickle
 from bridge.checkpoints.records import Array, Record
 from bridge.errors import InputError
-from bridge.files import read_bytes
+from bridge.files import peek, read_bytes
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 _TYPES = {
@@ -21,6 +23,19 @@ _TYPES = {
 
 def read_torch_file(path: Path) -> Any:
     return load_torch_file(read_bytes(path), str(path))
+
+
+def peek_index(path: Path) -> bytes:
+    """The start of the pickle in a torch zip, to tell by its words who saved it; none for any other file."""
+    if b"/data.pkl" in peek(path, 512):
+        # zipfile has many ways to fail, and all mean the same here.
+        with (
+            contextlib.suppress(Exception),
+            zipfile.ZipFile(path) as archive,
+            archive.open(archive.namelist()[0]) as file,
+        ):
+            return file.read(1 << 22)
+    return b""
 
 
 def load_torch_file(data: bytes, label: str) -> Any:
