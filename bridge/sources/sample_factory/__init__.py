@@ -1,1 +1,1 @@
-"""The sample_factory source."""
+"""Sample Factory, read without it."""

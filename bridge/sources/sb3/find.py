@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge.checkpoints.archives import ZIP_MAGIC, Archive
+from bridge.checkpoints.torch_files import peek_index
 from bridge.dependencies import find
 from bridge.errors import InputError
 from bridge.files import decode_text, peek, read_bytes
@@ -54,20 +55,10 @@ def name_of(model: Path) -> str:
 
 def is_policy_file(path: Path) -> bool:
     """Whether `policy.save` wrote it: a torch file of the weights and the constructor's arguments."""
-    index = torch_index(path)
+    index = peek_index(path)
     return all(
         word in index for word in (b"state_dict", b"observation_space", b"stable_baselines3.common.torch_layers")
     )
-
-
-def torch_index(path: Path) -> bytes:
-    try:
-        if b"/data.pkl" in peek(path, 512):
-            with zipfile.ZipFile(path) as archive, archive.open(archive.namelist()[0]) as file:
-                return file.read(1 << 22)
-    except Exception:  # zipfile has many ways to fail, and all mean the same here.
-        pass
-    return b""
 
 
 def open_model(model: Path) -> Callable[[str], bytes]:

@@ -1,0 +1,4 @@
+source:
+  checkpoint: experiment
+actions:
+  continuous: 3

@@ -1,0 +1,4 @@
+source:
+  checkpoint: experiment
+actions:
+  branches: [3, 5]
