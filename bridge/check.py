@@ -60,6 +60,8 @@ def check(
     reference = behavior if isinstance(behavior, Reference) else read_reference(behavior, behavior_name)
     resolved = resolve_target(reference.target if target is None else target)
     runtimes, path = resolved.runtimes, Path(model)
+    if any(finding.code == "target-no-switch" for finding in resolved.findings):
+        runtimes = tuple(replace(runtime, deterministic_switch=False) for runtime in runtimes)
     proto = parse_model(read_bytes(path, MAX_MODEL_BYTES), str(model))
 
     # Unity sees the file as it is stored, so the graph is judged before any side file is read.

@@ -98,6 +98,15 @@ def test_a_prefab_can_tick_the_deterministic_box(tmp_path):
     assert errors(check(path, behavior=prefab(tmp_path / "b.prefab", 1, Ball=6))) == {"deterministic-missing"}
 
 
+def test_a_project_without_the_box_never_reads_the_deterministic_output(tmp_path):
+    packages = {"com.unity.ml-agents": "2.0.1", "com.unity.barracuda": "3.0.0"}
+    (tmp_path / "Packages").mkdir()
+    (tmp_path / "Packages" / "manifest.json").write_text(json.dumps({"dependencies": packages}))
+    path = sound().output("continuous_actions", floats([0, 0])).save(tmp_path / "m.onnx")
+    assert check(path, target="barracuda-3.0.0", deterministic=True).ok
+    assert check(path, target=tmp_path, deterministic=True).verdicts == {"barracuda-3.0.0": "fails"}
+
+
 def test_one_of_several_agents_is_picked_by_name(tmp_path):
     both = prefab(tmp_path / "a.prefab", Striker=6, Goalie=7)
     assert check(sound().save(tmp_path / "Striker.onnx"), behavior=both).agent.name == "Striker"
@@ -155,7 +164,7 @@ def test_the_command_expands_globs_and_folders_and_exits_with_the_worst(tmp_path
 
 
 def test_the_command_imports_nothing_heavy(tmp_path):
-    heavy = {"torch", "yaml", "pydantic", "grpc", "jinja2", "matplotlib", "onnx.reference", "bridge.unity.assets"}
+    heavy = {"torch", "yaml", "bridge.profile", "grpc", "jinja2", "matplotlib", "onnx.reference", "bridge.unity.assets"}
     script = f"import atexit, sys; atexit.register(lambda: print('heavy:', {heavy} & set(sys.modules)))\n"
     script += "from bridge.cli import main; main()"
     arguments = [sys.executable, "-c", script, "check", str(sound().save(tmp_path / "m.onnx"))]

@@ -97,8 +97,9 @@ class Probe:
         A model may take an index, or the root or logarithm of an observation, so flags of 0 and 1 are the fallback.
         """
         if self.real:
-            rows = np.resize(np.arange(len(next(iter(self.real.values())))), REAL_ROWS)
-            feed = self.made_up(np.ones(REAL_ROWS)) | {name: array[rows] for name, array in self.real.items()}
+            count = len(next(iter(self.real.values())))
+            rows = np.arange(max(count + count % 2, SAMPLE_ROWS)) % count
+            feed = self.made_up(np.ones(len(rows))) | {name: array[rows] for name, array in self.real.items()}
             return feed, self.run(feed)
         scales = np.repeat([0.5, 2.0], SAMPLE_ROWS // 2)
         with contextlib.suppress(InputError):
