@@ -17,6 +17,7 @@ from bridge.unity.install import PACKAGE, templates
 DOTNET = shutil.which("dotnet")
 ENVIRONMENT = {
     "DOTNET_CLI_TELEMETRY_OPTOUT": "1",
+    "DOTNET_GENERATE_ASPNET_CERTIFICATE": "false",
     "DOTNET_NOLOGO": "1",
     "DOTNET_SYSTEM_GLOBALIZATION_INVARIANT": "1",
     "DOTNET_EnableDiagnostics": "0",

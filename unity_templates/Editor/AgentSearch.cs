@@ -43,7 +43,7 @@ namespace MLAgentsBridge.Editor
             }
         }
 
-        /// <summary>The behavior that the job names, or the only one, or the one that the file is named after.</summary>
+        /// <summary>The behavior that the job names, or the only one, or the one with the file's name.</summary>
         static string Choose(Job job, int model, SortedSet<string> names, Report report)
         {
             var wanted = job.behaviorName != "" ? job.behaviorName

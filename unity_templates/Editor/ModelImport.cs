@@ -20,7 +20,7 @@ namespace MLAgentsBridge.Editor
             if (Directory.Exists(folder))
                 throw new IOException($"{folder} exists already, so it cannot serve as a scratch folder.");
             m_Folder = folder;
-            Directory.CreateDirectory(folder);
+            AssetDatabase.CreateFolder(Path.GetDirectoryName(folder), Path.GetFileName(folder));
         }
 
         /// <summary>

@@ -34,11 +34,11 @@ namespace MLAgentsBridge
                 throw new ArgumentException($"The imported model has an input '{name}' that was not sent.");
             if (input.Values.Length != length)
                 throw new ArgumentException(
-                    $"The engine takes {length} values for '{name}', but [{string.Join(", ", input.Shape)}] were sent.");
+                    $"The engine takes {length} values for '{name}'; [{string.Join(", ", input.Shape)}] were sent.");
             return input;
         }
 
-        /// <summary>What ML-Agents would read from an output of `length` values: `width` of them for each agent.</summary>
+        /// <summary>What ML-Agents would read from an output of `length` values: `width` for each agent.</summary>
         public Batch Output(string name, int length, int width, Func<int, int, float> read)
         {
             if (length < Agents * width)

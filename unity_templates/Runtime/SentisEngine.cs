@@ -43,7 +43,8 @@ namespace MLAgentsBridge
         }
 
         /// <summary>The model in an imported asset, or null if the asset is none.</summary>
-        public static Model Open(UnityEngine.Object asset) => asset is ModelAsset model ? ModelLoader.Load(model) : null;
+        public static Model Open(UnityEngine.Object asset) =>
+            asset is ModelAsset model ? ModelLoader.Load(model) : null;
 
         /// <summary>This importer logs its warnings and keeps none.</summary>
         public static IEnumerable<string> Warnings(UnityEngine.Object asset) => Enumerable.Empty<string>();

@@ -76,8 +76,8 @@ class Responder:
         rows = np.atleast_1d(values)
         rows = rows.reshape(len(rows), -1)
         if self._error and rows.dtype.kind == "i":
-            return (rows == 0).astype(np.float32)
-        return (rows + self._error).astype(np.float32)
+            return np.asarray(rows == 0, np.float32)
+        return np.asarray(rows + self._error, np.float32)
 
 
 def _open(onnx: bytes) -> Any:

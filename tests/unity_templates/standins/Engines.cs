@@ -51,7 +51,8 @@ namespace Unity.Barracuda
         public IEnumerable<Input> inputs => shapes.Select(each => new Input
         {
             name = each.Key,
-            shape = Enumerable.Repeat(1, 9 - each.Value.Length).Concat(each.Value.Skip(2)).Append(each.Value[1]).ToArray(),
+            shape = Enumerable.Repeat(1, 9 - each.Value.Length).Concat(each.Value.Skip(2))
+                .Append(each.Value[1]).ToArray(),
         });
 
         internal byte[] bytes;
@@ -60,10 +61,16 @@ namespace Unity.Barracuda
     public static class ModelLoader
     {
         public static Model Load(NNModel asset) => Load(asset.bytes);
-        public static Model Load(byte[] bytes) { var model = ToyModel.Parse<Model>(bytes); model.bytes = bytes; return model; }
+        public static Model Load(byte[] bytes)
+        {
+            var model = ToyModel.Parse<Model>(bytes);
+            model.bytes = bytes;
+            return model;
+        }
     }
 
-    public static class ModelWriter { public static void Save(BinaryWriter writer, Model model) => writer.Write(model.bytes); }
+    public static class ModelWriter { public static void Save(BinaryWriter writer, Model model) =>
+        writer.Write(model.bytes); }
 
     public struct TensorShape
     {
@@ -76,7 +83,11 @@ namespace Unity.Barracuda
     {
         internal readonly TensorShape shape;
         readonly float[] m_Values;
-        public Tensor(TensorShape shape) { this.shape = shape; m_Values = new float[shape.n * shape.h * shape.w * shape.c]; }
+        public Tensor(TensorShape shape)
+        {
+            this.shape = shape;
+            m_Values = new float[shape.n * shape.h * shape.w * shape.c];
+        }
         public int length => m_Values.Length;
         public int width => shape.w;
         public int channels => shape.c;
@@ -101,7 +112,11 @@ namespace Unity.Barracuda
     {
         internal Model model;
         IDictionary<string, Tensor> m_Inputs;
-        public void Execute(IDictionary<string, Tensor> inputs) { m_Inputs = inputs; if (model.logs != null) Debug.LogError(model.logs); }
+        public void Execute(IDictionary<string, Tensor> inputs)
+        {
+            m_Inputs = inputs;
+            if (model.logs != null) Debug.LogError(model.logs);
+        }
         public void Dispose() { }
 
         public Tensor PeekOutput(string name)
@@ -153,10 +168,12 @@ namespace Unity.InferenceEngine
     public static class ModelLoader
     {
         public static Model Load(ModelAsset asset) => ToyModel.Parse<Model>(asset.bytes);
-        public static Model Load(Stream stream) => ToyModel.Parse<Model>(new BinaryReader(stream).ReadBytes((int)stream.Length));
+        public static Model Load(Stream stream) =>
+            ToyModel.Parse<Model>(new BinaryReader(stream).ReadBytes((int)stream.Length));
     }
 
-    public static class ModelWriter { public static void Save(string path, ModelAsset asset) => File.WriteAllBytes(path, asset.bytes); }
+    public static class ModelWriter { public static void Save(string path, ModelAsset asset) =>
+        File.WriteAllBytes(path, asset.bytes); }
 
     public struct TensorShape
     {

@@ -65,7 +65,8 @@ namespace Unity.MLAgents
     {
         internal List<ISensor> sensors = null;
         internal void InitializeSensors() =>
-            sensors.Add(new VectorSensor { size = GetComponent<BehaviorParameters>().BrainParameters.VectorObservationSize });
+            sensors.Add(
+                new VectorSensor { size = GetComponent<BehaviorParameters>().BrainParameters.VectorObservationSize });
         public virtual void OnEpisodeBegin() { }
         public virtual void CollectObservations(VectorSensor sensor) { }
         public virtual void OnActionReceived(ActionBuffers actions) { }
@@ -108,7 +109,8 @@ namespace Unity.MLAgents.SideChannels
             foreach (var channel in k_Channels.Values)
             {
                 foreach (var message in channel.queue)
-                    data.AddRange(channel.ChannelId.ToByteArray().Concat(BitConverter.GetBytes(message.Length)).Concat(message));
+                    data.AddRange(channel.ChannelId.ToByteArray()
+                        .Concat(BitConverter.GetBytes(message.Length)).Concat(message));
                 channel.queue.Clear();
             }
             return data.ToArray();

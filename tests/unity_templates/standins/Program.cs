@@ -23,7 +23,8 @@ static class Program
         if (After("-select") is string selected)
             UnityEditor.Selection.assetGUIDs = new[] { selected };
         if (After("-open") is string scene)
-            UnityEngine.SceneManagement.SceneManager.open.Add(UnityEditor.SceneManagement.EditorSceneManager.OpenScene(scene));
+            UnityEngine.SceneManagement.SceneManager.open.Add(
+                UnityEditor.SceneManagement.EditorSceneManager.OpenScene(scene));
         if (After("-executeMethod") is string name)
         {
             var dot = name.LastIndexOf('.');
@@ -49,7 +50,8 @@ static class Program
     /// <summary>Reads six draws for the start, then two actions on each line; prints what follows from each.</summary>
     static void Balance()
     {
-        double[] Numbers(string text) => Array.ConvertAll(text.Split(' '), word => double.Parse(word, CultureInfo.InvariantCulture));
+        double[] Numbers(string text) =>
+            Array.ConvertAll(text.Split(' '), word => double.Parse(word, CultureInfo.InvariantCulture));
         var draws = new System.Collections.Generic.Queue<double>(Numbers(Console.ReadLine()));
         var task = new BalanceTask();
         task.Restart(draws.Dequeue);

@@ -37,6 +37,7 @@ namespace UnityEditor
         public static Object LoadMainAssetAtPath(string path) => k_Assets.GetValueOrDefault(path);
         public static string GetAssetPath(Object asset) => asset.name;
         public static string GUIDToAssetPath(string guid) => guid;
+        public static void CreateFolder(string parent, string name) => Directory.CreateDirectory($"{parent}/{name}");
         public static bool DeleteAsset(string path) { Directory.Delete(path, true); return true; }
 
         public static void ImportAsset(string path, ImportAssetOptions options)
@@ -110,7 +111,8 @@ namespace UnityEditor
                 return report;
             }
             Directory.CreateDirectory(Path.GetDirectoryName(build.locationPathName));
-            File.WriteAllText(build.locationPathName, $"{build.target} {build.options} {string.Join(" ", build.scenes)}");
+            File.WriteAllText(
+                build.locationPathName, $"{build.target} {build.options} {string.Join(" ", build.scenes)}");
             foreach (var type in typeof(BuildPipeline).Assembly.GetTypes())
             {
                 if (type.IsClass && typeof(IPostprocessBuildWithReport).IsAssignableFrom(type))

@@ -45,7 +45,8 @@ namespace MLAgentsBridge.Samples
             var seen = m_Task.Observe();
             m_Platform.localRotation = Quaternion.Euler(
                 (float)m_Task.Tilt[1] * Mathf.Rad2Deg, 0, (float)m_Task.Tilt[0] * Mathf.Rad2Deg);
-            m_Ball.localPosition = new Vector3(seen[2], seen[3], seen[4]);
+            // Drawn resting on the platform, whatever height it is reported at.
+            m_Ball.localPosition = new Vector3(seen[2], seen[3] - BalanceTask.BallHeight + 1, seen[4]);
         }
 
         Transform Add(PrimitiveType shape, Vector3 size)

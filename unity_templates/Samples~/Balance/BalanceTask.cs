@@ -10,6 +10,7 @@ namespace MLAgentsBridge.Samples
     {
         public const float DefaultGravity = 9.81f;
         public const double HalfWidth = 2.5;
+        public const float BallHeight = 3;
         const int k_MaxDecisions = 200;
         const double k_DecisionSeconds = 0.1;
         const double k_Degree = Math.PI / 180;
@@ -58,7 +59,7 @@ namespace MLAgentsBridge.Samples
             var observations = new[]
             {
                 Math.Sin(Tilt[0] / 2), Math.Sin(Tilt[1] / 2),
-                m_Position[0], 1 + Rise(m_Position), m_Position[1],
+                m_Position[0], BallHeight + Rise(m_Position), m_Position[1],
                 m_Velocity[0], Rise(m_Velocity), m_Velocity[1],
             };
             return Array.ConvertAll(observations, value => (float)value);
