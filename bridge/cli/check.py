@@ -17,7 +17,7 @@ from bridge.findings import Result, failure
 def check(
     models: Annotated[
         list[str],
-        typer.Argument(metavar="MODEL...", help="ONNX files, globs, or folders to search.", show_default=False),
+        typer.Argument(metavar="MODEL", help="ONNX files, globs, or folders to search.", show_default=False),
     ],
     behavior: Annotated[
         str | None, typer.Option(metavar="PATH", help="The agent: a .prefab, .unity or .demo file, or a profile.")

@@ -21,14 +21,17 @@ RANDOM_OPERATORS = frozenset(
 _BEYOND_ONNXRUNTIME = re.compile("NOT_IMPLEMENTED|Unsupported model IR version|is under development|not a registered")
 
 
-def open_session(model: bytes | onnx.ModelProto) -> onnxruntime.InferenceSession:
-    """A quiet CPU session. It starts no thread, so the process may still fork."""
+def open_session(model: bytes | onnx.ModelProto, *, optimise: bool = False) -> onnxruntime.InferenceSession:
+    """A quiet CPU session. It starts no thread, so the process may still fork.
+
+    onnxruntime's optimiser is off unless asked for, since it only slows the opening of a small dense graph.
+    """
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4
-    # The graph is run as written: its optimiser costs more than it saves on policies, and has faults of its own.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     data = model if isinstance(model, bytes) else model.SerializeToString()
     try:
         return onnxruntime.InferenceSession(data, options, providers=["CPUExecutionProvider"], enable_fallback=0)
@@ -49,7 +52,8 @@ def open_engine(model: onnx.ModelProto, *, seed: int | None = None, quiet: bool 
     copy.CopyFrom(model)
     _loosen(copy.graph)
     _control_noise(copy.graph, seed, quiet)
-    session = open_session(copy)
+    # Optimised convolutions take half the time.
+    session = open_session(copy, optimise=any(node.op_type == "Conv" for node in copy.graph.node))
     names = [output.name for output in copy.graph.output]
 
     def run(feed: dict[str, Array]) -> dict[str, Array]:
