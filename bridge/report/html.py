@@ -84,8 +84,8 @@ def _action_plots(behavior: "BehaviorScore") -> list[str]:
 
 
 def _draw_continuous(action: "ContinuousAction", axes: "Axes") -> None:
-    bins = len(action.counts)
-    axes.stairs(action.counts, [action.reach * (2 * i / bins - 1) for i in range(bins + 1)], fill=True, color=BLUE)
+    bins, (start, end) = len(action.counts), action.span
+    axes.stairs(action.counts, [start + (end - start) * i / bins for i in range(bins + 1)], fill=True, color=BLUE)
     for bound in action.bounds:
         axes.axvline(bound, color=RED, linestyle="--", linewidth=1.2)
     low, high = min(action.min, action.bounds[0]), max(action.max, action.bounds[1])

@@ -19,14 +19,14 @@ _PENDING_STEPS = 256
 class ActionLog:
     """Uses the same memory however long the run. `forbidden` counts the choices that a mask had ruled out."""
 
-    def __init__(self, behavior: Behavior, who: str) -> None:
+    def __init__(self, behavior: Behavior, bounds: Sequence[tuple[float, float]], who: str) -> None:
         self.forbidden = 0
         self._who = who
         self._branches = np.array(behavior.branches, int)
         self._offsets = np.array([0, *accumulate(behavior.branches)])
         self._choices = np.zeros(self._offsets[-1], int)
         self._pending: list[NDArray[Any]] = []
-        self._histograms = [_Histogram() for _ in range(behavior.continuous)]
+        self._histograms = [_Histogram(limits) for limits in bounds]
 
     def record(self, actions: Actions, masks: NDArray[np.float32] | None) -> None:
         """Raises `CheckError` for actions that no game could use, since Unity would pass them on unchecked."""
@@ -45,9 +45,9 @@ class ActionLog:
             if masks is not None:
                 self.forbidden += columns.size - int(masks[np.arange(len(columns))[:, None], columns].sum())
 
-    def continuous(self, bounds: Sequence[tuple[float, float]]) -> tuple[ContinuousAction, ...]:
+    def continuous(self) -> tuple[ContinuousAction, ...]:
         self._fold()
-        return tuple(one.summary(limits) for one, limits in zip(self._histograms, bounds, strict=True) if one.total)
+        return tuple(histogram.summary() for histogram in self._histograms if histogram.total)
 
     def branch_counts(self) -> tuple[tuple[int, ...], ...]:
         return tuple(tuple(part.tolist()) for part in np.split(self._choices, self._offsets[1:])[:-1])
@@ -64,25 +64,28 @@ class ActionLog:
 
 
 class _Histogram:
-    """Bins from -reach to reach. The reach doubles to take in new values, and pairs of bins then become one."""
+    """Its bins span the bounds at first. The span doubles to take in new values, and pairs of bins then become one."""
 
-    def __init__(self) -> None:
+    def __init__(self, bounds: tuple[float, float]) -> None:
         self.total = 0
         self._counts = np.zeros(BINS, int)
-        self._reach, self._min, self._max, self._sum = 1.0, np.inf, -np.inf, 0.0
+        self._bounds = self._span = bounds
+        self._min, self._max, self._sum = np.inf, -np.inf, 0.0
 
     def add(self, values: NDArray[np.float64]) -> None:
         self._min, self._max = min(self._min, float(values.min())), max(self._max, float(values.max()))
         self._sum += float(values.sum())
         self.total += len(values)
-        while max(-self._min, self._max) > self._reach:
-            self._reach *= 2
+        low, high = self._span
+        while self._min < low or self._max > high:
+            low, high = low - (high - low) / 2, high + (high - low) / 2
             self._counts = np.pad(self._counts.reshape(-1, 2).sum(axis=1), BINS // 4)
-        self._counts += np.histogram(values, BINS, (-self._reach, self._reach))[0]
+        self._span = low, high
+        self._counts += np.histogram(values, BINS, self._span)[0]
 
-    def summary(self, bounds: tuple[float, float]) -> ContinuousAction:
+    def summary(self) -> ContinuousAction:
         counts = tuple(self._counts.tolist())
-        return ContinuousAction(self._min, self._max, self._sum / self.total, bounds, self._reach, counts)
+        return ContinuousAction(self._min, self._max, self._sum / self.total, self._bounds, self._span, counts)
 
 
 class RandomPolicy:

@@ -95,6 +95,8 @@ def validate(
                 findings += _play_at_random(player, random, seed, lambda done, total: report(total + done, 2 * total))
     except (PlayerError, CheckError) as error:
         findings.append(Finding(error.code, "error", str(error)))
+        if isinstance(error, PlayerError) and (misfit := played.misfit()):
+            findings.append(Finding(misfit.code, "error", str(misfit)))
 
     is_simulated = command == simulated.command() or (player is not None and player.name == simulated.PLAYER_NAME)
     findings += [finding for comparison in policies.comparisons.values() for finding in comparison.findings()]

@@ -1,5 +1,6 @@
 """The models of a validation, and which of the player's behaviors each one plays."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from bridge.errors import BridgeError, CheckError, InputError, PlayerError
 from bridge.runner import Runner, Signature, read_model, read_signature
 
 USUAL_BOUNDS = (-1.0, 1.0)
+_BOUND_TRIALS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,16 +118,22 @@ def _as_format_2(behavior: Behavior) -> tuple[object, ...]:
 
 
 def _bounds(runner: Runner) -> tuple[tuple[float, float], ...]:
-    """No file records its actions' limits, but a model that has them stops there however large its noise."""
-    inputs, outputs = runner.signature.inputs, runner.signature.outputs
+    """No file records its actions' limits, but given extreme inputs, a clipped or squashed action takes only those."""
+    signature, random = runner.signature, np.random.default_rng(0)
     usual = (USUAL_BOUNDS,) * runner.behavior.continuous
-    if runner.signature.legacy or contract.EPSILON not in inputs or contract.CONTINUOUS not in outputs:
+    if not usual or contract.CONTINUOUS not in signature.outputs:
         return usual
-    feed = {value.name: value.full(1, name == contract.ACTION_MASKS) for name, value in inputs.items()}
-    noise = inputs[contract.EPSILON]
-    runs = [runner.run(feed | {noise.name: noise.full(1, size)}) for size in (-1e9, -1e12, 1e9, 1e12)]
-    columns = zip(*(np.ravel(run[outputs[contract.CONTINUOUS]]).tolist() for run in runs), strict=False)
-    found = tuple(
-        (low, high) if lower == low < high == higher else USUAL_BOUNDS for low, lower, high, higher in columns
-    )
+    sizes = {**dict.fromkeys(signature.sensor_inputs, 1e6), contract.EPSILON: 1e12}
+    feed = {value.name: value.full(1, name == contract.ACTION_MASKS) for name, value in signature.inputs.items()}
+    extreme = {value.name: sizes[name] for name, value in signature.inputs.items() if name in sizes}
+    rows = []
+    for _ in range(_BOUND_TRIALS):
+        for name, size in extreme.items():
+            feed[name] = (size * random.standard_normal(feed[name].shape)).astype(feed[name].dtype)
+        try:
+            rows.append(runner.run(feed)[signature.outputs[contract.CONTINUOUS]].ravel().tolist())
+        except InputError:  # A sensor may be an index, which need not survive such values.
+            return usual
+    columns = [sorted(set(filter(math.isfinite, column))) for column in zip(*rows, strict=False)]
+    found = tuple((values[0], values[1]) if len(values) == 2 else USUAL_BOUNDS for values in columns)
     return found if len(found) == len(usual) else usual

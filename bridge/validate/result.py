@@ -7,7 +7,7 @@ from bridge.findings import Result
 
 @dataclass(frozen=True)
 class ContinuousAction:
-    """The values sent for one continuous action. `counts` are equal bins from -`reach` to `reach`.
+    """The values sent for one continuous action. `counts` are equal bins over `span`.
 
     `bounds` are the limits that the model itself keeps to or, where it shows none, the usual -1 and 1.
     """
@@ -16,7 +16,7 @@ class ContinuousAction:
     max: float
     mean: float
     bounds: tuple[float, float]
-    reach: float
+    span: tuple[float, float]
     counts: tuple[int, ...]
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from bridge.behavior import Behavior
-from bridge.errors import CheckError
+from bridge.errors import BridgeError, CheckError
 from bridge.runner import Runner
 from bridge.validate.actions import ActionLog, RandomPolicy
 from bridge.validate.episodes import EpisodeLog
@@ -77,12 +77,16 @@ class Rollout:
             reports = player.step(actions)
             self.steps += 1
 
+    def misfit(self) -> BridgeError | None:
+        """Why a model has not played yet, if it fits none of the behaviors that have appeared."""
+        return self._cast.absence(self.behaviors, self.steps) if self.behaviors and None in self._cast.waiting else None
+
     def _admit(self, behaviors: dict[str, Behavior], policies: Policies) -> None:
         self.behaviors = behaviors
         for name, model in self._cast.assign(behaviors).items():
             if name not in self.seats:
                 policy = policies(model, behaviors[name], len(self.seats))
-                actions = ActionLog(behaviors[name], f"{model.path}, playing {name},")
+                actions = ActionLog(behaviors[name], model.bounds, f"{model.path}, playing {name},")
                 self.seats[name] = Seat(model, policy, EpisodeLog(self._episodes), actions)
 
     def _settle_for_later_episodes(self) -> None:

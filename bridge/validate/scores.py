@@ -34,7 +34,7 @@ def score(name: str, seat: Seat, random: Seat | None) -> BehaviorScore:
         reward_std=spread(rewards),
         mean_group_reward=mean(episode.group for episode in episodes),
         random_mean_reward=mean(rewards_of([random])) if random else None,
-        continuous_actions=seat.actions.continuous(seat.model.bounds),
+        continuous_actions=seat.actions.continuous(),
         branch_counts=seat.actions.branch_counts(),
     )
 
@@ -79,7 +79,7 @@ def remarks(rollout: Rollout) -> Iterator[Finding]:
                 f"{seat.replaced} of the first episodes of {name} had not ended after --max-steps, so later ones were "
                 "scored in their place, which favours short episodes. Set Max Step on the agent, or raise --max-steps.",
             )
-        for index, action in enumerate(seat.actions.continuous(seat.model.bounds)):
+        for index, action in enumerate(seat.actions.continuous()):
             if action.min < action.bounds[0] or action.max > action.bounds[1]:
                 yield Finding(
                     "action-range",

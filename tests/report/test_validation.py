@@ -41,7 +41,7 @@ FULL = dataclasses.replace(
             mean_reward=2,
             reward_std=1,
             mean_group_reward=0.5,
-            continuous_actions=(ContinuousAction(-0.5, 1.5, 0.1, (-1, 1), 2, (0, 3, 4, 2)),),
+            continuous_actions=(ContinuousAction(-0.5, 1.5, 0.1, (-1, 1), (-2, 2), (0, 3, 4, 2)),),
             branch_counts=((3, 6),),
         ),
     ),

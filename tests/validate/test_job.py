@@ -59,6 +59,11 @@ def test_a_fault_of_the_player_is_a_finding_and_cameras_are_suspected(model, tmp
     assert codes(validate(seeing, **options, graphics=True)) == ["player-exited"]
 
 
+def test_a_player_that_goes_away_does_not_hide_that_the_model_fits_nothing(model, tmp_path):
+    result = validate(model(), faulty.build(tmp_path), player_args=["--fault", "exit-in-step"])
+    assert codes(result) == ["player-exited", "behavior-mismatch"] and result.simulated
+
+
 @pytest.mark.parametrize("rests", [False, True])
 def test_memory_follows_each_agent_and_ends_with_its_episode(model, rests):
     team = Team(lengths=(2, 3), rests=rests)
@@ -155,9 +160,14 @@ def test_random_actions_keep_to_the_masks_and_the_models_bounds(model):
     hybrid = model(Behavior(ONE.sensors, 1, (2, 3)), std=1, clip=(2, 10))
     result = play(hybrid, team, episodes=1, baseline=True)
     values, first, second = np.transpose(team.received[0][40:])
-    assert result.behaviors[0].continuous_actions[0].bounds == (2, 10) and not result.findings
+    assert result.behaviors[0].continuous_actions[0].span == (2, 10) and not result.findings
     assert 2 <= values.min() < 4 and 8 < values.max() <= 10
     assert (set(first), set(second)) == ({0}, {0, 1})
+
+
+def test_the_bounds_of_a_model_without_noise_are_found_too(model):
+    result = play(model(weights=[[5]], clip=(0, 8)), Team())
+    assert result.behaviors[0].continuous_actions[0].bounds == (0, 8) and not result.findings
 
 
 def test_actions_are_sent_unclipped_and_their_histogram_is_exact(model):

@@ -107,7 +107,7 @@ class ReportReader:
                     "Leave one enabled in WriteDiscreteActionMask.",
                     code="player-mask",
                 )
-        return np.logical_not(np.concatenate(deciding.action_mask, axis=1)).astype(np.float32)
+        return np.asarray(~np.concatenate(deciding.action_mask, axis=1), np.float32)
 
 
 def _rewards(steps: Any) -> Rewards:
