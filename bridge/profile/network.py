@@ -7,9 +7,36 @@ from pydantic import BeforeValidator, Field
 from bridge.profile.section import Code, FilePath, Numbers, Section, spelling
 
 Meaning = Annotated[
-    Literal["actions", "indices", "mean", "log_std", "std", "mean_log_std", "logits", "q_values", "state", "ignore"],
+    Literal[
+        "actions",
+        "indices",
+        "mean",
+        "log_std",
+        "std",
+        "mean_log_std",
+        "logits",
+        "probs",
+        "q_values",
+        "distribution",
+        "state",
+        "ignore",
+    ],
     BeforeValidator(spelling),
 ]
+
+
+def _plain(value: Any) -> Any:
+    """A training script has its numbers in arrays and tensors."""
+    return value.reshape(-1).tolist() if hasattr(value, "reshape") else value
+
+
+def _several(value: Any) -> Any:
+    if value is False or spelling(value) in ("none", "false"):
+        return ()
+    return value if value is None or isinstance(value, list | tuple) else [value]
+
+
+NumbersOrName = Annotated[Numbers | str, BeforeValidator(_plain)]
 
 
 class CodeKeys(Section):
@@ -24,18 +51,28 @@ class Normalizer(Section):
     """`(x - mean) / sqrt(var + epsilon)`, or `(x - mean) / (std + epsilon)`."""
 
     file: FilePath | None = Field(None, description="An .npz, torch or pickle file; without it, the checkpoint.")
-    mean: Numbers | str = Field("mean", description="The mean, or its name in the file.")
-    var: Numbers | str | None = Field(None, description="The variance, or its name in the file.")
-    std: Numbers | str | None = Field(None, description="The standard deviation, or its name, in place of `var`.")
+    mean: NumbersOrName = Field("mean", description="The mean, or its name in the file.")
+    var: NumbersOrName | None = Field(None, description="The variance, or its name in the file.")
+    std: NumbersOrName | None = Field(None, description="The standard deviation, or its name, in place of `var`.")
     epsilon: float = Field(1e-8, ge=0, description="Added to the variance, or to the standard deviation.")
     clip: float | None = Field(None, gt=0, description="The result is clipped to plus and minus this.")
+    key: str | None = Field(None, description="The observation that it applies to, where there are several.")
 
 
 class NetworkKeys(Section):
     outputs: Meaning | tuple[Meaning, ...] | dict[str, Meaning] | None = Field(
         None, description="What the network's outputs mean: one word, a list in their order, or a word for each name."
     )
-    normalizer: Normalizer | None = Field(None, description="Observation statistics that training applied first.")
+    log_std: NumbersOrName | None = Field(
+        None, description="The log-std of a `mean` output that has none beside it: numbers, or the weight's name."
+    )
+    log_std_range: tuple[float, float] | None = Field(None, description="The log-std is clamped to this first.")
+    flattened: bool | None = Field(
+        None, description="One score for each combination of branches. Needed only where the sizes cannot tell."
+    )
+    normalizer: Annotated[tuple[Normalizer, ...] | None, BeforeValidator(_several)] = Field(
+        None, description="Observation statistics that training applied first: one, a list with `key`s, or `none`."
+    )
     squash: Annotated[Literal["tanh", "none"], BeforeValidator(spelling)] | None = Field(
         None, description="What is applied to a continuous action after any sampling."
     )
