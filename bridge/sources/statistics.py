@@ -89,7 +89,8 @@ def read_values(path: Path) -> dict[str, Any]:
     try:
         if path.suffix.lower() == ".json":
             return flatten(json.loads(decode_text(data)), label)
-        if data.startswith(ZIP_MAGIC) and all(name.endswith(".npy") for name in (npz := Archive(data, label)).names):
+        npz = Archive(data, label) if data.startswith(ZIP_MAGIC) else None
+        if npz and all(name.endswith(".npy") for name in npz.names):
             return {name.removesuffix(".npy"): np.load(io.BytesIO(npz.read(name))) for name in npz.names}
     except InputError:
         raise
