@@ -66,7 +66,8 @@ def bind(tensor: Tensor, shape: Shape, declared: onnx.ValueInfoProto) -> View:
     full = [size or 1 for size in sizes]
     if math.prod(full) != ids.size or agents not in [1, *full]:
         found = [size or "?" for size in declared_sizes(declared)]
-        raise InputError(f"The graph's input {declared.name!r} has shape {found}, but one agent gives {list(shape)}.")
+        message = f"The graph's input {declared.name!r} has shape {found}, but one agent gives {list(shape)}."
+        raise InputError(message, code="invalid-graph")
     if agents > 1:
         # Recurrent state is [layers, batch, size], so the batch axis need not come first.
         axis = full.index(agents)

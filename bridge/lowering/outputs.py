@@ -39,10 +39,12 @@ def output_cells(value: Value) -> Array:
         first_seen = np.unique(value.ids >> AGENT_SHIFT, return_index=True)[1]
         if len(first_seen) != value.graph.agents or (np.diff(first_seen) < 0).any():
             raise mixed_agents()
-        (cells,) = Lanes(reshape(value, (-1,))).shares
-        if not value.graph.constants_at(cells)[0].all():
-            return cells
-    raise NoFormError(
+        return Lanes(reshape(value, (-1,))).shares[0]
+    raise no_input()
+
+
+def no_input() -> NoFormError:
+    return NoFormError(
         "does not depend on any input, so the agent would always do the same. The forward pass probably went through "
         "numpy or .item(), which tracing cannot follow. Keep it in torch, or export the submodule that is",
         "constant-output",

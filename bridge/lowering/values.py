@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bridge.lowering.graph import Array, Graph, NoFormError, Shape, check_size
+from bridge.lowering.graph import POSITION_BITS, Array, Graph, NoFormError, Shape, check_size
 
 AGENT_SHIFT = 48
 CELL_MASK = (1 << AGENT_SHIFT) - 1
@@ -44,8 +44,7 @@ Value: TypeAlias = View | Array
 def move(value: Value, how: Callable[[Array], Any]) -> Value:
     """Rearrange a value with a numpy function that does no arithmetic."""
     if isinstance(value, View):
-        ids = np.asarray(how(value.ids))
-        return View(value.graph, ids, value.dtype) if ids.size else np.zeros(ids.shape, value.dtype)
+        return _settled(View(value.graph, np.asarray(how(value.ids)), value.dtype))
     return np.asarray(how(value))
 
 
@@ -84,14 +83,12 @@ def combine(values: Sequence[Value], how: Callable[[list[Array]], Any]) -> Value
     ids = np.asarray(how([value.ids if isinstance(value, View) else ~_cells(graph, value) for value in values]))
     if (loose := ids < 0).any():
         agents = ids >> AGENT_SHIFT
-        if loose.all():
-            return _constants(graph, ~ids).astype(view.dtype)
         for axis in reversed(range(ids.ndim if graph.agents > 1 else 0)):
             last = agents.max(axis, keepdims=True)
             if ((agents == last) | (agents < 0)).all():
                 agents = np.broadcast_to(last, ids.shape)
         ids = np.where(loose, ~ids | np.maximum(agents, 0) << AGENT_SHIFT, ids)
-    return View(graph, ids, view.dtype)
+    return _settled(View(graph, ids, view.dtype))
 
 
 def concatenate(values: Sequence[Value], axis: int) -> Value:
@@ -112,8 +109,12 @@ def _cells(graph: Graph, constant: Array) -> Array:
     return np.where(constant == 0, 0, graph.constant(distinct).cells[positions.reshape(constant.shape)])
 
 
-def _constants(graph: Graph, cells: Array) -> Array:
-    return graph.constants_at(cells.ravel())[1].reshape(cells.shape)
+def _settled(view: View) -> Value:
+    """A view that has nothing computed left in it is a constant again."""
+    if view.size and view.graph.tensors[(view.ids.item(0) & CELL_MASK) >> POSITION_BITS].op != "Constant":
+        return view
+    known, values = view.graph.constants_at(view.ids.ravel() & CELL_MASK)
+    return values.reshape(view.shape).astype(view.dtype) if known.all() else view
 
 
 class Lanes:

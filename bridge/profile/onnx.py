@@ -1,7 +1,17 @@
 """The keys under `source` for foreign ONNX."""
 
-from bridge.profile.section import Section
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from bridge.profile.section import Section, spelling
+
+Role = Annotated[Literal["observation", "state", "previous_action", "noise"], BeforeValidator(spelling)]
 
 
 class OnnxKeys(Section):
-    pass
+    input_roles: dict[str, Role | float] = Field(
+        {},
+        description="What an input of an ONNX graph is, where its name does not say: `observation`, `state`, "
+        "`previous_action`, `noise`, or a number to hold it at.",
+    )

@@ -1,0 +1,119 @@
+"""Run a foreign graph through lowering's interpreter, with its random numbers as inputs of their own."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from bridge.errors import InputError
+from bridge.lowering.call import Call
+from bridge.lowering.elementwise import add, multiply, pointwise
+from bridge.lowering.graph import POSITION_BITS, Graph, NoFormError, Tensor, check_size
+from bridge.lowering.inputs import MAX_AGENTS, bind, declare
+from bridge.lowering.interpreter import interpret
+from bridge.lowering.reductions import arg_max
+from bridge.lowering.values import AGENT_SHIFT, Lanes, Value, View, move, reshape
+from bridge.runtimes import RUNTIMES
+from bridge.sources.onnx.ports import Port
+
+# The real targets apply when the builder's module is lowered; nothing may be refused or reordered before that.
+_ANY_FORM = tuple(runtime for runtime in RUNTIMES if not runtime.swaps_buffer_axes)
+_BATCH_SIZES_TRIED = 8
+
+
+@dataclass
+class Reading:
+    """A graph as portable tensors. `noise` says how each random input is drawn; `drawn` holds the sampled indices."""
+
+    graph: Graph
+    inputs: dict[str, Tensor] = field(default_factory=dict)
+    outputs: dict[str, Value] = field(default_factory=dict)
+    noise: dict[Tensor, str] = field(default_factory=dict)
+    drawn: set[Tensor] = field(default_factory=set)
+
+    def new_noise(self, kind: str, size: int) -> Tensor:
+        tensor = self.graph.make("Input", (), (size,), noise=len(self.noise))
+        self.noise[tensor] = kind
+        return tensor
+
+    def random(self, call: Call) -> Value:
+        kind = "normal" if "Normal" in call.op else "uniform"
+        like = call.optional(0)
+        shape = tuple(call.attributes["shape"]) if like is None else like.shape
+        check_size(shape)
+        if not isinstance(like, View):
+            owners = np.arange(self.graph.agents).repeat(math.prod(shape) // self.graph.agents)
+            like = View(self.graph, owners << AGENT_SHIFT, np.dtype(np.float32))
+        lanes = Lanes(reshape(like, (-1,)))
+        values = lanes.spread(self.new_noise(kind, len(lanes.shares[0])).cells, shape, np.float32)
+        offset = call.get("mean", call.get("low", 0.0))
+        return add(
+            multiply(values, call.get("scale", 1.0) if kind == "normal" else call.get("high", 1) - offset), offset
+        )
+
+    def multinomial(self, call: Call) -> Value:
+        index = arg_max(call[0], 1)
+        if call.get("sample_size", 1) != 1 or not isinstance(index, View):
+            raise NoFormError("must draw one action from computed scores", "random-operator")
+        self.drawn.update(self.graph.tensors[cell >> POSITION_BITS] for cell in Lanes(index).shares[0])
+        return reshape(index, (-1, 1))
+
+
+def read_graph(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], agents: int | None) -> Reading:
+    """`agents` is None for a dynamic batch axis. Exporters often bake the traced size in all the same."""
+    first: InputError | None = None
+    for count in [agents] if agents else _likely_batch_sizes(model.graph):
+        try:
+            reading = _read(model, ports, wanted, min(count, MAX_AGENTS))
+        except InputError as error:
+            if error.code not in ("invalid-graph", "mixes-agents"):
+                raise
+            first = first or error
+            continue
+        if count == 1 and not agents:
+            _warn_if_mixing(model, ports, wanted, reading.graph)
+        return reading
+    raise first or InputError("The graph runs at no batch size.")
+
+
+def _warn_if_mixing(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], graph: Graph) -> None:
+    try:
+        _read(model, ports, wanted, 2)
+    except InputError as error:
+        if error.code == "mixes-agents":
+            graph.warn(error.code, f"{error} The model does for each agent what the graph does for a batch of one.")
+
+
+def _likely_batch_sizes(graph: onnx.GraphProto) -> Iterator[int]:
+    yield 1
+    stored = [*graph.initializer, *(entry.t for node in graph.node for entry in node.attribute)]
+    shapes = [tensor for tensor in stored if tensor.data_type == tensor.INT64 and math.prod(tensor.dims) in range(1, 9)]
+    sizes = [dim.dim_value for value in graph.output for dim in value.type.tensor_type.shape.dim[:1]]
+    sizes += [int(numpy_helper.to_array(tensor).flat[0]) for tensor in shapes]
+    yield from [size for size in dict.fromkeys(sizes) if 1 < size <= 1024][:_BATCH_SIZES_TRIED]
+
+
+def _read(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], agents: int) -> Reading:
+    reading = Reading(Graph(agents, _ANY_FORM))
+    scope: dict[str, Any] = {}
+    for port in ports:
+        dtype = helper.tensor_dtype_to_np_dtype(port.declared.type.tensor_type.elem_type)
+        if not isinstance(port.role, str):
+            check_size(port.full_shape(agents))
+            scope[port.name] = np.full(port.full_shape(agents), port.role, dtype)
+            continue
+        if port.role == "noise":
+            tensor = reading.new_noise("normal", port.shape[0])
+        else:
+            tensor = reading.inputs[port.name] = declare(reading.graph, port.name, port.shape)
+        value = move(bind(tensor, port.shape, port.declared), port.arranged)
+        # Unity sends floats, and 255 times a pixel can fall just short of a whole number.
+        scope[port.name] = pointwise(lambda x: (x + 0.5).apply("Floor"), value) if dtype.kind in "iu" else value
+    draws = dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), reading.random)
+    values = interpret(model, scope, wanted, draws | {"Multinomial": reading.multinomial})
+    reading.outputs = dict(zip(wanted, values, strict=True))
+    return reading
