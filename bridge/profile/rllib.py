@@ -1,7 +1,35 @@
 """The keys under `source` for RLlib."""
 
-from bridge.profile.section import Section
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from bridge.profile.section import FilePath, Section, spelling
+
+
+def _none(value: Any) -> Any:
+    return "none" if value is False or spelling(value) in ("none", "false", "no", "off", "nofilter") else value
 
 
 class RllibKeys(Section):
-    pass
+    normalize_actions: bool | None = Field(
+        None, description="RLlib: actions are rescaled from -1..1 to their bounds. Default: what the checkpoint says."
+    )
+    clip_actions: bool | None = Field(
+        None, description="RLlib: actions are clipped to their bounds. Default: what the checkpoint says."
+    )
+    observation_filter: (
+        Annotated[Literal["none"] | FilePath, Field(union_mode="left_to_right"), BeforeValidator(_none)] | None
+    ) = Field(None, description="RLlib: for an RLModule saved alone, its MeanStdFilter's state.pkl, or `none`.")
+    agent: str | None = Field(
+        None, description="RLlib: the agent id whose spaces and filter to take, where several could be the policy's."
+    )
+    sac_tanh: bool | None = Field(
+        None, description="RLlib: put new-stack SAC's greedy action through tanh, as its samples are. Default: false."
+    )
+    atari_ram: bool | None = Field(
+        None, description="RLlib: a 128-wide observation becomes (x - 128) / 128. Default: what the old stack did."
+    )
+    network_config: dict[str, Any] = Field(
+        {}, description="RLlib: entries of the model config that the checkpoint lacks, such as `fcnet_activation`."
+    )

@@ -1,5 +1,203 @@
+"""Telling RLlib's layouts apart, and choosing a checkpoint in a Tune folder. Only names are looked at."""
+
+import os
+import re
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any, Literal
+
+from bridge.checkpoints.pickles import load_pickle, read_pickle
+from bridge.dependencies import find
+from bridge.errors import InputError, MissingKeyError
+from bridge.files import peek
+from bridge.sources.table import Contents
+
+CONSTRUCTOR = "class_and_ctor_args.pkl"
+MODULES = "learner_group/learner/rl_module"
+_NUMBERED = re.compile(r"checkpoint[_-](\d{1,15})")
+_STARTED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
+_OWN_FILES = re.compile(
+    r"rllib_checkpoint\.json|metadata\.json|class_and_ctor_args\.pkl|(algorithm|policy|module)_state\.\w+"
+)
+_TRIAL_FILES = {"params.json", "params.pkl", "result.json", "progress.csv"}
+_EXPERIMENT_FILES = ("tuner.pkl", "trainable.pkl", "experiment_state-", "basic-variant-state-")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    """`path` holds one policy or several. `algorithm` is the Algorithm's checkpoint that it is, or is part of.
+
+    `among` lists the checkpoints of a Tune folder, where this one was chosen from them.
+    """
+
+    kind: Literal["new", "old", "single-file"]
+    path: Path
+    algorithm: Path | None = None
+    among: tuple[Path, ...] = ()
+
+    @property
+    def root(self) -> Path:
+        return self.algorithm or self.path
 
 
 def recognise(path: Path) -> bool:
-    return False
+    if _checkpoint_at(path):
+        return True
+    names = _names(path)
+    is_tune = names & _TRIAL_FILES or any(name.startswith(_EXPERIMENT_FILES) for name in names)
+    return bool(is_tune) and any(map(_checkpoint_at, _candidates(path)))
+
+
+def survey(path: Path) -> Contents:
+    checkpoint = locate(path)
+    names = read_worker(checkpoint.path)["state"] if checkpoint.kind == "single-file" else policy_paths(checkpoint)
+    root = checkpoint.root.absolute()
+    numbered = _NUMBERED.fullmatch(root.name)
+    run = next((place for place in (root, *root.parents) if not _NUMBERED.fullmatch(place.name)), root)
+    return Contents(tuple(sorted(map(str, names))), int(numbered[1]) if numbered else None, run.name or None)
+
+
+def locate(path: Path) -> Checkpoint:
+    """The checkpoint that `path` is, is a file of, or holds as its latest."""
+    if found := _checkpoint_at(path):
+        return found
+    among = sorted(_candidates(path), key=_age)
+    if not among:
+        raise InputError(
+            f"{path} holds no RLlib checkpoint. Point at a checkpoint_000000 folder, a Policy or RLModule checkpoint, "
+            "or a Tune trial or experiment.",
+            code="unknown-checkpoint",
+        )
+    if not (found := _checkpoint_at(among[-1])):
+        raise incomplete(among[-1], "its state")
+    return replace(found, among=tuple(among))
+
+
+def policy_paths(checkpoint: Checkpoint) -> dict[str, Path]:
+    """Each policy's state file (old stack) or folder (new stack), by its name."""
+    path = checkpoint.path
+    if checkpoint.kind == "old":
+        files = [path] if path.is_file() else find(path, "policy_state.*") or find(path, "*/policy_state.*")
+        # A folder whose file was not copied still counts, or another policy would be taken in its place.
+        found = {} if not path.is_dir() or path.name != "policies" else dict.fromkeys(_folders(path))
+        paths = {folder.name: folder / "policy_state.pkl" for folder in found}
+        paths |= {file.absolute().parent.name: file for file in files}
+    else:
+        folders = [folder for folder in _folders(path) if _is_module(_names(folder))]
+        paths = {folder.absolute().name: folder for folder in folders or [path] * path.is_dir()}
+    if not paths:
+        raise incomplete(checkpoint.root, "its policies")
+    return paths
+
+
+def choose_policy(names: list[str], wanted: str | None, checkpoint: Checkpoint) -> str:
+    # A policy saved alone does not record its name.
+    alone = checkpoint.kind != "single-file" and checkpoint.algorithm is None and len(names) == 1
+    if wanted in names or alone or (wanted is None and len(names) == 1):
+        return wanted if wanted in names else names[0]
+    listed = ", ".join(sorted(names))
+    if wanted is None:
+        raise MissingKeyError(
+            f"{checkpoint.root} holds {len(names)} policies: {listed}. Choose one with --policy, or `all` for each.",
+            {"source.policy": min(names, default="default_policy")},
+        )
+    message = f"{checkpoint.path} has no policy {wanted}. It holds: {listed}. Correct --policy or source.policy."
+    raise InputError(message, code="unknown-policy")
+
+
+def read_worker(file: Path) -> dict[str, Any]:
+    """The rollout worker's state in a `checkpoint-N` file, which is a pickle within the pickle."""
+    worker = read_pickle(file)["worker"]
+    state: dict[str, Any] = load_pickle(worker, str(file)) if isinstance(worker, bytes) else worker
+    return state
+
+
+def incomplete(folder: Path, lacking: str) -> InputError:
+    return InputError(
+        f"{folder} lacks {lacking}: it was only partly copied or saved. Copy the whole folder again, or name an "
+        "earlier checkpoint.",
+        code="damaged-file",
+    )
+
+
+def _checkpoint_at(path: Path) -> Checkpoint | None:
+    names = _names(path)
+    if not names:
+        return _checkpoint_of_file(path)
+    if "policies" in names and _is_algorithm(names):
+        return Checkpoint("old", path / "policies", path)
+    if _is_algorithm(names) and names & {"learner_group", "env_runner", CONSTRUCTOR}:
+        return Checkpoint("new", path / MODULES, path)
+    if _has(names, "policy_state."):
+        return Checkpoint("old", path, _enclosing(path, "policies"))
+    if _is_module(names) and _has(names, "module_state.") and CONSTRUCTOR in names:
+        return Checkpoint("new", path, _enclosing(path, MODULES))
+    if _is_algorithm(names):
+        return Checkpoint("old", path / "policies", path)
+    if path.name in ("policies", "learner_group", "learner"):
+        algorithm = path.parent.parent if path.name == "learner" else path.parent
+        return _checkpoint_at(algorithm) if _is_algorithm(_names(algorithm)) else None
+    files = [name for name in names if re.fullmatch(r"checkpoint-\d+", name) and not (path / name).is_dir()]
+    return Checkpoint("single-file", path / files[0]) if len(files) == 1 else None
+
+
+def _checkpoint_of_file(path: Path) -> Checkpoint | None:
+    start = peek(path)
+    if start and _OWN_FILES.fullmatch(path.name):
+        return _checkpoint_at(path.parent)
+    if start and path.suffix == ".tune_metadata":
+        return _checkpoint_of_file(path.with_suffix(""))
+    if start.startswith(b"\x80"):
+        if b"\x06worker" in start or (re.fullmatch(r"checkpoint-\d+", path.name) and b"worker" in peek(path, 1 << 16)):
+            return Checkpoint("single-file", path)
+        if b"\x07weights" in start and b"\x0bpolicy_spec" in peek(path, 1 << 28):  # A renamed policy_state.pkl.
+            return Checkpoint("old", path)
+    return None
+
+
+def _enclosing(path: Path, place: str) -> Path | None:
+    """The Algorithm's checkpoint in whose `place` this folder lies, since the filter is kept there."""
+    whole, depth = Path(os.path.abspath(path)), place.count("/") + 1  # noqa: PTH100 (resolve() would follow links)
+    for folder in (whole, whole.parent):
+        if folder.match(place) and _is_algorithm(_names(folder.parents[depth - 1])):
+            return folder.parents[depth - 1]
+    return None
+
+
+def _candidates(folder: Path) -> list[Path]:
+    for pattern in ("checkpoint[_-]*", "*/checkpoint[_-]*"):
+        if found := [path for path in find(folder, pattern) if _NUMBERED.fullmatch(path.name)]:
+            return found
+    return []
+
+
+def _age(path: Path) -> tuple[str, int, str]:
+    """By names, since copying changes the times of files."""
+    started = _STARTED.search(path.parent.name)
+    return started[0] if started else "", int(re.split("[_-]", path.name)[1]), path.parent.name
+
+
+def _is_algorithm(names: set[str]) -> bool:
+    described = (
+        "rllib_checkpoint.json" in names and not _has(names, "policy_state.") and not _has(names, "module_state.")
+    )
+    return described or _has(names, "algorithm_state.") or {"learner_group", CONSTRUCTOR} <= names
+
+
+def _is_module(names: set[str]) -> bool:
+    return CONSTRUCTOR in names or _has(names, "module_state.")
+
+
+def _has(names: set[str], start: str) -> bool:
+    return any(name.startswith(start) for name in names)
+
+
+def _folders(folder: Path) -> list[Path]:
+    return [path for path in find(folder, "[!.]*/") if path.is_dir()]
+
+
+def _names(folder: Path) -> set[str]:
+    try:
+        return set(os.listdir(folder))  # noqa: PTH208 (several times quicker, and a batch asks often)
+    except (OSError, ValueError):
+        return set()

@@ -1,0 +1,63 @@
+"""From what was saved and a network to the whole policy."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from bridge.errors import InputError
+from bridge.policy import Policy
+from bridge.policy.frames import stack_frames
+from bridge.policy.inputs import input_of
+from bridge.profile import Source
+from bridge.sources.rllib.actions import Spread, action_heads, first_action
+from bridge.sources.rllib.observations import Observed
+from bridge.sources.rllib.saved import Saved
+
+
+class _Prepared(nn.Module):
+    """Runs each input through its layers first. `observes_action` makes the previous action one more input."""
+
+    def __init__(self, layers: Sequence[nn.Module], network: nn.Module, observes_action: bool) -> None:
+        super().__init__()
+        self.layers, self.network, self.observes_action = nn.ModuleList(layers), network, observes_action
+
+    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None) -> object:
+        given = [*inputs, previous] if self.observes_action else inputs
+        prepared = [layers(x) for layers, x in zip(self.layers, given, strict=True)]
+        return self.network(prepared, state, None if self.observes_action else previous)
+
+
+def assemble(saved: Saved, observed: Observed, network: nn.Module, spread: Spread, source: Source) -> Policy:
+    """`network` has an `initial_state`, and takes what the layers of the observation's parts give."""
+    parts = observed.parts[: len(observed.parts) - observed.previous]
+    # RLlib's own convolutions take HWC. What a flattened image or a user's network takes is told from the shape.
+    hwc = not saved.custom and (saved.stack == "old" or not any(part.flat for part in parts))
+    inputs = [input_of(part.key, part.space, "hwc" if hwc or observed.frames > 1 else None) for part in parts]
+    heads = action_heads(saved, spread, source.sac_tanh)
+    state = network.initial_state
+    action = torch.zeros(observed.parts[-1].size) if observed.previous else None
+    if saved.stack == "old" and saved.model.get("use_lstm") and saved.model.get("lstm_use_prev_action"):
+        action = first_action(saved)
+        saved.facts.append("the previous action is kept in memory")
+    layers = [part.layers for part in observed.parts]
+    policy = Policy(
+        inputs=tuple(inputs),
+        network=_Prepared(layers, network, observed.previous),
+        heads=heads,
+        initial_state=state if isinstance(state, Tensor) else None,
+        initial_action=action,
+        description=f"RLlib {saved.title}",
+        facts=tuple(saved.facts),
+        findings=tuple(one for one in saved.findings if not (one.code == "atari-ram-rescale" and source.atari_ram)),
+        user_code=bool(saved.custom),
+    )
+    if observed.frames == 1:
+        return policy
+    if source.frame_stack not in (1, observed.frames):
+        raise InputError(
+            f"source.frame_stack is {source.frame_stack}, but training stacked {observed.frames}. Remove it."
+        )
+    stacks = tuple(dataclasses.replace(one, shape=(*one.shape[:-1], one.shape[-1] * observed.frames)) for one in inputs)
+    return stack_frames(dataclasses.replace(policy, inputs=stacks, network=network), observed.frames, layers)

@@ -1,0 +1,63 @@
+"""The networks that the new stack's catalogs build."""
+
+from torch import nn
+
+from bridge.checkpoints.spaces import Box, flat_size
+from bridge.errors import UnsupportedError
+from bridge.policy import Network
+from bridge.policy.layers import Permute
+from bridge.policy.weights import Weights
+from bridge.sources.rllib.actions import Spread
+from bridge.sources.rllib.layers import ExpectedValue, activation_of, convolutions, refuse_leftovers
+from bridge.sources.rllib.observations import Observed
+from bridge.sources.rllib.saved import Saved
+
+_ENCODERS = ("encoder.actor_encoder", "encoder.encoder", "pi_encoder", "_encoder", "encoder")
+_HEADS = ("pi", "_pi_head", "af")
+_UNNEEDED = (".critic_encoder.", ".vf.", ".vf_", ".qf", ".target_", "._target_", "._old_", ".old_", "_clip_param")
+_LAYER_NORM_EPSILON = 1e-3
+
+
+def new_network(saved: Saved, observed: Observed) -> tuple[Network, Spread]:
+    """The network from the results of each part's layers onwards."""
+    encoder, head = (
+        next((saved.weights.under(name) for name in names if saved.weights.under(name)), saved.weights.under(names[0]))
+        for names in (_ENCODERS, _HEADS)
+    )
+    cells = encoder.under("lstm").cells()
+    front = encoder.under("tokenizer") if cells else encoder
+    encoders: list[nn.Module] = [nn.Identity() for _ in observed.parts]
+    if cnn := front.under("net.0.cnn"):
+        layers = convolutions(saved, [cnn.under(index) for index in cnn.indices], observed.parts[0].shape)
+        encoders, trunk = [nn.Sequential(Permute(2, 0, 1), layers, Permute(1, 2, 0))], None
+    else:
+        trunk = _mlp(saved, front, "fcnet", activate_last=True)
+    if not all(part.flat for part in observed.parts) and (len(observed.parts) > 1 or observed.parts[0].key):
+        message = f"{saved.label} has nested observations and no FlattenObservations, so its network is not stock."
+        raise UnsupportedError(message, code="custom-connector")
+
+    last: nn.Module = _mlp(saved, head, "head_fcnet", activate_last=False)
+    if saved.family == "dqn" and saved.config.get("num_atoms", 1) > 1:
+        # The dueling branch gives one value for all atoms here, which the softmax over them cancels.
+        last = ExpectedValue(saved, last, None, flat_size(saved.action_space))
+    limit = float(saved.model.get("log_std_clip_param", 20.0))
+    limit = (
+        float(head.array("log_std_clip_param_const").item())
+        if "log_std_clip_param_const" in head and limit != float("inf")
+        else limit
+    )
+    clips = isinstance(saved.action_space, Box) and limit != float("inf")
+    spread = Spread(head.optional("log_std"), (-limit, limit) if clips else None)
+    refuse_leftovers(saved, _UNNEEDED)
+    return Network(encoders, trunk, cells, last), spread
+
+
+def _mlp(saved: Saved, weights: Weights, kind: str, activate_last: bool) -> nn.Sequential:
+    mlp, layers = weights.under("net.mlp"), nn.Sequential()
+    for index in mlp.indices or [0]:
+        layer = mlp.under(index)
+        if layer.array("weight").ndim == 1:
+            layers.append(layer.layer_norm(_LAYER_NORM_EPSILON))
+        else:
+            layers.extend([activation_of(saved, kind), layer.linear()] if layers else [layer.linear()])
+    return layers.append(activation_of(saved, kind)) if activate_last else layers
