@@ -63,7 +63,7 @@ def set_state(target: Any, state: Any) -> None:
             data = data.encode("latin1") if isinstance(data, str) else bytes(memoryview(data))
             if math.prod(_sizes(shape)) * dtype.itemsize != len(data):
                 raise ValueError("an array's data does not match its shape")
-            target.__setstate__((1, shape, dtype, bool(fortran), data))
+            target.__setstate__((1, shape, dtype, bool(fortran), data))  # type: ignore[arg-type]
 
 
 def numeric_dtype(described: Any) -> np.dtype[Any] | None:
