@@ -2,6 +2,8 @@
 
 import contextlib
 import hashlib
+import os
+import re
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -41,8 +43,12 @@ def note_file(path: Path, data: bytes) -> None:
         seen.files[str(path.absolute())] = digest(data)
 
 
-def find(folder: Path, pattern: str) -> list[Path]:
-    """`folder.glob(pattern)`, sorted. Use it wherever a file that appears later would change the result."""
+def find(folder: Path, pattern: str | re.Pattern[str]) -> list[Path]:
+    """`folder.glob(pattern)`, sorted. Use it wherever a file that appears later would change the result.
+
+    A regular expression is matched against the names in the folder.
+    """
+    pattern = pattern if isinstance(pattern, str) else f"/{pattern.pattern}"  # No glob starts with a slash.
     found = _search(folder, pattern)
     if seen := _current.get():
         seen.searches.append((str(folder.absolute()), pattern, found))
@@ -54,4 +60,10 @@ def digest(data: bytes) -> str:
 
 
 def _search(folder: Path, pattern: str) -> list[str]:
+    if pattern.startswith("/"):
+        with contextlib.suppress(OSError):
+            return sorted(filter(re.compile(pattern[1:]).match, os.listdir(folder)))  # noqa: PTH208 (far quicker)
+        return []
+    if not re.search(r"[*?[]", pattern):  # Python 3.12 would list the whole folder for one name.
+        return [pattern] if os.path.exists(folder / pattern) else []  # noqa: PTH110 (never raises)
     return sorted(str(path.relative_to(folder)) for path in folder.glob(pattern))

@@ -138,7 +138,7 @@ def _soft_actor(layers: Layers) -> Actor:
     saved, hidden = layers.saved, layers.get("actor.latent_pi", ends="activated")
     if "actor.log_std" in layers.weights:
         layers.weights.array("actor.log_std")
-        limit = saved.options.get("clip_mean", 2.0)
+        limit = saved.options.get("clip_mean", 2.0) if layers.weights.under("actor.mu.0") else 0
         mean = layers.get("actor.mu", then=Clip(-limit, limit) if limit > 0 else None)
         return Actor(nn.Sequential(hidden, mean), _continuous(saved, None, tanh=True, rescaled=True), holds_noise=True)
     both = Branches([layers.get("actor.mu"), layers.get("actor.log_std")])

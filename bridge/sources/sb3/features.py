@@ -78,8 +78,10 @@ def stock_encoders(saved: Saved, extractor: Weights) -> list[nn.Module]:
     return [_nature_cnn(weights) if weights else nn.Identity() for weights in shares]
 
 
-def _share(saved: Saved, extractor: Weights, key: str) -> Weights:
-    return extractor.under(f"extractors.{key}") if isinstance(saved.observation_space, Group) else extractor
+def _share(saved: Saved, extractor: Weights, key: str) -> Weights | None:
+    """The weights of the input's NatureCNN, if it has one."""
+    own = extractor.under(f"extractors.{key}") if isinstance(saved.observation_space, Group) else extractor
+    return own if own.under("cnn") else None
 
 
 def _nature_cnn(weights: Weights) -> nn.Module:

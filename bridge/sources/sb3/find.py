@@ -1,6 +1,9 @@
 """Telling an SB3 model by its contents: a zip, the folder that one unpacks to, or a file from `policy.save`."""
 
+import contextlib
+import itertools
 import json
+import os
 import re
 import zipfile
 from collections.abc import Callable
@@ -18,6 +21,7 @@ STEP_NAME = re.compile(r"(.*)_(\d{1,18})_steps")
 WEIGHTS = "policy.pth"
 # Stable Baselines 2 wrote the second. Its files are recognised so that the refusal can say what they are.
 _WEIGHT_FILES = (WEIGHTS, "parameter_list")
+_FEW = 200
 _STOCK_NAMES = ("model", "best_model", "final_model", "rl_model", "checkpoint", "policy")
 
 
@@ -27,9 +31,11 @@ def recognise(path: Path) -> bool:
 
 def survey(path: Path) -> Contents:
     model = model_in(path) or path
-    step = None if is_policy_file(model) else read_data(open_model(model), model).get("num_timesteps")
-    numbered = STEP_NAME.fullmatch(name_of(model))
-    name = numbered[1] if numbered else name_of(model)
+    name, step = name_of(model), None
+    if numbered := STEP_NAME.fullmatch(name):
+        name, step = numbered[1], int(numbered[2])
+    elif not is_policy_file(model):
+        step = read_data(open_model(model), model).get("num_timesteps")
     run = model.absolute().parent.name if name in _STOCK_NAMES else name
     return Contents(step=step if isinstance(step, int) else None, run=run or None)
 
@@ -77,6 +83,14 @@ def read_data(read: Callable[[str], bytes], model: Path) -> dict[str, Any]:
     if not isinstance(data, dict):
         raise InputError(f"{model} has a damaged `data` entry. Copy or save it again.", code="damaged-file")
     return data
+
+
+def few_entries(folder: Path) -> list[str]:
+    """The names in a small folder; none for a large one, which is not read to its end."""
+    with contextlib.suppress(OSError), os.scandir(folder) as entries:
+        names = [entry.name for entry in itertools.islice(entries, _FEW + 1)]
+        return sorted(names) if len(names) <= _FEW else []
+    return []
 
 
 def _entries(folder: Path) -> list[Path]:

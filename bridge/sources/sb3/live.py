@@ -45,7 +45,8 @@ def from_object(value: Any, profile: Profile) -> Policy:
     if source.factory or source.activation_fn:
         message = "A live SB3 model brings its own code. Remove source.factory and source.activation_fn."
         raise InputError(message, code="bad-profile")
-    saved = describe(module, f"This {type(value).__name__}", vars(value).get if value is not module else {}.get)
+    attributes: dict[str, Any] = {} if value is module else vars(value)
+    saved = describe(module, f"This {type(value).__name__}", attributes.get)
     policy = predicting(value, module, saved)
     layers = list(_layers(vars(value).get("env")))
     normaliser, stack = (_only(layers, kind) for kind in ("VecNormalize", "VecFrameStack"))

@@ -1,25 +1,22 @@
 """Which VecNormalize file belongs to a model. Without the right one a model still acts, but wrongly."""
 
-import glob
-import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.checkpoints.spaces import Box, leaves
-from bridge.dependencies import find
+from bridge.dependencies import watch
 from bridge.errors import InputError, MissingKeyError
-from bridge.files import peek
 from bridge.findings import Finding
-from bridge.sources.sb3.find import STEP_NAME, name_of
+from bridge.sources.sb3 import nearby
+from bridge.sources.sb3.find import STEP_NAME, few_entries, name_of
+from bridge.sources.sb3.nearby import STEP_FILE, plain, step_file
 from bridge.sources.sb3.saved import Saved
 from bridge.sources.sb3.statistics import Statistics, model_shapes, read_statistics
 from bridge.sources.sb3.zoo import Zoo
 
 Pairing = tuple[Statistics | None, list[Finding]]
 
-_PATTERNS = ("*.[pP][kKiI][lLcC]*", "*[nN]orm*")
-_STEP_FILE = re.compile(r"(.*)_vecnormalize_(\d+)_steps\.pkl")
-_FILLER = re.compile(r"\.(pkl|pickle)$|vec|norm(ali[sz](ation|er|e))?|stat(istic)?s|env|model|[\W_]")
 _SAME_MOMENT = 1e-5
 # Statistics drift little within a run, so those saved later still come this close, in standard deviations.
 _SAME_RUN = 0.5
@@ -62,11 +59,9 @@ def pair(saved: Saved, named: Path | str | None, model: Path | None, zoo: Zoo) -
             "normalised rewards alone, or if the game sends normalised observations."
         )
         return None, [Finding("vecnormalize-left-out", "warning", message)] if evidence.normalized else []
-    if model and (paired := _of_the_same_step(model)):
-        return _announce(_accept(saved, read_statistics(paired, saved), model, evidence))
-    files = _nearby(model, zoo) if model else []
-    if model and (chosen := _choose(saved, model, files, evidence)):
-        return _announce(_accept(saved, chosen, model, evidence))
+    chosen, files = _search(saved, model, zoo, evidence) if model else (None, [])
+    if chosen:
+        return _announce(_accept(saved, read_statistics(chosen, saved), model, evidence))
     if evidence.normalized:
         seen = f" These belong to another model or do not fit it: {_names(files)}." if files else ""
         raise _ask(
@@ -76,50 +71,50 @@ def pair(saved: Saved, named: Path | str | None, model: Path | None, zoo: Zoo) -
     return None, _doubts(saved, files, evidence)
 
 
-def _of_the_same_step(model: Path) -> Path | None:
-    """CheckpointCallback's name for the statistics."""
-    if not (numbered := STEP_NAME.fullmatch(name_of(model))):
-        return None
-    name = f"{numbered[1]}_vecnormalize_{numbered[2]}_steps.pkl"
-    return next(iter(find(model.absolute().parent, glob.escape(name))), None)
+def _search(saved: Saved, model: Path, zoo: Zoo, evidence: Evidence) -> tuple[Path | None, list[Path]]:
+    """The model's file, or else all that lie near it. The folder is listed only if the usual names settle nothing."""
+    if paired := step_file(model):
+        return paired, []
+    if evidence.normalized is False:  # Nothing is taken, so the warning is not worth listing a large folder for.
+        usual = list(nearby.usual_files(model, zoo))
+        return None, nearby.all_files(model, zoo) if few_entries(model.absolute().parent) else usual
+    own = None
+    for path, statistics in _fitting(saved, model, nearby.usual_files(model, zoo)):
+        if statistics.mean and _confirms(saved, statistics):
+            return path, []
+        own = own or (path if _is_namesake(path, model) else None)
+    if own:
+        return own, []
+    nearby.expect_files(model, zoo)
+    files = nearby.all_files(model, zoo)
+    with watch(None):  # The files of other models may change without making this one stale.
+        return _choose(saved, model, files, evidence), files
 
 
-def _nearby(model: Path, zoo: Zoo) -> list[Path]:
-    folder = model.absolute().parent
-    folders = dict.fromkeys([folder, zoo.folder or folder, folder / name_of(model)])
-    files = {path for one in folders for pattern in _PATTERNS for path in find(one, pattern)}
-    # One with the usual name counts even when damaged, so that it is reported and not passed over.
-    return sorted(
-        path for path in files if _usual(path) or (peek(path, 1) == b"\x80" and b"VecNorm" in peek(path, 200))
-    )
-
-
-def _usual(path: Path) -> bool:
-    return bool(re.search(r"vec.?normalize.*\.pkl$", path.name.lower())) and not path.name.startswith("._")
-
-
-def _choose(saved: Saved, model: Path, files: list[Path], evidence: Evidence) -> Statistics | None:
+def _choose(saved: Saved, model: Path, files: list[Path], evidence: Evidence) -> Path | None:
     numbered = STEP_NAME.fullmatch(name_of(model))
-    steps = {path: match for path in files if (match := _STEP_FILE.fullmatch(path.name))}
-    if numbered and evidence.normalized is not False and any(match[1] == numbered[1] for match in steps.values()):
+    steps = {path: match for path in files if (match := STEP_FILE.fullmatch(path.name))}
+    if numbered and any(match[1] == numbered[1] for match in steps.values()):
         raise _ask(
             f"{saved.label} has no {numbered[1]}_vecnormalize_{numbered[2]}_steps.pkl beside it, although other steps "
             "of its run have theirs. Restore that file, or name the one to take in its place."
         )
     # A model that was renamed, or saved at the end of the run, may still be of the same step as one of these.
-    step = str(saved.attribute("num_timesteps"))
-    fitting = _fitting(saved, [path for path in files if path not in steps or steps[path][2] == step], evidence)
-    if confirmed := [one for one in fitting.values() if one.mean and _confirms(saved, one)]:
-        return confirmed[0]
-    if evidence.normalized is False:
-        return None
-    own = _plain(name_of(model))
-    others = {_plain(name_of(path)) for path in find(model.absolute().parent, "*.zip") if path.name != model.name}
-    free = [path for path in fitting if path not in steps and _plain(path.name) not in others - {"", own}]
-    free = [path for path in free if own and _plain(path.name) == own] or free
-    if len(free) == 1 and (evidence.normalized or not others or _plausible(saved, fitting[free[0]], own, free[0])):
-        return fitting[free[0]]
-    if doubtful := free or [path for path in steps if not numbered]:
+    step, fitting = str(saved.attribute("num_timesteps")), {}
+    for path, one in _fitting(saved, model, [path for path in files if path not in steps or steps[path][2] == step]):
+        if one.mean and _confirms(saved, one):
+            return path
+        fitting[path] = one
+    others = nearby.other_models(model) if fitting else []
+    claimed = set(map(plain, others)) - {""} if any(plain(path.name) for path in fitting) else set()
+    free = [path for path in fitting if path not in steps and plain(path.name) not in claimed]
+    if len(own := [path for path in fitting if _is_namesake(path, model)]) == 1:
+        return own[0]
+    if len(free) == 1 and (evidence.normalized or not others or _plausible(saved, fitting[free[0]])):
+        return free[0]
+    # A file under another model's name may be from this model's run all the same.
+    akin = [path for path, one in fitting.items() if one.mean and _plausible(saved, one)]
+    if doubtful := free or akin or [path for path in steps if not numbered]:
         raise _ask(
             f"Nothing shows which of these statistics, if any, {saved.label} was trained with: {_names(doubtful)}.",
             doubtful[-1].relative_to(model.absolute().parent).as_posix(),
@@ -127,35 +122,33 @@ def _choose(saved: Saved, model: Path, files: list[Path], evidence: Evidence) ->
     return None
 
 
-def _fitting(saved: Saved, files: list[Path], evidence: Evidence) -> dict[Path, Statistics]:
+def _fitting(saved: Saved, model: Path, files: Iterable[Path]) -> Iterator[tuple[Path, Statistics]]:
     raw = saved.batch(saved.attribute("_last_original_obs"))
-    fitting = {}
     for path in files:
         try:
             one = read_statistics(path, saved)
         except InputError:
-            if evidence.normalized is False:
-                continue
+            others = set(map(plain, nearby.other_models(model))) - {"", plain(name_of(model))}
+            if plain(path.name) in others:
+                continue  # Another model's, perhaps still being written.
             raise
         # A smaller vector may divide the model's by chance; the model has the size that VecNormalize saw.
         sizes = [raw[key][0].size == mean.size for key, mean in one.mean.items() if key in raw and raw[key].ndim]
         if one.frames and all(sizes):
-            fitting[path] = one
-    return fitting
+            yield path, one
 
 
-def _plain(name: str) -> str:
-    """A file's name without the words that say what kind of file it is."""
-    return _FILLER.sub("", name.lower())
+def _is_namesake(path: Path, model: Path) -> bool:
+    return plain(path.name) == plain(name_of(model)) != ""
 
 
 def _confirms(saved: Saved, statistics: Statistics) -> bool:
     return statistics.error(statistics.last, saved.batch(saved.attribute("_last_obs"))) < _SAME_MOMENT
 
 
-def _plausible(saved: Saved, statistics: Statistics, name: str, path: Path) -> bool:
+def _plausible(saved: Saved, statistics: Statistics) -> bool:
     raw, seen = (saved.batch(saved.attribute(key)) for key in ("_last_original_obs", "_last_obs"))
-    return not statistics.mean or bool(name and _plain(path.name) == name) or statistics.error(raw, seen) < _SAME_RUN
+    return not statistics.mean or statistics.error(raw, seen) < _SAME_RUN
 
 
 def _accept(saved: Saved, statistics: Statistics, model: Path | None, evidence: Evidence) -> Pairing:
@@ -166,7 +159,7 @@ def _accept(saved: Saved, statistics: Statistics, model: Path | None, evidence: 
             code="vecnormalize-misfit",
         )
     # CheckpointCallback saves between a step and the model's note of it, and ARS never notes one.
-    by_step = model is not None and _of_the_same_step(model) == Path(statistics.label).absolute()
+    by_step = model is not None and step_file(model) == Path(statistics.label).absolute()
     comparable = saved.attribute("_last_obs") is not None and saved.attribute("n_delta") is None
     if by_step or not comparable or _confirms(saved, statistics):
         return statistics, []

@@ -108,9 +108,8 @@ def _aligned(statistics: Statistics, saved: Saved) -> Statistics:
     wanted, spaces = model_shapes(saved), leaves(saved.observation_space)
     if set(wanted) != set(statistics.shapes):
         return statistics
-    shapes, mean, std, last = (
-        dict(one) for one in (statistics.shapes, statistics.mean, statistics.std, statistics.last)
-    )
+    shapes = dict(statistics.shapes)
+    mean, std, last = (dict(one) for one in (statistics.mean, statistics.std, statistics.last))
     for key, shape in statistics.shapes.items():
         if len(shape) == 3 and is_image(spaces[key]) and not _frames(shape, wanted[key]):
             shapes[key] = (shape[2], *shape[:2])
