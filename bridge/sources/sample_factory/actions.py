@@ -96,6 +96,11 @@ def _from_actions(profile: Profile, width: int, traced: Sequence[Part], label: s
     kinds = [[part for part in traced if part.kind == kind] for kind in ("Box", "Discrete")]
     if traced and kinds[1] in readings and sum(part.size for part in kinds[0]) == continuous:
         return traced
+    if branches and len(readings) > 1:
+        raise MissingKeyError(
+            f"The head in {label} fits both {written(discrete)} and its flattened form, {written(flattened)}.",
+            {"source.action_space": written([*box, *discrete])},
+        )
     if box and branches and readings:
         raise MissingKeyError(
             f"The head in {label} is a Tuple of Box and Discrete actions, and their order in it is not saved.",
