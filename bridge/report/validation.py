@@ -1,5 +1,7 @@
 """A validation's result in words, for the terminal and the HTML page."""
 
+import itertools
+import statistics
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -19,9 +21,11 @@ def show_validation(console: "Console", result: "ValidationResult") -> None:
             played_by = f", played by {behavior.model}" if behavior.model != result.input else ""
             console.print(plain(f"{behavior.name}{played_by}", "bold"))
             _print_rows(console, [*score_rows(behavior), *action_rows(behavior)])
-    if rows := [row for row in result.engine_differences if row.compared]:
-        console.print(plain(f"Largest difference from onnxruntime (tolerance {result.tolerance:g})", "bold"))
-        _print_rows(console, [_difference_row(row, named=row.model != result.input) for row in rows])
+    compared = (row for row in result.engine_differences if row.compared)
+    for model, rows in itertools.groupby(compared, lambda row: row.model):
+        of = f" for {model}" if model != result.input else ""
+        console.print(plain(f"Largest difference from onnxruntime{of} (tolerance {result.tolerance:g})", "bold"))
+        _print_rows(console, [_difference_row(row) for row in rows])
     print_findings(console, result.findings)
     if result.steps:
         console.print(plain(scope(result), "dim"))
@@ -59,8 +63,18 @@ def verdict(result: "ValidationResult") -> str:
         return f"{word}: no episode was finished."
     minimum = "no minimum was set" if result.min_mean_reward is None else f"the minimum is {result.min_mean_reward:g}"
     errors = ", ".join(dict.fromkeys(finding.code for finding in result.findings if finding.severity == "error"))
-    episodes = f"{result.episodes} episode{'s' * (result.episodes != 1)}"
-    return f"{word}{f' ({errors})' * bool(errors)}: mean reward {result.mean_reward:.4g} over {episodes}; {minimum}."
+    return f"{word}{f' ({errors})' * bool(errors)}: mean reward {', '.join(_means(result))}; {minimum}."
+
+
+def _means(result: "ValidationResult") -> Iterator[str]:
+    """One for each model, as the minimum judges them: the mean over all could be above it in a run that failed."""
+    rewards: dict[str, list[float]] = {}
+    for behavior in result.behaviors:
+        if behavior.rewards:
+            rewards.setdefault(behavior.model, []).extend(behavior.rewards)
+    for model, values in rewards.items():
+        of = f" for {model}" if model != result.input else ""
+        yield f"{statistics.fmean(values):.4g} over {len(values)} episode{'s' * (len(values) != 1)}{of}"
 
 
 def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
@@ -81,13 +95,13 @@ def action_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
         yield f"action {index}", f"from {action.min:.3g} to {action.max:.3g}, mean {action.mean:.3g}"
     for index, counts in enumerate(behavior.branch_counts):
         taken = [choice for choice, count in enumerate(counts) if count]
-        shares = ", ".join(f"{choice}: {counts[choice] / sum(counts):.0%}" for choice in taken[:12])
+        shares = ", ".join(f"{counts[choice] / sum(counts):.0%} chose {choice}" for choice in taken[:12])
         yield f"branch {index}", shares if len(taken) <= 12 else f"{len(taken)} of its {len(counts)} actions were taken"
 
 
-def _difference_row(row: "EngineDifference", *, named: bool) -> tuple[str, str]:
+def _difference_row(row: "EngineDifference") -> tuple[str, str]:
     count = f"too far on {row.failed} of" if row.failed else "over"
-    return f"{row.model}: " * named + row.output, f"{row.largest:.3g}, {count} {row.compared} decisions"
+    return row.output, f"{row.largest:.3g}, {count} {row.compared} decisions"
 
 
 def _print_rows(console: "Console", rows: list[tuple[str, str]]) -> None:

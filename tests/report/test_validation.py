@@ -8,7 +8,7 @@ from rich.console import Console
 
 from bridge.findings import Finding
 from bridge.report.html import write_validation_report
-from bridge.report.validation import show_validation
+from bridge.report.validation import show_validation, verdict
 from bridge.validate.result import BehaviorScore, ContinuousAction, EngineDifference, ValidationResult
 
 NAME = '"><script>alert(1)</script>[bold]$\\frac{{ 7*7 }}$ 球'
@@ -66,7 +66,7 @@ class Page(HTMLParser):
 def test_the_page_is_whole_and_self_contained_and_names_stay_text(tmp_path):
     page = Page(FULL, tmp_path)
     assert "script" not in page.tags and "\x1b" not in page.text and page.text.count(NAME) >= 10
-    for words in ("Failed", "Rewards by episode", "0.125", "from -0.5 to 1.5", "0: 33%, 1: 67%", "engine-mismatch"):
+    for words in ("Failed", "Rewards by episode", "0.125", "from -0.5 to 1.5", "67% chose 1", "engine-mismatch"):
         assert words in page.text
     pictures = [base64.b64decode(link.removeprefix("data:image/png;base64,"), validate=True) for link in page.links]
     assert [Image.open(io.BytesIO(picture)).format for picture in pictures] == ["PNG"] * 3
@@ -84,3 +84,14 @@ def test_the_terminal_gets_the_figures_and_no_control_characters():
     assert NAME in text and "\x1b" not in text
     for words in ("2 (standard deviation 1, from 1 to 3)", "4.5 decisions", "0.125, too far on 4 of 9", "own engine"):
         assert words in text
+
+
+def test_the_verdict_gives_each_models_mean_as_the_minimum_judges_it():
+    teams = [("good.onnx", (9, 9)), ("bad.onnx", (-1,)), ("good.onnx", (6,))]
+    behaviors = [dataclasses.replace(FULL.behaviors[0], model=model, rewards=rewards) for model, rewards in teams]
+    low = Finding("low-reward", "error", "")
+    result = dataclasses.replace(FULL, behaviors=behaviors, mean_reward=5.75, min_mean_reward=1, findings=(low,))
+    assert verdict(result) == (
+        "Failed (low-reward): mean reward 8 over 3 episodes for good.onnx, -1 over 1 episode for bad.onnx; "
+        "the minimum is 1."
+    )
