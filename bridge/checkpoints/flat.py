@@ -12,18 +12,24 @@ MAX_NAME_LENGTH = 2000
 EXTRA_STATE = "_extra_state"
 
 
-def flatten(saved: Any, label: str) -> dict[str, Any]:
-    """The arrays and scalars in `saved`. A pickled module gives the names that its state dict would have."""
+def flatten(saved: Any, label: str, containers: list[str] | None = None) -> dict[str, Any]:
+    """The arrays and scalars in `saved`. A pickled module gives the names that its state dict would have.
+
+    `containers` receives the names at which a state dict may start: those of all but a module's own parts.
+    """
     found: dict[str, Any] = {}
-    pending: list[tuple[str, Any, tuple[int, ...]]] = [("", saved, ())]
+    pending: list[tuple[str, Any, tuple[int, ...], bool]] = [("", saved, (), False)]
     visits = 0
     while pending:
-        name, value, above = pending.pop()
+        name, value, above, in_module = pending.pop()
         children = None if name.endswith(EXTRA_STATE) else _children(value)
         if children is None:
             found[name] = value
         elif id(value) not in above:
-            inside = [(f"{name}.{key}".strip("."), child, (*above, id(value))) for key, child in children]
+            if containers is not None and not in_module:
+                containers.append(name)
+            in_module = in_module or _is_module(value)
+            inside = [(f"{name}.{key}".strip("."), child, (*above, id(value)), in_module) for key, child in children]
             pending += reversed(inside)
             visits += len(inside)
         if visits > MAX_NAMES or len(name) > MAX_NAME_LENGTH or len(above) > 200:
@@ -34,6 +40,10 @@ def flatten(saved: Any, label: str) -> dict[str, Any]:
     return found
 
 
+def _is_module(value: Any) -> bool:
+    return isinstance(value, Record) and isinstance(value.get("_modules"), dict)
+
+
 def _children(value: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(value, Mapping):
         return [(key, child) for key, child in value.items() if isinstance(key, str | int)]
@@ -41,7 +51,7 @@ def _children(value: Any) -> Iterable[tuple[Any, Any]] | None:
         return None if all(isinstance(child, int | float) for child in value) else enumerate(value)
     if not isinstance(value, Record):
         return None
-    if isinstance(value.get("_modules"), dict):
+    if _is_module(value):
         unsaved = value.get("_non_persistent_buffers_set")
         if isinstance(unsaved, Record):  # Before protocol 4, a set is a call with a list.
             unsaved = unsaved.args[0] if unsaved.args else ()

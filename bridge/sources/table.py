@@ -41,6 +41,6 @@ FRAMEWORKS = (
     Framework("sb3", (Sb3Keys, CodeKeys), ("stable_baselines3", "sb3_contrib")),
     Framework("sample_factory", (SampleFactoryKeys,)),
     Framework("onnx", (OnnxKeys, NetworkKeys)),
-    Framework("torchrl", (TorchRLKeys, TorchKeys, CodeKeys, NetworkKeys), ("torchrl", "tensordict")),
-    Framework("torch", (TorchKeys, CodeKeys, NetworkKeys), ("torch",)),
+    Framework("torchrl", (CodeKeys, TorchRLKeys, TorchKeys, NetworkKeys), ("torchrl", "tensordict")),
+    Framework("torch", (CodeKeys, TorchKeys, NetworkKeys, TorchRLKeys), ("torch",)),
 )

@@ -1,5 +1,51 @@
+"""Tell a file that torch wrote, without opening what is in it."""
+
+import contextlib
+import zipfile
 from pathlib import Path
+from typing import Literal
+
+from bridge.checkpoints.archives import ZIP_MAGIC
+from bridge.files import peek
+from bridge.sources.table import Contents
+
+_LEGACY_MAGIC = b"\x8a\nl\xfc\x9cF\xf9 j\xa8P\x19"
+Program = Literal["TorchScript", "torch.export"]
+_PROGRAM_MEMBERS: dict[str, Program] = {
+    "constants.pkl": "TorchScript",
+    "archive_format": "torch.export",
+    "serialized_exported_program.json": "torch.export",
+}
 
 
 def recognise(path: Path) -> bool:
-    return False
+    start = peek(path, 512)
+    if start.startswith(ZIP_MAGIC):
+        # A half-copied zip has lost its index, but not the name of its first member.
+        name = start[30 : 30 + int.from_bytes(start[26:28], "little")]
+        return name.partition(b"/")[2] == b"data.pkl" or "data.pkl" in (names := _members(path)) or bool(_kind(names))
+    return _LEGACY_MAGIC in start[:32] or is_safetensors(start)
+
+
+def survey(path: Path) -> Contents:
+    return Contents()
+
+
+def is_safetensors(start: bytes) -> bool:
+    return start[4:10] == b'\0\0\0\0{"'
+
+
+def program_kind(path: Path) -> Program | None:
+    return _kind(_members(path))
+
+
+def _kind(names: list[str]) -> Program | None:
+    return next((kind for member, kind in _PROGRAM_MEMBERS.items() if member in names), None)
+
+
+def _members(path: Path) -> list[str]:
+    """Without the one folder that torch puts around them."""
+    if peek(path).startswith(ZIP_MAGIC):
+        with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:  # All of its failures mean "no".
+            return [name.split("/", 1)[-1] for name in archive.namelist()]
+    return []

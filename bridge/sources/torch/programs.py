@@ -1,0 +1,55 @@
+"""TorchScript and torch.export files. torch runs their code as it opens them, so a profile must ask."""
+
+import io
+import warnings
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from bridge.errors import InputError, MissingKeyError
+from bridge.files import read_bytes
+from bridge.sources.torch.find import Program
+
+
+def open_program(path: Path, kind: Program, allowed: bool) -> nn.Module:
+    if not allowed:
+        raise MissingKeyError(
+            f"{path} is a {kind} program, and opening it can run code. Allow that only if you trust where it came from.",
+            {"source.program": "true", "source.outputs": "actions  # or mean, logits, q_values..."},
+        )
+    file = io.BytesIO(read_bytes(path))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # torch.jit is deprecated.
+            if kind == "TorchScript":
+                module: nn.Module = torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
+                return module
+            return _Exported(torch.export.load(file).module())
+    except Exception as error:
+        raise InputError(
+            f"torch {torch.__version__} cannot open the {kind} program {path} ({str(error).strip()[:200]}). It is "
+            "damaged, or needs another version or a GPU. Save it again on the CPU, or use its state dict.",
+            code="damaged-file",
+        ) from error
+
+
+class _Exported(nn.Module):
+    """An exported program without its checks on the batch size. It was saved in one mode, and cannot change it."""
+
+    def __init__(self, program: Any) -> None:
+        super().__init__()
+        for node in list(program.graph.nodes):
+            if node.op == "call_module" and node.target == "_guards_fn":
+                program.graph.erase_node(node)
+        program.recompile()
+        self.program = program
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        return self.program.forward(*args, **kwargs)
+
+    def train(self, mode: bool = True) -> "_Exported":
+        for part in self.modules():
+            part.training = mode
+        return self

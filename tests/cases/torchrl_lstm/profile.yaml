@@ -1,0 +1,3 @@
+source:
+  checkpoint: policy.pt
+  factory: policy.py:make_policy
