@@ -174,7 +174,7 @@ class Tensor:
         return self.graph.make(op, [self.flat()], (1,), axes=(1,), keepdims=1)
 
     def apply(self, op: str, **attributes: float) -> "Tensor":
-        return self.graph.make(op, [self], self.shape, **attributes)
+        return self.graph.make(op, [self], self.shape, (), **attributes)
 
     def clip(self, low: float = -FLOAT_MAX, high: float = FLOAT_MAX) -> "Tensor":
         source = self
@@ -202,7 +202,9 @@ class Tensor:
             # Distributing is exact enough only while the shift is too small to cancel digits, unlike a mask's.
             scaled = inner.weights[0] * self.weights[0]
             if _moderate(scaled, 16) and shift.any():
-                return inner.inputs[0] * self.weights[0] + (scaled + shift)
+                product: Tensor = inner.inputs[0] * self.weights[0]
+                offset: Array = scaled + shift
+                return product + offset
         return self._with_constant("Add", shift) if shift.any() else self
 
     def __mul__(self, other: Operand) -> "Tensor":

@@ -44,7 +44,7 @@ def add_guards(results: list[Tensor]) -> list[Tensor]:
             safe[tensor] = inputs[0].apply("Relu") + inputs[0].apply("Abs").apply("Neg").apply("Softplus")
             continue
         if tensor.op == "Mul" and len(inputs) == 2:
-            inputs = _factors(*inputs, shared=any(s.op == "Sigmoid" and len(users[s]) > 1 for s in tensor.inputs))
+            inputs = _factors(inputs[0], inputs[1], any(s.op == "Sigmoid" and len(users[s]) > 1 for s in tensor.inputs))
         elif tensor.op == "Conv" and _merges_wrongly(inputs[0], padded=any(tensor.attributes["pads"])):
             inputs = [guard(inputs[0])]
         unchanged = inputs == list(tensor.inputs)

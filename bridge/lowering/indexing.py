@@ -46,7 +46,8 @@ def _gather(call: Call) -> Value:
 
 def _along(index: Array, axis: int) -> tuple[Array, ...]:
     """The numpy index that GatherElements and ScatterElements mean."""
-    return tuple(index if other == axis else grid for other, grid in enumerate(np.indices(index.shape, sparse=True)))
+    grids: tuple[Array, ...] = np.indices(index.shape, sparse=True)
+    return tuple(index if other == axis else grid for other, grid in enumerate(grids))
 
 
 def _gather_elements(call: Call) -> Value:

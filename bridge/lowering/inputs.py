@@ -56,6 +56,7 @@ def _swaps_axes(graph: Graph, name: str, shape: Shape) -> bool:
 def bind(tensor: Tensor, shape: Shape, declared: onnx.ValueInfoProto) -> View:
     """`tensor` as the source's input `declared`, with every agent of its batch reading the same cells."""
     agents, sizes = tensor.graph.agents, declared_sizes(declared)
+    dynamic = sizes.index(None) if None in sizes else None
     check_size([agents, tensor.size])
     ids = tensor.cells | np.arange(agents)[:, None] << AGENT_SHIFT
     if not declared.type.tensor_type.HasField("shape") or (sizes.count(None) > 1 and len(sizes) == len(shape) + 1):
@@ -70,7 +71,7 @@ def bind(tensor: Tensor, shape: Shape, declared: onnx.ValueInfoProto) -> View:
         raise InputError(message, code="invalid-graph")
     if agents > 1:
         # Recurrent state is [layers, batch, size], so the batch axis need not come first.
-        axis = full.index(agents)
+        axis = dynamic if dynamic is not None and full[dynamic] == agents else full.index(agents)
         ids = np.moveaxis(ids.reshape(agents, *full[:axis], *full[axis + 1 :]), 0, axis)
     dtype = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type or onnx.TensorProto.FLOAT)
     return View(tensor.graph, ids.reshape(full), np.dtype(dtype))

@@ -7,8 +7,8 @@ from onnx import helper
 
 from bridge.lowering.call import Call, Rewrite
 from bridge.lowering.elementwise import elementwise, plain, pointwise, truncated
-from bridge.lowering.graph import FLOAT_MAX, HUGE, Operand, Tensor
-from bridge.lowering.values import Value, View, broadcast, combine, retype
+from bridge.lowering.graph import FLOAT_MAX, HUGE, POSITION_BITS, Operand, Tensor
+from bridge.lowering.values import CELL_MASK, Value, View, broadcast, combine, retype
 
 _PARTIAL = {"Div", "Exp", "Log", "Reciprocal", "Sqrt"}
 _PASSED_THROUGH = {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Relu", "Sigmoid", "Sign", "Sub", "Tanh"}
@@ -67,12 +67,18 @@ def where(condition: Value, chosen: Value, otherwise: Value) -> Value:
     return combine(branches, lambda arrays: np.where(condition, *arrays))
 
 
+def _are_indices(value: View) -> bool:
+    """Whether each value is an ArgMax, and so whole already."""
+    numbers = np.unique((value.ids & CELL_MASK) >> POSITION_BITS)
+    return all(value.graph.tensors[number] in value.graph.winners for number in numbers)
+
+
 def cast(value: Value, dtype: np.dtype[Any]) -> Value:
     if not isinstance(value, View):
         return value.astype(dtype, copy=False)
     if dtype.kind == "b" and value.dtype.kind != "b":
         return pointwise(_nonzero, value, dtype=dtype)
-    if dtype.kind in "iu" and value.dtype.kind not in "iub":
+    if dtype.kind in "iu" and value.dtype.kind not in "iub" and not _are_indices(value):
         return pointwise(truncated, value, dtype=dtype)
     return retype(value, dtype)
 

@@ -1,5 +1,7 @@
 """Resize, one axis at a time: nearest-neighbour moves data, and linear is a small matrix."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from bridge.lowering.call import Call, Rewrite
@@ -7,7 +9,7 @@ from bridge.lowering.dense import dense_along
 from bridge.lowering.graph import Array, NoFormError, check_size
 from bridge.lowering.values import Value, pick
 
-_ROUNDING = {
+_ROUNDING: dict[str, Callable[[Array], Array]] = {
     "round_prefer_floor": lambda position: np.ceil(position - 0.5),
     "round_prefer_ceil": lambda position: np.floor(position + 0.5),
     "floor": np.floor,

@@ -37,7 +37,7 @@ def write(inputs: Mapping[str, Shape], outputs: Mapping[str, Tensor]) -> onnx.Mo
         if tensor.op != "Identity":
             node.attribute.extend(helper.make_attribute(key, value) for key, value in tensor.attributes.items())
     for name, tensor in outputs.items():
-        shape = tensor.shape if tensor.op == "Identity" else (BATCH, *tensor.shape)
+        shape: list[str | int] = [*tensor.shape] if tensor.op == "Identity" else [BATCH, *tensor.shape]
         graph.output.append(helper.make_tensor_value_info(name, _element_type(tensor), shape))
     return model
 

@@ -47,7 +47,8 @@ class GraphNetwork(nn.Module):
             if len(wanted[-1]) != port.shape[0]:
                 raise NoFormError(
                     f"gives {len(wanted[-1])} values in {states[port.name]} for a state of {port.shape[0]} in "
-                    f"{port.name}. Mark each state's output, in order, under source.outputs",
+                    f"{port.name}. Mark each state's output, in order, under source.outputs. A memory of "
+                    "several steps, as in RLlib's attention network, is kept outside the graph and cannot be rebuilt",
                     "bad-profile",
                 )
         result = gather(graph, np.concatenate(wanted))

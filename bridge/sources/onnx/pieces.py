@@ -18,7 +18,7 @@ from bridge.profile import Actions
 from bridge.runner import Signature
 from bridge.sources.described import Output
 from bridge.sources.onnx import sampling
-from bridge.sources.onnx.meanings import ask_meaning, meaning_from_sizes, width_in_split
+from bridge.sources.onnx.meanings import Form, ask_meaning, meaning_from_sizes, width_in_split
 from bridge.sources.onnx.program import Program, computable
 from bridge.sources.onnx.reading import Reading
 
@@ -43,6 +43,7 @@ class Piece:
 class Cutter:
     reading: Reading
     actions: Actions
+    form: Form
     findings: list[Finding] = field(default_factory=list)
 
     def cut(self, meanings: Sequence[tuple[str, str]], stated: bool) -> list[Piece]:
@@ -76,20 +77,39 @@ class Cutter:
             discrete = sorted([*discrete, computed[contract.LEGACY_ACTION]], key=lambda n: outputs[n].size != scores)
         if not continuous and not discrete:
             raise no_input()
-        pieces = self.cut([(name, "actions") for name in continuous[:1]], stated=True)
-        if len(continuous) == 2 and [piece.output.meaning for piece in pieces] == ["mean", "log_std"]:
-            pieces[0] = self._with_greedy(pieces[0], continuous[1])
-        for name in discrete[:1]:
-            scored = outputs[name].dtype.kind == "f" and outputs[name].size == scores
-            for piece in self.cut([(name, "logits" if scored else "indices")], stated=True):
-                if piece.output.branches or self.actions.branches:
-                    pieces.append(piece)
-                elif signature.legacy and piece.output.width > 3:
-                    reason = f"Format 2 records only that the branches add up to {piece.output.width}."
-                    raise MissingKeyError(reason, {"actions.branches": f"[{piece.output.width}]"})
-                else:
-                    pieces.append(replace(piece, output=replace(piece.output, branches=branches)))
+        for sampled, greedy in contract.SIZED_OUTPUTS.values():
+            if sampled in signature.outputs and sampled not in computed and greedy in computed:
+                message = (
+                    f"{sampled} is a constant in the original, so both outputs now give the greedy action. To sample, "
+                    "convert the checkpoint or its untouched export."
+                )
+                self.findings.append(Finding("greedy-only", "warning", message))
+        pieces = self._contract_continuous(continuous, behavior.continuous) if continuous else []
+        return pieces + (self._contract_discrete(discrete[0], branches, signature.legacy) if discrete else [])
+
+    def _contract_continuous(self, names: Sequence[str], declared: int) -> list[Piece]:
+        size, width = (
+            self.actions.continuous or declared,
+            self.reading.outputs[names[0]].size // self.reading.graph.agents,
+        )
+        if size and size != width:
+            raise ask_meaning(names[0], width, Actions.model_construct(continuous=size))
+        pieces = self.cut([(names[0], "actions")], stated=True)
+        if len(names) == 2 and [piece.output.meaning for piece in pieces] == ["mean", "log_std"]:
+            pieces[0] = self._with_greedy(pieces[0], names[1])
         return pieces
+
+    def _contract_discrete(self, name: str, branches: tuple[int, ...], legacy: bool) -> list[Piece]:
+        value = self.reading.outputs[name]
+        width = value.size // self.reading.graph.agents
+        scored = value.dtype.kind == "f" and width == sum(branches) and (legacy or width > len(branches))
+        pieces = self.cut([(name, "logits" if scored else "indices")], stated=True)
+        if self.actions.branches or all(piece.output.branches for piece in pieces):
+            return pieces
+        if (legacy and width > 3) or len(pieces) > 1 or not (scored or width == len(branches)):
+            reason = f"{name} holds {width} numbers, and the file does not record the size of each branch."
+            raise MissingKeyError(reason, {"actions.branches": str([width] if scored else [3] * width)})
+        return [replace(pieces[0], output=replace(pieces[0].output, branches=branches))]
 
     def _settle(self, name: str, hint: str, cells: Array) -> str:
         """The meaning of an output that the profile does not name, from its name, the graph and the agent's actions."""
@@ -98,16 +118,25 @@ class Cutter:
             return hint
         if self.reading.outputs[name].dtype.kind in "iub":
             return "indices"
+        if name in self.reading.rounded and not (self.actions.continuous or self.actions.branches):
+            raise MissingKeyError(
+                f"The output {name} holds whole numbers, as the switches of a MultiBinary space do.",
+                {"actions.branches": f"{[2] * len(cells)}  # or `continuous: {len(cells)}`"},
+            )
         if any(tensor in self.reading.graph.winners or sampling.is_random(self.reading, tensor) for tensor in tensors):
             return "actions"
         if self._are_distributions(cells) and not self.actions.continuous:
             return "logits"
         sized = meaning_from_sizes(self.actions, len(cells))
+        if sized == "mean_log_std" and self.form != "RLlib":
+            raise ask_meaning(name, len(cells), self.actions)
         if sized == "logits":
             self._assume(f"{name} holds logits, so actions are sampled. For Q-values, set source.outputs to q_values.")
         if sized or hint:
             return sized or hint
-        if all(tensor.op == "Tanh" for tensor in tensors) and not (self.actions.continuous or self.actions.branches):
+        # RLlib's export of a DQN policy stops at a hidden layer, which ends in tanh too.
+        silent = self.form != "RLlib" and not (self.actions.continuous or self.actions.branches)
+        if silent and all(tensor.op == "Tanh" for tensor in tensors):
             self._assume(f"{name}, which ends in tanh, holds continuous actions. If not, set source.outputs.")
             return "actions"
         raise ask_meaning(name, len(cells), self.actions)
@@ -128,7 +157,7 @@ class Cutter:
         if word not in ("actions", "indices"):
             return [Piece(Output(word, len(cells)), cells, name, start)]
         whole = word == "indices" or self.reading.outputs[name].dtype.kind in "iub"
-        pieces = []
+        pieces, cells = [], sampling.plain_indices(self.reading.graph, cells)
         for tensor, at in self._runs(cells):
             own, first = cells[at], start + at.start
             if winner_of := self.reading.graph.winners.get(tensor):
@@ -157,7 +186,8 @@ class Cutter:
 
     def _choice(self, name: str, start: int, choice: Tensor, scores: Tensor, chosen: bool) -> Piece:
         samples = sampling.is_random(self.reading, choice)
-        cells = sampling.logits(self.reading, scores.cells, probabilities=scores.op == "Softmax" and not samples)
+        shares = not samples and scores.op not in ("Log", "Sub") and sampling.is_distribution(scores)
+        cells = sampling.logits(self.reading, scores.cells, probabilities=shares)
         output = Output("logits" if samples else "q_values", scores.size, branches=(scores.size,))
         return Piece(output, cells, name, start, chosen)
 

@@ -13,27 +13,30 @@ from bridge.errors import InputError
 from bridge.lowering.call import Call
 from bridge.lowering.elementwise import add, multiply, pointwise
 from bridge.lowering.graph import POSITION_BITS, Graph, NoFormError, Tensor, check_size
-from bridge.lowering.inputs import MAX_AGENTS, bind, declare
+from bridge.lowering.inputs import MAX_AGENTS, bind
 from bridge.lowering.interpreter import interpret
+from bridge.lowering.logic import cast
 from bridge.lowering.reductions import arg_max
-from bridge.lowering.values import AGENT_SHIFT, Lanes, Value, View, move, reshape
-from bridge.runtimes import RUNTIMES
+from bridge.lowering.values import AGENT_SHIFT, Lanes, Value, View, move, reshape, retype
+from bridge.runtimes import Runtime
 from bridge.sources.onnx.ports import Port
 
-# The real targets apply when the builder's module is lowered; nothing may be refused or reordered before that.
-_ANY_FORM = tuple(runtime for runtime in RUNTIMES if not runtime.swaps_buffer_axes)
 _BATCH_SIZES_TRIED = 8
 
 
 @dataclass
 class Reading:
-    """A graph as portable tensors. `noise` says how each random input is drawn; `drawn` holds the sampled indices."""
+    """A graph as portable tensors. `noise` says how each random input is drawn; `drawn` holds the sampled indices.
+
+    `rounded` names the tensors that were rounded to whole numbers last of all.
+    """
 
     graph: Graph
     inputs: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
     noise: dict[Tensor, str] = field(default_factory=dict)
     drawn: set[Tensor] = field(default_factory=set)
+    rounded: set[str] = field(default_factory=set)
 
     def new_noise(self, kind: str, size: int) -> Tensor:
         tensor = self.graph.make("Input", (), (size,), noise=len(self.noise))
@@ -45,10 +48,11 @@ class Reading:
         like = call.optional(0)
         shape = tuple(call.attributes["shape"]) if like is None else like.shape
         check_size(shape)
-        if not isinstance(like, View):
+        if isinstance(like, View):
+            lanes = Lanes(reshape(like, (-1,)))
+        else:
             owners = np.arange(self.graph.agents).repeat(math.prod(shape) // self.graph.agents)
-            like = View(self.graph, owners << AGENT_SHIFT, np.dtype(np.float32))
-        lanes = Lanes(reshape(like, (-1,)))
+            lanes = Lanes(View(self.graph, owners << AGENT_SHIFT, np.dtype(np.float32)))
         values = lanes.spread(self.new_noise(kind, len(lanes.shares[0])).cells, shape, np.float32)
         offset = call.get("mean", call.get("low", 0.0))
         return add(
@@ -63,12 +67,14 @@ class Reading:
         return reshape(index, (-1, 1))
 
 
-def read_graph(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], agents: int | None) -> Reading:
+def read_graph(
+    model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], agents: int | None, targets: Sequence[Runtime]
+) -> Reading:
     """`agents` is None for a dynamic batch axis. Exporters often bake the traced size in all the same."""
     first: InputError | None = None
     for count in [agents] if agents else _likely_batch_sizes(model.graph):
         try:
-            reading = _read(model, ports, wanted, min(count, MAX_AGENTS))
+            reading = _read(model, ports, wanted, Graph(min(count, MAX_AGENTS), targets))
         except InputError as error:
             if error.code not in ("invalid-graph", "mixes-agents"):
                 raise
@@ -82,7 +88,7 @@ def read_graph(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[s
 
 def _warn_if_mixing(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], graph: Graph) -> None:
     try:
-        _read(model, ports, wanted, 2)
+        _read(model, ports, wanted, Graph(2, graph.targets))
     except InputError as error:
         if error.code == "mixes-agents":
             graph.warn(error.code, f"{error} The model does for each agent what the graph does for a batch of one.")
@@ -97,8 +103,8 @@ def _likely_batch_sizes(graph: onnx.GraphProto) -> Iterator[int]:
     yield from [size for size in dict.fromkeys(sizes) if 1 < size <= 1024][:_BATCH_SIZES_TRIED]
 
 
-def _read(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], agents: int) -> Reading:
-    reading = Reading(Graph(agents, _ANY_FORM))
+def _read(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], graph: Graph) -> Reading:
+    reading, agents = Reading(graph), graph.agents
     scope: dict[str, Any] = {}
     for port in ports:
         dtype = helper.tensor_dtype_to_np_dtype(port.declared.type.tensor_type.elem_type)
@@ -109,11 +115,18 @@ def _read(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], 
         if port.role == "noise":
             tensor = reading.new_noise("normal", port.shape[0])
         else:
-            tensor = reading.inputs[port.name] = declare(reading.graph, port.name, port.shape)
+            shape = (math.prod(port.shape),) if len(port.shape) == 2 else port.shape
+            tensor = reading.inputs[port.name] = graph.make("Input", (), shape, name=port.name)
+            graph.inputs.append(tensor)
         value = move(bind(tensor, port.shape, port.declared), port.arranged)
         # Unity sends floats, and 255 times a pixel can fall just short of a whole number.
-        scope[port.name] = pointwise(lambda x: (x + 0.5).apply("Floor"), value) if dtype.kind in "iu" else value
+        value = pointwise(lambda x: (x + 0.5).apply("Floor"), value) if dtype.kind in "iu" else value
+        scope[port.name] = cast(retype(value, np.float32), dtype) if dtype.kind == "b" else value
     draws = dict.fromkeys(("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"), reading.random)
     values = interpret(model, scope, wanted, draws | {"Multinomial": reading.multinomial})
     reading.outputs = dict(zip(wanted, values, strict=True))
+    for node in model.graph.node:
+        keeps_values = node.op_type in ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+        if node.op_type == "Round" or (keeps_values and reading.rounded.intersection(node.input[:1])):
+            reading.rounded.update(node.output)
     return reading

@@ -26,9 +26,12 @@ class Original:
     statistics: Statistics
     description: Description
 
-    def __call__(self, episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
+    def __call__(self, episode: Sequence[Array], mask: Array | None = None) -> tuple[Array | None, Array | None]:
         observed = [port for port in self.ports if port.role == "observation"]
         feed = {port.name: self._fed(port, 0.0 if isinstance(port.role, str) else port.role) for port in self.ports}
+        for port in (port for port in self.ports if port.is_mask and port.shape[0] > 1):
+            if mask is not None:
+                feed[port.name], mask = self._fed(port, mask[: port.shape[0]]), mask[port.shape[0] :]
         steps = []
         for observations in zip(*self.statistics.apply(episode), strict=True):
             feed |= {port.name: self._fed(port, values) for port, values in zip(observed, observations, strict=True)}

@@ -23,7 +23,7 @@ class Gaussian:
 def unknown_sampling() -> NoFormError:
     return NoFormError(
         "samples in a way that is not a Gaussian or a categorical draw at the end of the network. Export the "
-        "deterministic action, or the distribution's parameters",
+        "deterministic action or the distribution's parameters, or convert the checkpoint",
         "random-operator",
     )
 
@@ -102,6 +102,20 @@ def _step_back(reading: Reading, tensor: Tensor, probabilities: bool) -> tuple[T
         if drawn and not probabilities:
             return scores, op == "Div"
     return None
+
+
+def plain_indices(graph: Graph, cells: Array) -> Array:
+    """`cells`, with each chosen index taken from before any joining, or clipping that cannot change it."""
+    plain = cells.copy()
+    for at, cell in enumerate(cells):
+        low, high = -np.inf, np.inf
+        while (tensor := graph.tensors[cell >> POSITION_BITS]).op in ("Clip", "Concat", "Slice"):
+            low, high = max(low, tensor.attributes.get("min", low)), min(high, tensor.attributes.get("max", high))
+            start = tensor.attributes.get("starts", [0])[0]
+            cell = np.concatenate([source.cells for source in tensor.inputs])[start + (cell & POSITION_MASK)]
+        if tensor in graph.winners and low <= 0 and high >= graph.winners[tensor].size - 1:
+            plain[at] = cell
+    return plain
 
 
 def behind_one_hot(graph: Graph, cells: Array) -> Tensor | None:

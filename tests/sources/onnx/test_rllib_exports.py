@@ -1,0 +1,71 @@
+"""Fresh exports by RLlib's `export_model`, against the actions that RLlib itself sent to the environment."""
+
+import numpy as np
+import pytest
+from gymnasium import spaces
+
+from bridge.errors import InputError, MissingKeyError
+from tests.sources.onnx.playing import CHOSEN, GREEDY, assert_close, convert, normal, original, play
+from tests.sources.rllib import training
+from tests.sources.rllib.training import BOUNDED, box, image
+
+LSTM = {"use_lstm": True, "lstm_cell_size": 8}
+CONTINUOUS = {"continuous": 2, "low": [-1, 0.5], "high": [3, 0.75]}
+FORMS = {
+    "gaussian": (box(5), BOUNDED, {}, CONTINUOUS),
+    "free log-std fixes the batch": (box(5), BOUNDED, {"free_log_std": True}, CONTINUOUS),
+    "lstm": (box(5), BOUNDED, LSTM, CONTINUOUS),
+    "lstm with previous action": (box(5), BOUNDED, LSTM | {"lstm_use_prev_action": True}, CONTINUOUS),
+    "discrete lstm": (box(5), spaces.Discrete(4), LSTM, {"branches": [4]}),
+    "branches": (box(5), spaces.MultiDiscrete([3, 2]), {}, {"branches": [3, 2]}),
+    "hybrid": (box(5), spaces.Tuple([BOUNDED, spaces.Discrete(3)]), {}, CONTINUOUS | {"branches": [3]}),
+    "more channels than rows": (
+        image(4, 4, 5),
+        spaces.Discrete(3),
+        {"conv_filters": [[4, [2, 2], 2], [6, [2, 2], 1]]},
+        {"branches": [3]},
+    ),
+}
+
+
+def export(folder, observation_space, action_space, model):
+    config, _ = training.configure("PPO", "old", observation_space, action_space, model)
+    with training.without_ray():
+        worker = training.old_worker(config)
+        worker.sample()
+        worker.get_policy().export_model(str(folder), onnx=17)
+    return folder / "model.onnx", training.recorded(worker.env.unwrapped.observations, worker.env.unwrapped.played)
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_acts_as_rllib_does(name, tmp_path):
+    *form, actions = FORMS[name]
+    path, episode = export(tmp_path, *form)
+    file, codes = convert(path, {"outputs": ["mean_log_std", "logits"]} if name == "hybrid" else None, actions=actions)
+    assert "normalizer-unknown" in codes
+    assert "not-compared" not in codes
+    (seen,) = episode.observations.values()
+    steps = np.repeat((seen.transpose(0, 3, 1, 2) if seen.ndim == 4 else seen)[:, None], 3, 1)
+    if "continuous" in actions:
+        assert_close(play(file, steps, GREEDY)[:, 2], episode.continuous)
+    if "branches" in actions:
+        assert play(file, steps, CHOSEN)[:, 2].tolist() == episode.discrete.tolist()
+
+
+def test_meaning_is_asked_for_and_then_sampled(tmp_path):
+    path, _ = export(tmp_path, box(5), BOUNDED, {})
+    with pytest.raises(MissingKeyError, match="continuous: 2"):
+        convert(path)
+    with pytest.raises(InputError, match="does not fit `actions`"):
+        convert(path, actions={"continuous": 3})
+    file, codes = convert(path, actions={"continuous": 2})
+    assert "bounds-unknown" in codes
+    x, noise = normal(7, 5), normal(7, 2, seed=1)
+    mean, log_std = np.split(original(path)(obs=x, state_ins=np.ones(1, np.float32))["output"], 2, 1)
+    assert_close(file(x, epsilon=noise)["continuous_actions"], mean + noise * np.exp(log_std))
+
+
+def test_previous_reward_is_refused(tmp_path):
+    path, _ = export(tmp_path, box(5), BOUNDED, LSTM | {"lstm_use_prev_reward": True})
+    with pytest.raises(InputError, match="Unity gives a model no reward"):
+        convert(path, actions=CONTINUOUS)
