@@ -61,14 +61,11 @@ def _build_stamp(build: Path) -> list[tuple[str, int, int]]:
 
 
 def _result(values: dict[str, Any]) -> ConversionResult:
-    shown = values["behavior"]
-    sensors = tuple(Sensor(tuple(sensor["shape"]), sensor["name"]) for sensor in shown["sensors"])
-    nested = {
-        "behavior": Behavior(**_frozen(shown) | {"sensors": sensors}),
-        "findings": tuple(Finding(**_frozen(finding)) for finding in values["findings"]),
-    }
-    return ConversionResult(**_frozen(values) | nested)
+    sensors = [Sensor(**_frozen(sensor)) for sensor in values["behavior"]["sensors"]]
+    behavior = Behavior(**_frozen(values["behavior"], sensors=sensors))
+    findings = [Finding(**_frozen(finding)) for finding in values["findings"]]
+    return ConversionResult(**_frozen(values, behavior=behavior, findings=findings))
 
 
-def _frozen(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in values.items()}
+def _frozen(values: dict[str, Any], **changes: Any) -> dict[str, Any]:
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in (values | changes).items()}

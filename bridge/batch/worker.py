@@ -32,6 +32,7 @@ class Worker:
         if forks:
             self._context.set_forkserver_preload(["bridge.batch.preload"])
         self._process: Any = None
+        self._pipe: Connection
         self._closed = False
 
     def call(self, function: Callable[..., T], *args: Any, timeout: float | None) -> T:
@@ -78,7 +79,6 @@ class Worker:
                 raise BridgeError("The batch was stopped.")
             if self._process is not None:
                 return self._pipe
-            self._pipe: Connection
             self._pipe, theirs = self._context.Pipe()
             process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))
             with theirs, _without_main():

@@ -45,10 +45,10 @@ class Acts(nn.Module):
             )
         self.groups, remaining = groups, iter(groups)
         self.facts = [f"the flattened branch of {np.prod(g)} becomes branches {list(g)}" for g in groups if len(g) > 1]
-        self.choosers = nn.ModuleList(
+        choosers = [
             Chooser(head, [next(remaining) for _ in head.branches]) for head in heads if isinstance(head, Discrete)
-        )
-        self.mask_sizes = [chooser.mask_width for chooser in self.choosers]
+        ]
+        self.choosers, self.mask_sizes = nn.ModuleList(choosers), [chooser.mask_width for chooser in choosers]
         self.noise_sizes = [
             0 if deterministic or not head.samples else head.size if isinstance(head, Continuous) else 2 * head.width
             for head in heads

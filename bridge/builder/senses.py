@@ -52,7 +52,7 @@ class Senses(nn.Module):
     def examples(self, random: np.random.Generator, scales: Array) -> list[Array]:
         """One legal observation for each of `scales`, which is the spread of its unbounded values."""
         rows = len(scales)
-        flat = [
+        flat: list[Array] = [
             random.integers(0, 256, (rows, math.prod(sensor.shape))) / 255
             if len(sensor.shape) == 3
             else random.standard_normal((rows, math.prod(sensor.shape))) * scales[:, None]

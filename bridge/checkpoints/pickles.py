@@ -152,7 +152,7 @@ _INSTRUCTIONS: dict[bytes, Callable[[_Machine], None]] = {
     pickle.BYTEARRAY8: lambda m: m.push(m.read(struct.unpack("<Q", m.read(8))[0])),
     pickle.READONLY_BUFFER: lambda m: None,
 }
-_Machine.dispatch.update({code[0]: action for code, action in _INSTRUCTIONS.items()})
+_Machine.dispatch.update({code[0]: action for code, action in _INSTRUCTIONS.items()})  # type: ignore[misc]
 
 
 def _measure(root: Any) -> None:

@@ -1,5 +1,7 @@
 """The agent that a profile's `behavior` names: it fills the profile's gaps, and the model must fit it."""
 
+import dataclasses
+
 from bridge.behavior import Behavior
 from bridge.errors import InputError
 from bridge.findings import Finding
@@ -14,7 +16,15 @@ def read_agent(profile: Profile) -> Behavior | None:
     name = profile.behavior_name
     if name is None and any(one.name == profile.source.policy for one in read_behaviors(profile.behavior)):
         name = profile.source.policy
-    return read_behavior(profile.behavior, name)
+    agent = read_behavior(profile.behavior, name)
+    # Old demos end in an empty vector sensor, which no supported version of ML-Agents gives an agent.
+    sensors = tuple(sensor for sensor in agent.sensors if sensor.size)
+    if sensors != agent.sensors[: len(sensors)]:
+        raise InputError(
+            f"The agent in {profile.behavior} has a sensor with no values, which no model takes: {agent}. Remove it.",
+            code="behavior-mismatch",
+        )
+    return dataclasses.replace(agent, sensors=sensors)
 
 
 def with_agent(profile: Profile, agent: Behavior) -> Profile:

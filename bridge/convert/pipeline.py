@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import onnx
 
 from bridge.behavior import Behavior
@@ -15,6 +14,7 @@ from bridge.checks.parity import Array, check_episode, check_parity
 from bridge.checks.portable import portable_faults
 from bridge.convert import evidence
 from bridge.convert.agent import check_fit, read_agent, with_agent
+from bridge.convert.finished import copy_finished
 from bridge.convert.naming import output_path
 from bridge.convert.result import ConversionResult
 from bridge.errors import CheckError, InputError
@@ -49,13 +49,15 @@ def assemble(profile: Profile, live: object | None) -> Assembly:
                 raise
             if not agent.gaps:
                 raise InputError(f"{error} {profile.behavior} has {agent}.", code="behavior-mismatch") from error
-            module = _module(profile, live)  # What the file cannot show may be just what is missing.
+            module = _module_despite_gaps(profile, agent, live)
         fit = check_fit(module.behavior, agent, profile)
     return Assembly(module, agent, (*module.policy.findings, *module.senses.findings, *fit))
 
 
 def convert_profile(profile: Profile, live: object | None, label: str) -> ConversionResult:
     output, target = output_path(profile, live is not None), resolve_target(profile.target)
+    if live is None and (copied := copy_finished(profile, output, target, label)):
+        return copied
     assembly = assemble(profile, live)
     module, policy = assembly.module, assembly.module.policy
     with user_code("its network ran") if policy.user_code else contextlib.nullcontext():
@@ -97,8 +99,7 @@ def export(module: ContractModule, runtimes: Sequence[Runtime], profile: Profile
     real = _demo_observations(profile, module.behavior)
     findings += check_parity(subject, real)
     findings += [finding for episode in episodes if episode for finding in check_episode(subject, episode)]
-    examples = real or module.senses.examples(np.random.default_rng(0), np.resize([1.0, 0.1, 10.0], 12))
-    return data, findings + check_model(model, runtimes, observations=examples, runner=runner)
+    return data, findings + check_model(model, runtimes, observations=real, runner=runner)
 
 
 def _module(profile: Profile, live: object | None) -> ContractModule:
@@ -106,10 +107,17 @@ def _module(profile: Profile, live: object | None) -> ContractModule:
     return ContractModule(policy, profile.observations, profile.actions, deterministic=profile.deterministic)
 
 
+def _module_despite_gaps(profile: Profile, agent: Behavior, live: object | None) -> ContractModule:
+    """What the file cannot show may be just what is missing: a sensor, or else an actuator too."""
+    with contextlib.suppress(InputError):
+        return _module(profile.model_copy(update={"actions": with_agent(profile, agent).actions}), live)
+    return _module(profile, live)
+
+
 def _demo_observations(profile: Profile, behavior: Behavior) -> list[Array] | None:
     if profile.behavior is None:
         return None
     from bridge.unity.assets import read_observations
 
-    found = read_observations(profile.behavior)
+    found = [values for values in read_observations(profile.behavior) or () if values.size]
     return found if found and [x.shape[1:] for x in found] == [sensor.shape for sensor in behavior.sensors] else None

@@ -76,6 +76,8 @@ def _syntax_error(error: yaml.YAMLError, text: str, path: Path) -> InputError:
     mark = getattr(error, "problem_mark", None)
     if mark is None:
         return InputError(f"{path} is not a text file in YAML. Check the path.", code="bad-profile")
+    if "nesting depth" in str(error):  # libyaml reads ahead, and so meets its own limit before we meet ours.
+        return _too_large(path)
     lines = text.split("\n")
     line = lines[min(mark.line, len(lines) - 1)]
     problem, fix = getattr(error, "problem", ""), "Check the indentation, colons, brackets and quotes up to that line."

@@ -113,7 +113,7 @@ class Profile(Section):
 
     source: Source = Field(description="Where the policy comes from.")
     observations: tuple[Observation, ...] | None = Field(None, description="Unity's sensors, in obs_i order.")
-    actions: Actions = Field(default_factory=Actions, description="The agent's actions.")
+    actions: Actions = Field(default_factory=Actions.model_construct, description="The agent's actions.")
     behavior: FilePath | None = Field(None, description="A .prefab, .unity or .demo: checked against, and fills gaps.")
     behavior_name: str | None = Field(None, description="Which behavior, where that file has several.")
     deterministic: bool = Field(False, description="Put the greedy action on both outputs.")

@@ -44,7 +44,6 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
     from rich.progress import MofNCompleteColumn, Progress
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    # No refresh thread: batch workers are forked while the bar is up.
     with Progress(*columns, console=open_console(stderr=True), transient=True, auto_refresh=False) as progress:
         task = progress.add_task(label, total=None)
         yield lambda done, total: progress.update(task, completed=done, total=total, refresh=True)

@@ -41,7 +41,7 @@ def _finish(policy: Policy, profile: Profile) -> Policy:
 
 def _refuse_foreign_keys(profile: Profile, framework: Framework) -> None:
     """A key that is not read would leave the user believing that it was."""
-    known = {key for section in (CommonKeys, *framework.keys) for key in section.model_fields}
+    known = {*CommonKeys.model_fields, *(key for section in framework.keys for key in section.model_fields)}
     if foreign := sorted(profile.source.model_fields_set - known):
         raise InputError(
             f"source.{foreign[0]} has no meaning for {profile.source.checkpoint}, which is read as {framework.name}. "
