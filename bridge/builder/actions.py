@@ -91,7 +91,7 @@ class Acts(nn.Module):
         sizes = [head.size for head in self.heads if isinstance(head, Continuous)]
         for at, (end, given) in enumerate((("low", low), ("high", high))):
             parts = [np.broadcast_to(np.ravel(b[at]), size) for b, size in zip(known, sizes, strict=True) if b]
-            if getattr(wanted, end) is not None and not np.allclose(np.concatenate(parts), given, rtol=1e-6):
+            if getattr(wanted, end) is not None and not np.allclose(np.concatenate(parts), given, 1e-6, 1e-5):
                 raise InputError(
                     f"actions.{end} is {_text(given)}, but the policy was trained with {_text(np.concatenate(parts))}. "
                     "Remove the key: the checkpoint's bounds are used.",

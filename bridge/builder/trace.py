@@ -6,6 +6,7 @@ import logging
 import threading
 import warnings
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 import onnx
@@ -24,17 +25,35 @@ _exporting = threading.Lock()
 
 def with_torchscript(module: ContractModule, example: tuple[Tensor, ...]) -> onnx.ModelProto:
     file = io.BytesIO()
-    torch.onnx.export(
-        module,
-        example,
-        file,  # type: ignore[arg-type]
-        input_names=module.input_names,
-        output_names=module.output_names,
-        opset_version=17,
-        do_constant_folding=False,
-        dynamo=False,
-    )
+    with _mended():
+        torch.onnx.export(
+            module,
+            example,
+            file,  # type: ignore[arg-type]
+            input_names=module.input_names,
+            output_names=module.output_names,
+            opset_version=17,
+            do_constant_folding=False,
+            dynamo=False,
+        )
     return onnx.ModelProto.FromString(file.getvalue())
+
+
+@contextlib.contextmanager
+def _mended() -> Iterator[None]:
+    """The TorchScript exporter lacks `copy_`, which TorchRL's cells use, and prints its whole graph when it fails."""
+
+    def copy(graph: Any, target: Any, source: Any, *_: Any) -> Any:
+        return graph.op("Expand", graph.op("CastLike", source, target), graph.op("Shape", target))
+
+    core = vars(torch._C)
+    log, core["_jit_onnx_log"] = core["_jit_onnx_log"], lambda *_: None
+    torch.onnx.register_custom_op_symbolic("aten::copy", copy, 17)
+    try:
+        yield
+    finally:
+        torch.onnx.unregister_custom_op_symbolic("aten::copy", 17)
+        core["_jit_onnx_log"] = log
 
 
 def with_dynamo(module: ContractModule, example: tuple[Tensor, ...]) -> onnx.ModelProto:

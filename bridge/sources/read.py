@@ -10,6 +10,7 @@ from bridge.policy.frames import stack_frames
 from bridge.profile import Profile
 from bridge.profile.model import CommonKeys
 from bridge.sources.detect import located
+from bridge.sources.diagnosis import check_policy
 from bridge.sources.table import FRAMEWORKS, Framework
 
 
@@ -35,6 +36,8 @@ def read_object(value: object, profile: Profile) -> Policy:
 
 
 def _finish(policy: Policy, profile: Profile) -> Policy:
+    if policy.user_code:
+        check_policy(policy)
     frames = profile.source.frame_stack
     return stack_frames(policy, frames) if frames > 1 and policy.frames == 1 else policy
 
