@@ -18,6 +18,7 @@ STEP_FILE = re.compile(r"(.*)_vecnormalize_(\d+)_steps\.pkl")
 _WORDS = ("vecnormalize", "vec_normalize")
 _FILLER = r"pkl|pickle|vec|norm(?:ali[sz](?:ation|er|e))?|stat(?:istic)?s|env|model|[\W_]"
 _PICKLES = re.compile(r"(?i)(?!.*replay_buffer)(?=.*(\.pkl|\.pickle|norm))(?!.*\.(zip|onnx)$)")
+_ZIPS = re.compile(r"(?i).*\.zip$")
 _USUAL = re.compile(r"(?i)(?!\._).*vec.?normalize.*\.pkl$")
 
 
@@ -37,22 +38,23 @@ def usual_files(model: Path, zoo: Zoo) -> Iterator[Path]:
         yield from find(folder, glob.escape(f"{name}.pkl"))
 
 
+def named_files(model: Path, zoo: Zoo) -> list[Path]:
+    """The VecNormalize files that are named for the model. One that comes or goes makes the conversion stale."""
+    return _statistics(model, zoo, _names_for(model))
+
+
 def all_files(model: Path, zoo: Zoo) -> list[Path]:
-    """Every VecNormalize file, the likeliest first. A damaged one of a usual name counts, so that it is reported."""
     with watch(None):
-        files = [path for folder in _folders(model, zoo) for path in find(folder, _PICKLES)]
-    files = [one for one in files if _USUAL.match(one.name) or re.match(rb"(?s)\x80.*VecNorm", peek(one, 200))]
-    meant = names_for(model)
-    return sorted(files, key=lambda path: not meant.match(path.name))
+        return _statistics(model, zoo, _PICKLES)
 
 
-def expect_files(model: Path, zoo: Zoo) -> None:
-    """Make the conversion stale once a file that is named for the model comes or goes."""
-    for folder in _folders(model, zoo):
-        find(folder, names_for(model))
+def _statistics(model: Path, zoo: Zoo, names: re.Pattern[str]) -> list[Path]:
+    """A damaged file of a usual name counts, so that it is reported and not passed over."""
+    files = [path for folder in _folders(model, zoo) for path in find(folder, names)]
+    return [path for path in files if _USUAL.match(path.name) or re.match(rb"(?s)\x80.*VecNorm", peek(path, 200))]
 
 
-def names_for(model: Path) -> re.Pattern[str]:
+def _names_for(model: Path) -> re.Pattern[str]:
     """Names made only of words for statistics, and of the words and numbers in the model's own name."""
     words = sorted(word for word in set(re.findall(r"[^\W\d_]+|\d+", name_of(model).lower())) if plain(word))
     own = [rf"(?<!\d){word}(?!\d)" if word.isdigit() else rf"(?<![^\W\d_]){word}(?![^\W\d_])" for word in words]
@@ -62,7 +64,7 @@ def names_for(model: Path) -> re.Pattern[str]:
 def other_models(model: Path) -> list[str]:
     """The names of the zips beside it."""
     with watch(None):
-        return [path.name[:-4] for path in find(model.absolute().parent, "*.zip") if path.name != model.name]
+        return [path.name[:-4] for path in find(model.absolute().parent, _ZIPS) if path.name != model.name]
 
 
 def plain(name: str) -> str:

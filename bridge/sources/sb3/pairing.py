@@ -78,14 +78,14 @@ def _search(saved: Saved, model: Path, zoo: Zoo, evidence: Evidence) -> tuple[Pa
     if evidence.normalized is False:  # Nothing is taken, so the warning is not worth listing a large folder for.
         usual = list(nearby.usual_files(model, zoo))
         return None, nearby.all_files(model, zoo) if few_entries(model.absolute().parent) else usual
-    own = None
-    for path, statistics in _fitting(saved, model, nearby.usual_files(model, zoo)):
-        if statistics.mean and _confirms(saved, statistics):
-            return path, []
-        own = own or (path if _is_namesake(path, model) else None)
-    if own:
-        return own, []
-    nearby.expect_files(model, zoo)
+    for candidates in (nearby.usual_files, nearby.named_files):
+        own = []
+        for path, statistics in _fitting(saved, model, candidates(model, zoo)):
+            if statistics.mean and _confirms(saved, statistics):
+                return path, []
+            own += [path] * _is_namesake(path, model)
+        if len(own) == 1:
+            return own[0], []
     files = nearby.all_files(model, zoo)
     with watch(None):  # The files of other models may change without making this one stale.
         return _choose(saved, model, files, evidence), files
