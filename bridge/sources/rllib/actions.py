@@ -1,6 +1,7 @@
 """RLlib's action distributions, and what it does to an action on its way to the environment."""
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import torch
@@ -12,16 +13,13 @@ from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.layers import Clip, rescale
 from bridge.sources.rllib.saved import Saved
 
-SAC_LOG_STD_RANGE = (-5.0, 2.0)
-
 
 @dataclass(frozen=True, eq=False)
 class Spread:
-    """How a Box is sampled. `log_std` is set where it is a free parameter; `samples` is false where there is none."""
+    """How a Box is sampled. `log_std` is set where it is a free parameter."""
 
     log_std: Tensor | None = None
     log_std_range: tuple[float, float] | None = None
-    samples: bool = True
 
 
 def action_heads(saved: Saved, spread: Spread, sac_tanh: bool | None) -> tuple[Head, ...]:
@@ -33,7 +31,7 @@ def action_heads(saved: Saved, spread: Spread, sac_tanh: bool | None) -> tuple[H
 
 def parameter_count(saved: Saved) -> int:
     """The width of the network's output."""
-    return sum(head.width for head in action_heads(_quiet(saved), Spread(), True))
+    return sum(flat_size(leaf) * (2 if isinstance(leaf, Box) else 1) for leaf in leaves(saved.action_space).values())
 
 
 def first_action(saved: Saved) -> Tensor:
@@ -47,13 +45,9 @@ def first_action(saved: Saved) -> Tensor:
     return torch.cat(parts)
 
 
-def _quiet(saved: Saved) -> Saved:
-    return Saved(**vars(saved) | {"facts": [], "findings": []})
-
-
 def _head(leaf: Leaf, saved: Saved, spread: Spread, sac_tanh: bool | None) -> Head:
     if isinstance(leaf, Choice):
-        return Discrete(leaf.sizes, samples=spread.samples and saved.family != "dqn")
+        return Discrete(leaf.sizes, samples=saved.family != "dqn")
     if not isinstance(leaf, Box) or leaf.dtype.kind != "f":
         raise UnsupportedError(
             f"{saved.label} acts in a {'Box of whole numbers' if isinstance(leaf, Box) else 'MultiBinary space'}, "
@@ -61,7 +55,7 @@ def _head(leaf: Leaf, saved: Saved, spread: Spread, sac_tanh: bool | None) -> He
         )
     low, high = leaf.low.ravel(), leaf.high.ravel()
     mapping = _mapping(leaf, saved)
-    log_std = spread.log_std if spread.log_std is not None else "head" if spread.samples else None
+    log_std: Tensor | Literal["head"] = "head" if spread.log_std is None else spread.log_std
     # The old stack squashes only when it rescales.
     if saved.family != "sac" or (saved.stack == "old" and not saved.normalize_actions):
         return Continuous(low.size, log_std, spread.log_std_range, mapping=mapping, bounds=(low, high))
@@ -75,21 +69,17 @@ def _head(leaf: Leaf, saved: Saved, spread: Spread, sac_tanh: bool | None) -> He
         )
     saved.facts.append("sampled actions pass through tanh" if skips else "actions pass through tanh")
     greedy = nn.Identity() if skips else None
-    return Continuous(low.size, log_std, SAC_LOG_STD_RANGE, nn.Tanh(), greedy, mapping, (low, high))
+    log_std_range = -20.0 if saved.version < (1, 4) else -5.0, 2.0
+    return Continuous(low.size, log_std, log_std_range, nn.Tanh(), greedy, mapping, (low, high))
 
 
 def _mapping(box: Box, saved: Saved) -> nn.Module:
     low, high = box.low.ravel(), box.high.ravel()
     if saved.normalize_actions and box.bounded and box.dtype != np.float16:
-        fact, mapping = (
-            "rescaled from -1..1 to their bounds and clipped",
-            nn.Sequential(rescale(low, high), Clip(low, high)),
-        )
-    # Only the old stack's connectors apply both settings.
-    elif saved.clip_actions and (not saved.normalize_actions or saved.config.get("enable_connectors")):
-        fact, mapping = "clipped to their bounds", nn.Sequential(Clip(low, high))
-    else:
-        fact, mapping = "neither rescaled nor clipped, as in training", nn.Sequential()
-    if (fact := f"continuous actions are {fact}") not in saved.facts:
-        saved.facts.append(fact)
-    return mapping
+        saved.tell("continuous actions are rescaled from -1..1 to their bounds and clipped")
+        return nn.Sequential(rescale(low, high), Clip(low, high))
+    if saved.clip_actions and not (saved.normalize_actions and saved.stack == "new"):
+        saved.tell("continuous actions are clipped to their bounds")
+        return Clip(low, high)
+    saved.tell("continuous actions are neither rescaled nor clipped, as in training")
+    return nn.Identity()

@@ -13,7 +13,7 @@ from bridge.policy.inputs import input_of
 from bridge.profile import Source
 from bridge.sources.rllib.actions import Spread, action_heads, first_action
 from bridge.sources.rllib.observations import Observed
-from bridge.sources.rllib.saved import Saved
+from bridge.sources.rllib.saved import AtariRam, Filter, Saved
 
 
 class _Prepared(nn.Module):
@@ -27,6 +27,21 @@ class _Prepared(nn.Module):
         given = [*inputs, previous] if self.observes_action else inputs
         prepared = [layers(x) for layers, x in zip(self.layers, given, strict=True)]
         return self.network(prepared, state, None if self.observes_action else previous)
+
+
+def obey(saved: Saved, source: Source) -> None:
+    """Let the profile's keys overrule the checkpoint."""
+    for key in ("normalize_actions", "clip_actions"):
+        if getattr(source, key) not in (None, getattr(saved, key)):
+            setattr(saved, key, getattr(source, key))
+            saved.tell(f"{key} is {str(getattr(source, key)).lower()}, as the profile says")
+    for kind, name, unwanted in (
+        (Filter, "MeanStdFilter", source.observation_filter == "none"),
+        (AtariRam, "the rescaling of 128-wide observations", source.atari_ram is False),
+    ):
+        if unwanted and any(isinstance(step, kind) for step in saved.steps):
+            saved.steps = tuple(step for step in saved.steps if not isinstance(step, kind))
+            saved.tell(f"{name} is left out, as the profile says")
 
 
 def assemble(saved: Saved, observed: Observed, network: nn.Module, spread: Spread, source: Source) -> Policy:

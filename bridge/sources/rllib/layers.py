@@ -65,10 +65,18 @@ def convolutions(saved: Saved, layers: Sequence[Weights], shape: Sequence[int]) 
     return result
 
 
+def filter_count(saved: Saved, shape: Sequence[int]) -> int:
+    return len(_stated_filters(saved, shape))
+
+
+def _stated_filters(saved: Saved, shape: Sequence[int]) -> Sequence[Any]:
+    table = _DEFAULT_STRIDES.get(tuple(shape[:2])) or _DEFAULT_STRIDES.get(tuple(shape[1:]), ())
+    return saved.model.get("conv_filters") or [(0, 0, stride) for stride in table]
+
+
 def _filters(saved: Saved, shape: Sequence[int], count: int) -> list[tuple[tuple[int, int], bool]]:
     """Each convolution's strides, and whether it has SAME padding."""
-    table = _DEFAULT_STRIDES.get(tuple(shape[:2])) or _DEFAULT_STRIDES.get(tuple(shape[1:]), ())
-    filters = saved.model.get("conv_filters") or [(0, 0, stride) for stride in table]
+    filters = _stated_filters(saved, shape)
     if len(filters) != count or len(shape) != 3:
         raise MissingKeyError(
             f"{saved.label} has {count} convolutions over {list(shape)}, whose strides its config does not give.",
@@ -83,11 +91,11 @@ def _filters(saved: Saved, shape: Sequence[int], count: int) -> list[tuple[tuple
 
 
 class ExpectedValue(nn.Module):
-    """Distributional DQN's Q-values. With `value`, it is added to the advantages, centred over the actions."""
+    """Distributional DQN's Q-values, from the advantages, `centred` over the actions or not, plus any `value`."""
 
-    def __init__(self, saved: Saved, advantages: nn.Module, value: nn.Module | None, actions: int) -> None:
+    def __init__(self, saved: Saved, advantages: nn.Module, value: nn.Module | None, *, centred: bool) -> None:
         super().__init__()
-        self.advantages, self.value, self.actions = advantages, value, actions
+        self.advantages, self.value, self.centred = advantages, value, centred
         self.atoms = int(saved.config["num_atoms"])
         if not 1 < self.atoms <= 1 << 16:
             raise InputError(f"{saved.label} has an impossible num_atoms. Save it again.", code="damaged-file")
@@ -96,10 +104,15 @@ class ExpectedValue(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         logits = list(self.advantages(x).split(self.atoms, 1))
-        if self.value is not None:
-            shift = self.value(x) - sum(logits[1:], logits[0]) / self.actions
+        if self.centred:
+            shift = sum(logits[1:], logits[0]) / -len(logits)
+            shift = shift if self.value is None else shift + self.value(x)
             logits = [one + shift for one in logits]
         return torch.cat([self.expectation(one.softmax(1)) for one in logits], 1)
+
+
+def noisy_layers(saved: Saved) -> None:
+    saved.tell("the noisy layers use their mean weights, without noise")
 
 
 def refuse_leftovers(saved: Saved, unneeded: Sequence[str]) -> None:

@@ -9,7 +9,6 @@ from bridge.checkpoints.pickles import read_pickle
 from bridge.checkpoints.spaces import Box, leaves
 from bridge.dependencies import find
 from bridge.errors import InputError, UnsupportedError
-from bridge.findings import Finding
 from bridge.policy.weights import Weights
 from bridge.profile import Source
 from bridge.sources.rllib.connectors import apply_connectors
@@ -35,6 +34,7 @@ def read_new(checkpoint: Checkpoint, name: str, folder: Path, source: Source) ->
             "rebuild. Load it in that Ray, wrap it in a torch module and convert that."
         )
     saved = describe_module(kind, options, read_state(folder, "module_state"), str(folder))
+    saved.model |= source.network_config
     if checkpoint.algorithm is None:
         assume_connectors(saved, source)
     elif not apply_connectors(saved, checkpoint.algorithm, name, source):
@@ -71,7 +71,9 @@ def describe_module(kind: Any, options: Mapping[str, Any], state: Mapping[str, A
         config=model,
         observation_space=space_of(options["observation_space"], label),
         action_space=space_of(options["action_space"], label),
+        module_space=space_of(options["observation_space"], label),
         custom=custom,
+        centres_advantages="Rainbow" in names[0],  # DQN's module until Ray 2.40.
     )
 
 
@@ -85,12 +87,12 @@ def assume_connectors(saved: Saved, source: Source) -> None:
             "rescaled from -1..1 to their bounds. If training turned it off, set source.normalize_actions to false.",
         )
     if source.observation_filter is None:
-        message = (
+        saved.warn(
+            "filter-unrecorded",
             "An RLModule by itself has lost its connectors, so no observation filter is applied. If training had a "
             "MeanStdFilter, convert the Algorithm's checkpoint, or name the filter's state.pkl as "
-            "source.observation_filter. If it had none, set that key to `none`."
+            "source.observation_filter. If it had none, set that key to `none`.",
         )
-        saved.findings.append(Finding("filter-unrecorded", "warning", message))
     elif isinstance(file := source.observation_filter, Path):
         content = read_state(file, "state") if file.is_dir() else read_state_file(file)
         states = {str(agent): state for agent, state in content.items()}

@@ -1,20 +1,25 @@
 """The networks that the new stack's catalogs build."""
 
+import math
+
 from torch import nn
 
-from bridge.checkpoints.spaces import Box, flat_size
+from bridge.checkpoints.spaces import Box
 from bridge.errors import UnsupportedError
 from bridge.policy import Network
-from bridge.policy.layers import Permute
+from bridge.policy.layers import Linear, Permute
 from bridge.policy.weights import Weights
 from bridge.sources.rllib.actions import Spread
-from bridge.sources.rllib.layers import ExpectedValue, activation_of, convolutions, refuse_leftovers
+from bridge.sources.rllib.layers import ExpectedValue, activation_of, convolutions, noisy_layers, refuse_leftovers
 from bridge.sources.rllib.observations import Observed
 from bridge.sources.rllib.saved import Saved
 
 _ENCODERS = ("encoder.actor_encoder", "encoder.encoder", "pi_encoder", "_encoder", "encoder")
 _HEADS = ("pi", "_pi_head", "af")
-_UNNEEDED = (".critic_encoder.", ".vf.", ".vf_", ".qf", ".target_", "._target_", "._old_", ".old_", "_clip_param")
+_UNNEEDED = (
+    *(".critic_encoder.", ".vf.", ".qf", ".target_", "._target_", "._old_", ".old_"),
+    *(".log_std_clip_param", "_sigma", "_epsilon"),
+)
 _LAYER_NORM_EPSILON = 1e-3
 
 
@@ -38,15 +43,11 @@ def new_network(saved: Saved, observed: Observed) -> tuple[Network, Spread]:
 
     last: nn.Module = _mlp(saved, head, "head_fcnet", activate_last=False)
     if saved.family == "dqn" and saved.config.get("num_atoms", 1) > 1:
-        # The dueling branch gives one value for all atoms here, which the softmax over them cancels.
-        last = ExpectedValue(saved, last, None, flat_size(saved.action_space))
+        # The dueling branch gives one value for all atoms, which the softmax over them cancels.
+        centred = saved.centres_advantages and saved.config.get("dueling")
+        last = ExpectedValue(saved, last, None, centred=bool(centred))
     limit = float(saved.model.get("log_std_clip_param", 20.0))
-    limit = (
-        float(head.array("log_std_clip_param_const").item())
-        if "log_std_clip_param_const" in head and limit != float("inf")
-        else limit
-    )
-    clips = isinstance(saved.action_space, Box) and limit != float("inf")
+    clips = isinstance(saved.action_space, Box) and limit < math.inf
     spread = Spread(head.optional("log_std"), (-limit, limit) if clips else None)
     refuse_leftovers(saved, _UNNEEDED)
     return Network(encoders, trunk, cells, last), spread
@@ -54,10 +55,14 @@ def new_network(saved: Saved, observed: Observed) -> tuple[Network, Spread]:
 
 def _mlp(saved: Saved, weights: Weights, kind: str, activate_last: bool) -> nn.Sequential:
     mlp, layers = weights.under("net.mlp"), nn.Sequential()
-    for index in mlp.indices or [0]:
-        layer = mlp.under(index)
-        if layer.array("weight").ndim == 1:
+    for layer in map(mlp.under, mlp.indices or [0]):
+        noisy = "weight_mu" in layer
+        if not noisy and layer.array("weight").ndim == 1:
             layers.append(layer.layer_norm(_LAYER_NORM_EPSILON))
-        else:
-            layers.extend([activation_of(saved, kind), layer.linear()] if layers else [layer.linear()])
+            continue
+        if layers:
+            layers.append(activation_of(saved, kind))
+        if noisy:
+            noisy_layers(saved)
+        layers.append(Linear(layer.take("weight_mu", 2), layer.optional("bias_mu")) if noisy else layer.linear())
     return layers.append(activation_of(saved, kind)) if activate_last else layers

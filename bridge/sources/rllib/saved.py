@@ -51,7 +51,8 @@ class Saved:
     """The spaces are the environment's, with Dict entries in the order that RLlib takes them.
 
     `steps` lead from an observation to the network. `model` is the model config, and `config` holds the algorithm's
-    own settings. `custom` names the user's class, if the network is one. Readers add to `facts` and `findings`.
+    own settings. `custom` names the user's class, if the network is one. `version` is Ray's, known only before 2.1,
+    where it matters. `module_space` is what an RLModule observes. Readers add to `facts` and `findings`.
     """
 
     label: str
@@ -67,12 +68,20 @@ class Saved:
     normalize_actions: bool = True
     clip_actions: bool = False
     tensorflow: bool = False
+    version: tuple[int, ...] = (2, 1)
+    module_space: Space | None = None
+    centres_advantages: bool = False
     custom: str = ""
     facts: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     def warn(self, code: str, message: str) -> None:
-        self.findings.append(Finding(code, "warning", message))
+        if (finding := Finding(code, "warning", message)) not in self.findings:
+            self.findings.append(finding)
+
+    def tell(self, fact: str) -> None:
+        if fact not in self.facts:
+            self.facts.append(fact)
 
 
 def class_name(value: Any) -> str:
