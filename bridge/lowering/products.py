@@ -1,4 +1,4 @@
-"""Gemm, MatMul and Einsum, and the products of two computed tensors that attention is made of."""
+"""Gemm, MatMul, Einsum and Attention, with the products of two computed tensors that attention is made of."""
 
 import math
 from functools import reduce
@@ -11,7 +11,8 @@ from bridge.lowering.dense import dense
 from bridge.lowering.elementwise import add, multiply
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import NoFormError, check_size
-from bridge.lowering.reductions import total
+from bridge.lowering.logic import where
+from bridge.lowering.reductions import softmax_rows, total
 from bridge.lowering.values import Lanes, Value, View, broadcast, move, move_axis, pick, reshape, transpose
 from bridge.runtimes import RUNTIMES
 
@@ -129,7 +130,23 @@ def _einsum(call: Call) -> Value:
     return arranged(*reduce(contract, range(1, len(terms)), (call[0], terms[0])), *([letter] for letter in wanted))
 
 
+def _attention(call: Call) -> Value:
+    query, key, value, mask = call[0], call[1], call[2], call.optional(3)
+    cached = any(call.optional(index) is not None for index in (4, 5, 6))
+    if cached or call.outputs > 1 or call.get("softcap") or query.ndim != 4 or query.shape[1] != key.shape[1]:
+        raise NoFormError("has a cache, a cap, packed or grouped heads. Export the model at opset 20 or below")
+    scores = multiply(matmul(query, _swapped(key), call.layer), call.get("scale", query.shape[-1] ** -0.5))
+    forbidden = np.full(1, -np.inf, np.float32)
+    if mask is not None:
+        scores = where(mask, scores, forbidden) if mask.dtype.kind == "b" else add(scores, mask)
+    if call.get("is_causal"):
+        scores = where(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool), scores, forbidden)
+    weights = softmax_rows("Softmax", reshape(scores, (-1, scores.shape[-1])))
+    return matmul(reshape(weights, scores.shape), value, call.layer)
+
+
 REWRITES: dict[str, Rewrite] = {
+    "Attention": _attention,
     "Einsum": _einsum,
     "Gemm": _gemm,
     "MatMul": lambda call: matmul(call[0], call[1], call.layer),

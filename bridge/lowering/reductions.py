@@ -111,11 +111,11 @@ def _softmax(call: Call) -> Value:
     x, axis = call[0], call.axis(-1 if call.opset >= 13 else 1)
     if call.opset >= 13:
         rows = move_axis(x, axis, -1)
-        return move_axis(reshape(_softmax_rows(call.op, reshape(rows, (-1, x.shape[axis]))), rows.shape), -1, axis)
-    return reshape(_softmax_rows(call.op, reshape(x, (math.prod(x.shape[:axis]), -1))), x.shape)
+        return move_axis(reshape(softmax_rows(call.op, reshape(rows, (-1, x.shape[axis]))), rows.shape), -1, axis)
+    return reshape(softmax_rows(call.op, reshape(x, (math.prod(x.shape[:axis]), -1))), x.shape)
 
 
-def _softmax_rows(op: str, rows: Value) -> Value:
+def softmax_rows(op: str, rows: Value) -> Value:
     if op == "Softmax" and isinstance(rows, View) and len((lanes := Lanes(rows)).shares[0]) <= SEPARATE_LANES:
         scores = [gather(rows.graph, lane).flat() for lane in lanes.shares[0]]
         results = [rows.graph.make("Softmax", [lane], lane.shape, axis=1).cells for lane in scores]

@@ -78,6 +78,9 @@ CASES = {
     "unit length": ("y = LpNormalization<p=1>(x)", (5,), 17, {}),
     "stacked weights": ("u = Unsqueeze(x, a)  y = MatMul(u, w)", (2, 4), 17, {"a": [2], "w": (2, 4, 3)}),
     "many winners": ("i = ArgMax<axis=2>(x)  y = Cast<to=1>(i)", (70, 5), 17, {}),
+    "attention": ("k = Tanh(x)  y = Attention(x, k, x, m)", (2, 3, 4), 23, {"m": (3, 3)}),
+    "causal attention": ("y = Attention<is_causal=1, scale=0.3>(x, x, x)", (2, 3, 4), 23, {}),
+    "masked attention": ("y = Attention(x, x, x, m)", (2, 3, 4), 23, {"m": ~np.eye(3, dtype=bool)}),
     "hyperbolic": ("a = Sinh(x)  b = Asinh(a)  c = Cosh(b)  d = Reciprocal(c)  y = Tan(d)", (5,), 17, {}),
 }
 

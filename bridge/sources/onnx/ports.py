@@ -88,7 +88,7 @@ def read_ports(
         name, role = plain[value.name], roles[value.name]
         shape = _agent_shape(value, role, batched, agents or 1)
         swapped = role == "observation" and signature.inputs[name].layout == "swapped"
-        is_mask = value.name in read - set(stated) and bool(re.fullmatch(_MASK, name.lower()))
+        is_mask = value.name in read - set(stated) and bool(re.fullmatch(_MASK, _bare(name)))
         ports.append(Port(value, role, shape, swapped, is_mask))
     return ports, agents
 
@@ -106,12 +106,17 @@ def _inputs_read(graph: onnx.GraphProto, inputs: set[str]) -> set[str]:
     return set().union(*(names for names in sources if len(names) > 1))
 
 
+def _bare(name: str) -> str:
+    """Without TensorFlow's scope and suffix."""
+    return name.removesuffix(contract.TENSORFLOW_SUFFIX).rpartition("/")[2].lower()
+
+
 def _role(value: onnx.ValueInfoProto, signature: Signature, form: Form, read: bool) -> str | float:
-    name = value.name.removesuffix(contract.TENSORFLOW_SUFFIX)
+    name = _bare(value.name)
     sensors = signature.sensor_inputs if form == "ML-Agents" else {"obs"} if form == "RLlib" else ()
-    if name in sensors or name.lower().startswith(("obs", "vector_obs", "visual_obs")):
+    if name in sensors or re.fullmatch(r"obs(ervations?)?|obs_\d+", name):
         return "observation"
-    role = next((role for pattern, role in _ROLES.items() if re.fullmatch(pattern, name.lower())), "observation")
+    role = next((role for pattern, role in _ROLES.items() if re.fullmatch(pattern, name)), "observation")
     if name == "seq_lens" and len(declared_sizes(value)) > 1:
         role = "state"  # RLlib's exporter shifts its names by one when there are two states.
     elif role == "observation" and read and successors(value.name, list(signature.outputs.values())):

@@ -126,7 +126,7 @@ def _read(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], 
     values = interpret(model, scope, wanted, draws | {"Multinomial": reading.multinomial})
     reading.outputs = dict(zip(wanted, values, strict=True))
     for node in model.graph.node:
-        keeps_values = node.op_type in ("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+        keeps_values = node.op_type in ("Cast", "Expand", "Identity", "Reshape", "Squeeze", "Unsqueeze")
         if node.op_type == "Round" or (keeps_values and reading.rounded.intersection(node.input[:1])):
             reading.rounded.update(node.output)
     return reading

@@ -46,9 +46,8 @@ def test_index_with_no_scores_warns_about_masks(tmp_path):
         convert(path)
     file, codes = convert(path, actions={"branches": [4]})
     assert "masks-ignored" in codes
-    assert file(x := normal(30, 4) * 3)[CHOSEN].tolist() == original(path)(x=x[:1])["y"].tolist() + [
-        [int(value)] for value in layer(torch.tensor(x[1:])).sigmoid() * 3
-    ]
+    x = normal(30, 4) * 3
+    assert file(x)[CHOSEN].tolist() == (layer(torch.tensor(x)).sigmoid() * 3).long().tolist()
 
 
 def test_unnamed_states_are_asked_for(tmp_path):
