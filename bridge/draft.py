@@ -57,10 +57,14 @@ def draft_profile(checkpoint: Path, output: Path | None, *, policy: str | None, 
     except MissingKeyError as error:
         message = f"{error.reason} Fill in {', '.join(error.keys)}, marked FILL IN in {path}."
         gap, findings = error, (Finding(error.code, "warning", message),)
-    lines = [*_source(profile, path, framework, module, gap), *_agent(module, gap), *_rest(path, module)]
-    notes = [] if gap.keys else [line for one in findings for line in _comment(f"{one.severity}: {one.message}")]
+    missing = tuple(gap.keys)
+    if module and any(sensor.kind == "buffer" for sensor in module.behavior.sensors):
+        message = f"No one file with a buffer sensor serves every runtime. Fill in target, marked FILL IN in {path}."
+        missing, findings = ("target",), (*findings, Finding(gap.code, "warning", message))
+    lines = [*_source(profile, path, framework, module, gap), *_agent(module, gap), *_rest(path, missing)]
+    notes = [] if missing else [line for one in findings for line in _comment(f"{one.severity}: {one.message}")]
     write_atomically(path, "\n".join([*notes, *lines, ""]).encode(errors="backslashreplace"))
-    return DraftResult(input=str(checkpoint), output=str(path), findings=findings, missing=tuple(gap.keys))
+    return DraftResult(input=str(checkpoint), output=str(path), findings=findings, missing=missing)
 
 
 def _source(
@@ -96,13 +100,12 @@ def _agent(module: "ContractModule | None", gap: MissingKeyError) -> Iterator[st
     yield f"actions: {{continuous: {module.behavior.continuous}, branches: {list(module.behavior.branches)}}}"
 
 
-def _rest(path: Path, module: "ContractModule | None") -> Iterator[str]:
+def _rest(path: Path, missing: tuple[str, ...]) -> Iterator[str]:
     name = path.with_suffix(".onnx").name
     yield f"output: {_quoted(f'out/{name}')}"
-    has_buffer = module is not None and any(sensor.kind == "buffer" for sensor in module.behavior.sensors)
     for key, example in _EXAMPLES.items():
         field = Profile.model_fields["validation" if key == "validate" else key]
-        if key == "target" and has_buffer:
+        if key == "target" and key in missing:
             yield f"# target: {example}  # FILL IN: a buffer sensor needs your ML-Agents package version"
         else:
             yield from (*_comment(str(field.description)), f"# {key}: {example}")

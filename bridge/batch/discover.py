@@ -25,7 +25,8 @@ def discover(path: Path) -> list[Path]:
         if not found:
             raise InputError(f"No checkpoint or profile matches {path}. Check the pattern.", code="missing-file")
         return found
-    return (list(_inside(path, named=True)) if os.path.isdir(path) else []) or [path]  # noqa: PTH112 (never raises)
+    found = list(_inside(path, named=True)) if os.path.isdir(path) else []  # noqa: PTH112 (never raises)
+    return [path] if not found or (len(found) == 1 and recognise(path)) else found
 
 
 def _matches(pattern: Path) -> list[Path]:
@@ -48,7 +49,7 @@ def _inside(path: Path, *, named: bool, depth: int = 0) -> Iterator[Path]:
         ours = path.suffix == ".onnx" and b"mlagents-bridge" in peek(path)
         if not ours and not _SIDE_FILES.search(path.name) and (named or _converts_bare(path)):
             yield path
-    elif recognise(path):
+    elif not any(path.glob("*.[zZ][iI][pP]")) and recognise(path):  # A folder of one zip may have more tomorrow.
         yield path
     elif depth < 16 and (named or not path.is_symlink()):
         for child in sorted(path.glob("[!.]*"), key=_natural):

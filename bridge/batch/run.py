@@ -14,8 +14,6 @@ from bridge.batch.worker import Worker
 from bridge.convert.result import ConversionResult
 from bridge.errors import BridgeError
 from bridge.files import remove_drafts
-from bridge.profile.network import CodeKeys
-from bridge.profile.torch import TorchKeys
 from bridge.sources.detect import located
 from bridge.startup import quick_imports
 
@@ -137,7 +135,7 @@ def _run(job: Job, worker: Worker | None, timeout: float, verbose: bool) -> Conv
 
 
 def _runs_user_code(job: Job) -> bool:
-    return bool(job.profile.source.model_fields_set & {*CodeKeys.model_fields, *TorchKeys.model_fields})
+    return bool(job.profile.source.model_fields_set & {"factory", "program", "activation_fn"})
 
 
 def _lost(error: BaseException) -> BridgeError:

@@ -1,6 +1,7 @@
 """Does the written file compute what the policy does? A mismatch is an error."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,11 +25,12 @@ class Subject:
     """A written file and the torch module that it came from.
 
     Both take buffer observations in Sentis' order. `run_module` also returns the scores behind each discrete choice.
-    `examples` gives one legal observation for each scale.
+    `examples` gives one legal observation for each scale. Within `rounded(seed)`, the module rounds differently.
     """
 
     run_file: Callable[[Tensors], Tensors]
     run_module: Callable[[Tensors], tuple[Tensors, list[Array]]]
+    rounded: Callable[[int], AbstractContextManager[None]]
     examples: Callable[[np.random.Generator, Array], list[Array]]
     input_shapes: contract.Shapes
     branches: tuple[int, ...]
@@ -153,17 +155,19 @@ def _excess(got: Array, wanted: Array) -> Array:
 
 
 def _rounding(subject: Subject, feed: Tensors) -> tuple[Tensors, Array]:
-    """How far the module's own outputs move when its inputs are rounded differently, and which rows hold a tie.
+    """How far the module's own outputs move when it rounds differently, and which rows hold a tie.
 
-    Large inputs can cancel inside a network, and then two correct float32 programs differ by this much.
+    Large inputs can cancel inside a network, and then two correct float32 programs differ by this much. The file has
+    no say in this, or an unstable graph would excuse itself.
     """
     random = np.random.default_rng(0)
     outputs, scores = subject.run_module(feed)
     base = [*outputs.values(), *scores]
     moves = [np.zeros(values.shape) for values in base]
-    for _ in range(8):
+    for seed in range(8):
         nudged = {name: _nudge(values, random) for name, values in feed.items()}
-        other_outputs, other_scores = subject.run_module(nudged)
+        with subject.rounded(seed):
+            other_outputs, other_scores = subject.run_module(nudged)
         with np.errstate(all="ignore"):
             for at, values in enumerate([*other_outputs.values(), *other_scores]):
                 moves[at] = np.fmax(moves[at], np.abs(values - base[at]))

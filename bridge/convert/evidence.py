@@ -1,6 +1,9 @@
 """What a written file is compared with: the torch module, the user's own model, and a recording."""
 
+import contextlib
+import functools
 import io
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +12,7 @@ import torch
 from bridge.builder import ContractModule
 from bridge.builder.trace import example
 from bridge.checkpoints.archives import Archive
-from bridge.checks.parity import Array, Episode, Subject, Tensors
+from bridge.checks.parity import ROUNDING, Array, Episode, Subject, Tensors
 from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.runner import Runner
@@ -30,7 +33,23 @@ def subject(module: ContractModule, runner: Runner) -> Subject:
             outputs, scores = module.step({name: torch.tensor(values) for name, values in feed.items()})
         return {name: values.numpy() for name, values in outputs.items()}, [values.numpy() for values in scores]
 
-    return Subject(run_file, run_module, module.senses.examples, module.input_shapes, module.behavior.branches)
+    rounded = functools.partial(_rounded, module)
+    return Subject(run_file, run_module, rounded, module.senses.examples, module.input_shapes, module.behavior.branches)
+
+
+@contextlib.contextmanager
+def _rounded(module: ContractModule, seed: int) -> Iterator[None]:
+    """Scaling a weight's columns is as if that layer's input were rounded. Tables of whole numbers stay exact."""
+    chance = torch.Generator().manual_seed(seed)
+    weights = [one for one in (*module.parameters(), *module.buffers()) if one.ndim > 1 and one.is_floating_point()]
+    kept = [(one, one.data) for one in weights if not torch.equal(one, one.round())]
+    try:
+        for one, data in kept:
+            one.data = data * (1 + ROUNDING * (2 * torch.rand(data.shape[1:], generator=chance) - 1)).to(data)
+        yield
+    finally:
+        for one, data in kept:
+            one.data = data
 
 
 def try_module(module: ContractModule) -> None:

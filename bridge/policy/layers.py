@@ -20,7 +20,9 @@ _ACTIVATIONS = (
 
 def tensor(values: Values) -> Tensor:
     """A float32 copy."""
-    return torch.from_numpy(np.array(values.detach().cpu() if isinstance(values, Tensor) else values, np.float32))
+    return torch.from_numpy(
+        np.array(values.detach().float().cpu().numpy() if isinstance(values, Tensor) else values, np.float32)
+    )
 
 
 def activation(name: str) -> nn.Module:
