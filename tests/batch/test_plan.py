@@ -1,0 +1,82 @@
+import shutil
+
+import pytest
+
+from bridge.batch import make_plan
+from bridge.errors import InputError
+from tests.paths import CASES
+from tests.sweeps import PPO
+
+MULTIAGENT = CASES / "rllib_new261_ppo_multiagent/checkpoint_000000"
+
+
+@pytest.fixture(autouse=True)
+def runs(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in ("a/rl_model_2_steps.zip", "a/rl_model_10_steps.zip", "b [x]/rl_model_2_steps.zip"):
+        (tmp_path / "runs" / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(PPO, tmp_path / "runs" / name)
+    (tmp_path / "runs/a/progress.csv").write_text("step,reward\n")
+
+
+def outputs(*inputs, output=None, **options):
+    return [entry.output.as_posix() for entry in make_plan(inputs, output, **options).entries]
+
+
+@pytest.mark.parametrize("given", ["runs", "runs/*", "runs/**/*.zip", "runs/*/*", r"runs\*\*.zip"])
+def test_folders_and_globs_give_every_checkpoint_in_natural_order(given):
+    wanted = ["out/a-rl_model_2_steps.onnx", "out/rl_model_10_steps.onnx", "out/b [x]-rl_model_2_steps.onnx"]
+    assert outputs(given, output="out") == wanted
+
+
+def test_a_checkpoint_named_twice_is_converted_once():
+    assert len(outputs("runs", "runs/a", "runs/a/../a/rl_model_2_steps.zip")) == 3
+
+
+def test_the_output_is_a_file_for_one_model_and_a_folder_for_a_glob():
+    assert outputs("runs/a/rl_model_2_steps.zip", output="Agent") == ["Agent"]
+    assert outputs("runs/a/rl_model_2_*.zip", output="Agent") == ["Agent/rl_model_2_steps.onnx"]
+
+
+def test_a_batch_has_defaults_globs_every_policy_and_patterns(tmp_path):
+    shutil.copytree(MULTIAGENT, tmp_path / "runs/soccer/checkpoint_000007")
+    (tmp_path / "batch.yaml").write_text("""
+defaults: {output: "out/{run}/{policy}-{step:04}.onnx", target: 3.0}
+models:
+  - runs/a/*.zip
+  - {checkpoint: runs/soccer/checkpoint_*, policy: all, target: 2.0.1}
+""")
+    jobs = make_plan(["batch.yaml"]).entries
+    assert [job.profile.target for job in jobs] == ["3.0", "3.0", "2.0.1", "2.0.1"]
+    policies = sorted(path.name for path in (MULTIAGENT / "learner_group/learner/rl_module").iterdir() if path.is_dir())
+    wanted = ["a/default-0002", "a/default-0010", *(f"soccer/{policy}-0007" for policy in policies)]
+    assert outputs("batch.yaml") == [f"out/{name}.onnx" for name in wanted]
+    assert outputs("batch.yaml", output="elsewhere") == [f"elsewhere/{name}.onnx" for name in wanted]
+
+
+def test_a_folder_of_rllib_checkpoints_gives_each(tmp_path):
+    for step in (1, 2):
+        shutil.copytree(
+            CASES / "rllib_new261_ppo_ball/checkpoint_000000", tmp_path / f"sweep/lr{step}/checkpoint_00000{step}"
+        )
+    assert outputs("sweep/*/checkpoint_*", output="out") == ["out/checkpoint_000001.onnx", "out/checkpoint_000002.onnx"]
+    assert len(outputs("sweep", output="out")) == 2
+
+
+@pytest.mark.parametrize("output", ["one.onnx", "out/{step}.onnx", "out/{run}.onnx"])
+def test_two_models_with_one_output_are_refused(output):
+    with pytest.raises(InputError, match="would both write"):
+        make_plan(["runs"], output)
+
+
+def test_outputs_that_differ_only_in_case_are_one(tmp_path):
+    entries = "{checkpoint: runs/a/rl_model_2_steps.zip, output: A.onnx}, {checkpoint: runs/b*/*, output: a.onnx}"
+    (tmp_path / "batch.yaml").write_text(f"models: [{entries}]")
+    with pytest.raises(InputError, match="would both write"):
+        make_plan(["batch.yaml"])
+
+
+def test_an_input_that_cannot_be_planned_fails_alone(tmp_path):
+    (tmp_path / "bad.yaml").write_text("sorce: 1")
+    entries = make_plan(["nothing/*.zip", "bad.yaml", "runs/a"], "out").entries
+    assert [getattr(entry, "exit_status", None) for entry in entries] == [2, 2, None, None]
