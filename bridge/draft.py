@@ -60,7 +60,7 @@ def draft_profile(checkpoint: Path, output: Path | None, *, policy: str | None, 
     missing = tuple(gap.keys)
     if module and any(sensor.kind == "buffer" for sensor in module.behavior.sensors):
         message = f"No one file with a buffer sensor serves every runtime. Fill in target, marked FILL IN in {path}."
-        missing, findings = ("target",), (*findings, Finding(gap.code, "warning", message))
+        missing, findings = ("target",), (*findings, Finding("target-needed", "warning", message))
     lines = [*_source(profile, path, framework, module, gap), *_agent(module, gap), *_rest(path, missing)]
     notes = [] if missing else [line for one in findings for line in _comment(f"{one.severity}: {one.message}")]
     write_atomically(path, "\n".join([*notes, *lines, ""]).encode(errors="backslashreplace"))

@@ -140,7 +140,7 @@ def _runs_user_code(job: Job) -> bool:
 
 def _lost(error: BaseException) -> BridgeError:
     message = f"The executor could not run this model ({type(error).__name__}: {error}). Run the batch again."
-    return BridgeError(message, code="crashed")
+    return BridgeError(message, code="conversion-crashed")
 
 
 def _cores() -> int:

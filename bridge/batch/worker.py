@@ -44,14 +44,14 @@ class Worker:
                 raise BridgeError(
                     f"The conversion did not end within {timeout:g} s and was stopped. Look for code that waits or "
                     "loops in the profile's factory, or raise --timeout.",
-                    code="timed-out",
+                    code="conversion-timeout",
                 )
             answer: T = pipe.recv()
         except (EOFError, OSError) as error:
             raise BridgeError(
                 f"The conversion's process died (exit code {self.stop()}). The profile's own code crashed or exited, "
                 "or memory ran out. Convert this model alone, with --verbose.",
-                code="crashed",
+                code="conversion-crashed",
             ) from error
         return answer
 

@@ -69,7 +69,7 @@ def check_parity(subject: Subject, real: Sequence[Array] | None = None) -> list[
                 "If the network is your own, its forward pass may branch on data, draw noise or mix agents; "
                 "otherwise please report this."
             )
-            return [Finding("parity", "error", message)]
+            return [Finding("parity-mismatch", "error", message)]
         if remembers:
             memory[:agents] = np.nan_to_num(wanted[contract.RECURRENT_OUT], posinf=0, neginf=0)
     return []

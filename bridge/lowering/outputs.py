@@ -47,7 +47,7 @@ def no_input() -> NoFormError:
     return NoFormError(
         "does not depend on any input, so the agent would always do the same. The forward pass probably went through "
         "numpy or .item(), which tracing cannot follow. Keep it in torch, or export the submodule that is",
-        "constant-output",
+        "constant-action",
     )
 
 

@@ -38,7 +38,7 @@ def open_session(model: bytes | onnx.ModelProto, *, optimise: bool = False) -> o
     except Exception as error:  # onnxruntime's errors have no common base
         if _BEYOND_ONNXRUNTIME.search(str(error)):
             raise UnsupportedError(f"onnxruntime cannot run this model: {_reason(error)}") from error
-        raise InputError(f"The model is not valid ONNX: {_reason(error)}", code="invalid-model") from error
+        raise InputError(f"The model is not valid ONNX: {_reason(error)}", code="invalid-graph") from error
 
 
 def open_engine(model: onnx.ModelProto, *, seed: int | None = None, quiet: bool = False) -> Engine:

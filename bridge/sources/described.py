@@ -270,7 +270,7 @@ def _caveats(outputs: Sequence[Output], heads: Sequence[Head], profile: Profile,
             f"{label} gives only the chosen indices, so action masks have no effect on its choice: where that is "
             "masked, the first allowed action is taken. Export the logits or Q-values to have masks respected."
         )
-        findings.append(Finding("masks-ignored", "warning", message))
+        findings.append(Finding("mask-fallback", "warning", message))
     return findings
 
 

@@ -85,7 +85,7 @@ class Cast:
             return PlayerError(
                 f"The player took {steps} steps, but no agent asked for a decision. Set Behavior Type to Default, and "
                 "give the agent a Decision Requester.",
-                code="no-agents",
+                code="player-no-agents",
             )
         if name is None:
             return _mismatch(self._models[None], behaviors, " If its behavior appears late, give --behavior-name.")

@@ -142,7 +142,8 @@ def test_no_failure_crash_or_hang_spoils_the_rest(sweep, tmp_path):
     status, printed = run_json("convert", "batch.yaml", "--timeout", 10, "--jobs", 2)
     errors = [[f["code"] for f in result["findings"] if f["severity"] == "error"] for result in printed["results"]]
     failed = ["user-code-failed"]
-    assert errors == [failed, failed, ["crashed"], failed, ["timed-out"], [], [], ["damaged-file"], []]
+    crashed, late = ["conversion-crashed"], ["conversion-timeout"]
+    assert errors == [failed, failed, crashed, failed, late, [], [], ["damaged-file"], []]
     assert status == 2
     assert sorted(path.name for path in tmp_path.glob("out/*.onnx")) == ["good.onnx", "m0.onnx", "m2.onnx"]
 
@@ -194,4 +195,6 @@ def test_any_executor_can_run_a_batch(sweep, tmp_path, make):
 def test_an_executor_that_is_shut_down_fails_every_model(sweep):
     with ThreadPoolExecutor(1) as executor:
         pass
-    assert {result.findings[0].code for result in bridge.convert_many("runs", "out", executor=executor)} == {"crashed"}
+    assert {result.findings[0].code for result in bridge.convert_many("runs", "out", executor=executor)} == {
+        "conversion-crashed"
+    }

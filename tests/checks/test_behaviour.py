@@ -86,7 +86,7 @@ def test_a_saturated_head_is_only_noted():
         ("constant-action", sound().output(ACTIONS, floats([0, 0])), ALL),
         ("constant-action", sound().set(ACTIONS, "RandomNormalLike", "mean"), ALL),
         ("constant-action", sound().set(ACTIONS, "Tanh", "epsilon"), ALL),
-        ("invalid-model", sound().set("seen", "Slice", "obs_0", np.array([0]), np.array([6])), ALL),
+        ("invalid-graph", sound().set("seen", "Slice", "obs_0", np.array([0]), np.array([6])), ALL),
         ("run-failed", sound().set("seen", "Reshape", "obs_0", np.array([5, 6])), ALL),
         ("batch-size", sound().set("seen", "Reshape", "obs_0", np.array([1, 6])), ALL),
         ("action-shape", sound().set(ACTIONS, "Concat", "mean", "mean", axis=1), ALL),
@@ -99,11 +99,11 @@ def test_a_saturated_head_is_only_noted():
         ("memory-shape", sound().set("recurrent_out", "Unsqueeze", "hidden", axes=[0]), ALL),
         ("not-finite", sound().set("seen", "Div", "obs_0", "obs_0"), ALL),
         ("not-finite", echo(2).set("seen", "Log", "obs_0"), ALL),
-        ("rows-mixed", centred(sound()), ALL),
-        ("rows-mixed", centred(with_random_operators()), ALL),
-        ("rows-mixed", centred(sound(memory=False).drop(ACTIONS, f"deterministic_{ACTIONS}")), ALL),
-        ("rows-mixed", centred(sound()).set("centre", "Slice", "obs_0", axes=[0], starts=[0], ends=[1]), ALL),
-        ("rows-mixed", sound().set("seen", "Softmax", "obs_0", axis=0), ALL),
+        ("mixes-agents", centred(sound()), ALL),
+        ("mixes-agents", centred(with_random_operators()), ALL),
+        ("mixes-agents", centred(sound(memory=False).drop(ACTIONS, f"deterministic_{ACTIONS}")), ALL),
+        ("mixes-agents", centred(sound()).set("centre", "Slice", "obs_0", axes=[0], starts=[0], ends=[1]), ALL),
+        ("mixes-agents", sound().set("seen", "Softmax", "obs_0", axis=0), ALL),
         (
             "index-range",
             sound().set("discrete_actions", "Add", "deterministic_discrete_actions", np.array([0, 2])),
@@ -172,7 +172,7 @@ def test_real_observations_show_what_made_up_ones_do_not():
     assert findings(overflowing) == findings(sound(), observations=real) == []
     assert affected(findings(overflowing, observations=real), "not-finite") == ALL
     assert affected(findings(indexed(), observations=real), "run-failed") == ALL
-    assert affected(findings(centred(sound()), observations=real), "rows-mixed") == ALL
+    assert affected(findings(centred(sound()), observations=real), "mixes-agents") == ALL
 
 
 def test_format_2_is_held_to_the_agents_branch_sizes():

@@ -191,7 +191,7 @@ def test_bytes_do_not_depend_on_how_the_source_was_traced():
         (lambda x: x + x[:1], "mixes-agents", "Add"),
         (lambda x: x + torch.randn_like(x), "random-operator", "RandomNormalLike"),
         (lambda x: F.dropout(x, 0.5, training=True), "random-operator", "eval"),
-        (lambda x: torch.from_numpy(np.tanh(x.numpy())), "constant-output", "numpy"),
+        (lambda x: torch.from_numpy(np.tanh(x.numpy())), "constant-action", "numpy"),
         (lambda x: torch.det(x.view(-1, 2, 2))[:, None], "unsupported-operator", "Det in layer"),
         (lambda x: x.long(), "unsupported-operator", "Clamp"),
     ],

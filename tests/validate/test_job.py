@@ -127,7 +127,7 @@ def test_an_unknown_name_gets_the_players_names(model):
 
 
 def test_a_player_that_steps_without_agents_fails(model):
-    assert codes(play(model(), max_steps=5)) == ["no-agents"]
+    assert codes(play(model(), max_steps=5)) == ["player-no-agents"]
 
 
 @pytest.mark.parametrize("name", [None, "Agent"])

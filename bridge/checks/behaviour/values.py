@@ -56,7 +56,7 @@ def independent_rows(probe: Probe) -> Faults:
             "than in training. Something works across the batch axis: a reduction or softmax on axis 0, batch "
             f"normalisation in training mode, or a recurrent layer that takes agents for time steps. {CONVERT}"
         )
-        yield Fault("rows-mixed", "error", message, output=name)
+        yield Fault("mixes-agents", "error", message, output=name)
 
 
 def _differ(first: Array, second: Array, first_rows: Array, second_rows: Array, tolerance: float) -> Array:

@@ -107,13 +107,13 @@ def masks(signature: Signature) -> Faults:
             f"There is no input `{contract.ACTION_MASKS}`, so the Inspector warns, and the agent can choose actions "
             f"that WriteDiscreteActionMask has disabled. {CONVERT}"
         )
-        yield Fault("masks-missing", "warning", message, inspector=True)
+        yield Fault("mask-missing", "warning", message, inspector=True)
     elif total and mask and mask.row != (total,):
         message = (
             f"`{contract.ACTION_MASKS}` is {list(mask.dims)}, but Unity writes {total} values for each agent, one for "
             f"each action of each branch, so masks land on the wrong actions. Declare it as [batch, {total}]."
         )
-        yield Fault("masks-shape", "error", message)
+        yield Fault("mask-shape", "error", message)
 
 
 def memory(signature: Signature) -> Faults:

@@ -33,7 +33,7 @@ def compare(policy: Policy, ports: Sequence[Port], open_original: Callable[[], O
         message = f"The result was not compared with the original, which onnxruntime could not run. {error}"
         return replace(policy, findings=(*policy.findings, Finding("not-compared", "warning", message)))
     findings = list(policy.findings)
-    if masked and all(finding.code != "masks-ignored" for finding in findings):
+    if masked and all(finding.code != "mask-fallback" for finding in findings):
         gentle = [x if one.pixel_range else x / 30 for x, one in zip(observations, policy.inputs, strict=True)]
         findings += _mask_findings(policy, original, gentle, branches)
     return replace(policy, reference=original, findings=tuple(findings))
@@ -70,5 +70,5 @@ def _mask_findings(
                 "without a mask, and the converted model does. If the network reads the mask as an observation, send "
                 "it as a sensor and say so under source.input_roles, or convert the checkpoint."
             )
-            return [Finding("masks-differ", "warning", message)]
+            return [Finding("mask-differs", "warning", message)]
     return []

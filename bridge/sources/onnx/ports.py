@@ -79,7 +79,7 @@ def read_ports(
             f"The graph reads no observation (its inputs: {', '.join(plain) or 'none'}). If it has no inputs, the "
             "forward pass went through numpy or .item() when it was exported; export the torch submodule instead. "
             "Otherwise name the observation under source.input_roles.",
-            code="constant-output",
+            code="constant-action",
         )
     batched = _has_batch_axis(observed, graph)
     agents = declared_sizes(observed[0])[0] if batched else 1
@@ -163,7 +163,7 @@ def _agent_shape(value: onnx.ValueInfoProto, role: str | float, batched: bool, a
     if own[-1:] == [None] or not value.type.tensor_type.HasField("shape"):
         raise InputError(
             f"The graph does not give the size of its input {value.name}. Export it with only the batch axis dynamic.",
-            code="dynamic-input",
+            code="dynamic-axis",
         )
     shape = tuple(size or 1 for size in own) or (1,)
     # A time axis of one step.

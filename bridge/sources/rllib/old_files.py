@@ -31,7 +31,7 @@ _CONNECTORS = {
 _REFUSED = {
     "custom_action_dist": ("a custom action distribution", "custom-policy"),
     "custom_preprocessor": ("a custom preprocessor", "custom-policy"),
-    "use_attention": ("attention", "attention"),
+    "use_attention": ("attention", "unsupported-attention"),
     "_use_beta_distribution": ("a Beta distribution", "unsupported"),
     "_enable_new_api_stack": ("the trial version of the new API stack", "unsupported"),
     "_enable_rl_module_api": ("the trial version of the new API stack", "unsupported"),

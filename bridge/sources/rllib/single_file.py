@@ -74,7 +74,7 @@ def read_single_file(checkpoint: Checkpoint, profile: Profile) -> Saved:
         saved.action_space = _unrecorded_action(saved, profile)
     elif isinstance(texts["action_space"], str) and re.search(r"Box\([^\[]", texts["action_space"]):
         saved.warn(
-            "action-bounds-assumed",
+            "bounds-doubted",
             f"params.json gives the action space as {texts['action_space']}, and gym may have printed only its lowest "
             "and highest bound. If the actions had different bounds, give actions.low and actions.high.",
         )

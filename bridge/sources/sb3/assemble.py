@@ -19,7 +19,7 @@ from bridge.sources.sb3.saved import Saved
 from bridge.sources.sb3.statistics import Statistics
 
 _HELD_NOISE = Finding(
-    "gsde-mean-only",
+    "greedy-only",
     "warning",
     "This policy explores with gSDE, whose noise is held across steps, and a model cannot reproduce that. Both outputs "
     "give the mean action, as predict(deterministic=True) does.",

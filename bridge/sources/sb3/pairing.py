@@ -156,7 +156,7 @@ def _accept(saved: Saved, statistics: Statistics, model: Path | None, evidence: 
         raise InputError(
             f"{statistics.label} is for observations of {_shapes(statistics.shapes)}, but {saved.label} takes "
             f"{_shapes(model_shapes(saved))}. Name the file from the same run as source.vecnormalize.",
-            code="vecnormalize-misfit",
+            code="vecnormalize-mismatch",
         )
     # CheckpointCallback saves between a step and the model's note of it, and ARS never notes one.
     by_step = model is not None and step_file(model) == Path(statistics.label).absolute()

@@ -80,7 +80,7 @@ def forgotten(profile: Profile, saved: Saved, used: Collection[str], path: Path 
         "Environment wrappers and transforms leave no trace in a network, so observations reach it as Unity sends "
         "them. If training normalised them first, set source.normalizer; otherwise set it to none."
     )
-    return [Finding("normalizer-unknown", "warning", message)]
+    return [Finding("normalizer-unrecorded", "warning", message)]
 
 
 def _observation_norms(names: Collection[str]) -> list[str]:

@@ -107,7 +107,7 @@ def test_mask_that_the_network_reads_is_reported(tmp_path):
 
     inputs = {"obs_0": torch.zeros(1, 4), "action_masks": torch.ones(1, 5)}
     path = made(tmp_path, act, [nn.Linear(9, 5)], inputs, ["discrete_actions"], discrete_action_output_shape=[[5]])
-    assert convert(path)[1] == {"masks-differ"}
+    assert convert(path)[1] == {"mask-differs"}
 
 
 def test_memory_with_no_output_is_refused(tmp_path):
@@ -154,7 +154,7 @@ def test_our_flattened_branches_are_never_changed_in_silence(tmp_path):
     with pytest.raises(InputError, match="convert the checkpoint"):
         convert(path, deterministic=True)
     bridge.convert(simple_policy([Discrete((6,), samples=False)]), path, **keys)
-    assert "masks-differ" in convert(path, deterministic=True)[1]
+    assert "mask-differs" in convert(path, deterministic=True)[1]
 
 
 def copied(path, folder):

@@ -63,7 +63,7 @@ def test_a_random_model_acts_as_predict_does(algorithm, seed, tmp_path):
     result = converted(model, tmp_path)
     assert_same(model, result)
     assert algorithm in result.description.replace("-D", "D")
-    assert ("gsde-mean-only" in codes(result)) == model.use_sde
+    assert ("greedy-only" in codes(result)) == model.use_sde
     if seed < 2:
         assert_same(model, bridge.convert(model, tmp_path / "live.onnx"))
     elif seed == 2 and algorithm != "ARS":  # Its policy.save leaves out whether actions are squashed.

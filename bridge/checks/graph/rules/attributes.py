@@ -71,7 +71,7 @@ MATTERS: dict[str, Matters] = {
 
 
 @runtime_rule(
-    "ignored-attribute",
+    "attribute-ignored",
     "Unity's importer ignores this attribute, so the layer computes something else than in training or fails to import",
     "Build the layer without it" + OR_CONVERT,
     universal=True,
