@@ -1,0 +1,128 @@
+"""Runs ours and the baseline in turn, and prints ratios against their goals. Name rows to run only those.
+
+python dev.py bench [one] [batch] [check] [model] [validation] [size]
+"""
+
+import functools
+import sys
+import tempfile
+from pathlib import Path
+
+import onnx
+import torch
+
+import bridge
+from bridge.demo import demo_profile
+from tests.benchmarks import checkpoints, validation_loop
+from tests.benchmarks.inference import seconds_a_decision
+from tests.benchmarks.processes import in_turn
+from tests.command import COMMAND
+from tests.paths import SHARED
+from tests.sweeps import rllib_variant, sb3_variant
+
+UNITYS_MODEL = SHARED / "unity/assets/3.0.0/3DBall.onnx"
+FRAMEWORKS = ("rllib", "sb3")
+
+
+def row(work, ratio, detail, *, least=None, most=None):
+    met = ratio >= least if least else ratio <= most
+    goal = f"at least {least:.3g}" if least else f"at most {most:.3g}"
+    print(f"| {work} | {ratio:.3g} | {goal} | {'met' if met else 'MISSED'} | {detail} |", flush=True)
+
+
+@functools.cache
+def saved(folder, framework):
+    return checkpoints.save_sb3(folder / "ppo.zip") if framework == "sb3" else checkpoints.save_rllib(folder / "ppo")
+
+
+def baseline(folder, framework):
+    script = Path(__file__).with_name(f"baseline_{framework}.py")
+    return [sys.executable, script, saved(folder, framework), folder / "baseline.onnx"]
+
+
+def convert(checkpoint, output, *more):
+    return [*COMMAND, "convert", checkpoint, "-o", output, *more]
+
+
+def one(folder):
+    for framework in FRAMEWORKS:
+        commands = convert(saved(folder, framework), folder / "m.onnx"), [*COMMAND, "--help"]
+        ours, helps, theirs = in_turn(*commands, baseline(folder, framework))
+        row(
+            f"One conversion, {framework}: speed",
+            theirs.seconds / ours.seconds,
+            f"{ours}; baseline {theirs}",
+            least=1.3,
+        )
+        row(f"One conversion, {framework}: memory", ours.mib / theirs.mib, "", most=1)
+        row(f"`--help` against the {framework} baseline", helps.seconds / theirs.seconds, helps, most=0.1)
+
+
+def batch(folder):
+    for framework in FRAMEWORKS:
+        vary, suffix = (sb3_variant, ".zip") if framework == "sb3" else (rllib_variant, "")
+        for count in (100, 1000):
+            for seed in range(count):
+                vary(folder / f"{framework}{count}/checkpoint_{seed:06}{suffix}", seed, saved(folder, framework))
+        few, many = (
+            convert(folder / f"{framework}{count}", folder / f"out-{framework}{count}") for count in (100, 1000)
+        )
+        hundred, theirs = in_turn([*few, "--force"], baseline(folder, framework), rounds=3, workers=True)
+        (again,) = in_turn(few)
+        (thousand,) = in_turn([*many, "--force"], rounds=1, workers=True)
+        speed = 100 * theirs.seconds / hundred.seconds
+        row(f"100 checkpoints, {framework}: speed", speed, f"{hundred}; baseline {theirs.seconds:.2f} s each", least=40)
+        row(f"1,000 against 100, {framework}: time", thousand.seconds / hundred.seconds, thousand, most=11)
+        row(f"1,000 against 100, {framework}: memory", thousand.mib / hundred.mib, "", most=1.2)
+        row(f"100 unchanged against one baseline, {framework}", again.seconds / theirs.seconds, again, most=1 / 3)
+
+
+def check(folder):
+    model = bridge.convert(saved(folder, "sb3"), folder / "m.onnx").output
+    ours, imports = in_turn([*COMMAND, "check", model], [sys.executable, "-c", "import onnx, onnxruntime"], rounds=15)
+    row(
+        "`check` against importing onnx and onnxruntime", ours.seconds / imports.seconds, f"{ours}; {imports}", most=1.5
+    )
+
+
+def model(folder):
+    if not UNITYS_MODEL.is_file():
+        print(f"| The exported model | | | not run | Unity's 3DBall.onnx is not at {UNITYS_MODEL} |")
+        return
+    ours = bridge.convert(
+        checkpoints.save_sb3(folder / "swish.zip", activation=torch.nn.SiLU), folder / "m.onnx"
+    ).output
+    weights = sum(onnx.numpy_helper.to_array(one).size for one in onnx.load(ours).graph.initializer)
+    row(
+        "Numbers in the file against the actor's weights", weights / (9 * 128 + 129 * 128 + 130 * 2), weights, most=1.01
+    )
+    for agents in (12, 512):
+        mine, unitys = seconds_a_decision([ours, UNITYS_MODEL], agents)
+        detail = f"{mine * 1e6:.0f} µs; Unity's {unitys * 1e6:.0f} µs"
+        row(f"A decision for {agents} agents against Unity's 3DBall.onnx", mine / unitys, detail, most=1.1)
+
+
+def validation(folder):
+    checkpoint = demo_profile().with_suffix("") / "checkpoint"
+    ours, bare = validation_loop.measure(Path(bridge.convert(checkpoint, folder / "m.onnx").output))
+    row("Validation against a bare loop: steps a second", ours / bare, f"{ours:.0f}; bare {bare:.0f}", least=0.8)
+
+
+def size(folder):
+    imports = [sys.executable, "-c", "import os, bridge.cli, bridge.batch.preload; os._exit(0)"]
+    policies = [checkpoints.save_sb3(folder / f"{width}.zip", width) for width in (1409, 4467)]
+    floor, small, large = in_turn(imports, *(convert(path, folder / "m.onnx") for path in policies))
+    time = (large.seconds - floor.seconds) / (small.seconds - floor.seconds)
+    row("20 million weights against 2: time", time, f"{large}; {small}; imports {floor}", most=12)
+    row("20 million weights against 2: memory", (large.mib - floor.mib) / (small.mib - floor.mib), "", most=12)
+
+
+ROWS = {work.__name__: work for work in (one, batch, check, model, validation, size)}
+
+if __name__ == "__main__":
+    if set(sys.argv[1:]) - set(ROWS):
+        sys.exit(__doc__)
+    print("| Work | Ratio | Goal | | Measured |\n|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in sys.argv[1:] or ROWS:
+            ROWS[name](Path(scratch))
