@@ -196,9 +196,9 @@ class Tensor:
         if isinstance(other, Tensor):
             return self._binary("Add", other)
         shift = _compact(finite(other))
-        if self.has_constant("Add") and _moderate(self.weights[0], 16) and _moderate(shift, 16):
+        if self._is_shifted() and _moderate(self.weights[0], 16) and _moderate(shift, 16):
             return self.inputs[0] + (self.weights[0] + shift)
-        if self.has_constant("Mul") and (inner := self.inputs[0]).has_constant("Add"):
+        if self.has_constant("Mul") and (inner := self.inputs[0])._is_shifted():
             # Distributing is exact enough only while the shift is too small to cancel digits, unlike a mask's.
             scaled = inner.weights[0] * self.weights[0]
             if _moderate(scaled, 16) and shift.any():
@@ -234,6 +234,10 @@ class Tensor:
 
     __radd__ = __add__
     __rmul__ = __mul__
+
+    def _is_shifted(self) -> bool:
+        """Whether a further constant may be merged into this one. An index must stay in sight of what is made of it."""
+        return self.has_constant("Add") and self not in self.graph.winners
 
     def _bound(self, op: str, other: Operand) -> "Tensor":
         if isinstance(other, Tensor):

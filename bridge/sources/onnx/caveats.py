@@ -13,6 +13,7 @@ from bridge.runner import Signature
 from bridge.sources.described import CONTINUOUS
 from bridge.sources.onnx.meanings import Form
 from bridge.sources.onnx.pieces import Piece
+from bridge.sources.onnx.program import Program
 from bridge.sources.onnx.reading import Reading
 from bridge.sources.onnx.sampling import tensor_of
 
@@ -32,18 +33,19 @@ def with_known_bounds(
     continuous = [piece for piece in pieces if piece.output.meaning in CONTINUOUS]
     if not continuous or profile.source.bounds or form in ("ML-Agents", "TorchRL", "Sample Factory"):
         return profile, []
-    last = tensor_of(reading.graph, continuous[0].cells)
-    squashed = last is not None and last.op == "Tanh"
+    last, after = tensor_of(reading.graph, continuous[0].cells), continuous[0].output.transform
+    squashed = (after.last_operator if isinstance(after, Program) else last and last.op) == "Tanh"
+    squashed = squashed or profile.source.squash == "tanh"
     ends = profile.actions.low, profile.actions.high
     if ends == (None, None):
         message = (
             "The file does not record the bounds of the actions, so they leave the model as the graph gives them. "
             "RLlib and SB3 clip or rescale them afterwards: set actions.low and actions.high, or source.bounds to none."
         )
-        return profile, [Finding("bounds-unknown", "warning", message)]
+        return profile, [Finding("bounds-unrecorded", "warning", message)]
     if not (form == "RLlib" or squashed) or not all(end is not None and np.isfinite(end).all() for end in ends):
         return profile, []
-    reason = "the graph ends in tanh" if squashed else "RLlib does so by default (normalize_actions)"
+    reason = "they end in tanh" if squashed else "RLlib does so by default (normalize_actions)"
     message = (
         f"Actions are rescaled from -1..1 to their bounds, because {reason}. Set source.bounds to rescale or clip."
     )
@@ -62,7 +64,7 @@ def outside_the_file(
             f"An exported file does not hold {_LOST_NORMALISERS[form]}, so none was applied. If training normalised "
             "observations outside the network, set source.normalizer; otherwise set it to none."
         )
-        findings.append(Finding("normalizer-unknown", "warning", message))
+        findings.append(Finding("normalizer-unrecorded", "warning", message))
     if source.outputs is None and source.squash is None and "mean" in dict(meanings).values():
         message = "The mean is taken as the action. Set source.squash to none, or to tanh if training squashed it."
         findings.append(Finding("squash-assumed", "warning", message))

@@ -52,7 +52,7 @@ class GraphNetwork(nn.Module):
                     "bad-profile",
                 )
         result = gather(graph, np.concatenate(wanted))
-        if any(step in reading.noise or step in reading.drawn for step in upstream([result])):
+        if any(step in reading.noise for step in upstream([result])):
             raise unknown_sampling()
         given = [reading.inputs[port.name] for role in _ORDER for port in ports if port.role == role]
         self.program = Program(given, result)

@@ -80,6 +80,10 @@ class Program(nn.Module):
             attributes = {"shape": step.shape} if step.op == "Reshape" else step.attributes
             self.steps.append((step.number, step.op, [source.number for source in step.inputs], names, attributes))
 
+    @property
+    def last_operator(self) -> str:
+        return self.steps[-1][1] if self.steps else ""
+
     def forward(self, *inputs: Tensor) -> Tensor:
         values = {number: x.reshape(-1, *shape) for (number, shape), x in zip(self.given, inputs, strict=True)}
         for number, op, sources, names, attributes in self.steps:

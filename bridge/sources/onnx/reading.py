@@ -11,8 +11,8 @@ from onnx import helper, numpy_helper
 
 from bridge.errors import InputError
 from bridge.lowering.call import Call
-from bridge.lowering.elementwise import add, multiply, pointwise
-from bridge.lowering.graph import POSITION_BITS, Graph, NoFormError, Tensor, check_size
+from bridge.lowering.elementwise import add, log, multiply, pointwise, subtract
+from bridge.lowering.graph import Graph, NoFormError, Tensor, check_size
 from bridge.lowering.inputs import MAX_AGENTS, bind
 from bridge.lowering.interpreter import interpret
 from bridge.lowering.logic import cast
@@ -26,7 +26,7 @@ _BATCH_SIZES_TRIED = 8
 
 @dataclass
 class Reading:
-    """A graph as portable tensors. `noise` says how each random input is drawn; `drawn` holds the sampled indices.
+    """A graph as portable tensors. `noise` says how each random input is drawn.
 
     `rounded` names the tensors that were rounded to whole numbers last of all.
     """
@@ -35,7 +35,6 @@ class Reading:
     inputs: dict[str, Tensor] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
     noise: dict[Tensor, str] = field(default_factory=dict)
-    drawn: set[Tensor] = field(default_factory=set)
     rounded: set[str] = field(default_factory=set)
 
     def new_noise(self, kind: str, size: int) -> Tensor:
@@ -46,25 +45,27 @@ class Reading:
     def random(self, call: Call) -> Value:
         kind = "normal" if "Normal" in call.op else "uniform"
         like = call.optional(0)
-        shape = tuple(call.attributes["shape"]) if like is None else like.shape
-        check_size(shape)
-        if isinstance(like, View):
-            lanes = Lanes(reshape(like, (-1,)))
-        else:
-            owners = np.arange(self.graph.agents).repeat(math.prod(shape) // self.graph.agents)
-            lanes = Lanes(View(self.graph, owners << AGENT_SHIFT, np.dtype(np.float32)))
-        values = lanes.spread(self.new_noise(kind, len(lanes.shares[0])).cells, shape, np.float32)
+        if like is None:
+            check_size(call.attributes["shape"])
+            like = np.zeros(call.attributes["shape"])
+        values = self._noise_like(kind, like)
         offset = call.get("mean", call.get("low", 0.0))
         return add(
             multiply(values, call.get("scale", 1.0) if kind == "normal" else call.get("high", 1) - offset), offset
         )
 
     def multinomial(self, call: Call) -> Value:
-        index = arg_max(call[0], 1)
-        if call.get("sample_size", 1) != 1 or not isinstance(index, View):
+        if call.get("sample_size", 1) != 1 or not isinstance(call[0], View):
             raise NoFormError("must draw one action from computed scores", "random-operator")
-        self.drawn.update(self.graph.tensors[cell >> POSITION_BITS] for cell in Lanes(index).shares[0])
-        return reshape(index, (-1, 1))
+        return reshape(arg_max(subtract(call[0], log(self._noise_like("exponential", call[0]))), 1), (-1, 1))
+
+    def _noise_like(self, kind: str, like: Value) -> Value:
+        if isinstance(like, View):
+            lanes = Lanes(reshape(like, (-1,)))
+        else:
+            owners = np.arange(self.graph.agents).repeat(like.size // self.graph.agents)
+            lanes = Lanes(View(self.graph, owners << AGENT_SHIFT, np.dtype(np.float32)))
+        return lanes.spread(self.new_noise(kind, len(lanes.shares[0])).cells, like.shape, np.float32)
 
 
 def read_graph(

@@ -1,5 +1,6 @@
 """Find the distribution behind a sampled action, and the scores behind a chosen index."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, Array, Graph, NoFormError, Tensor
 from bridge.lowering.guards import upstream
-from bridge.sources.onnx.program import computable
+from bridge.policy.layers import tensor as tensor_from
+from bridge.sources.onnx.program import Program, computable
 from bridge.sources.onnx.reading import Reading
 
 
@@ -35,7 +37,7 @@ def tensor_of(graph: Graph, cells: Array) -> Tensor | None:
 
 
 def is_random(reading: Reading, tensor: Tensor) -> bool:
-    return any(step in reading.noise or step in reading.drawn for step in upstream([tensor]))
+    return any(step in reading.noise for step in upstream([tensor]))
 
 
 def gaussian(reading: Reading, action: Tensor) -> Gaussian:
@@ -97,11 +99,27 @@ def _step_back(reading: Reading, tensor: Tensor, probabilities: bool) -> tuple[T
     for scores, other in (inputs, inputs[::-1]) if op == "Add" else (inputs,):
         if other.size == 1 < scores.size and (op == "Div") == probabilities:
             return scores, probabilities
-        # Gumbel noise is added to logits, or divides probabilities as exponential noise. Both are made with a Log.
-        drawn = computable(other, list(reading.noise)) and any(step.op == "Log" for step in upstream([other]))
-        if drawn and not probabilities:
+        if not probabilities and _is_gumbel(reading, other, op):
             return scores, op == "Div"
     return None
+
+
+def _is_gumbel(reading: Reading, noise: Tensor, op: str) -> bool:
+    """Whether `op` with `noise` makes ArgMax a fair draw. Graphs build Gumbel noise in many ways, so it is sampled."""
+    sources = [step for step in upstream([noise]) if step in reading.noise]
+    if not sources or not computable(noise, sources):
+        return False
+    random = np.random.default_rng(0)
+    draws: dict[str, Callable[..., Array]] = {
+        "normal": random.standard_normal,
+        "uniform": random.random,
+        "exponential": random.standard_exponential,
+    }
+    given = [draws[reading.noise[source]]((max(20_000 // noise.size, 1), source.size)) for source in sources]
+    values = Program(sources, noise)(*map(tensor_from, given)).numpy()
+    added = values if op == "Add" else -values if op == "Sub" else -np.log(values)
+    shares = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
+    return bool(np.ptp(np.quantile(added, shares) + np.log(-np.log(shares))) < 0.1)
 
 
 def plain_indices(graph: Graph, cells: Array) -> Array:

@@ -12,7 +12,17 @@ import bridge
 from bridge.errors import InputError, MissingKeyError
 from tests.paths import ROOT, SHARED, needs_shared
 from tests.policies import File
-from tests.sources.onnx.playing import CHOSEN, GREEDY, assert_close, convert, export, normal, original, play
+from tests.sources.onnx.playing import (
+    CHOSEN,
+    GREEDY,
+    assert_close,
+    assert_drawn_from,
+    convert,
+    export,
+    normal,
+    original,
+    play,
+)
 
 KNOWN = {"normalizer": "none", "bounds": "none"}
 
@@ -45,7 +55,7 @@ def test_index_with_no_scores_warns_about_masks(tmp_path):
     with pytest.raises(MissingKeyError, match="branches"):
         convert(path)
     file, codes = convert(path, actions={"branches": [4]})
-    assert "masks-ignored" in codes
+    assert "mask-fallback" in codes
     x = normal(30, 4) * 3
     assert file(x)[CHOSEN].tolist() == (layer(torch.tensor(x)).sigmoid() * 3).long().tolist()
 
@@ -90,6 +100,26 @@ def test_noise_inside_the_network_is_refused(tmp_path):
     with pytest.raises(InputError) as caught:
         convert(path)
     assert caught.value.code == "random-operator"
+
+
+def test_sampling_is_not_lost_behind_arithmetic(tmp_path):
+    path = dense(tmp_path, nn.Linear(4, 3), ["action"], lambda layer, x: layer(x).softmax(1).multinomial(1) - 1.0)
+    with pytest.raises(InputError) as caught:
+        convert(path)
+    assert caught.value.code == "random-operator"
+
+
+@pytest.mark.parametrize("scale", [1.0, 0.7, -1.0])
+def test_only_true_gumbel_noise_is_a_categorical_draw(scale, tmp_path):
+    def act(layer, x):
+        return (layer(x) - scale * (-torch.rand_like(layer(x)).log()).log()).argmax(1)
+
+    path, x = dense(tmp_path, layer := nn.Linear(4, 3), ["action"], act), normal(1, 4)
+    if scale == 1:
+        assert_drawn_from(convert(path)[0], x, layer(torch.tensor(x))[0].softmax(0).detach())
+    else:
+        with pytest.raises(InputError, match="samples in a way"):
+            convert(path)
 
 
 def test_float64_weights(tmp_path):

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tree
 from gymnasium import spaces
 
 from bridge.errors import InputError, MissingKeyError
@@ -34,38 +35,39 @@ def export(folder, observation_space, action_space, model):
         worker = training.old_worker(config)
         worker.sample()
         worker.get_policy().export_model(str(folder), onnx=17)
-    return folder / "model.onnx", training.recorded(worker.env.unwrapped.observations, worker.env.unwrapped.played)
+    env = worker.env.unwrapped
+    return folder / "model.onnx", np.stack(env.observations[: len(env.played)]), env.played
 
 
 @pytest.mark.parametrize("name", FORMS)
 def test_acts_as_rllib_does(name, tmp_path):
     *form, actions = FORMS[name]
-    path, episode = export(tmp_path, *form)
+    path, seen, played = export(tmp_path, *form)
     file, codes = convert(path, {"outputs": ["mean_log_std", "logits"]} if name == "hybrid" else None, actions=actions)
-    assert "normalizer-unknown" in codes
+    assert "normalizer-unrecorded" in codes
     assert "not-compared" not in codes
-    (seen,) = episode.observations.values()
+    parts = [np.stack(part).reshape(len(played), -1) for part in zip(*map(tree.flatten, played), strict=True)]
     steps = np.repeat((seen.transpose(0, 3, 1, 2) if seen.ndim == 4 else seen)[:, None], 3, 1)
     if "continuous" in actions:
-        assert_close(play(file, steps, GREEDY)[:, 2], episode.continuous)
+        assert_close(play(file, steps, GREEDY)[:, 2], parts[0])
     if "branches" in actions:
-        assert play(file, steps, CHOSEN)[:, 2].tolist() == episode.discrete.tolist()
+        assert play(file, steps, CHOSEN)[:, 2].tolist() == parts[-1].tolist()
 
 
 def test_meaning_is_asked_for_and_then_sampled(tmp_path):
-    path, _ = export(tmp_path, box(5), BOUNDED, {})
+    path, *_ = export(tmp_path, box(5), BOUNDED, {})
     with pytest.raises(MissingKeyError, match="continuous: 2"):
         convert(path)
     with pytest.raises(InputError, match="does not fit `actions`"):
         convert(path, actions={"continuous": 3})
     file, codes = convert(path, actions={"continuous": 2})
-    assert "bounds-unknown" in codes
+    assert "bounds-unrecorded" in codes
     x, noise = normal(7, 5), normal(7, 2, seed=1)
     mean, log_std = np.split(original(path)(obs=x, state_ins=np.ones(1, np.float32))["output"], 2, 1)
     assert_close(file(x, epsilon=noise)["continuous_actions"], mean + noise * np.exp(log_std))
 
 
 def test_previous_reward_is_refused(tmp_path):
-    path, _ = export(tmp_path, box(5), BOUNDED, LSTM | {"lstm_use_prev_reward": True})
+    path, *_ = export(tmp_path, box(5), BOUNDED, LSTM | {"lstm_use_prev_reward": True})
     with pytest.raises(InputError, match="Unity gives a model no reward"):
         convert(path, actions=CONTINUOUS)

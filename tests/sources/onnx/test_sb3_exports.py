@@ -15,21 +15,25 @@ BOUNDED = spaces.Box(np.float32([-1, 0]), np.float32([3, 0.5]))
 BOUNDS = {"low": [-1, 0], "high": [3, 0.5]}
 
 
-def exported(folder, algorithm, observation_space, action_space, policy="MlpPolicy", dynamo=False, **settings):
+def exported(
+    folder, algorithm, observation_space, action_space, policy="MlpPolicy", dynamo=False, greedy=True, **settings
+):
     env = gymnasium.Env()
     env.observation_space, env.action_space = observation_space, action_space
     model = algorithm(policy, env, seed=0, **settings)
     for weight in model.policy.parameters():
         torch.nn.init.normal_(weight, 0, 1.5 / weight[0].numel() ** 0.5 if weight.ndim > 1 else 0.1)
     inputs, network = {"input": torch.zeros(1, *model.observation_space.shape)}, getattr(model, "actor", model.policy)
-    path = export(folder / "m.onnx", lambda net, x: net(x, deterministic=True), [network], inputs, dynamo=dynamo)
+    path = export(folder / "m.onnx", lambda net, x: net(x, deterministic=greedy), [network], inputs, dynamo=dynamo)
     return path, lambda x: model.predict(x, deterministic=True)[0]
 
 
-@pytest.mark.parametrize(("algorithm", "dynamo"), [(PPO, False), (PPO, True), (SAC, False)])
-def test_ppo_clips_and_sac_rescales(algorithm, dynamo, tmp_path):
-    path, predict = exported(tmp_path, algorithm, VECTOR, BOUNDED, dynamo=dynamo)
-    assert {"bounds-unknown", "normalizer-unknown"} <= convert(path)[1]
+@pytest.mark.parametrize(
+    ("algorithm", "options"), [(PPO, {}), (PPO, {"dynamo": True, "greedy": False}), (SAC, {}), (SAC, {"greedy": False})]
+)
+def test_ppo_clips_and_sac_rescales(algorithm, options, tmp_path):
+    path, predict = exported(tmp_path, algorithm, VECTOR, BOUNDED, **options)
+    assert {"bounds-unrecorded", "normalizer-unrecorded"} <= convert(path)[1]
     file, codes = convert(path, actions=BOUNDS)
     assert "bounds-assumed" in codes
     assert_close(file(x := normal(40, 5) * 2)[GREEDY], predict(x))
@@ -41,7 +45,7 @@ def test_ppo_clips_and_sac_rescales(algorithm, dynamo, tmp_path):
 def test_choices_convert_from_the_path_and_obey_masks(algorithm, space, tmp_path):
     path, predict = exported(tmp_path, algorithm, VECTOR, space)
     file, codes = convert(path)
-    assert "masks-ignored" not in codes
+    assert "mask-fallback" not in codes
     assert file(x := normal(40, 5))[CHOSEN].tolist() == predict(x).reshape(40, -1).tolist()
     masks = np.ones((40, *file.shapes["action_masks"]))
     masks[:, 0] = 0
@@ -53,7 +57,7 @@ def test_switches_are_not_taken_for_continuous_actions(tmp_path):
     with pytest.raises(MissingKeyError, match=r"branches: \[2, 2, 2\]"):
         convert(path)
     file, codes = convert(path, actions={"branches": [2, 2, 2]})
-    assert "masks-ignored" in codes
+    assert "mask-fallback" in codes
     assert file(x := normal(40, 5))[CHOSEN].tolist() == predict(x).tolist()
 
 

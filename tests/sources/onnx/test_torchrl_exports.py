@@ -60,7 +60,7 @@ def test_memory(kind, states, tmp_path):
     )
     example = {"observation": torch.zeros(5), "is_init": torch.zeros(1, dtype=torch.bool)}
     file, codes = convert(export(tmp_path, policy, example | {name: torch.zeros(2, 6) for name in states}))
-    assert codes == {"normalizer-unknown"}
+    assert codes == {"normalizer-unrecorded"}
     steps, memory = normal(5, 3, 5), {name: torch.zeros(3, 2, 6) for name in states}
     for index, got in enumerate(play(file, steps, GREEDY)):
         step = run(policy, observation=torch.tensor(steps[index]), is_init=torch.full((3, 1), index == 0), **memory)
@@ -76,13 +76,23 @@ def test_one_hot_action_from_a_grey_image(tmp_path):
     assert file(x)[CHOSEN][:, 0].tolist() == expected.tolist()
 
 
+def test_sampled_one_hot_keeps_its_logits(tmp_path):
+    net = TensorDictModule(nn.Linear(5, 4), ["observation"], ["logits"])
+    policy = modules.ProbabilisticActor(net, ["logits"], distribution_class=modules.OneHotCategorical)
+    file, _ = convert(export(tmp_path, policy, {"observation": torch.zeros(5)}, ExplorationType.RANDOM))
+    logits = run(policy, observation=torch.tensor(x := normal(30, 5)))["logits"]
+    assert_drawn_from(file, x[:1], logits[0].softmax(0))
+    got = file(x, action_masks=np.tile([0, 1, 1, 1], (30, 1)))[CHOSEN][:, 0]
+    assert got.tolist() == (logits[:, 1:].argmax(1) + 1).tolist()
+
+
 def test_masked_categorical(tmp_path):
     net = TensorDictModule(nn.Linear(5, 4), ["observation"], ["logits"])
     keys = {"logits": "logits", "mask": "action_mask"}
     policy = modules.ProbabilisticActor(net, keys, distribution_class=modules.MaskedCategorical)
     example = {"observation": torch.zeros(5), "action_mask": torch.ones(4, dtype=torch.bool)}
     file, codes = convert(export(tmp_path, policy, example, ExplorationType.RANDOM))
-    assert codes == {"normalizer-unknown"}
+    assert codes == {"normalizer-unrecorded"}
     x, masks = normal(30, 5), (normal(30, 4, seed=1) > 0) | np.eye(4, dtype=bool)[0]
     step = run(policy, observation=torch.tensor(x), action_mask=torch.tensor(masks))
     assert file(x, action_masks=masks)[CHOSEN][:, 0].tolist() == step["action"].tolist()
