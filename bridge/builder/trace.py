@@ -25,9 +25,11 @@ _exporting = threading.Lock()
 
 def with_torchscript(module: ContractModule, example: tuple[Tensor, ...]) -> onnx.ModelProto:
     file = io.BytesIO()
+    # The exporter's own tracer cannot enter a TorchScript module.
+    scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
     with _mended():
         torch.onnx.export(
-            module,
+            torch.jit.trace(module, example, check_trace=False) if scripted else module,  # type: ignore[no-untyped-call]
             example,
             file,  # type: ignore[arg-type]
             input_names=module.input_names,
@@ -48,11 +50,11 @@ def _mended() -> Iterator[None]:
 
     core = vars(torch._C)
     log, core["_jit_onnx_log"] = core["_jit_onnx_log"], lambda *_: None
-    torch.onnx.register_custom_op_symbolic("aten::copy", copy, 17)
+    torch.onnx.register_custom_op_symbolic("aten::copy", copy, 17)  # type: ignore[attr-defined]
     try:
         yield
     finally:
-        torch.onnx.unregister_custom_op_symbolic("aten::copy", 17)
+        torch.onnx.unregister_custom_op_symbolic("aten::copy", 17)  # type: ignore[attr-defined]
         core["_jit_onnx_log"] = log
 
 

@@ -54,7 +54,7 @@ def _component(folder: Path, files: list[str]) -> Any:
         return read_torch_file(_within(folder, "state.pt"))
     if "state/meta.json" not in files:
         raise UnsupportedError(
-            f"{folder} is packed as {', '.join(files)}. Save it with payload_format `directory` (the default) or `torch`."
+            f"{folder} is packed as {', '.join(files)}. Save it with the payload_format `directory` or `torch`."
         )
     index = json.loads(read_text(_within(folder, "state/meta.json")))
     arrays: dict[str, Array | None] = {}

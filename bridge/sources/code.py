@@ -13,8 +13,11 @@ from typing import Any
 from bridge.dependencies import note_file
 from bridge.errors import BridgeError, InputError
 from bridge.files import read_bytes
+from bridge.sources.table import FRAMEWORKS
 
 _importing = threading.RLock()
+# We hold on to the frameworks' classes, so they stay even where they are installed in editable form.
+_KEPT = {"bridge", *(package for row in FRAMEWORKS for package in row.packages)}
 
 
 @contextlib.contextmanager
@@ -76,7 +79,7 @@ def _importing_from(folder: Path) -> Iterator[None]:
         for name in set(sys.modules) - before:
             file = vars(sys.modules[name]).get("__file__") if hasattr(sys.modules[name], "__dict__") else None
             installed = not file or "-packages" in file or file.startswith(str(Path(importlib.__file__).parents[1]))
-            if not installed and name.partition(".")[0] != "bridge":
+            if not installed and name.partition(".")[0] not in _KEPT:
                 _note(sys.modules.pop(name))
 
 

@@ -16,7 +16,8 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from bridge.errors import BridgeError, UnsupportedError
-from bridge.policy import Input, Policy
+from bridge.policy import Continuous, Input, Policy
+from bridge.policy.network import split
 from bridge.sources.code import user_code
 
 Call = Callable[[list[Tensor]], Sequence[Tensor]]
@@ -29,6 +30,7 @@ _CAUSES = {
     "forward-remembers": "gives another result when called again: it has noise or memory of its own, and memory must "
     "be passed in and returned",
     "forward-mixes-agents": "gives an agent another result in a batch than alone; it must keep axis 0 for the agents",
+    "forward-fixed-batch": "runs for one batch size only, and Unity sends any number of agents",
     "forward-ignores-input": "gives the same result for every observation, and never reads one",
 }
 _TO_PYTHON = {"numpy", "__array__", "item", "tolist", "__float__", "__int__", "__index__"}
@@ -56,25 +58,33 @@ def examples(inputs: Sequence[Input], agents: int, seed: int = 0) -> list[Tensor
     def draw(one: Input) -> Any:
         if one.categories:
             return numbers.integers(0, one.categories, (agents, len(one.categories)))
-        shape = (agents, *one.shape)
-        return numbers.uniform(*one.pixel_range or (0, 1), shape) if one.layout else numbers.standard_normal(shape)
+        shape, (low, high) = (agents, *one.shape), one.pixel_range or (0, 1)
+        return numbers.uniform(low, high, shape) if one.layout else numbers.standard_normal(shape)
 
     return [torch.tensor(draw(one), dtype=torch.float32) for one in inputs]
 
 
-def check_policy(policy: Policy, label: str = "Your network", parts: nn.Module | None = None, path: str = "") -> None:
-    """Refuse a policy whose network is no pure function of one agent's inputs. See `watch` for `parts` and `path`."""
+def check_policy(
+    policy: Policy, label: str = "Your network", module: nn.Module | None = None, path: str | None = None
+) -> None:
+    """Refuse a policy whose network is no pure function of one agent's inputs. See `watch` for `module` and `path`."""
     count = len(policy.inputs)
 
     def call(tensors: list[Tensor]) -> list[Tensor]:
         rest = iter(tensors[count:])
         state, previous = (None if start is None else next(rest) for start in starts)
-        return [value for value in policy.network(tensors[:count], state, previous) if value is not None]
+        parameters, state = policy.network(tensors[:count], state, previous)
+        widths = [head.width for head in policy.heads]
+        parts = (
+            zip(policy.heads, split(parameters, widths), strict=True) if parameters.shape[1:] == (sum(widths),) else ()
+        )
+        actions = [head.choose(own, None) for head, own in parts if isinstance(head, Continuous)]
+        return [parameters, *actions, *([] if state is None else [state])]
 
     starts = (policy.initial_state, policy.initial_action)
     tensors = examples(policy.inputs, 3) + [start.expand(3, -1) for start in starts if start is not None]
     with undisturbed(), user_code("its network ran"):
-        first = watch(call, tensors, label, policy.network.eval() if parts is None else parts, path if parts else None)
+        first = watch(call, tensors, label, policy.network.eval() if module is None else module, path)
         if not _same(first, call([x.clone() for x in tensors])):
             raise _refusal({"forward-remembers": ""}, label)
         alone = call([x[1:2].clone() for x in tensors])
@@ -117,11 +127,31 @@ def watch(call: Call, tensors: list[Tensor], label: str, module: nn.Module, path
     return results
 
 
+@contextlib.contextmanager
+def any_batch(run: Callable[[int], Sequence[Tensor]], label: str) -> Iterator[None]:
+    """Explains a failure in the block, if `run` works for some other number of agents."""
+    try:
+        yield
+    except BridgeError:
+        raise
+    except Exception as error:
+        for agents in (2, 1):
+            try:
+                with undisturbed():
+                    first = run(agents)
+                same = _same(first, run(agents))
+            except Exception:
+                continue
+            causes = {"forward-fixed-batch": f" ({agents}; otherwise: {str(error)[:150]})"}
+            raise _refusal(causes if same else {"forward-remembers": ""}, label) from error
+        raise
+
+
 class _Watcher(TorchFunctionMode):
     """Follows which tensors come from the inputs (`fed`) and from torch's generator (`noisy`)."""
 
     def __init__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.module, self.resting = module, [part for part in module.modules() if not part.training]
         self.fed, self.seen = set(map(id, inputs)), {id(x): x for x in inputs}
         self.noisy: dict[int, str] = {}

@@ -33,7 +33,7 @@ class Actor(nn.Module):
     def forward(
         self, observations: Sequence[Tensor], states: Sequence[Tensor], mask: Tensor | None = None
     ) -> tuple[list[Tensor], list[Tensor]]:
-        """A value for each of `outputs`, and the next states, all with the agents first. No `mask` allows everything."""
+        """A value for each of `outputs`, and the next states, all with the agents first. No `mask` allows all."""
         raise NotImplementedError
 
     def play(self, episode: Sequence[Tensor]) -> list[Array]:

@@ -21,6 +21,9 @@ from bridge.sources.torch.call import ModuleActor
 from bridge.sources.torch.normalisers import forgotten, statistics_of
 from bridge.sources.torch.saved import Saved, check_finite
 
+# An action that the network itself rules out with -inf must still beat one that Unity forbids.
+_LOWEST_SCORE = -1e20
+
 
 def actor_of(module: nn.Module, profile: Profile, label: str) -> Actor:
     """Only a module of TorchRL's makes us import it."""
@@ -58,19 +61,19 @@ def assemble(
         with undisturbed():
             return description.greedy(actor.play([torch.tensor(values) for values in statistics.apply(episode)]))
 
-    memory = sum(network.sizes)
+    memory, keyed = sum(network.sizes), not isinstance(actor, ModuleActor)
     policy = Policy(
         inputs=actor.inputs,
         network=network,
         heads=description.heads,
         initial_state=torch.zeros(memory) if memory else None,
-        description=f"{'torch module' if isinstance(actor, ModuleActor) else 'TorchRL policy'} {label}",
+        description=f"{'TorchRL policy' if keyed else 'torch module'} {label}",
         facts=(*actor.facts, *statistics.facts, *description.facts),
         findings=(*actor.findings, *description.findings, *forgotten(profile, saved, used, path)),
         reference=reference,
         user_code=True,
     )
-    check_policy(policy, label, module, source.submodule or "")
+    check_policy(policy, label, module, None if keyed else source.submodule or "")
     if actor.reads_mask:
         with undisturbed(), user_code(f"{label} ran with an action mask"):
             _check_mask(actor, description)
@@ -89,6 +92,8 @@ class _Network(nn.Module):
             [step(x) for step, x in zip(self.steps, inputs, strict=True)],
             [part.reshape(-1, *shape).clone() for part, shape in parts],
         )
+        scores = [output.meaning in ("logits", "q_values") for output in self.actor.outputs]
+        values = [x.clamp_min(_LOWEST_SCORE) if is_score else x for x, is_score in zip(values, scores, strict=True)]
         kept = [one.float().reshape(-1, size) for one, size in zip(states, self.sizes, strict=True)]
         return self.description.parameters(values), join(kept) if kept else None
 
@@ -99,7 +104,7 @@ def _check_mask(actor: Actor, description: Description) -> None:
     sizes = [size for head in description.heads if isinstance(head, Discrete) for size in head.branches]
     if sum(sizes) != mask.shape[1]:
         return  # The builder reports the misfit, with both sides.
-    draws = torch.rand(mask.shape, generator=torch.Generator().manual_seed(0)).split(sizes, 1)
+    draws = split(torch.rand(mask.shape, generator=torch.Generator().manual_seed(0)), sizes)
     masks = [(draw > 0.5) | (draw == draw.max(1, keepdim=True).values) for draw in draws]
 
     def effects(given: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.policy import Input
 from bridge.profile import Profile
 from bridge.sources.described import Output, meanings
-from bridge.sources.diagnosis import examples, watch
+from bridge.sources.diagnosis import any_batch, examples, watch
 from bridge.sources.torch.actor import Actor
 from bridge.sources.torch.distributions import Reader
 from bridge.sources.torch.observations import found_input, given_inputs, sensor_keys
@@ -38,12 +38,16 @@ class ModuleActor(Actor):
         self.reads_mask = "mask" in self.words and "mask" not in sensor_keys(profile)
         self.inputs = self._inputs()
 
-        def run(tensors: list[Tensor]) -> list[Tensor]:
+        def run(agents: int) -> dict[str, Any]:
+            return self._call(examples(self.inputs, agents), self._native(self.zero_states(agents)))
+
+        def watched(tensors: list[Tensor]) -> list[Tensor]:
             self._call(tensors[: len(self.inputs)], self._native(tensors[len(self.inputs) :]))
             return []  # Noise is no fault in a result that is ignored, and that is not known yet.
 
-        watch(run, [*examples(self.inputs, 2), *self.zero_states(2)], label, module, source.submodule or "")
-        few, more = (self._call(examples(self.inputs, n), self._native(self.zero_states(n))) for n in (2, 3))
+        with any_batch(lambda agents: [x for x in run(agents).values() if isinstance(x, Tensor)], label):
+            watch(watched, [*examples(self.inputs, 2), *self.zero_states(2)], label, module, source.submodule or "")
+            few, more = run(2), run(3)
         self._read_results(few, more)
 
     def forward(
@@ -70,7 +74,7 @@ class ModuleActor(Actor):
         name = self.profile.source.method
         if name and callable(method := getattr(self.module, name, None)):
             return method
-        if not name and type(self.module).forward is not nn.Module.forward:
+        if not name and getattr(getattr(self.module, "forward", None), "__func__", True) is not nn.Module.forward:
             return self.module
         own = [kind for kind in type(self.module).__mro__ if not kind.__module__.startswith("torch.")]
         methods = [n for kind in own for n, value in vars(kind).items() if n[0] != "_" and inspect.isfunction(value)]
@@ -102,7 +106,7 @@ class ModuleActor(Actor):
         ):
             return (*needed[: len(keys)], *state)
         if len(needed) <= 1 + len(state):
-            return (_nested(keys) if keys else "observation", *state)
+            return (_nested(keys) if len(keys) > 1 else "observation", *state)
         words = ["observation", *(_likely_word(name) for name in needed[1:])]
         lines = {"source.inputs": f"[{', '.join(words)}]  # each one of {', '.join(_WORDS)}, a key or a constant"}
         lines |= (
@@ -188,8 +192,8 @@ class ModuleActor(Actor):
 
     def _outputs(self, name: str, few: Any, more: Any) -> list[Output]:
         meaning, what = self.acting[name], f"The output {name} of {self.label}".replace("  ", " ")
-        if not isinstance(few, Distribution if meaning == "distribution" else Tensor):
-            fix = "Call it `distribution`." if isinstance(few, Distribution) else "Correct source.outputs."
+        if not issubclass(type(few), Distribution if meaning == "distribution" else Tensor):
+            fix = "Call it `distribution`." if issubclass(type(few), Distribution) else "Correct source.outputs."
             raise _bad(f"{what} is a {type(few).__name__}, and cannot be `{meaning}`. {fix}")
         first = [next(iter(self.reader.values(x).values())) if meaning == "distribution" else x for x in (few, more)]
         if meaning in ("log_std", "std") and first[0].shape == first[1].shape:
@@ -206,11 +210,11 @@ class ModuleActor(Actor):
             return self.reader.outputs(few)
         if meaning != "indices" and not few.is_floating_point():
             raise _bad(f"{what} holds whole numbers, and cannot be `{meaning}`. Call it `indices`.")
-        width, row = few.numel() // 2, few.reshape(2, -1, few.shape[-1])
+        width = few.numel() // 2
         if meaning == "probs" and (few.min() < 0 or few.max() > 1):
             raise _bad(f"{what} has values outside 0..1, and cannot be `probs`. Call it `logits`.")
-        table = meaning in ("logits", "probs", "q_values") and few.ndim > 2 and row.shape[1] > 1
-        return [Output(meaning, width, branches=(row.shape[2],) * row.shape[1] if table else ())]
+        table = meaning in ("logits", "probs", "q_values") and few.ndim > 2 and few.shape[-1] not in (1, width)
+        return [Output(meaning, width, branches=(few.shape[-1],) * (width // few.shape[-1]) if table else ())]
 
 
 def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

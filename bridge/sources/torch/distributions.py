@@ -62,7 +62,7 @@ class Reader:
             if isinstance(inner, kinds.Normal):
                 return {"mean": inner.loc, "std": inner.scale}, transforms
             if type(inner).__name__ == "Delta":
-                return {"actions": inner.param}, transforms
+                return {"actions": vars(inner)["param"]}, transforms
             if isinstance(inner, kinds.Categorical) and not transforms:
                 meaning = "logits" if vars(inner).get("logits") is inner._param else "probs"
                 return {meaning: inner._param}, []

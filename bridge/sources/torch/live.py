@@ -4,6 +4,7 @@ import contextlib
 import copy
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from bridge.errors import InputError
@@ -12,6 +13,7 @@ from bridge.profile import Profile
 from bridge.sources.code import user_code
 from bridge.sources.torch.assemble import assemble
 from bridge.sources.torch.factory import along, prepared
+from bridge.sources.torch.programs import Exported
 from bridge.sources.torch.saved import Saved
 
 _FOR_FILES = {"factory", "args", "kwargs", "layers", "program", "weights", "ignore_weights"}
@@ -21,6 +23,7 @@ def from_object(value: Any, profile: Profile) -> Policy:
     source, name = profile.source, type(value).__name__
     if said := sorted(_FOR_FILES & source.model_fields_set):
         raise InputError(f"A live module brings its own code and weights. Remove source.{said[0]}.", code="bad-profile")
+    value = Exported(value) if isinstance(value, torch.export.ExportedProgram) else value
     root, *_ = modules = [*along(value, source.submodule, name).values()]
     saved, used = own_values(root, modules[-1], f"This {name}")
     with user_code(f"{name} was copied"):
@@ -42,6 +45,7 @@ def _copied(module: nn.Module) -> nn.Module:
     """Tensors kept from a forward pass are detached, and what cannot be copied, such as an environment, is shared."""
     attributes = [value for part in module.modules() for value in (*vars(part).values(), *part.buffers(False))]
     memo: dict[int, Any] = {id(x): x.detach().clone() for x in attributes if isinstance(x, Tensor) and not x.is_leaf}
+    memo |= {id(x): nn.UninitializedBuffer() for x in attributes if isinstance(x, nn.UninitializedBuffer)}
     with contextlib.suppress(Exception):
         return copy.deepcopy(module, dict(memo))
     internal = vars(nn.Module()).keys()

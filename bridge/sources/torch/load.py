@@ -90,7 +90,7 @@ def _what_to_say(saved: Saved, path: Path) -> MissingKeyError:
     if any(np.ndim(value) == 4 for value in saved.values.values() if isinstance(value, np.ndarray)):
         keys["observations"] = "[{shape: [3, 84, 84], range: [0, 255]}]"
     return MissingKeyError(
-        f"{path} holds weights, but not what is done with them: {saved.summary}. Name the class or function that builds "
-        "the network; it is run." + " A plain MLP can be listed under source.layers instead." * (not keyed),
+        f"{path} holds weights, but not what is done with them: {saved.summary}. Name the class or function that "
+        "builds the network; it is run." + " A plain MLP can be listed under source.layers instead." * (not keyed),
         keys,
     )

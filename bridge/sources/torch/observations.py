@@ -1,6 +1,5 @@
 """What a bare network reads: taken from the agent's sensors, or found by trying the widths of its weights."""
 
-import contextlib
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
@@ -53,12 +52,11 @@ def found_input(module: nn.Module, run: Callable[[Tensor], object], label: str) 
             return False
         return True
 
-    widths = {value.shape[-1] for value in module.state_dict().values() if isinstance(value, Tensor) and value.ndim > 1}
-    with contextlib.suppress(ValueError):
-        fitting = [width for width in sorted(widths) if runs(width)]
-        (width,) = [width for width in fitting if width > 1] or fitting  # One value broadcasts over any normaliser.
-        if not runs(width + 1):
-            return Input((width,))
+    weights = [x for x in (*module.parameters(), *module.buffers()) if not nn.parameter.is_lazy(x)]
+    fitting = [width for width in sorted({x.shape[-1] for x in weights if x.ndim > 1}) if runs(width)]
+    fitting = [width for width in fitting if width > 1] or fitting  # One value broadcasts over any normaliser.
+    if len(fitting) == 1 and not runs(fitting[0] + 1):
+        return Input((fitting[0],))
     raise MissingKeyError(
         f"{label} does not record the shape of its observation.",
         {"observations": "[{shape: [8]}]  # an image is {shape: [3, 84, 84], range: [0, 255]}"},

@@ -16,7 +16,7 @@ from bridge.sources.torch.find import Program
 def open_program(path: Path, kind: Program, allowed: bool) -> nn.Module:
     if not allowed:
         raise MissingKeyError(
-            f"{path} is a {kind} program, and opening it can run code. Allow that only if you trust where it came from.",
+            f"{path} is a {kind} program, and opening it can run code. Allow that only if you trust its origin.",
             {"source.program": "true", "source.outputs": "actions  # or mean, logits, q_values..."},
         )
     file = io.BytesIO(read_bytes(path))
@@ -26,7 +26,7 @@ def open_program(path: Path, kind: Program, allowed: bool) -> nn.Module:
             if kind == "TorchScript":
                 module: nn.Module = torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
                 return module
-            return _Exported(torch.export.load(file).module())
+            return Exported(torch.export.load(file))
     except Exception as error:
         raise InputError(
             f"torch {torch.__version__} cannot open the {kind} program {path} ({str(error).strip()[:200]}). It is "
@@ -35,11 +35,12 @@ def open_program(path: Path, kind: Program, allowed: bool) -> nn.Module:
         ) from error
 
 
-class _Exported(nn.Module):
+class Exported(nn.Module):
     """An exported program without its checks on the batch size. It was saved in one mode, and cannot change it."""
 
-    def __init__(self, program: Any) -> None:
+    def __init__(self, exported: Any) -> None:
         super().__init__()
+        program = exported.module()
         for node in list(program.graph.nodes):
             if node.op == "call_module" and node.target == "_guards_fn":
                 program.graph.erase_node(node)
@@ -49,7 +50,7 @@ class _Exported(nn.Module):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         return self.program.forward(*args, **kwargs)
 
-    def train(self, mode: bool = True) -> "_Exported":
+    def train(self, mode: bool = True) -> "Exported":
         for part in self.modules():
             part.training = mode
         return self

@@ -121,9 +121,11 @@ def fill(holders: Mapping[str, nn.Module], saved: Saved, source: Source) -> tupl
 def check_finite(module: nn.Module, label: str) -> None:
     """A buffer may hold infinite bounds."""
     for name, value in (*module.named_parameters(), *module.named_buffers()):
-        if nn.parameter.is_lazy(value):
+        if isinstance(value, nn.UninitializedParameter):
             raise InputError(f"{label} has no numbers in {name} yet. Run the policy once.", code="missing-weights")
-        if not value.is_meta and (value.isnan().any() or (isinstance(value, nn.Parameter) and value.isinf().any())):
+        if value.is_meta or nn.parameter.is_lazy(value):
+            continue
+        if value.isnan().any() or (isinstance(value, nn.Parameter) and value.isinf().any()):
             raise InputError(
                 f"{label} holds NaN or infinity in {name}: training diverged. Use an earlier checkpoint.",
                 code="nan-weights",
@@ -202,7 +204,7 @@ def _near_fits(target: tuple[str, nn.Module], places: Mapping[str, Mapping[str, 
         if name and _wanted(part) and any(not any(_misfits(part, names, saved)) for names in places.values())
     ]
     if parts:
-        yield f"They fit its part {listing(parts)}. If that is the whole policy, set `submodule: {parts[0]}` under source."
+        yield f"They fit its part {listing(parts)}. If that is the policy, set `submodule: {parts[0]}` under source."
     last = plain(next(reversed(_wanted(module)), ""))
     roots = [name.removesuffix(last).rstrip(".") for name in saved.values if name.endswith(f".{last}")]
     if roots := [root for root in roots[:50] if not any(_misfits(module, saved.under(root), saved))]:

@@ -9,6 +9,7 @@ from tensordict import TensorDict
 from tensordict.nn import ProbabilisticTensorDictModule
 from torch import Tensor, nn
 from torchrl import modules
+from torchrl.data import Bounded, Composite
 
 from bridge.checkpoints.records import Array
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
@@ -30,6 +31,7 @@ class KeyedActor(Actor):
         source, sensed = profile.source, sensor_keys(profile)
         told = source.outputs if isinstance(source.outputs, dict) else {}
         self.plan = plan(module, source.action_keys or [key for key, word in told.items() if word != "ignore"], label)
+        _always_project(module)
         self.team = _team(self.plan.body, profile, label)
         self.endings = Endings(self.plan.endings, self.team, profile, label)
 
@@ -151,6 +153,15 @@ class KeyedActor(Actor):
                 "is always the deterministic one. Set `deterministic: true` to accept this."
             )
             self.findings.append(Finding("greedy-only", "warning", message))
+
+
+def _always_project(module: nn.Module) -> None:
+    """`safe=True` clamps only once it has seen a value out of bounds. Always to clamp is the same, with no branch."""
+    for part in module.modules():
+        spec = vars(part).get("_spec")
+        for leaf in spec.values(True, True) if isinstance(spec, Composite) else [spec]:
+            if isinstance(leaf, Bounded):
+                vars(leaf)["project"] = leaf._project
 
 
 def _team(body: Sequence[Any], profile: Profile, label: str) -> Team:

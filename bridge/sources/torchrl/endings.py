@@ -88,7 +88,7 @@ class Endings:
             values = data[chooser.action_value_key]
             if isinstance(chooser, modules.DistributionalQValueModule):
                 values = (values.exp() * chooser.support[:, None]).sum(-2)
-            return values.masked_fill(~data[mask].reshape(values.shape), -1e30) if mask else values
+            return values.masked_fill(~data[mask].reshape(values.shape), -torch.inf) if mask else values
         with acting():
             whole = chooser.get_dist(data)
         if not isinstance(whole, CompositeDistribution):

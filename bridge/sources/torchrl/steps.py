@@ -67,6 +67,11 @@ def mask_key(step: Any) -> Key | None:
 def plan(policy: Any, wanted: Sequence[str], label: str) -> Plan:
     """`wanted` are the keys to compute; without any, the policy's actions."""
     steps = list(_flattened(policy))
+    if unkeyed := [step for step in steps if not step.out_keys and not isinstance(step, envs.Transform)]:
+        raise UnsupportedError(
+            f"{label} holds a {type(unkeyed[0]).__name__} that does not declare which keys it writes. Give it in_keys "
+            "and out_keys."
+        )
     written = list(dict.fromkeys(key for step in steps for key in writes(step)))
     endings = [_ending(steps, key, label) for key in _action_keys(steps, written, wanted, label)]
     late = [step for ending in endings if ending.chooser is not None for step in (ending.chooser, *ending.after)]
@@ -89,12 +94,16 @@ def _flattened(step: Any) -> Iterator[Any]:
     """A sequence with a forward method of the user's own stays one step."""
     stock = type(step).forward.__module__.partition(".")[0] in ("tensordict", "torchrl")
     if stock and isinstance(step, TensorDictSequential | envs.Compose):
-        for inner in step._module_iter() if isinstance(step, TensorDictSequential) else step.transforms:
+        for inner in step.transforms if isinstance(step, envs.Compose) else _members(step.module):
             yield from _flattened(inner)
     elif type(step).forward is TensorDictModuleWrapper.forward:
         yield from _flattened(step.td_module)
     else:
         yield step
+
+
+def _members(container: Any) -> Any:
+    return container.values() if hasattr(container, "values") else container
 
 
 def _action_keys(steps: Sequence[Any], written: Sequence[Key], wanted: Sequence[str], label: str) -> list[Key]:

@@ -1,0 +1,85 @@
+"""Networks as users write them. The tests name this file as their factory."""
+
+import torch
+from torch import nn
+from torch.distributions import Categorical, Normal
+
+
+def mlp(inputs=4, outputs=2):
+    return nn.Sequential(nn.Linear(inputs, 8), nn.Tanh(), nn.Linear(8, outputs))
+
+
+class Sac(nn.Module):
+    """It takes its sizes and bounds from an environment, and samples in the method that also gives the mean."""
+
+    def __init__(self, env):
+        super().__init__()
+        space = env.single_action_space
+        self.net = mlp(env.single_observation_space.shape[0], 2 * space.shape[0])
+        self.register_buffer("scale", torch.tensor((space.high - space.low) / 2))
+        self.register_buffer("bias", torch.tensor((space.high + space.low) / 2))
+
+    def forward(self, x):
+        return self.net(x).chunk(2, 1)
+
+    def get_action(self, x):
+        mean, log_std = self(x)
+        normal = Normal(mean, log_std.exp())
+        drawn = normal.rsample()
+        return drawn.tanh() * self.scale + self.bias, normal.log_prob(drawn), mean.tanh() * self.scale + self.bias
+
+
+class Trainer:
+    """No module itself."""
+
+    def __init__(self):
+        self.actor, self.critic = mlp(), mlp(6, 1)
+
+
+class Recurrent(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.lstm, self.head, self.value = nn.LSTM(4, 6, 2), nn.Linear(6, 3), nn.Linear(6, 1)
+
+    def forward(self, x, lstm_state, done):
+        kept = tuple((1 - done).view(1, -1, 1) * part for part in lstm_state)
+        features, state = self.lstm(x[None], kept)
+        return Categorical(logits=self.head(features[0]) * 5), self.value(features[0]), state
+
+
+class Masked(nn.Module):
+    def __init__(self, peeks=False):
+        super().__init__()
+        self.net, self.peeks = mlp(4, 4), peeks
+
+    def forward(self, x, mask):
+        return self.net(x + mask if self.peeks else x).masked_fill(~mask, -1e8).softmax(-1)
+
+
+class TwoSenses(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.eye, self.head = nn.Conv2d(3, 2, 3, 2), nn.Linear(2 * 2 * 3 + 4, 2)
+
+    def forward(self, camera, speed):
+        return self.head(torch.cat([self.eye(camera.permute(0, 3, 1, 2) / 255).flatten(1), speed], 1))
+
+
+class Unregistered(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.projection, self.net = torch.randn(4, 4), mlp()
+
+    def forward(self, x):
+        return self.net(x @ self.projection)
+
+
+class Normalising(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.actor = mlp()
+        self.register_buffer("obs_mean", torch.randn(4))
+        self.register_buffer("obs_var", torch.rand(4) + 0.5)
+
+    def forward(self, x):
+        return self.actor((x - self.obs_mean) / (self.obs_var + 1e-8).sqrt())
