@@ -62,7 +62,7 @@ def test_models_are_named_by_behavior_and_team_and_a_failed_report_keeps_the_sco
         options = ["--editor", "--port", port, "--episodes", 1, "--report", first / "page.html"]
         done = run(f"A={first}", f"A?team=1={second}", *options)
     assert [team.received[0][0] for team in teams] == [[0.25], [0.5]]
-    assert "Press Play" in done.stderr and "mean reward 3 over 2 episodes" in done.stdout
+    assert "Press Play" in done.stderr and f"3 over 1 episode for {second}" in done.stdout
     assert done.exit_code == 2 and "cannot-write" in done.stdout
 
 
