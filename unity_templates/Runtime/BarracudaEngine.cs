@@ -31,8 +31,9 @@ namespace MLAgentsBridge
             m_Worker = WorkerFactory.CreateWorker(WorkerFactory.Type.CSharpBurst, m_Model, false);
         }
 
-        /// <summary>The model in an imported asset, or null if the asset is none.</summary>
-        public static Model Open(UnityEngine.Object asset) => asset is NNModel model ? ModelLoader.Load(model) : null;
+        /// <summary>The model in an imported asset, or null if the asset is none or has been deleted.</summary>
+        public static Model Open(UnityEngine.Object asset) =>
+            asset != null && asset is NNModel model ? ModelLoader.Load(model) : null;
 
         public static IEnumerable<string> Warnings(UnityEngine.Object asset)
         {

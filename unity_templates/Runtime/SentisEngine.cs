@@ -42,9 +42,9 @@ namespace MLAgentsBridge
                 input => input.name == "vector_observation" || input.name == "visual_observation_0");
         }
 
-        /// <summary>The model in an imported asset, or null if the asset is none.</summary>
+        /// <summary>The model in an imported asset, or null if the asset is none or has been deleted.</summary>
         public static Model Open(UnityEngine.Object asset) =>
-            asset is ModelAsset model ? ModelLoader.Load(model) : null;
+            asset != null && asset is ModelAsset model ? ModelLoader.Load(model) : null;
 
         /// <summary>This importer logs its warnings and keeps none.</summary>
         public static IEnumerable<string> Warnings(UnityEngine.Object asset) => Enumerable.Empty<string>();
