@@ -53,7 +53,11 @@ def resolve_path(value: str | Path, base: Path) -> Path:
     text = os.path.expanduser(str(value).replace("\\", "/"))  # noqa: PTH111 (Path's raises for an unknown user)
     # macOS and Windows spell an accent in different ways, which Linux takes for different names.
     spellings = [base / value, *(base / unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]
-    return next((path for path in spellings if os.path.exists(path)), base / text)  # noqa: PTH110 (never raises)
+    path = next((path for path in spellings if os.path.exists(path)), base / text)  # noqa: PTH110 (never raises)
+    if ".." not in path.parts or "\0" in text:
+        return path
+    short = os.path.normpath(path)  # `configs/../out` reads better as `out`, unless a link makes them differ.
+    return Path(short) if os.path.realpath(short) == os.path.realpath(path) else path
 
 
 def base_of(info: ValidationInfo) -> Path:
