@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import distributions, nn
 
+from bridge.builder import trace
 from bridge.errors import InputError, MissingKeyError
 from tests.sources.torch.networks import Masked, Recurrent, TwoSenses, mlp
 
@@ -181,3 +182,10 @@ def test_torchscript_methods_convert_unless_they_branch(convert):
     np.testing.assert_allclose(got["continuous_actions"], net.act(X).detach(), atol=1e-4)
     with pytest.raises(InputError, match="branches on the observations"):
         convert(net, outputs="actions")
+
+
+def test_a_failed_export_prints_nothing(convert, capfd, monkeypatch):
+    monkeypatch.setattr(trace, "EXPORTERS", trace.EXPORTERS[:1])
+    with pytest.raises(InputError, match="cannot export"):
+        convert(Ending(torch.digamma), outputs="actions")
+    assert capfd.readouterr().out == ""

@@ -1,6 +1,8 @@
 """The ways in which TorchRL's users save a policy."""
 
 import json
+import random
+import re
 import runpy
 import shutil
 
@@ -10,7 +12,9 @@ from torchrl import envs
 from torchrl.checkpoint import Checkpoint, StateDictCheckpointAdapter
 
 import bridge
+from bridge.builder import trace
 from bridge.errors import InputError, MissingKeyError
+from bridge.sources.torch.saved import read_saved
 from tests.paths import CASES
 
 CASE = CASES / "torchrl_tanhnormal"
@@ -120,3 +124,26 @@ def test_lazy_layers_and_tensordict_parameters_take_their_saved_shapes(tmp_path)
     torch.save(policy.state_dict(), tmp_path / "p.pt")
     module = bridge.build(tmp_path / "p.pt", source={"factory": f"{tmp_path}/lazy.py:make"})
     torch.testing.assert_close(module(x[:, 0])[-1], wanted)
+
+
+def test_an_lstm_needs_no_second_exporter(tmp_path, monkeypatch):
+    monkeypatch.setattr(trace, "EXPORTERS", trace.EXPORTERS[:1])
+    case = CASES / "torchrl_lstm"
+    assert bridge.convert(case / "profile.yaml", tmp_path / "m.onnx", recording=case / "reference.npz").ok
+
+
+def test_a_mutated_folder_is_read_or_refused(trained, tmp_path):
+    Checkpoint(policy=trained[0]).save(tmp_path / "run")
+    rng, files, refused = random.Random(0), sorted((tmp_path / "run").rglob("*.json")), 0
+    for _ in range(200):
+        file = rng.choice(files)
+        text = file.read_text()
+        token = rng.choice(list(re.finditer(r'"[^"]*"|\d+', text)))
+        other = rng.choice(["null", "-1", "1e99", "[]", "{}", '""', '"../x"', '"dict"', "99999999999999999999"])
+        file.write_text(text[: token.start()] + other + text[token.end() :])
+        try:
+            read_saved(tmp_path / "run")
+        except InputError:
+            refused += 1
+        file.write_text(text)
+    assert 0 < refused < 200
