@@ -5,6 +5,7 @@ and one matrix product to keep the balls up, so that the player has the same wor
 changed, from every interface to loopback. Start-up is left out of both.
 """
 
+import statistics
 import sys
 import time
 from collections.abc import Callable
@@ -17,18 +18,19 @@ from bridge.unity.player.process import launch
 from bridge.validate import validate
 from tests.validate.models import BALANCING
 
-EPISODES = 120
-ROUNDS = 3
+# Many short rounds in turn, so that a change in the machine's load meets both loops alike.
+EPISODES = 36
+ROUNDS = 9
 
 
 def measure(model: Path, clock: Callable[[], float] = time.perf_counter) -> tuple[float, float]:
-    """Ours and the bare loop's, each the best of some rounds taken in turn. `model` plays the balancing task."""
+    """Ours and the bare loop's, each the median of its rounds. `model` plays the balancing task."""
     ours, bare = [], []
     for _ in range(ROUNDS):
         steps, seconds = _ours(model, clock)
         ours.append(steps / seconds)
         bare.append(steps / _bare(steps, clock))
-    return max(ours), max(bare)
+    return statistics.median(ours), statistics.median(bare)
 
 
 def _ours(model: Path, clock: Callable[[], float]) -> tuple[int, float]:
