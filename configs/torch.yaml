@@ -9,7 +9,7 @@ source:
   outputs: mean
   log_std: actor_logstd
   # What the environment's wrappers did in training: NormalizeObservation, a clip at 10, and ClipAction.
-  normalizer: {file: ../tests/cases/torch_cleanrl_ppo/obs_rms.npz, epsilon: 1e-8, clip: 10}
+  normalizer: {file: ../tests/cases/torch_cleanrl_ppo/obs_rms.npz, epsilon: 1.0e-8, clip: 10}
   squash: none
   bounds: clip
 observations:

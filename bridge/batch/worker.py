@@ -79,7 +79,7 @@ class Worker:
                 raise BridgeError("The batch was stopped.")
             if self._process is not None:
                 return self._pipe
-            self._pipe, theirs = self._context.Pipe()
+            self._pipe, theirs = multiprocessing.Pipe()
             process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))
             with theirs, _without_main():
                 process.start()

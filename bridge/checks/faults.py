@@ -15,7 +15,7 @@ SENTIS_1: tuple[Loader, ...] = ("sentis-1",)
 SENTIS_2: tuple[Loader, ...] = ("sentis-2",)
 SENTIS = SENTIS_1 + SENTIS_2
 
-CONVERT = "`mlagents-bridge convert CHECKPOINT` writes a correct model from the checkpoint or its untouched export."
+CONVERT = "Convert the checkpoint, or try `mlagents-bridge convert MODEL.onnx -o Fixed.onnx` on this file."
 
 _TICKED_FOR = {
     **dict.fromkeys((contract.CONTINUOUS, contract.DISCRETE), False),

@@ -9,7 +9,7 @@ from bridge.profile.onnx import OnnxKeys
 from bridge.profile.rllib import RllibKeys
 from bridge.profile.sample_factory import SampleFactoryKeys
 from bridge.profile.sb3 import Sb3Keys
-from bridge.profile.section import FilePath, Numbers, Section, Size, base_of, resolve_path, spelling
+from bridge.profile.section import FilePath, Numbers, Section, Sizes, base_of, resolve_path, spelling
 from bridge.profile.torch import TorchKeys
 from bridge.profile.torchrl import TorchRLKeys
 
@@ -41,14 +41,9 @@ def _text(value: Any) -> Any:
     return str(value) if hasattr(value, "__fspath__") else value
 
 
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, int) else value
-
-
 Framework = Annotated[
     Literal["rllib", "sb3", "sample_factory", "torchrl", "torch", "onnx"], BeforeValidator(_framework)
 ]
-Sizes = Annotated[tuple[Size, ...], BeforeValidator(_listed)]
 
 
 class CommonKeys(Section):

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from bridge.profile.section import Code, FilePath, Numbers, Section, spelling
+from bridge.profile.section import Code, FilePath, Numbers, Section, is_none, spelling
 
 Meaning = Annotated[
     Literal[
@@ -31,9 +31,7 @@ def _plain(value: Any) -> Any:
 
 
 def _several(value: Any) -> Any:
-    if value is False or spelling(value) in ("none", "false"):
-        return ()
-    return value if value is None or isinstance(value, list | tuple) else [value]
+    return () if is_none(value) else value if isinstance(value, list | tuple) else [value]
 
 
 NumbersOrName = Annotated[Numbers | str, BeforeValidator(_plain)]
@@ -59,6 +57,12 @@ class Normalizer(Section):
     key: str | None = Field(None, description="The observation that it applies to, where there are several.")
 
 
+Normalizers = Annotated[
+    tuple[Normalizer, ...],
+    BeforeValidator(_several, json_schema_input_type=Normalizer | list[Normalizer] | Literal["none", False]),
+]
+
+
 class NetworkKeys(Section):
     outputs: Meaning | tuple[Meaning, ...] | dict[str, Meaning] | None = Field(
         None, description="What the network's outputs mean: one word, a list in their order, or a word for each name."
@@ -70,7 +74,7 @@ class NetworkKeys(Section):
     flattened: bool | None = Field(
         None, description="One score for each combination of branches. Needed only where the sizes cannot tell."
     )
-    normalizer: Annotated[tuple[Normalizer, ...] | None, BeforeValidator(_several)] = Field(
+    normalizer: Normalizers | None = Field(
         None, description="Observation statistics that training applied first: one, a list with `key`s, or `none`."
     )
     squash: Annotated[Literal["tanh", "none"], BeforeValidator(spelling)] | None = Field(

@@ -1,14 +1,10 @@
 """The keys under `source` for RLlib."""
 
-from typing import Annotated, Any, Literal
+from typing import Any
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from bridge.profile.section import FilePath, Section, spelling
-
-
-def _none(value: Any) -> Any:
-    return "none" if value is False or spelling(value) in ("none", "false", "no", "off", "nofilter") else value
+from bridge.profile.section import FileOrNone, Section
 
 
 class RllibKeys(Section):
@@ -18,10 +14,10 @@ class RllibKeys(Section):
     clip_actions: bool | None = Field(
         None, description="RLlib: actions are clipped to their bounds. Default: what the checkpoint says."
     )
-    observation_filter: (
-        Annotated[Literal["none"] | FilePath, Field(union_mode="left_to_right"), BeforeValidator(_none)] | None
-    ) = Field(None, description="RLlib: for an RLModule saved alone, its MeanStdFilter's state.pkl, or `none`.")
-    agent: str | None = Field(
+    observation_filter: FileOrNone | None = Field(
+        None, description="RLlib: for an RLModule saved alone, its MeanStdFilter's state.pkl, or `none`."
+    )
+    agent_id: str | None = Field(
         None, description="RLlib: the agent id whose spaces and filter to take, where several could be the policy's."
     )
     sac_tanh: bool | None = Field(

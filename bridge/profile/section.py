@@ -5,7 +5,7 @@ import re
 import typing
 import unicodedata
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import (
     AfterValidator,
@@ -86,7 +86,27 @@ def spelling(value: Any) -> Any:
     return re.sub(r"[- ]", "_", value.strip().lower()) if isinstance(value, str) else value
 
 
+def is_none(value: Any) -> bool:
+    """Whether a key says that training had no such thing, as opposed to saying nothing."""
+    return value is False or spelling(value) in ("none", "false", "no", "off", "nofilter")
+
+
+def one_or_more(item: Any) -> BeforeValidator:
+    """For a list whose only item may stand alone."""
+    return BeforeValidator(
+        lambda value: value if isinstance(value, list | tuple | dict) else [value],
+        json_schema_input_type=item | list[item],
+    )
+
+
 FilePath = Annotated[Path, BeforeValidator(_path)]
 Code = Annotated[str, AfterValidator(_code)]
 Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]
+FileOrNone = Annotated[
+    Literal["none"] | FilePath,
+    Field(union_mode="left_to_right"),
+    BeforeValidator(lambda value: "none" if is_none(value) else value, json_schema_input_type=str | bool),
+]
+Names = Annotated[tuple[str, ...], one_or_more(str)]
+Sizes = Annotated[tuple[Size, ...], one_or_more(Size)]
 Numbers = float | tuple[float, ...]

@@ -4,14 +4,11 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from bridge.profile.section import Section, Size
+from bridge.profile.section import Names, Section, Size
 
+Shape = tuple[Size | Literal["batch"], ...]
 WEIGHTED = ("linear", "conv", "layer_norm", "batch_norm")
 _OPTIONS = {"stride": ("conv",), "padding": ("conv",), "epsilon": ("layer_norm", "batch_norm")}
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
 
 
 def _shapes(value: Any) -> Any:
@@ -53,7 +50,7 @@ class Layer(Section):
 
 
 class TorchKeys(Section):
-    layers: tuple[Annotated[Layer, BeforeValidator(_layer)], ...] | None = Field(
+    layers: tuple[Annotated[Layer, BeforeValidator(_layer, json_schema_input_type=Layer | str)], ...] | None = Field(
         None,
         min_length=1,
         description="In place of `factory`: the layers in running order, as [{linear: fc1}, ReLU, {linear: fc2}].",
@@ -64,7 +61,7 @@ class TorchKeys(Section):
     weights: str | None = Field(
         None, description="Where the weights sit in the file, such as `model.actor`. Needed only if several parts fit."
     )
-    ignore_weights: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
+    ignore_weights: Names = Field(
         (), description="Saved layers that the policy does not use, such as `critic`. Any other is an error."
     )
     submodule: str | None = Field(None, description="The part to export, such as `actor`. Default: the whole module.")
@@ -74,6 +71,6 @@ class TorchKeys(Section):
         description="The method's arguments, in order or by name: `observation` or an observation's key, `state`, "
         "`mask`, `zeros`, `ones`, a constant, or a list or mapping of those.",
     )
-    state: Annotated[tuple[tuple[Size | Literal["batch"], ...], ...], BeforeValidator(_shapes)] = Field(
+    state: Annotated[tuple[Shape, ...], BeforeValidator(_shapes, json_schema_input_type=Shape | list[Shape])] = Field(
         (), description="The shape of each recurrent state tensor, such as [1, batch, 128]. They start at zero."
     )

@@ -1,23 +1,17 @@
 """The keys under `source` for TorchRL."""
 
-from typing import Annotated, Any
+from pydantic import Field
 
-from pydantic import BeforeValidator, Field
-
-from bridge.profile.section import Section
-
-
-def _listed(value: Any) -> Any:
-    return [value] if isinstance(value, str) else value
+from bridge.profile.section import Names, Section
 
 
 class TorchRLKeys(Section):
-    observation_norm: Annotated[tuple[str, ...], BeforeValidator(_listed)] | dict[str, str] = Field(
+    observation_norm: Names | dict[str, str] = Field(
         (),
         description="TorchRL: where the checkpoint holds the env's ObservationNorm. Several in order, or one for each "
         "observation's key.",
     )
-    action_keys: Annotated[tuple[str, ...], BeforeValidator(_listed)] = Field(
+    action_keys: Names = Field(
         (), description="TorchRL: the keys that the env reads, with dots between levels. Default: `action`."
     )
     agent: int | None = Field(

@@ -17,7 +17,7 @@ def show_conversion(console: Console, result: ConversionResult) -> None:
     for fact in result.facts:
         console.print(plain(f"  {fact}"))
     console.print(plain(f"Wrote {result.output}", "bold green"))
-    console.print(plain("  checked: the ML-Agents contract, the portable form, and parity with the policy"))
+    console.print(plain("  checked: the ML-Agents contract, the graph, and that the file acts as the policy does"))
     console.print(plain(f"  for: {', '.join(result.runtimes)}"))
     console.print(plain("Set in Unity's Behavior Parameters", "bold"))
     for name, value in settings(result, result.behavior):

@@ -4,7 +4,7 @@ source:
   submodule: actor_mean
   outputs: mean
   log_std: actor_logstd
-  normalizer: {file: obs_rms.npz, epsilon: 1e-8, clip: 10}
+  normalizer: {file: obs_rms.npz, epsilon: 1.0e-8, clip: 10}
   squash: none
   bounds: clip
 observations: [{shape: [9]}]
