@@ -52,7 +52,7 @@ def apply_connectors(saved: Saved, algorithm: Path, policy: str, source: Source)
     if "MeanStdFilter" in names:
         filters = {str(agent): state for agent, state in read_state(folder / "MeanStdFilter", "state").items()}
     agents = _agents(spaces, saved, multi_agent="AgentToModuleMapping" in names)
-    agent = _choose_agent(agents, observing, saved, policy, source.agent, bool(filters))
+    agent = _choose_agent(agents, observing, saved, policy, source.agent_id, bool(filters))
     saved.observation_space = agents[agent][0]
     steps: list[Step] = []
     for one in observing:
@@ -138,9 +138,9 @@ def _choose_agent(
 
     fitting = [agent for agent in agents if fits(agent)]
     if not fitting or wanted not in (None, *fitting):
+        who = "No agent has" if wanted is None else f"source.agent_id is {wanted}, which does not have"
         raise InputError(
-            f"{'No agent has' if wanted is None else f'source.agent is {wanted}, which does not have'} the spaces of "
-            f"the policy {policy}. Those that do: {', '.join(fitting) or 'none'}.",
+            f"{who} the spaces of the policy {policy}. Those that do: {', '.join(fitting) or 'none'}.",
             code="unknown-agent",
         )
     named = [agent for agent in fitting if re.match(rf"(?i){re.escape(policy)}(?![a-z0-9])", agent)]
@@ -150,7 +150,7 @@ def _choose_agent(
         raise MissingKeyError(
             f"Each agent has its own {'MeanStdFilter' if filtered else 'spaces'}, and the checkpoint does not say "
             f"which of these used the policy {policy}: {', '.join(likely)}.",
-            {"source.agent": f'"{likely[0]}"'},
+            {"source.agent_id": f'"{likely[0]}"'},
         )
     saved.action_space = agents[likely[0]][1]  # Actions are rescaled to the agent's bounds, not the module's.
     saved.facts.append(f"the spaces{' and the filter' * filtered} are those of the agent {likely[0]}")

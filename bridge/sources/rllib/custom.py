@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from bridge.checkpoints.records import Record
-from bridge.checkpoints.spaces import Box, Choice, Group, Space, flat_size, leaves
+from bridge.checkpoints.spaces import Box, Choice, Group, Space, flat_size
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.policy.network import join, split
 from bridge.policy.weights import Weights
@@ -46,7 +47,7 @@ def custom_network(saved: Saved, observed: Observed, source: Source) -> tuple[nn
         module = factory(*source.args, **options | source.kwargs)
         if not hasattr(module, "forward_inference"):
             raise InputError(f"{source.factory} gives no RLModule. Name its class, or a function that returns one.")
-        # An inference-only module is saved without its critic, and a learner's has target networks that a new one lacks.
+        # An inference-only module is saved without its critic; a learner's has target networks that a new one lacks.
         optional = module.get_non_inference_attributes() if hasattr(module, "get_non_inference_attributes") else []
         _fill(
             module, saved.weights, source.factory, (*(f"{name}." for name in optional), "_old_", "_target_", "target_")
@@ -181,8 +182,6 @@ class _Trunk(_Model):
 
 
 def _old_model(saved: Saved, observed: Observed, factory: Any, source: Source) -> tuple[nn.Module, Spread]:
-    from ray.rllib.models import MODEL_DEFAULTS  # The user's model has imported Ray by now.
-
     flat = any(part.flat for part in observed.parts)
     if not flat and isinstance(saved.observation_space, Group | Choice):
         message = f"{saved.label} has a custom model with the preprocessors turned off, which we do not rebuild."
@@ -192,15 +191,20 @@ def _old_model(saved: Saved, observed: Observed, factory: Any, source: Source) -
         size = flat_size(saved.observation_space)
         original, space = space, _gym_space(Box(-np.ones(size), np.ones(size), np.dtype(np.float32)))
         space.original_space = original
-    lstm, config = bool(saved.model.get("use_lstm")), MODEL_DEFAULTS | _plain(saved.model)
+    # Ray 1 records only the keys that were set. The user's model has imported the defaults by now; we never do.
+    defaults = getattr(sys.modules.get("ray.rllib.models.catalog"), "MODEL_DEFAULTS", {})
+    lstm, config = bool(saved.model.get("use_lstm")), defaults | _plain(saved.model)
     outputs: int | None = None if lstm else parameter_count(saved)
     if saved.family == "dqn" and saved.config.get("hiddens"):
         outputs, config["no_final_linear"] = [256, *config["fcnet_hiddens"]][-1], True
-    # As RLlib does, a model that takes no such arguments is left to read them from its config.
-    takes = inspect.signature(factory).parameters
-    open_ended = any(one.kind is one.VAR_KEYWORD for one in takes.values())
-    options = {key: value for key, value in config["custom_model_config"].items() if open_ended or key in takes}
     arguments = space, _gym_space(saved.action_space), outputs, config, "default_model", *source.args
+    # RLlib offers custom_model_config as arguments, and passes none if one is refused. Its own wrappers refuse all.
+    wrapped = lstm or saved.family == "dqn"
+    options = {} if wrapped else config.get("custom_model_config", {})
+    try:
+        inspect.signature(factory).bind_partial(*arguments, **options)
+    except TypeError:
+        options = {}
     model = factory(*arguments, **options | source.kwargs)
     if not (isinstance(model, nn.Module) and hasattr(model, "view_requirements")):
         raise InputError(f"{source.factory} gives no TorchModelV2. Name its class, or a function that returns one.")
@@ -212,7 +216,7 @@ def _old_model(saved: Saved, observed: Observed, factory: Any, source: Source) -
             "the current observation. Train without them.",
             code="custom-policy",
         )
-    if lstm or saved.family == "dqn":
+    if wrapped:
         return old_network(saved, observed, _Trunk(model.eval(), space.shape))
     return _Model(model.eval(), space.shape), Spread()
 

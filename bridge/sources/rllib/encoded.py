@@ -15,7 +15,9 @@ from bridge.checkpoints.spaces import MAX_SIZE, Space, read_space
 from bridge.checkpoints.torch_files import read_torch_file
 from bridge.dependencies import find
 from bridge.errors import InputError
+from bridge.files import read_bytes
 from bridge.sources.rllib.find import incomplete
+from bridge.sources.rllib.message_pack import load_message_pack
 from bridge.sources.rllib.saved import Filter, as_dict
 
 _KINDS = {"multi-discrete": "MultiDiscrete", "multi-binary": "MultiBinary"}
@@ -30,7 +32,7 @@ def read_state(folder: Path, stem: str) -> Any:
 
 
 def read_state_file(file: Path) -> Any:
-    return read_torch_file(file)
+    return load_message_pack(read_bytes(file), str(file)) if file.suffix.startswith(".msgp") else read_torch_file(file)
 
 
 def decode_array(value: Any) -> Array:

@@ -107,9 +107,12 @@ def choose_policy(names: list[str], wanted: str | None, checkpoint: Checkpoint) 
 
 def read_worker(file: Path) -> dict[str, Any]:
     """The rollout worker's state in a `checkpoint-N` file, which is a pickle within the pickle."""
-    worker = read_pickle(file)["worker"]
-    state: dict[str, Any] = load_pickle(worker, str(file)) if isinstance(worker, bytes) else worker
-    return state
+    content = read_pickle(file)
+    worker = content.get("worker") if isinstance(content, dict) else None
+    worker = load_pickle(worker, str(file)) if isinstance(worker, bytes) else worker
+    if not (isinstance(worker, dict) and isinstance(worker.get("state"), dict) and worker["state"]):
+        raise InputError(f"{file} holds no policies of RLlib's. Check the path.", code="damaged-file")
+    return worker
 
 
 def incomplete(folder: Path, lacking: str) -> InputError:
@@ -130,7 +133,7 @@ def _checkpoint_at(path: Path) -> Checkpoint | None:
         return Checkpoint("new", path / MODULES, path)
     if _has(names, "policy_state."):
         return Checkpoint("old", path, _enclosing(path, "policies"))
-    if _is_module(names) and _has(names, "module_state.") and CONSTRUCTOR in names:
+    if _has(names, "module_state.") or (CONSTRUCTOR in names and b'"module_state' in peek(path / "metadata.json", 512)):
         return Checkpoint("new", path, _enclosing(path, MODULES))
     if _is_algorithm(names):
         return Checkpoint("old", path / "policies", path)
@@ -148,7 +151,7 @@ def _checkpoint_of_file(path: Path) -> Checkpoint | None:
     if start and path.suffix == ".tune_metadata":
         return _checkpoint_of_file(path.with_suffix(""))
     if start.startswith(b"\x80"):
-        if b"\x06worker" in start or (re.fullmatch(r"checkpoint-\d+", path.name) and b"worker" in peek(path, 1 << 16)):
+        if b"\x06worker" in start or (_NUMBERED.fullmatch(path.name) and b"\x06worker" in peek(path, 1 << 28)):
             return Checkpoint("single-file", path)
         if b"\x07weights" in start and b"\x0bpolicy_spec" in peek(path, 1 << 28):  # A renamed policy_state.pkl.
             return Checkpoint("old", path)

@@ -62,7 +62,7 @@ def _play(
     module: Any, saved: Saved, observed: Observed, episode: Sequence[Array], sac_tanh: bool | None
 ) -> tuple[Array | None, Array | None]:
     """The module's greedy actions, through RLlib's own distribution and rescaling."""
-    import tree
+    import tree  # type: ignore[import-untyped]
     from ray.rllib.utils.spaces import space_utils
 
     space = space_utils.get_base_struct_from_space(module.action_space)

@@ -96,9 +96,9 @@ def assume_connectors(saved: Saved, source: Source) -> None:
     elif isinstance(file := source.observation_filter, Path):
         content = read_state(file, "state") if file.is_dir() else read_state_file(file)
         states = {str(agent): state for agent, state in content.items()}
-        agent = source.agent or next(iter(states))
-        if agent not in states or (len(states) > 1 and not source.agent):
-            raise InputError(f"{file} holds filters for the agents {', '.join(states)}. Name one as source.agent.")
+        agent = source.agent_id or next(iter(states), "")
+        if agent not in states or (len(states) > 1 and not source.agent_id):
+            raise InputError(f"{file} holds filters for the agents {', '.join(states)}. Name one as source.agent_id.")
         saved.steps = (read_filter(states[agent], str(file)),)
 
 

@@ -65,4 +65,5 @@ def _mlp(saved: Saved, weights: Weights, kind: str, activate_last: bool) -> nn.S
         if noisy:
             noisy_layers(saved)
         layers.append(Linear(layer.take("weight_mu", 2), layer.optional("bias_mu")) if noisy else layer.linear())
-    return layers.append(activation_of(saved, kind)) if activate_last else layers
+    # Ray 2.40's noisy encoder ends in the activation of the heads.
+    return layers.append(activation_of(saved, "head_fcnet" if noisy else kind)) if activate_last else layers

@@ -81,9 +81,9 @@ def _rescale_ram(parts: list[Part], saved: Saved) -> None:
             part.flat = True
             saved.warn(
                 "atari-ram-rescale",
-                f"RLlib's old stack takes any observation of 128 values for Atari RAM, so it trained on (x - 128) / 128 "
-                f"for {f'observation {part.key}' if part.key else 'this one'}. The model does the same. Set "
-                "source.atari_ram to true to accept this, or to false if the game now rescales it.",
+                f"RLlib's old stack takes any observation of 128 values for Atari RAM, so it trained on "
+                f"(x - 128) / 128 for {f'observation {part.key}' if part.key else 'this one'}. The model does "
+                "the same. Set source.atari_ram to true to accept this, or to false if the game now rescales it.",
             )
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge.checkpoints.records import Record
-from bridge.checkpoints.spaces import Group, Space, flat_size, leaves
+from bridge.checkpoints.spaces import Choice, Group, Space, flat_size, leaves
 from bridge.dependencies import find
 from bridge.errors import MissingKeyError, UnsupportedError
 from bridge.policy.weights import Weights
@@ -163,7 +163,7 @@ def _preprocess(saved: Saved, observed: Any) -> list[Step]:
             f"{saved.label} observes an image of 210 x 160 x 3, which RLlib takes for an Atari screen, and crops and "
             "resizes. Train with another camera size."
         )
-    if not hasattr(saved.observation_space, "shape"):
+    if isinstance(saved.observation_space, Group | Choice):
         _settle_order(saved, space_of(observed, saved.label, sort=False))
         return [AtariRam(), Flatten()]
     return [AtariRam()]

@@ -25,7 +25,6 @@ from bridge.sources.rllib.saved import Family, Saved, as_dict
 from bridge.sources.rllib.space_text import parse_space
 
 _SPEC = ("policy_class", "observation_space", "action_space", "config")
-_UNKNOWN = Record("Box", (), state={"shape": (1,), "low": -np.inf, "high": np.inf})
 
 
 def read_single_file(checkpoint: Checkpoint, profile: Profile) -> Saved:
@@ -63,13 +62,12 @@ def read_single_file(checkpoint: Checkpoint, profile: Profile) -> Saved:
 
     texts = {key: spec.get(key) or params.get(key) for key in _SPEC[1:3]}
     observed, acted = (parse_space(text) if isinstance(text, str) else text for text in texts.values())
-    sensed = observed or _sensed(profile)
-    saved = describe_policy(str(file), algorithm, family, config, source, sensed, acted or _UNKNOWN)
+    sensed = observed or _sensed(profile, weights, file)
+    saved = describe_policy(str(file), algorithm, family, config, source, sensed or _box(1), acted or _box(1))
     saved.version = version
     saved.title = f"{'.'.join(map(str, stated or ('1', 'x')))}, {saved.title}"
     saved.weights = policy_weights(saved, weights)
-    if observed is None:
-        sensed = _unrecorded_observation(saved, sensed, profile)
+    sensed = sensed or _flat_observation(saved, profile)
     if acted is None or (isinstance(texts["action_space"], str) and profile.actions.low is not None):
         saved.action_space = _unrecorded_action(saved, profile)
     elif isinstance(texts["action_space"], str) and re.search(r"Box\([^\[]", texts["action_space"]):
@@ -143,36 +141,41 @@ def _defaults(family: Family, version: tuple[int, ...], weights: Any) -> dict[st
     }
 
 
-def _sensed(profile: Profile) -> Record:
-    """The profile's sensors as a space, which is how Unity3DEnv made one."""
+def _box(*shape: int) -> Record:
+    return Record("Box", (), state={"shape": shape, "low": -np.inf, "high": np.inf})
+
+
+def _sensed(profile: Profile, weights: Any, file: Path) -> Record | None:
+    """The profile's sensors as a space, as Unity3DEnv made one. None where only their total size matters."""
     shapes = [one.shape for one in profile.observations or () if not one.ignore]
-    turned = [(*shape[1:], shape[0]) if len(shape) == 3 else shape for shape in shapes]
-    boxes = [Record("Box", (), state={**_UNKNOWN.state, "shape": shape}) for shape in turned]
-    if all(len(shape) == 1 for shape in shapes):
-        return _UNKNOWN
-    return boxes[0] if len(boxes) == 1 else Record("Tuple", (), state={"spaces": boxes})
+    if any(len(shape) > 1 or (shape == (128,) and profile.source.atari_ram) for shape in shapes):
+        boxes = [_box(*shape[1:], shape[0]) if len(shape) == 3 else _box(*shape) for shape in shapes]
+        return boxes[0] if len(boxes) == 1 else Record("Tuple", (), state={"spaces": boxes})
+    if any(getattr(array, "ndim", 0) == 4 for array in (weights.values() if isinstance(weights, dict) else weights)):
+        raise MissingKeyError(
+            f"{file} has convolutions, and does not record its observation space.",
+            {"observations": "[{shape: [3, 84, 84]}]"},
+        )
+    return None
 
 
-def _unrecorded_observation(saved: Saved, sensed: Record, profile: Profile) -> Record:
-    if sensed is not _UNKNOWN:
-        return sensed
+def _flat_observation(saved: Saved, profile: Profile) -> Record:
+    """One vector, as wide as the first layer."""
     first, _ = edge_weights(saved)
     if first is None:
         raise MissingKeyError(
             f"{saved.label} does not record its observation space, and the weights do not show it.",
-            {"observations": "[{shape: [3, 84, 84]}]"},
+            {"observations": "[{shape: [20, 23]}, {shape: [10]}]"},
         )
-    width = first.shape[1]
-    sizes = [width, *(math.prod(one.shape) for one in profile.observations or ())]
-    if 128 in sizes and (profile.source.atari_ram is None or (profile.source.atari_ram and width != 128)):
-        raise MissingKeyError(
-            f"{saved.label} does not record its observation space. RLlib rescaled any Box of 128 values to "
-            "(x - 128) / 128, but not a Tuple of 128 in all. It can be baked in only if it was the whole observation.",
-            {"source.atari_ram": "true  # or false"},
-        )
-    space = Record("Box", (), state={**_UNKNOWN.state, "shape": (width,)})
-    saved.observation_space = space_of(space, saved.label)
-    return space
+    width, sizes = first.shape[1], [math.prod(one.shape) for one in profile.observations or ()]
+    doubt = f"{saved.label} does not record its observation space, and RLlib fed any Box of 128 as (x - 128) / 128."
+    if profile.source.atari_ram is None and 128 in (width, *sizes):
+        raise MissingKeyError(doubt, {"source.atari_ram": "true  # false if training had no Box of just 128"})
+    if profile.source.atari_ram is None and width > 128 and not sizes:
+        fix = "None is assumed. If there was one, list the parts under `observations` and set source.atari_ram."
+        saved.warn("atari-ram-rescale", f"{doubt} {fix}")
+    saved.observation_space = space_of(_box(width), saved.label)
+    return _box(width)
 
 
 def _unrecorded_action(saved: Saved, profile: Profile) -> Space:

@@ -33,11 +33,10 @@ class _Layer:
 
 
 def rename(saved: Saved, weights: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
-    # Where the config leaves it to the algorithm whether the critic is shared, the number of weights tells.
-    shared = saved.model.get("vf_share_layers")
-    models = list(_models(saved, shared is None or bool(shared)))
+    # Whether the critic is shared has had several keys and defaults, so the number of weights is asked instead.
+    models = list(_models(saved, saved.family == "policy-gradient" or saved.model.get("vf_share_layers", True)))
     count = sum(len(layer.variables or _PLAIN) for _, model in models for layer in model)
-    if shared is None and saved.family == "policy-gradient" and count != len(weights):
+    if saved.family == "policy-gradient" and count != len(weights):
         models = list(_models(saved, False))
     renamed = {}
     if isinstance(weights, Mapping):

@@ -1,0 +1,68 @@
+"""Models as users write them."""
+
+import torch
+from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
+from ray.rllib.connectors.connector_v2 import ConnectorV2
+from ray.rllib.core.rl_module.apis import ValueFunctionAPI
+from ray.rllib.core.rl_module.torch import TorchRLModule
+from ray.rllib.models.torch.recurrent_net import RecurrentNetwork
+from ray.rllib.models.torch.torch_modelv2 import TorchModelV2
+from torch import nn
+
+
+class Gated(TorchRLModule, ValueFunctionAPI):
+    """Reads a Dict by itself."""
+
+    def setup(self):
+        width = self.model_config["width"]
+        self.gate, self.body, self.out = nn.Linear(2, width), nn.Linear(3, width), nn.Linear(width, 4)
+
+    def _forward(self, batch, **kwargs):
+        observation = batch["obs"]
+        return {
+            "action_dist_inputs": self.out(self.gate(observation["gate"]).sigmoid() * self.body(observation["body"]))
+        }
+
+    def compute_values(self, batch, embeddings=None):
+        return batch["obs"]["gate"][:, 0]
+
+
+class Doubled(DefaultPPOTorchRLModule):
+    def _forward(self, batch, **kwargs):
+        return super()._forward(batch | {"obs": batch["obs"] * 2}, **kwargs)
+
+
+class Secretive(ConnectorV2):
+    def __call__(self, *, batch, **kwargs):
+        return batch
+
+
+class Skip(TorchModelV2, nn.Module):
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name, gain=1.0):
+        nn.Module.__init__(self)
+        TorchModelV2.__init__(self, obs_space, action_space, num_outputs or 4, model_config, name)
+        self.gain, self.near, self.far = gain, nn.Linear(2, self.num_outputs), nn.Linear(5, self.num_outputs)
+
+    def forward(self, input_dict, state, seq_lens):
+        self.result = self.near(input_dict["obs"][0]) + self.gain * self.far(input_dict["obs_flat"]).tanh()
+        return self.result, state
+
+    def value_function(self):
+        return self.result[:, 0]
+
+
+class Remembering(RecurrentNetwork, nn.Module):
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        nn.Module.__init__(self)
+        super().__init__(obs_space, action_space, num_outputs, model_config, name)
+        self.gru, self.out = nn.GRU(5, 3, batch_first=True), nn.Linear(3, num_outputs)
+
+    def get_initial_state(self):
+        return [torch.full((3,), 0.5)]
+
+    def forward_rnn(self, inputs, state, seq_lens):
+        self.features, after = self.gru(inputs, state[0][None])
+        return self.out(self.features), [after[0]]
+
+    def value_function(self):
+        return self.features[..., 0].reshape(-1)

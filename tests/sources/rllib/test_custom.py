@@ -1,0 +1,132 @@
+"""The user's own models, from a factory or alive, and what is refused by name."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
+
+import bridge
+from bridge.errors import CheckError, InputError, MissingKeyError, UnsupportedError
+from tests.sources.rllib.own_models import DefaultPPOTorchRLModule, Doubled, Gated, Remembering, Secretive, Skip
+from tests.sources.rllib.playing import assert_plays, codes
+from tests.sources.rllib.training import BOUNDED, box, play_and_save, scramble
+
+# isort: split
+from ray.rllib.algorithms.bc.torch.default_bc_torch_rl_module import DefaultBCTorchRLModule
+from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
+from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
+from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter, PrevActionsPrevRewards
+from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
+
+MODELS = Path(__file__).parent / "own_models.py"
+PAIR, KEYED = Tuple([box(2), box(3)]), Dict({"gate": box(2), "body": box(3)})
+LSTM = {"use_lstm": True, "lstm_cell_size": 5}
+SKIP = {"custom_model": Skip, "custom_model_config": {"gain": 0.5}}
+DQN = {"num_atoms": 1, "dueling": True, "double_q": True, "epsilon": 0.1}
+
+CUSTOM = {
+    "dict": ("Gated", "PPO", "new", KEYED, BOUNDED, {"width": 6}, {"module": RLModuleSpec(Gated)}),
+    "subclass": (
+        "Doubled",
+        "PPO",
+        "new",
+        PAIR,
+        BOUNDED,
+        LSTM,
+        {"module": RLModuleSpec(Doubled), "connectors": lambda: [FlattenObservations(), MeanStdFilter()]},
+    ),
+    "filtered": (
+        "Skip",
+        "PPO",
+        "old",
+        PAIR,
+        Tuple([BOUNDED, Discrete(3)]),
+        SKIP,
+        {"observation_filter": "MeanStdFilter"},
+    ),
+    "in an lstm": ("Skip", "PPO", "old", PAIR, BOUNDED, SKIP | LSTM, {}),
+    "in dqn": ("Skip", "DQN", "old", PAIR, Discrete(5), SKIP, {}),
+    "recurrent": ("Remembering", "PPO", "old", PAIR, BOUNDED, {"custom_model": Remembering}, {}),
+}
+REFUSED = {
+    "Secretive": ("new", BOUNDED, {}, {"connectors": lambda: [Secretive()]}),
+    "earlier rewards": (
+        "new",
+        Discrete(3),
+        {},
+        {"connectors": lambda: [PrevActionsPrevRewards(), FlattenObservations()]},
+    ),
+    "lstm_use_prev_reward": ("old", BOUNDED, {"lstm_use_prev_reward": True, **LSTM}, {}),
+    "use_attention": ("old", BOUNDED, {"use_attention": True}, {}),
+    "Box of whole numbers": ("old", box(2, low=0, high=3, dtype=np.int32), {}, {}),
+}
+
+
+@pytest.mark.parametrize("name", CUSTOM)
+def test_a_custom_model_converts_once_its_class_is_named(name, tmp_path):
+    kind, *arguments, settings = CUSTOM[name]
+    episode = play_and_save(tmp_path / "saved", *arguments, **settings)
+    with pytest.raises(MissingKeyError, match=rf"(?s)custom model.*factory: my_model.py:{kind}"):
+        bridge.build(tmp_path / "saved")
+    assert_plays(tmp_path / "saved", episode, tmp_path, source={"factory": f"{MODELS}:{kind}"})
+
+
+def test_a_factory_with_other_weights_is_refused(tmp_path):
+    play_and_save(tmp_path, "PPO", "old", PAIR, BOUNDED, SKIP)
+    with pytest.raises(InputError, match=r"differ in name or shape: far\.bias"):
+        bridge.build(tmp_path, source={"factory": f"{MODELS}:Remembering"})
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_what_cannot_be_rebuilt_is_refused_by_name(name, tmp_path):
+    stack, acted, model, settings = REFUSED[name]
+    play_and_save(tmp_path, "PPO", stack, box(3), acted, model, **settings)
+    with pytest.raises(UnsupportedError, match=name):
+        bridge.build(tmp_path)
+
+
+def module(kind, observed, acted, **model):
+    built = kind(observation_space=observed, action_space=acted, model_config={"fcnet_hiddens": [7, 6], **model})
+    built.set_state(scramble(built.get_state()))
+    return built
+
+
+LIVE = {
+    "lstm": lambda: module(DefaultPPOTorchRLModule, box(4), Tuple([MultiDiscrete([3, 2]), BOUNDED]), **LSTM),
+    "sac": lambda: module(DefaultSACTorchRLModule, box(4), BOUNDED, twin_q=False),
+    "dqn": lambda: module(DefaultDQNTorchRLModule, box(4), Discrete(5), **DQN),
+    "bc": lambda: module(DefaultBCTorchRLModule, box(4), BOUNDED, head_fcnet_hiddens=[3]),
+    "own": lambda: module(Gated, KEYED, BOUNDED, width=5),
+    "subclass": lambda: module(Doubled, box(4), Dict({"b": BOUNDED, "a": Discrete(3)}), **LSTM),
+}
+
+
+@pytest.mark.parametrize("name", LIVE)
+def test_a_live_module_converts_and_is_left_as_it_was(name, tmp_path):
+    live = LIVE[name]().train()
+    before, numbers = copy.deepcopy(live.state_dict()), torch.get_rng_state()
+    result = bridge.convert(live, tmp_path / "model.onnx")
+    assert "filter-unrecorded" in codes(result)
+    assert bridge.build(live).policy.reference is not None
+    assert all(part.training for part in live.modules()) and torch.equal(torch.get_rng_state(), numbers)
+    torch.testing.assert_close(live.state_dict(), before, rtol=0, atol=0)
+
+
+def test_a_stock_module_that_was_tampered_with_fails_its_parity_check(tmp_path):
+    live = module(DefaultPPOTorchRLModule, box(4), BOUNDED)
+    live.encoder.encoder.net.mlp[1] = torch.nn.ReLU()
+    with pytest.raises(CheckError, match="the original model"):
+        bridge.convert(live, tmp_path / "model.onnx")
+
+
+def test_a_multi_module_needs_a_policy():
+    def spec(size):
+        return RLModuleSpec(DefaultPPOTorchRLModule, box(size), Discrete(2), model_config={"fcnet_hiddens": [3]})
+
+    live = MultiRLModuleSpec(rl_module_specs={"left": spec(3), "right": spec(5)}).build()
+    with pytest.raises(MissingKeyError, match="left, right"):
+        bridge.build(live)
+    assert bridge.build(live, policy="right").policy.inputs[0].shape == (5,)
