@@ -1,5 +1,6 @@
-"""Telling RLlib's layouts apart, and choosing a checkpoint in a Tune folder. Only names are looked at."""
+"""Telling RLlib's layouts apart, and choosing a checkpoint in a Tune folder. Names tell nearly all of it."""
 
+import contextlib
 import os
 import re
 from dataclasses import dataclass, replace
@@ -54,7 +55,9 @@ def survey(path: Path) -> Contents:
     root = checkpoint.root.absolute()
     numbered = _NUMBERED.fullmatch(root.name)
     run = next((place for place in (root, *root.parents) if not _NUMBERED.fullmatch(place.name)), root)
-    return Contents(tuple(sorted(map(str, names))), int(numbered[1]) if numbered else None, run.name or None)
+    return Contents(
+        tuple(sorted(map(str, names))), int(numbered[1]) if numbered else _iteration(root), run.name or None
+    )
 
 
 def locate(path: Path) -> Checkpoint:
@@ -121,6 +124,14 @@ def incomplete(folder: Path, lacking: str) -> InputError:
         "earlier checkpoint.",
         code="damaged-file",
     )
+
+
+def _iteration(root: Path) -> int | None:
+    """For a checkpoint whose name has no number."""
+    with contextlib.suppress(InputError, LookupError, TypeError, ValueError, OverflowError):
+        for file in find(root, "algorithm_state.pkl"):
+            return int(read_pickle(file)["training_iteration"])
+    return None
 
 
 def _checkpoint_at(path: Path) -> Checkpoint | None:

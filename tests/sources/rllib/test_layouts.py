@@ -14,7 +14,7 @@ import bridge
 from bridge.errors import InputError, MissingKeyError
 from bridge.sources.rllib.find import recognise, survey
 from bridge.sources.table import Contents
-from tests.paths import CASES
+from tests.paths import CASES, ROOT
 from tests.sources.rllib.playing import codes
 
 MODULE = "learner_group/learner/rl_module/default_policy"
@@ -93,6 +93,10 @@ def test_a_tune_folder_gives_its_latest_checkpoint_and_says_so(tmp_path):
     (later / "checkpoint_11").mkdir()
     with pytest.raises(InputError, match="checkpoint_11 lacks"):
         bridge.build(later)
+
+
+def test_an_unnumbered_checkpoint_gives_its_training_iteration():
+    assert survey(ROOT / "configs/3dball_rllib/checkpoint").step == 30  # train.py's ITERATIONS
 
 
 def test_several_policies_are_listed():

@@ -21,6 +21,7 @@ NAMED = Dict({"turn": BOUNDED, "fire": Discrete(2), "aim": box(1)})
 LSTM = {"use_lstm": True, "lstm_cell_size": 5}
 CONV = {"conv_filters": [[4, [3, 2], 2], [5, [4, 3], 1]]}
 FILTER = {"observation_filter": "MeanStdFilter"}
+CURIOSITY = {"type": "Curiosity", "feature_dim": 4, "sub_exploration": {"type": "StochasticSampling"}}
 ACTOR = {"policy_model_config": {"fcnet_hiddens": [5, 4], "fcnet_activation": "elu"}}
 
 # Algorithm, observation space, action space, model config, other settings.
@@ -122,6 +123,7 @@ OLD = {
     "noisy": ("DQN", box(4), Discrete(6), {}, {"num_atoms": 3, "noisy": True, "dueling": False}),
     "no q layers": ("DQN", box(4), Discrete(6), {}, {"hiddens": [], "dueling": False}),
     "dqn vision": ("DQN", image(7, 6, 3), Discrete(6), CONV, {}),
+    "curiosity": ("PPO", box(4), MultiDiscrete([3, 2]), {}, {"exploration_config": CURIOSITY}),
     "parameter noise": ("DQN", box(4), Discrete(6), {}, {"exploration_config": {"type": "ParameterNoise"}}),
 }
 
