@@ -1,5 +1,9 @@
 """The kinds of error that we raise. A message names the file or key, what was found, and the fix."""
 
+import errno
+
+_FILE_FAULTS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EFBIG, errno.ENAMETOOLONG, errno.ELOOP)
+
 
 class BridgeError(Exception):
     """A job could not be done. `code` is the stable finding code under which the failure is reported."""
@@ -13,9 +17,13 @@ class BridgeError(Exception):
 
     @staticmethod
     def wrap(error: BaseException) -> "BridgeError":
-        """`error` itself if it is one of ours; anything else is a fault in this package, and is reported as such."""
+        """`error` itself if it is one of ours; what is not the machine's doing either is a fault in this package."""
         if isinstance(error, BridgeError):
             return error
+        if isinstance(error, MemoryError):
+            return InputError("Memory ran out. Free some, run fewer --jobs, or check the input.", code="too-large")
+        if isinstance(error, OSError) and error.errno in _FILE_FAULTS:
+            return InputError(f"{error}. Check the path, its permissions and the free space.")
         message = f"Unexpected {type(error).__name__}: {error}. Run again with --verbose and report the traceback."
         return BridgeError(message, code="internal-error")
 

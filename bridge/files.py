@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import os
+import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -40,6 +41,10 @@ def peek(path: Path, count: int = 64) -> bytes:
             with path.open("rb") as file:
                 return file.read(count)
     return b""
+
+
+def is_lfs_pointer(path: Path) -> bool:
+    return peek(path).startswith(_LFS_POINTER)
 
 
 def decode_text(data: bytes) -> str:
@@ -95,6 +100,23 @@ def remove_drafts(paths: Iterable[Path]) -> None:
             for draft in folder.glob(".*.????????.tmp"):
                 if (folder, draft.name.rsplit(".", 2)[0]) in drafts:
                     draft.unlink()
+
+
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """A temporary folder. A failure to make it, or to write in it, is not mistaken for one of the output."""
+    fix = "Free some space there, or set the environment variable TMPDIR to another folder."
+    try:
+        scratch = tempfile.TemporaryDirectory(prefix="mlagents-bridge-", ignore_cleanup_errors=True)
+    except OSError as error:
+        raise InputError(f"Cannot make a temporary folder: {_reason(error)}. {fix}", code="cannot-write") from error
+    with scratch as folder:
+        try:
+            yield Path(folder)
+        except InputError as error:
+            if error.code == "cannot-write" and folder in str(error) and isinstance(error.__cause__, OSError):
+                error.args = (f"Cannot write in {Path(folder).parent}: {_reason(error.__cause__)}. {fix}",)
+            raise
 
 
 @contextlib.contextmanager

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +12,10 @@ from bridge.convert.naming import default_name, has_fields, output_path, survey
 from bridge.convert.request import amend, named_after
 from bridge.convert.result import ConversionResult, failed
 from bridge.errors import InputError
-from bridge.profile import Profile, is_profile, load_profiles, make_profile
+from bridge.profile import Profile, is_profile, make_profile
+from bridge.profile.load import read_entries
 from bridge.profile.section import resolve_path
+from bridge.runtimes import resolve_target
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,46 @@ def make_plan(
     only = entries[0] if len(entries) == 1 == len(paths) else None
     single = isinstance(only, Job) and only.label == str(paths[0]) and not only.one_of_many
     where = None if output is None else resolve_path(output, Path())
-    is_folder = where is not None and not has_fields(where) and where.suffix.lower() != ".onnx"
-    is_folder = is_folder and (not single or str(output).endswith(("/", "\\")) or where is None or where.is_dir())
+    is_folder = where is not None and _is_folder(where, not single or str(output).endswith(("/", "\\")))
     names = _default_names([entry for entry in entries if isinstance(entry, Job)])
     placed = [_placed(e, where, is_folder, names[id(e)]) if isinstance(e, Job) else e for e in entries]
     _refuse_clashes([entry for entry in placed if isinstance(entry, Job)])
-    return Plan(tuple(placed), single or isinstance(only, ConversionResult))
+    return Plan(tuple(_told_apart(placed)), single or isinstance(only, ConversionResult))
+
+
+def foresee(entry: Job | ConversionResult) -> Job | ConversionResult:
+    """For a dry run: the entry, or the failure that shows without reading any weights."""
+    if not isinstance(entry, Job):
+        return entry
+    try:
+        resolve_target(entry.profile.target)
+        names, wanted = survey(entry.profile).policies, entry.profile.source.policy
+        # Sample Factory's p1 may also be given as 1 or checkpoint_p1.
+        if len(names) > 1 and not (wanted and any(name.endswith(wanted) or wanted.endswith(name) for name in names)):
+            raise InputError(
+                f"{entry.profile.source.checkpoint} holds the policies {', '.join(names)}. Name one of them with "
+                "--policy or source.policy, or `all` for each.",
+                code="unknown-policy" if wanted else "missing-key",
+            )
+    except Exception as error:
+        return failed(entry.label, error)
+    return entry
+
+
+def _is_folder(where: Path, expected: bool) -> bool:
+    if has_fields(where):
+        return not where.suffix
+    return where.suffix.lower() != ".onnx" and (expected or where.is_dir())
+
+
+def _told_apart(entries: Sequence[Job | ConversionResult]) -> Iterator[Job | ConversionResult]:
+    """A failed result has no output, so models of one checkpoint and policy carry theirs in their label."""
+    titles = Counter(_title(entry) for entry in entries if isinstance(entry, Job))
+    for entry in entries:
+        if isinstance(entry, Job) and titles[_title(entry)] > 1:
+            yield dataclasses.replace(entry, label=f"{entry.label} (for {entry.output})")
+        else:
+            yield entry
 
 
 def _entries(paths: Sequence[Path], changes: dict[str, object]) -> Iterator[Job | ConversionResult]:
@@ -76,27 +112,41 @@ def _entries(paths: Sequence[Path], changes: dict[str, object]) -> Iterator[Job 
 
 
 def _expand(path: Path, changes: dict[str, object]) -> Iterator[Job | ConversionResult]:
+    described = is_profile(path)
     try:
-        profiles = load_profiles(path) if is_profile(path) else [make_profile({"source": {"checkpoint": path}})]
-        profiles = [amend(profile, **changes) for profile in profiles]
+        entries = read_entries(path) if described else [{"source": {"checkpoint": path}}]
     except Exception as error:
         yield failed(path, error)
         return
-    for profile in profiles:
-        pattern = profile.source.checkpoint
+    for number, values in enumerate(entries, 1):
+        label: object = path if len(entries) == 1 else f"{path}, model {number}"
         try:
-            found = [match for match in discover(pattern) if not is_profile(match)] if is_profile(path) else []
+            profile = amend(make_profile(values, path.parent if described else Path(), str(path)), **changes)
+            label = pattern = profile.source.checkpoint
+            found = _checkpoints(profile, path) if described else [pattern]
         except Exception as error:
-            yield failed(pattern, error)
+            yield failed(label, error)
             continue
-        if profile.source.framework and not is_glob(pattern):
-            found = []  # The named framework knows its own folders best.
-        alone = len(profiles) == 1 and found in ([], [pattern])
-        if is_profile(path) and profile.output is None:
+        alone = len(entries) == 1 and found == [pattern]
+        if described and profile.output is None:
             whole = alone and profile.source.policy != "all"
             profile = named_after(profile, path) if whole else profile.model_copy(update={"output": path.parent})
-        for checkpoint in found or [pattern]:
+        for checkpoint in found:
             yield from _policies(Job(str(path if alone else checkpoint), _with_source(profile, checkpoint=checkpoint)))
+
+
+def _checkpoints(profile: Profile, path: Path) -> list[Path]:
+    pattern = profile.source.checkpoint
+    if profile.source.framework and not is_glob(pattern):
+        return [pattern]  # The named framework knows its own folders best.
+    found = [match for match in discover(pattern) if not is_profile(match)]
+    if not found and (is_profile(pattern) or is_glob(pattern)):
+        raise InputError(
+            f"{path} names {pattern} as a checkpoint, but that gives only profiles. Name the checkpoint itself, or "
+            "give those profiles on the command line.",
+            code="bad-profile",
+        )
+    return found or [pattern]
 
 
 def _policies(job: Job) -> Iterator[Job | ConversionResult]:

@@ -129,9 +129,7 @@ def _run(job: Job, worker: Worker | None, timeout: float, verbose: bool) -> Conv
     finally:
         if worker and _runs_user_code(job):  # It may have changed anything in its process.
             worker.stop()
-    if result.ok:
-        state.remember(job, result, seen)
-    return result
+    return state.remember(job, result, seen) if result.ok else result
 
 
 def _runs_user_code(job: Job) -> bool:

@@ -3,7 +3,6 @@
 A record that is missing, damaged or of another format only means that its model is converted again.
 """
 
-import contextlib
 import dataclasses
 import json
 from pathlib import Path
@@ -22,10 +21,14 @@ FORMAT = 1
 FOLDER = ".mlagents-bridge"
 
 
-def remember(job: Job, result: ConversionResult, seen: Dependencies) -> None:
+def remember(job: Job, result: ConversionResult, seen: Dependencies) -> ConversionResult:
     record = {"format": FORMAT, "request": _request(job), **dataclasses.asdict(seen)}
-    with contextlib.suppress(InputError):  # The model itself is written, and that is what was asked for.
+    try:
         write_atomically(_path(job), json.dumps(record | {"result": dataclasses.asdict(result)}).encode())
+    except InputError as error:  # The model itself is written, and that is what was asked for.
+        message = f"The model is written, but not its record, so the next run converts it again. {error}"
+        return dataclasses.replace(result, findings=(*result.findings, Finding("record-not-saved", "warning", message)))
+    return result
 
 
 def recall(job: Job) -> ConversionResult | None:

@@ -56,6 +56,9 @@ def bind(sensors: Sequence[Observation], inputs: Sequence[Input]) -> tuple[list[
     if not free_sensors and not free_inputs:
         return links, []
     in_order = _in_order(free_sensors, free_inputs, sensors, inputs)
+    shapes = [sensors[index].shape for index in free_sensors], [sensor_shape(inputs[index]) for index in free_inputs]
+    if shapes[0] != shapes[1] and sorted(shapes[0]) == sorted(shapes[1]):
+        in_order = []  # The same sensors in another order, although their sizes may add up as a regrouping would.
     rest = in_order or _by_shape(free_sensors, free_inputs, sensors, inputs) or _refuse(sensors, inputs)
     # A Tuple is in sensor order; the order of a Dict says nothing about the agent's.
     named = any(not part.isdigit() for index in free_inputs for part in inputs[index].key.split(".") if part)
@@ -150,5 +153,7 @@ def _refuse(sensors: Sequence[Observation], inputs: Sequence[Input]) -> list[Lin
         raise MissingKeyError(f"{sides} Which feeds which is not clear.", {"observations": f"[{entries}]"})
     fix = "Correct the shapes under `observations`, or mark a sensor that the policy never saw with `ignore: true`."
     if 0 < given < wanted and wanted % given == 0:
-        fix += f" If training stacked {wanted // given} frames, stack as many in Unity or set source.frame_stack."
+        # Unity stacks each sensor by itself, which for the pieces of one observation is not training's order.
+        in_unity = ", or stack as many in Unity" * (sum(not sensor.ignore for sensor in sensors) <= len(inputs))
+        fix += f" If training stacked {wanted // given} frames, set source.frame_stack{in_unity}."
     raise InputError(f"{sides} {fix}", code="observation-mismatch")

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from bridge.checkpoints.records import Array
 from bridge.policy import Discrete
-from bridge.policy.layers import Linear
+from bridge.policy.layers import Linear, limit_tensor
 from bridge.policy.network import join, split
 
 # Far below any logit or Q-value, and far above the floor of an output's guard.
@@ -78,6 +78,7 @@ def _highest(scores: Tensor) -> Tensor:
 
 def _parts(group: Sequence[int]) -> Array:
     """[joint actions, sum(group)]: the one-hots of each joint action, in the order of ML-Agents' ActionFlattener."""
+    limit_tensor(math.prod(group) * sum(group), f"An action flattened from the branches {list(group)}")
     chosen = np.unravel_index(np.arange(math.prod(group)), group)
     rows = [index[:, None] == np.arange(size) for index, size in zip(chosen, group, strict=True)]
     return np.concatenate(rows, 1).astype(np.float32)

@@ -127,6 +127,13 @@ class Senses(nn.Module):
                 f"passed on as it is. If they were others, set {name}.range, such as [0, 255]."
             )
             self.findings.append(Finding("pixel-range-assumed", "warning", message))
+        elif one.pixel_range not in (None, (low, high)):
+            message = (
+                f"{name}.range is [{low:g}, {high:g}], but the checkpoint says that the environment gave pixels of "
+                f"{'..'.join(f'{end:g}' for end in one.pixel_range or ())}. Any scaling that the policy does itself is "
+                "already in the model. Remove the key, unless the environment's space was declared wrongly."
+            )
+            self.findings.append(Finding("pixel-range-differs", "warning", message))
         return steps
 
     def _check_picture(self, index: int, link: Link) -> None:

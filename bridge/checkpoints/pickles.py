@@ -15,6 +15,7 @@ from bridge.files import read_bytes
 
 MAX_DEPTH = 100
 MAX_VALUES = 5_000_000
+MAX_NUMBERS_PER_BYTE = 8
 _CONTAINERS = (dict, list, tuple, set, frozenset)
 
 
@@ -22,19 +23,25 @@ def read_pickle(path: Path) -> Any:
     return load_pickle(read_bytes(path), str(path))
 
 
-def load_pickle(data: bytes | io.BytesIO, label: str, storage: Callable[[Any], Any] | None = None) -> Any:
-    """The value in a pickle, as containers, arrays and `Record`s. `storage` resolves persistent ids."""
-    machine = _Machine(io.BytesIO(data) if isinstance(data, bytes) else data, encoding="latin1")
+def load_pickle(
+    data: bytes | io.BytesIO, label: str, storage: Callable[[Any], Any] | None = None, stored: int = 0
+) -> Any:
+    """The value in a pickle, as containers, arrays and `Record`s.
+
+    `storage` resolves persistent ids, to arrays of `stored` bytes in all.
+    """
+    stream = io.BytesIO(data) if isinstance(data, bytes) else data
+    machine = _Machine(stream, encoding="latin1")
     machine.storage = storage
     try:
         value = machine.load()
-        _measure(value)
+        _measure(value, max(1 << 24, MAX_NUMBERS_PER_BYTE * (stream.tell() + stored)))
     except InputError:
         raise
     except (_TooLargeError, RecursionError, MemoryError) as error:
         raise InputError(
-            f"{label} holds more than {MAX_VALUES:,} values or is nested more than {MAX_DEPTH} deep, which no real "
-            "checkpoint does. Check where it came from.",
+            f"{label} holds more than {MAX_VALUES:,} values, is nested more than {MAX_DEPTH} deep or claims arrays "
+            "far larger than itself, which no real checkpoint does. Check where it came from.",
             code="too-large",
         ) from error
     except Exception as error:
@@ -155,32 +162,35 @@ _INSTRUCTIONS: dict[bytes, Callable[[_Machine], None]] = {
 _Machine.dispatch.update({code[0]: action for code, action in _INSTRUCTIONS.items()})  # type: ignore[misc]
 
 
-def _measure(root: Any) -> None:
+def _measure(root: Any, max_numbers: int) -> None:
     """Refuse containers that, written out in full, are too deep or too large, so that readers may walk them freely.
 
-    Records may refer to each other in circles; whoever follows them sets their own limit.
+    Records may refer to each other in circles; whoever follows them sets their own limit. `max_numbers` is for what
+    arrays hold: by views and reuse, a small file could claim any amount.
     """
-    known: dict[int, tuple[int, int]] = {}
+    known: dict[int, tuple[int, int, int]] = {}
     records = [Record("root", state=root)]
 
-    def visit(value: Any, depth: int) -> tuple[int, int]:
+    def visit(value: Any, depth: int) -> tuple[int, int, int]:
         if depth > MAX_DEPTH:
             raise _TooLargeError
         if id(value) not in known:
-            size, height = 1, 0
+            size, height, numbers = 1, 0, 0
             if isinstance(value, Record):
                 records.append(value)
             else:
                 parts: Iterable[Any] = value.values() if isinstance(value, dict) else value
                 for part in parts:
                     if isinstance(part, (*_CONTAINERS, Record)):
-                        inner_size, inner_height = visit(part, depth + 1)
+                        inner_size, inner_height, inner_numbers = visit(part, depth + 1)
                         size, height = size + inner_size, max(height, inner_height + 1)
+                        numbers += inner_numbers
                     else:
-                        size += 1 + (part.size >> 8 if isinstance(part, np.ndarray) else 0)
-            if size > MAX_VALUES or height > MAX_DEPTH:
+                        size += 1
+                        numbers += part.size if isinstance(part, np.ndarray) else 0
+            if size > MAX_VALUES or height > MAX_DEPTH or numbers > max_numbers:
                 raise _TooLargeError
-            known[id(value)] = size, height
+            known[id(value)] = size, height, numbers
         return known[id(value)]
 
     while records:
@@ -188,5 +198,5 @@ def _measure(root: Any) -> None:
         for part in (record.args, record.kwargs, record.state, record.items, record.elements, record.maker):
             if isinstance(part, (*_CONTAINERS, Record)):
                 visit(part, 0)
-            elif isinstance(part, np.ndarray) and part.size >> 8 > MAX_VALUES:
+            elif isinstance(part, np.ndarray) and part.size > max_numbers:
                 raise _TooLargeError

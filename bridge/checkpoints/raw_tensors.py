@@ -31,7 +31,10 @@ def load_safetensors(data: bytes, label: str) -> dict[str, Array | None]:
     try:
         index = {name: entry for name, entry in json.loads(data[8:start]).items() if name != "__metadata__"}
         body = memoryview(data)[start:]
-        return {name: _array(body[slice(*entry["data_offsets"])], entry) for name, entry in index.items()}
+        parts = {name: body[slice(*entry["data_offsets"])] for name, entry in index.items()}
+        if sum(map(len, parts.values())) > len(body):
+            raise ValueError("its tensors overlap")
+        return {name: _array(parts[name], entry) for name, entry in index.items()}
     except _DAMAGE as error:
         raise _damaged(label, error) from error
 

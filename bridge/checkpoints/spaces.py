@@ -11,7 +11,7 @@ from bridge.checkpoints.records import Array, Record, numeric_dtype
 from bridge.errors import InputError, UnsupportedError
 
 MAX_SPACES = 10_000
-MAX_SIZE = 1 << 26
+MAX_SIZE = 1 << 23
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,24 +61,36 @@ Space = Leaf | Group
 
 def read_space(space: Any, label: str) -> Space:
     """`label` names the file or object, for errors."""
-    budget = MAX_SPACES
+    budget, room = MAX_SPACES, MAX_SIZE
 
     def read(space: Any, depth: int) -> Space:
-        nonlocal budget
+        nonlocal budget, room
         budget -= 1
         if budget < 0 or depth > 32:
-            raise ValueError("too many nested spaces")
-        kinds = [space.short_name] if isinstance(space, Record) else [kind.__name__ for kind in type(space).__mro__]
+            raise space_too_large(label)
+        kinds = _kinds(space)
         if "Dict" in kinds:
             return Group({str(key): read(part, depth + 1) for key, part in _get(space, "spaces").items()}, False)
         if "Tuple" in kinds:
             return Group({str(i): read(part, depth + 1) for i, part in enumerate(_get(space, "spaces"))}, True)
-        return _leaf(space, kinds, label)
+        leaf = _leaf(space, kinds, label)
+        room -= flat_size(leaf)
+        if room < 0:
+            raise space_too_large(label)
+        return leaf
 
     try:
         return read(space, 0)
     except (AttributeError, TypeError, ValueError, OverflowError) as error:
         raise InputError(f"{label} holds a damaged space ({error}). Save it again.", code="damaged-file") from error
+
+
+def space_too_large(label: str) -> InputError:
+    return InputError(
+        f"{label} holds a space of more than {MAX_SPACES:,} parts or {MAX_SIZE:,} values, which no real agent has. "
+        "Check where it came from.",
+        code="too-large",
+    )
 
 
 def leaves(space: Space, *, sort: bool = False) -> dict[str, Leaf]:
@@ -100,6 +112,21 @@ def flat_size(space: Space) -> int:
     )
 
 
+def _kinds(space: Any) -> list[str]:
+    """The names of the space's class and its bases. A pickle omits the bases, but their attributes show them."""
+    if not isinstance(space, Record):
+        return [kind.__name__ for kind in type(space).__mro__]
+    if "." not in space.name or space.name.startswith(("gym.", "gymnasium.", "ray.rllib.")):
+        return [space.short_name]
+    marks = {
+        "bounded_below": "Box",
+        "nvec": "MultiDiscrete",
+        "n": "MultiBinary" if _get(space, "_shape") else "Discrete",
+        "spaces": "Dict" if isinstance(_get(space, "spaces"), dict) else "Tuple",
+    }
+    return [kind for mark, kind in marks.items() if space.get(mark) is not None] or [space.short_name]
+
+
 def _leaf(space: Any, kinds: list[str], label: str) -> Leaf:
     if "Box" in kinds:
         shape = _shape(next(s for s in (_get(space, "_shape"), _get(space, "shape"), ()) if s is not None))
@@ -111,7 +138,7 @@ def _leaf(space: Any, kinds: list[str], label: str) -> Leaf:
     if "Discrete" in kinds or "MultiDiscrete" in kinds:
         multi, start = "MultiDiscrete" in kinds, _get(space, "start")
         sizes = tuple(int(size) for size in np.ravel(_get(space, "nvec" if multi else "n")))
-        if not sizes or min(sizes) < 1 or sum(sizes) > MAX_SIZE:
+        if not sizes or min(sizes) < 1:
             raise ValueError("an impossible number of choices")
         starts = np.broadcast_to(np.ravel(0 if start is None else start), len(sizes))
         return Choice(sizes, tuple(map(int, starts)), multi)
@@ -123,7 +150,7 @@ def _leaf(space: Any, kinds: list[str], label: str) -> Leaf:
 
 def _shape(values: Any) -> tuple[int, ...]:
     shape = tuple(int(value) for value in values)
-    if len(shape) > 8 or min(shape, default=1) < 1 or math.prod(shape) > MAX_SIZE:
+    if len(shape) > 8 or min(shape, default=1) < 1:
         raise ValueError(f"an impossible shape, {list(shape[:9])}")
     return shape
 

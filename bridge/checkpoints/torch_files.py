@@ -55,7 +55,7 @@ def _load_zip(archive: Archive, label: str) -> Any:
             storages[key] = _decode(archive.read(f"{index.removesuffix('.pkl')}/{key}"), kind)
         return storages.get(key)
 
-    return load_pickle(archive.read(index), label, storage)
+    return load_pickle(archive.read(index), label, storage, archive.size)
 
 
 def _load_legacy(data: bytes, label: str) -> Any:
@@ -77,7 +77,7 @@ def _load_legacy(data: bytes, label: str) -> Any:
             storages[key] = kind, np.zeros(count, _decode(b"", kind).dtype)
         return storages[key][1]
 
-    _protocol, _system, value, keys = (load_pickle(stream, label, storage) for _ in range(4))
+    _protocol, _system, value, keys = (load_pickle(stream, label, storage, len(data)) for _ in range(4))
     try:
         for key in keys:
             kind, array = storages.pop(key)

@@ -16,6 +16,8 @@ from bridge.cli.demo import demo
 from bridge.cli.init import init, schema
 from bridge.cli.unity import unity
 from bridge.cli.validate import validate
+from bridge.errors import InputError
+from bridge.findings import failure
 from bridge.version import __version__
 
 app = typer.Typer(
@@ -54,6 +56,11 @@ def main() -> None:
         # Click would expand globs on Windows, and then a glob with one match would pass for a single model.
         app(prog_name="mlagents-bridge", windows_expand_args=False)
     except SystemExit as done:
+        # Typer prints a usage error itself, and exits while it handles it. Its class differs between releases.
+        if "--json" in sys.argv and (explain := getattr(done.__context__, "format_message", None)):
+            from bridge.report.json import render_json
+
+            print(render_json([failure(" ".join(sys.argv[1:]), InputError(explain()))]))
         if "torch" not in sys.modules or not isinstance(done.code, int):
             raise
         # Taking torch apart costs half a second, and nothing is left to save.

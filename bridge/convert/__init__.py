@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from bridge.convert.playing import validated
 from bridge.convert.request import as_profile
 from bridge.convert.result import ConversionResult
+from bridge.errors import InputError
 
 if TYPE_CHECKING:
     from bridge.builder import ContractModule
@@ -31,6 +32,8 @@ def convert(
     from bridge.convert.pipeline import convert_profile
 
     profile, live = as_profile(input, output=output, policy=policy, target=target, **keys)
+    if profile.source.policy == "all":
+        raise InputError("`policy: all` gives several models, and this makes one. Use bridge.convert_many.")
     label = str(input if isinstance(input, str | Path) else profile.source.checkpoint)
     return validated(convert_profile(profile, live, label), profile)
 

@@ -8,10 +8,13 @@ import torch
 from torch import Tensor, nn
 
 from bridge.checkpoints.records import Array
+from bridge.checkpoints.spaces import MAX_SIZE
 from bridge.errors import InputError
 from bridge.policy.inputs import Input
 from bridge.policy.network import join
 from bridge.policy.policy import Policy, Reference
+
+MAX_FRAMES = 1024
 
 
 def stack_frames(policy: Policy, frames: int, before: Sequence[nn.Module] | None = None) -> Policy:
@@ -20,6 +23,12 @@ def stack_frames(policy: Policy, frames: int, before: Sequence[nn.Module] | None
     Frames are joined oldest first, on the channel axis of an image and the last axis of anything else, with zeros
     before the episode starts. `before` holds a step for each input that runs ahead of the stack, such as a normaliser.
     """
+    if not 1 <= frames <= MAX_FRAMES or sum(one.size for one in policy.inputs) > MAX_SIZE:
+        raise InputError(
+            f"The policy stacks {frames:,} frames. The limit is {MAX_FRAMES:,} frames, with {MAX_SIZE:,} values in "
+            "all. Check where it came from.",
+            code="too-large",
+        )
     inputs = tuple(_one_frame(stacked, frames) for stacked in policy.inputs)
     network = _Stack(policy.network, inputs, frames, before or [nn.Identity() for _ in inputs])
     inner = [] if policy.initial_state is None else [policy.initial_state]

@@ -8,6 +8,9 @@ from torch import Tensor, nn
 
 from bridge.checkpoints.records import Array
 
+# Far from what training saw, a network's log-std can be thousands, and infinite noise makes actions and memory NaN.
+_MAX_LOG_STD = 30.0
+
 
 @dataclass(frozen=True, eq=False)
 class Continuous:
@@ -43,6 +46,8 @@ class Continuous:
         log_std = parameters[:, self.size :] if isinstance(self.log_std, str) else self.log_std
         if self.log_std_range:
             log_std = log_std.clamp(*self.log_std_range)
+        elif isinstance(self.log_std, str):
+            log_std = log_std.clamp(max=_MAX_LOG_STD)
         sample: Tensor = self.squash(mean + noise * torch.exp(log_std))
         return sample
 

@@ -12,6 +12,7 @@ from bridge.errors import InputError, UnsupportedError
 
 Values = ArrayLike | Tensor
 
+MAX_TENSOR = 1 << 26
 _ACTIVATIONS = (
     "CELU ELU GELU Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid Mish ReLU ReLU6 SELU SiLU Sigmoid "
     "Softplus Softsign Tanh Tanhshrink"
@@ -23,6 +24,13 @@ def tensor(values: Values) -> Tensor:
     return torch.from_numpy(
         np.array(values.detach().float().cpu().numpy() if isinstance(values, Tensor) else values, np.float32)
     )
+
+
+def limit_tensor(values: int, what: str) -> None:
+    """For a size that a file can ask for without holding as many numbers."""
+    if values > MAX_TENSOR:
+        message = f"{what} needs {values:,} values in one tensor; the limit is {MAX_TENSOR:,}. Train a smaller one."
+        raise InputError(message, code="too-large")
 
 
 def activation(name: str) -> nn.Module:
@@ -73,6 +81,9 @@ class Conv(Constants):
 
     def forward(self, x: Tensor) -> Tensor:
         padded = functional.pad(x, self.padding) if any(self.padding) else x
+        if not torch.jit.is_tracing():  # type: ignore[attr-defined,no-untyped-call]
+            places = padded.shape[-2] * padded.shape[-1] // max(1, int(np.prod(np.resize(self.stride, 2))))
+            limit_tensor(len(self.weight) * places, "A convolution")
         return functional.conv2d(padded, self.weight, self.bias, self.stride)
 
 
@@ -147,6 +158,7 @@ class OneHot(Constants):
     values: Tensor
 
     def __init__(self, categories: Sequence[int]) -> None:
+        limit_tensor(len(categories) * sum(categories), f"An observation of {len(categories):,} choices")
         spread = np.repeat(np.eye(len(categories), dtype=np.float32), categories, axis=0)
         super().__init__(spread=spread, values=np.concatenate([np.arange(size) for size in categories]))
 

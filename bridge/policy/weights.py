@@ -11,11 +11,16 @@ from bridge.errors import InputError
 from bridge.policy.layers import Conv, LayerNorm, Linear, tensor
 from bridge.policy.network import Cell
 
+MAX_WEIGHTS = 4096
+
 
 class Weights:
     """A view of a state dict under one prefix. All views of it share the record of what has been taken."""
 
     def __init__(self, arrays: Mapping[str, Any], label: str, prefix: str = "", taken: set[str] | None = None) -> None:
+        if len(arrays) > MAX_WEIGHTS:
+            message = f"{label} holds {len(arrays):,} weights; the limit is {MAX_WEIGHTS:,}. Check where it came from."
+            raise InputError(message, code="too-large")
         self.arrays, self.label, self.prefix = arrays, label, prefix
         self.taken = set() if taken is None else taken
 

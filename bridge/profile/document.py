@@ -41,13 +41,20 @@ def typed(value: Any) -> Any:
 
 
 def read_document(path: Path) -> Any:
-    text = re.sub(r'"[^"\n]*\\[^"\n]*"', _keep_backslashes, read_text(path, MAX_BYTES))
+    text = re.sub(r'"[^"\n]*\\[^"\n]*"', _keep_backslashes, _as_typed(read_text(path, MAX_BYTES)))
     try:
         _limit_events(text, path)
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise _syntax_error(error, text, path) from error
     return None if root is None else _Builder(path).build_root(root)
+
+
+def _as_typed(text: str) -> str:
+    """Without what copying from a web page adds: code fences, and no-break spaces as layout. Lines keep their place."""
+    text = re.sub(r"(?m)^```\w* *$", "", text)
+    layout = r"(?m)^[- \xa0]+|[:,][ \xa0]+|(?<![ \xa0])[ \xa0]+(?=#|$)"
+    return re.sub(layout, lambda spaces: spaces[0].replace("\xa0", " "), text) if "\xa0" in text else text
 
 
 def _keep_backslashes(match: re.Match[str]) -> str:

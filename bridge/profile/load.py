@@ -28,7 +28,11 @@ def load_profile(path: Path) -> Profile:
 
 
 def load_profiles(path: Path) -> list[Profile]:
-    """The one profile in a file, or each entry of a batch profile with its defaults."""
+    return [make_profile(values, path.parent, str(path)) for values in read_entries(path)]
+
+
+def read_entries(path: Path) -> list[Any]:
+    """The values of the one profile in a file, or of each entry of a batch profile with its defaults."""
     document = read_document(path)
     if not isinstance(document, dict):
         raise InputError(f"{path} is not a profile. It must start with `source:`, or `models:`.", code="bad-profile")
@@ -36,15 +40,17 @@ def load_profiles(path: Path) -> list[Profile]:
     # A top-level key may exist only to hold an anchor.
     document = {key: value for key, value in document.items() if key in known or not (key.anchors or key[:2] == "x-")}
     if not any(key in document for key in _BATCH_KEYS):
-        return [make_profile(document, path.parent, str(path))]
+        return [document]
     for key in document:
         if key not in _BATCH_KEYS:
             fix = _suggest(key, _BATCH_KEYS) or "Move it under `defaults`."
             raise InputError(f"{path}, line {key.line}: a batch has no key {key}. {fix}", code="bad-profile")
     defaults, models = document.get("defaults") or {}, document.get("models")
     if not (isinstance(defaults, dict) and isinstance(models, list) and models):
-        raise InputError(f"{path}: `models` must be a list of profiles, and `defaults` a mapping.", code="bad-profile")
-    return [make_profile(merge(_long_form(defaults), _long_form(model)), path.parent, str(path)) for model in models]
+        raise InputError(
+            f"{path}: `models` must list a model or more, and `defaults` be a mapping.", code="bad-profile"
+        )
+    return [merge(_long_form(defaults), _long_form(model)) for model in models]
 
 
 def make_profile(values: Any, base: Path = Path(), label: str = "The profile") -> Profile:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bridge.dependencies import find
 from bridge.errors import InputError, UnsupportedError
 from bridge.files import read_text
 from bridge.findings import Finding
@@ -86,7 +87,7 @@ def find_project(path: Path) -> Path | None:
 def installed_versions(project: Path) -> dict[str, str]:
     """The versions of ML-Agents and of the runtimes in a project, by package name, as far as its files show them."""
     manifest, lock = (_dependencies(project / "Packages" / name) for name in _PACKAGE_LISTS)
-    embedded = [_json(file) for file in sorted((project / "Packages").glob("*/package.json"))]
+    embedded = [_json(file) for file in find(project / "Packages", "*/package.json")]
     versions: dict[str, str] = {}
     needed: dict[str, Any] = {}
     for name in (MLAGENTS, *_PACKAGE_OF_MAJOR.values()):
@@ -237,7 +238,7 @@ def _package(project: Path, name: str, wanted: object) -> dict[str, Any]:
     local = re.sub(r"^///(?=[A-Za-z]:)|^//(?=/)", "", wanted.removeprefix("file:").replace("\\", "/"))
     # A path that starts with two slashes would make Windows contact another machine.
     folders = [project / "Packages" / local] if wanted.startswith("file:") and not local.startswith("//") else []
-    for folder in (*folders, *sorted((project / "Library" / "PackageCache").glob(f"{name}@*"))):
+    for folder in (*folders, *find(project / "Library" / "PackageCache", f"{name}@*")):
         if (package := _json(folder / "package.json")).get("name", name) == name and package:
             return package
     label = re.search(r"-(\d[^/]{0,40})\.tgz$|#([^#]{1,40})$", wanted.lower())
@@ -245,7 +246,7 @@ def _package(project: Path, name: str, wanted: object) -> dict[str, Any]:
 
 
 def _json(path: Path) -> dict[str, Any]:
-    if not os.path.isfile(path):  # noqa: PTH113
+    if not (find(path.parent, path.name) and os.path.isfile(path)):  # noqa: PTH113
         return {}
     try:
         return _mapping(json.loads(read_text(path, _MAX_JSON_BYTES)))

@@ -4,14 +4,13 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
 
 from bridge.errors import InputError, PlayerError
-from bridge.files import read_text, write_atomically
+from bridge.files import read_text, scratch_folder, write_atomically
 from bridge.findings import Finding, Severity
 from bridge.runtimes import RUNTIMES
 from bridge.unity.player.process import launch
@@ -49,8 +48,8 @@ def run_editor(
     log = project / "Logs" / "mlagents-bridge.log"
     write_atomically(log, b"")
     scratch = f"Assets/MLAgentsBridgeImport-{os.urandom(8).hex()}"
-    with tempfile.TemporaryDirectory(prefix="editor-", ignore_cleanup_errors=True) as folder:
-        job_file, report_file = Path(folder, "job.json"), Path(folder, "report.json")
+    with scratch_folder() as folder:
+        job_file, report_file = folder / "job.json", folder / "report.json"
         write_atomically(job_file, json.dumps({**job, "report": str(report_file), "scratch": scratch}).encode())
         command = ["-quit", "-projectPath", str(project), "-logFile", str(log), "-bridgeJob", str(job_file)]
         command += ["-executeMethod", f"MLAgentsBridge.Editor.BatchMode.{method}", *arguments]

@@ -34,7 +34,7 @@ def player_command(build: PathLike | None, *, editor: bool) -> list[str]:
         )
     if not build:
         return []
-    return simulated.command() if os.fspath(build) == simulated.BUILD else [str(find_program(Path(build)))]
+    return simulated.command() if os.fspath(build).lower() == simulated.BUILD else [str(find_program(Path(build)))]
 
 
 def require_whole(option: str, value: object, low: int, high: int = _INT32) -> None:

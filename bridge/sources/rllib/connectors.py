@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any
 
@@ -147,14 +148,21 @@ def _choose_agent(
     likely = [wanted] if wanted else [policy] if policy in fitting else named or fitting
     forms = {(_form(agents[agent][0], False), _form(agents[agent][1], True)) for agent in likely}
     if len(likely) > 1 and (filtered or len(forms) > 1):
+        # The example gets pasted, so it must not offer agent_0 for policy_1.
+        bounds = _form(saved.action_space, True)
+        alike = max(likely, key=lambda agent: (_form(agents[agent][1], True) == bounds, _likeness(agent, policy)))
         raise MissingKeyError(
             f"Each agent has its own {'MeanStdFilter' if filtered else 'spaces'}, and the checkpoint does not say "
             f"which of these used the policy {policy}: {', '.join(likely)}.",
-            {"source.agent_id": f'"{likely[0]}"'},
+            {"source.agent_id": f'"{alike}"'},
         )
     saved.action_space = agents[likely[0]][1]  # Actions are rescaled to the agent's bounds, not the module's.
     saved.facts.append(f"the spaces{' and the filter' * filtered} are those of the agent {likely[0]}")
     return likely[0]
+
+
+def _likeness(first: str, second: str) -> float:
+    return SequenceMatcher(None, first.lower(), second.lower()).ratio()
 
 
 def _form(space: Space, with_bounds: bool) -> tuple[object, ...]:

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bridge.checkpoints.records import Array, Record
-from bridge.checkpoints.spaces import MAX_SIZE, Space, read_space
+from bridge.checkpoints.spaces import MAX_SIZE, MAX_SPACES, Space, read_space, space_too_large
 from bridge.checkpoints.torch_files import read_torch_file
 from bridge.dependencies import find
 from bridge.errors import InputError
@@ -40,28 +40,33 @@ def decode_array(value: Any) -> Array:
     if not isinstance(value, str):
         return np.asarray(value, np.float64)
     try:
-        file = io.BytesIO(zlib.decompressobj().decompress(base64.b64decode(value), 8 * MAX_SIZE))
+        file = io.BytesIO(zlib.decompressobj().decompress(base64.b64decode(value), 9 * MAX_SIZE))
         np.lib.format.read_magic(file)
         shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
     except Exception as error:  # numpy parses the header with Python's tokenizer, which fails in its own ways.
         raise ValueError("an encoded array is damaged") from error
+    if not 0 <= math.prod(shape) <= MAX_SIZE:
+        raise space_too_large("The checkpoint")
     values = np.frombuffer(file.read(), dtype, math.prod(shape))
     return values.reshape(shape, order="F" if fortran else "C").astype(np.float64)
 
 
 def space_of(value: Any, label: str, *, sort: bool = True) -> Space:
     """A space that is live, pickled, or one of the old stack's dicts. RLlib takes Dict entries by sorted key."""
-    return read_space(_as_record(value, sort, [10_000]), label)
+    return read_space(_as_record(value, sort, [MAX_SPACES, 2 * MAX_SIZE]), label)
 
 
 def _as_record(value: Any, sort: bool, budget: list[int]) -> Any:
+    """`budget` holds how many more parts, and how many more bounds, may be read."""
     budget[0] -= 1
-    if budget[0] < 0:
-        raise ValueError("too many nested spaces")
+    if min(budget) < 0:
+        raise space_too_large("The checkpoint")
     if isinstance(value, dict):
         if not isinstance(value["space"], str):
             return _as_record(value.get("original_space") or value["space"], sort, budget)
-        state = dict(value) | {key: decode_array(value[key]) for key in ("low", "high", "nvec") if key in value}
+        arrays = {key: decode_array(value[key]) for key in ("low", "high", "nvec") if key in value}
+        budget[1] -= sum(array.size for array in arrays.values())
+        state = dict(value) | arrays
         if "dtype" in value:
             state["dtype"] = np.dtype(str(value["dtype"]))
         value = Record(_KINDS.get(value["space"], value["space"].title()), (), state=state)
@@ -80,12 +85,15 @@ def _as_record(value: Any, sort: bool, budget: list[int]) -> Any:
 def read_filter(state: Mapping[str, Any], label: str, epsilon: float = 1e-6) -> Filter:
     """From the state of a new-stack or old-stack connector, or the attributes of a pickled filter."""
     centre, scale = _first(state, "de_mean_to_zero", "demean"), _first(state, "de_std_to_one", "destd")
-    moments, counts = [], []
+    moments, counts, room = [], [], 2 * MAX_SIZE
     for statistics in _statistics(_first(state, "running_stats", "rs")):
         count = int(_first(statistics, "num_pushes", "_n"))
         mean = decode_array(_first(statistics, "mean_array", "_M"))
         # Whatever its name, this is the sum of squared deviations.
         squares = decode_array(_first(statistics, "sum_sq_diff_array", "std_array", "_S"))
+        room -= mean.size + squares.size
+        if room < 0:
+            raise space_too_large(label)
         std = np.sqrt(np.maximum(squares, 0) / max(count - 1, 1)) + epsilon
         moments.append((mean if centre else np.zeros_like(mean), std if scale else np.ones_like(std)))
         counts.append(count)

@@ -1,6 +1,7 @@
 """Telling RLlib's layouts apart, and choosing a checkpoint in a Tune folder. Names tell nearly all of it."""
 
 import contextlib
+import json
 import os
 import re
 from dataclasses import dataclass, replace
@@ -10,7 +11,7 @@ from typing import Any, Literal
 from bridge.checkpoints.pickles import load_pickle, read_pickle
 from bridge.dependencies import find
 from bridge.errors import InputError, MissingKeyError
-from bridge.files import peek
+from bridge.files import peek, read_text
 from bridge.sources.table import Contents
 
 CONSTRUCTOR = "class_and_ctor_args.pkl"
@@ -77,17 +78,20 @@ def locate(path: Path) -> Checkpoint:
 
 
 def policy_paths(checkpoint: Checkpoint) -> dict[str, Path]:
-    """Each policy's state file (old stack) or folder (new stack), by its name."""
+    """Each policy's state file (old stack) or folder (new stack), by its name.
+
+    One that was not copied still counts, or another policy would be taken in its place.
+    """
     path = checkpoint.path
     if checkpoint.kind == "old":
         files = [path] if path.is_file() else find(path, "policy_state.*") or find(path, "*/policy_state.*")
-        # A folder whose file was not copied still counts, or another policy would be taken in its place.
-        found = {} if not path.is_dir() or path.name != "policies" else dict.fromkeys(_folders(path))
-        paths = {folder.name: folder / "policy_state.pkl" for folder in found}
+        found = _folders(path) if path.name == "policies" else []
+        paths = {folder.name: folder / "policy_state.pkl" for folder in [*found, *_not_copied(checkpoint, found)]}
         paths |= {file.absolute().parent.name: file for file in files}
     else:
         folders = [folder for folder in _folders(path) if _is_module(_names(folder))]
-        paths = {folder.absolute().name: folder for folder in folders or [path] * path.is_dir()}
+        folders += _not_copied(checkpoint, folders)
+        paths = {folder.absolute().name: folder for folder in folders or [path] * _is_module(_names(path))}
     if not paths:
         raise incomplete(checkpoint.root, "its policies")
     return paths
@@ -124,6 +128,21 @@ def incomplete(folder: Path, lacking: str) -> InputError:
         "earlier checkpoint.",
         code="damaged-file",
     )
+
+
+def _not_copied(checkpoint: Checkpoint, found: list[Path]) -> list[Path]:
+    """The folders that are lacking, by the checkpoint's own list. One that was only renamed is not."""
+    path = checkpoint.path
+    with contextlib.suppress(InputError, LookupError, TypeError, ValueError, RecursionError):
+        if checkpoint.kind == "new":
+            names = read_pickle(path / CONSTRUCTOR)["ctor_args_and_kwargs"][1]["rl_module_specs"]
+        elif path == checkpoint.root / "policies":
+            names = json.loads(read_text(checkpoint.root / "rllib_checkpoint.json", 1 << 20))["policy_ids"]
+        else:
+            return []
+        folders = [path / name for name in map(str, names) if re.fullmatch(r"[^./\\:\0][^/\\:\0]{0,59}", name)]
+        return [folder for folder in folders if folder not in found] if len(folders) > len(found) else []
+    return []
 
 
 def _iteration(root: Path) -> int | None:

@@ -42,7 +42,11 @@ def load_message_pack(data: bytes, label: str) -> Any:
         nonlocal budget
         budget -= 1
         if budget < 0 or depth > _MAX_DEPTH:
-            raise ValueError("it is too large or too deeply nested")
+            raise InputError(
+                f"{label} holds more than {_MAX_VALUES:,} values or is nested more than {_MAX_DEPTH} deep, which no "
+                "real checkpoint does. Check where it came from.",
+                code="too-large",
+            )
         code = take(1)[0]
         if code < 0x80 or code >= 0xE0:
             return code if code < 0x80 else code - 256

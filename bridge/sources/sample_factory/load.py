@@ -9,6 +9,7 @@ from torch import nn
 
 from bridge.checkpoints.torch_files import read_torch_file
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.findings import Finding
 from bridge.policy import Continuous, Discrete, Head, Network, Policy
 from bridge.policy.layers import Affine
 from bridge.policy.weights import Weights
@@ -25,7 +26,7 @@ _HEAD = "action_parameterization.distribution_linear"
 
 
 def load(profile: Profile) -> Policy:
-    file, config = _locate(profile.source)
+    file, config, doubts = _locate(profile.source)
     content = read_torch_file(file)
     if not isinstance(content, dict) or not isinstance(content.get("model"), dict):
         raise InputError(f"{file} is not a checkpoint that Sample Factory wrote. Check the path.", code="damaged-file")
@@ -82,11 +83,11 @@ def load(profile: Profile) -> Policy:
             f"the action space is {written(parts)}",
             *["actions are not clipped, as in Sample Factory; actions.low and actions.high add a clip"] * unclipped,
         ),
-        findings=tuple(findings),
+        findings=(*doubts, *findings),
     )
 
 
-def _locate(source: Source) -> tuple[Path, dict[str, Any]]:
+def _locate(source: Source) -> tuple[Path, dict[str, Any], list[Finding]]:
     place = choose_folder(source.checkpoint, source.policy)
     path = source.config or find_config(place)
     if path is None:
@@ -100,9 +101,16 @@ def _locate(source: Source) -> tuple[Path, dict[str, Any]]:
         if source.checkpoint_kind:
             message = f"source.checkpoint_kind chooses among a folder's files, and {place} is one file. Remove the key."
             raise InputError(message, code="bad-profile")
-        return place, config
+        return place, config, []
     kind = source.checkpoint_kind or str(config.get("load_checkpoint_kind"))
-    return choose_file(place, kind, insist=bool(source.checkpoint_kind)), config
+    file = choose_file(place, kind, insist=bool(source.checkpoint_kind))
+    if file.name.startswith("best") == (kind == "best"):
+        return file, config, []
+    message = (
+        f"Sample Factory would load the {'best' if kind == 'best' else 'latest'} checkpoint, but {place} has none, so "
+        f"{file.name} is taken. Copy the missing file, or set source.checkpoint_kind to accept this one."
+    )
+    return file, config, [Finding("checkpoint-kind-assumed", "warning", message)]
 
 
 def _check_config(config: Mapping[str, Any], recurrent: bool, normalised: bool, file: Path) -> None:

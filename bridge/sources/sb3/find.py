@@ -5,12 +5,11 @@ import itertools
 import json
 import os
 import re
-import zipfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from bridge.checkpoints.archives import ZIP_MAGIC, Archive
+from bridge.checkpoints.archives import ZIP_MAGIC, Archive, zip_names
 from bridge.checkpoints.torch_files import peek_index
 from bridge.dependencies import find
 from bridge.errors import InputError
@@ -101,6 +100,8 @@ def _entries(folder: Path) -> list[Path]:
 
 
 def _is_unpacked(folder: Path) -> bool:
+    if peek(folder / "_stable_baselines3_version"):  # It is one even when half copied, and is then reported as such.
+        return True
     return peek(folder / "data").lstrip().startswith(b"{") and any(peek(folder / name) for name in _WEIGHT_FILES)
 
 
@@ -108,10 +109,7 @@ def _is_model(path: Path) -> bool:
     start = peek(path)
     if not start.startswith(ZIP_MAGIC):
         return not start and _is_unpacked(path)
-    try:
-        with zipfile.ZipFile(path) as archive:
-            names = archive.namelist()
-    except Exception:
+    if (names := zip_names(path)) is None:
         # A half-copied zip has lost its index, which comes last. SB3 writes `data` first.
         return start[26:28] == b"\x04\x00" and start[30:34] == b"data"
     return "data" in names and any(name in names for name in _WEIGHT_FILES)

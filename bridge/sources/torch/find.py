@@ -1,11 +1,9 @@
 """Tell a file that torch wrote, without opening what is in it."""
 
-import contextlib
-import zipfile
 from pathlib import Path
 from typing import Literal
 
-from bridge.checkpoints.archives import ZIP_MAGIC
+from bridge.checkpoints.archives import ZIP_MAGIC, zip_names
 from bridge.files import peek
 from bridge.sources.table import Contents
 
@@ -45,7 +43,4 @@ def _kind(names: list[str]) -> Program | None:
 
 def _members(path: Path) -> list[str]:
     """Without the one folder that torch puts around them."""
-    if peek(path).startswith(ZIP_MAGIC):
-        with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:  # All of its failures mean "no".
-            return [name.split("/", 1)[-1] for name in archive.namelist()]
-    return []
+    return [name.split("/", 1)[-1] for name in zip_names(path) or ()]

@@ -12,7 +12,6 @@ from bridge.errors import InputError, MissingKeyError, UnsupportedError
 Key = tuple[str, ...]
 
 EXPLORERS = (modules.EGreedyModule, modules.AdditiveGaussianModule, modules.OrnsteinUhlenbeckProcessModule)
-CHOOSERS = (ProbabilisticTensorDictModule, modules.QValueModule)
 RECURRENT = (modules.LSTMModule, modules.GRUModule)
 _STATEFUL = {
     "VecNorm": "Put its to_observation_norm() in its place.",

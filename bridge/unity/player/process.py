@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from bridge.errors import InputError
+from bridge.files import scratch_folder
 
 LOG_LINES = 20
 _LOG_BYTES = 4000
@@ -60,7 +60,7 @@ def launch(command: Sequence[str], arguments: Sequence[str], *, port: int, graph
     """Start `command` with Unity's usual arguments and then `arguments`. It is ended when the block is left."""
     with contextlib.ExitStack() as stack:
         stack.enter_context(_unwinding_on_signals())
-        folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="player-", ignore_cleanup_errors=True)))
+        folder = stack.enter_context(scratch_folder())
         log, output = folder / "Player.log", folder / "output.log"
         usual = [*([] if graphics else ["-nographics", "-batchmode"]), "--mlagents-port", str(port)]
         if own_log := [value for flag, value in pairwise(arguments) if flag.lower() == "-logfile"]:
