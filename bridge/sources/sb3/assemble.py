@@ -13,6 +13,7 @@ from bridge.findings import Finding
 from bridge.policy import Input, Network, Policy, Reference
 from bridge.policy.frames import stack_frames
 from bridge.policy.layers import Normalise
+from bridge.profile import Profile
 from bridge.sources.sb3.actor import Layers, algorithm_of, family_of, refuse_leftovers
 from bridge.sources.sb3.features import Extracted, Preceded, inputs_of, is_image, preprocessing, stock_encoders
 from bridge.sources.sb3.saved import Saved
@@ -106,6 +107,18 @@ def wrapper_findings(names: Sequence[str]) -> list[Finding]:
         "does to observations or actions, the game must do too."
     )
     return [Finding("env-wrappers", "warning", message)] if names else []
+
+
+def split_stack_findings(policy: Policy, profile: Profile, stacked: int) -> list[Finding]:
+    """For a policy that leaves to Unity the `stacked` frames that training is known to have had."""
+    if stacked < 2 or sum(not one.ignore for one in profile.observations or ()) <= len(policy.inputs):
+        return []
+    message = (
+        f"Training stacked {stacked} whole observations, and here an observation comes from several sensors. Unity "
+        f"stacks each sensor by itself, which gives the values in another order. Set source.frame_stack to {stacked}, "
+        "and turn stacking off in Unity."
+    )
+    return [Finding("stack-order-differs", "warning", message)]
 
 
 def _with(policy: Policy, *findings: Finding) -> Policy:

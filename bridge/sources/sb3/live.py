@@ -17,7 +17,7 @@ from bridge.errors import InputError, UnsupportedError
 from bridge.policy import Policy
 from bridge.profile import Profile
 from bridge.sources.sb3.actor import family_of
-from bridge.sources.sb3.assemble import bare_policy, wrapped, wrapper_findings
+from bridge.sources.sb3.assemble import bare_policy, split_stack_findings, wrapped, wrapper_findings
 from bridge.sources.sb3.features import custom_extractor
 from bridge.sources.sb3.pairing import pair
 from bridge.sources.sb3.saved import PACKAGES, Saved, class_name, weights_of
@@ -63,8 +63,10 @@ def from_object(value: Any, profile: Profile) -> Policy:
                 "VecFrameStack. Put VecNormalize outside it."
             )
     findings += wrapper_findings([type(layer).__name__ for layer in layers if _changes_things(layer)])
+    if (frames := _frames(stack, policy, profile)) == 1 and stack is not None:
+        findings += split_stack_findings(policy, profile, int(stack.stacked_obs.n_stack))
     policy = dataclasses.replace(policy, findings=(*policy.findings, *findings))
-    return wrapped(policy, saved, statistics, _frames(stack, policy, profile))
+    return wrapped(policy, saved, statistics, frames)
 
 
 def describe(module: Any, label: str, attribute: Callable[[str], Any]) -> Saved:

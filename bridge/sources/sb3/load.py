@@ -5,7 +5,7 @@ import dataclasses
 from bridge.errors import InputError
 from bridge.policy import Policy
 from bridge.profile import Profile, Source
-from bridge.sources.sb3.assemble import bare_policy, wrapped, wrapper_findings
+from bridge.sources.sb3.assemble import bare_policy, split_stack_findings, wrapped, wrapper_findings
 from bridge.sources.sb3.custom import build_extractor, build_policy
 from bridge.sources.sb3.features import custom_extractor
 from bridge.sources.sb3.find import model_in
@@ -26,6 +26,8 @@ def load(profile: Profile) -> Policy:
     saved, zoo = read_model(model), read_zoo(model)
     policy = _bare(saved, source)
     statistics, findings = pair(saved, source.vecnormalize, model, zoo)
+    if source.frame_stack == 1:
+        findings += split_stack_findings(policy, profile, max(zoo.frames, statistics.frames if statistics else 1))
     unity_stacks = zoo.frames > 1 and source.frame_stack == 1
     policy = dataclasses.replace(
         policy,

@@ -197,3 +197,12 @@ def test_a_frame_count_against_the_statistics_is_refused(tmp_path):
     model = make("PPO", VecFrameStack(VecNormalize(environment()), 4), learn=8)
     with pytest.raises(InputError, match="a stack of 4 frames"):
         read(save(model, tmp_path / "model.zip", tmp_path / "vecnormalize.pkl"), frame_stack=2)
+
+
+def test_a_stack_that_unity_would_put_in_another_order_is_warned_of(tmp_path):
+    model = make("PPO", VecFrameStack(VecNormalize(environment()), 2), learn=8)
+    path = save(model, tmp_path / "model.zip", tmp_path / "vecnormalize.pkl")
+    for given in (path, model):
+        for sizes, frames, differs in (((6, 2), 1, True), ((8,), 1, False), ((3, 1), 2, False)):
+            keys = {"observations": [{"shape": [size]} for size in sizes], "source": {"frame_stack": frames}}
+            assert ("stack-order-differs" in codes(bridge.convert(given, tmp_path / "m.onnx", **keys))) == differs
