@@ -43,6 +43,22 @@ def test_an_order_that_no_key_gives_is_never_taken_in_silence(given):
     assert "sensor-order-assumed" in given.codes
 
 
+def test_a_tuple_in_another_order_is_not_taken_for_one_regrouped(given):
+    inputs = [Input((size,), str(place)) for place, size in enumerate((1, 2, 3))]
+    sensors = [{"shape": [3]}, {"shape": [1]}, {"shape": [2]}]
+    assert given(inputs, sensors, [[4, 5, 6]], [[1]], [[2, 3]]).tolist() == [[1, 2, 3, 4, 5, 6]]
+    assert "sensor-order-assumed" in given.codes
+    with pytest.raises(InputError, match="not clear"):
+        given([*inputs[:1], Input((1,), "1"), Input((2,), "2")], [{"shape": [2]}, {"shape": [1]}, {"shape": [1]}])
+
+
+@pytest.mark.parametrize("white", [1, 255])
+def test_a_range_against_the_checkpoints_is_obeyed_and_warned_of(given, white):
+    camera = Input((1, 1, 2), layout="chw", pixel_range=(0, 255))
+    assert given([camera], [{"shape": [1, 1, 2], "range": [0, white]}], [[[[0, 1]]]]).tolist() == [[0, white]]
+    assert ("pixel-range-differs" in given.codes) == (white == 1)
+
+
 def test_one_sensor_holds_several_inputs(given):
     assert given(PAIR, [{"shape": [5]}], [[1, 2, 3, 4, 5]]).tolist() == [[1, 2, 3, 4, 5]]
 
@@ -95,7 +111,8 @@ def test_frames_are_stacked_oldest_first_from_zeros(tmp_path, one):
     ("inputs", "sensors", "message"),
     [
         ([Input((8,))], [{"shape": [5]}, {"shape": [2]}], r"\[5\], \[2\]: 7 values.* 8 values"),
-        ([Input((8,))], [{"shape": [4]}], "stacked 2 frames"),
+        ([Input((8,))], [{"shape": [4]}], "stacked 2 frames.*in Unity"),
+        ([Input((8,))], [{"shape": [3]}, {"shape": [1]}], r"stacked 2 frames, set source\.frame_stack\.$"),
         (PAIR, [{"shape": [1]}, {"shape": [4]}], r"not clear(.|\n)*key: goal"),
         (PAIR, [{"shape": [2], "key": "gaol"}, {"shape": [3]}], "Its keys are: goal, speed"),
         (PAIR, [{"shape": [3], "key": "goal"}, {"shape": [2], "key": "speed"}], "do not fit"),

@@ -1,5 +1,7 @@
+import copy
 import pickle
 
+import cloudpickle
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -27,3 +29,10 @@ def test_a_space_is_read_whole_and_in_its_own_order(space):
 def test_a_space_that_unity_lacks_is_refused_by_name():
     with pytest.raises(UnsupportedError, match="Text space"):
         read_space(spaces.Text(4), "test")
+
+
+@pytest.mark.parametrize("space", [SPACE, PAIR, *PAIR, BOX, SPACE["lamps"]], ids=lambda space: type(space).__name__)
+def test_a_pickled_subclass_is_read_as_its_base(space):
+    own = copy.copy(space)
+    own.__class__ = type("Own", (type(space),), {})
+    assert repr(read_space(load_pickle(cloudpickle.dumps(own), "test"), "test")) == repr(read_space(space, "test"))

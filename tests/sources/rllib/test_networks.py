@@ -6,8 +6,9 @@ from collections import OrderedDict
 import numpy as np
 import pytest
 import torch
-from gymnasium.spaces import Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
+from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
+from tests.policies import File
 from tests.sources.rllib.playing import assert_plays, codes
 from tests.sources.rllib.training import BOUNDED, box, image, play_and_save
 
@@ -173,3 +174,19 @@ def test_an_ordered_dict_keeps_its_order_on_the_old_stack(tmp_path):
 def test_an_unsorted_dict_of_equal_sizes_is_warned_about(tmp_path):
     episode = play_and_save(tmp_path / "saved", "PPO", "old", Dict(OrderedDict(z=box(2), a=box(2))), BOUNDED)
     assert codes(assert_plays(tmp_path / "saved", episode, tmp_path)) == ["dict-order-assumed"]
+
+
+class Steady(Box):
+    """Most values never change, so a filter divides them by 1e-6."""
+
+    def sample(self):
+        return np.concatenate([super().sample()[:2], np.ones(10, np.float32)])
+
+
+@pytest.mark.parametrize("stack", ["old", "new"])
+def test_constant_observations_of_the_users_own_space_give_finite_actions(stack, tmp_path):
+    settings = FILTER if stack == "old" else {"connectors": lambda: [MeanStdFilter()]}
+    spaces = Steady(-np.inf, np.inf, (12,)), box(6)
+    episode = play_and_save(tmp_path / "saved", "PPO", stack, *spaces, {"fcnet_activation": "relu"}, **settings)
+    result = assert_plays(tmp_path / "saved", episode, tmp_path)
+    assert np.isfinite(File(result.output)(np.random.default_rng(0).normal(size=(20, 12)))["continuous_actions"]).all()

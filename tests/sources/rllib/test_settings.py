@@ -5,6 +5,7 @@ import pytest
 
 import bridge
 from bridge.errors import InputError, MissingKeyError
+from bridge.sources.rllib.find import MODULES
 from tests.paths import CASES
 from tests.sources.rllib.playing import assert_plays, codes
 from tests.sources.rllib.training import BOUNDED, Replay, box, configure, new_algorithm, recorded, without_ray
@@ -82,5 +83,8 @@ def test_an_agents_filter_is_found_by_name_or_asked_for(tmp_path):
     with pytest.raises(MissingKeyError, match=r"(?s)own MeanStdFilter.*blue, red.*agent_id:"):
         bridge.build(tmp_path / "saved", policy="field")
     assert_plays(tmp_path / "saved", episodes["red"], tmp_path, policy="field", source={"agent_id": "red"})
+    (tmp_path / "saved" / MODULES / "field").rename(tmp_path / "saved" / MODULES / "team_red")
+    with pytest.raises(MissingKeyError, match='agent_id: "red"'):
+        bridge.build(tmp_path / "saved", policy="team_red")
     with pytest.raises(InputError, match=r"source\.agent_id is green"):
-        bridge.build(tmp_path / "saved", policy="field", source={"agent_id": "green"})
+        bridge.build(tmp_path / "saved", policy="team_red", source={"agent_id": "green"})
