@@ -27,8 +27,6 @@ _ID_BITS = (1 << 63) - 1
 # The ids that the model importer gives to the root GameObject and Transform of every model.
 _MODEL_ROOTS = (919132149155446097, -8679921383154817045 & _ID_BITS)
 _ROOT: Key = (0,)
-# AgentCube_Blue, the body that Unity's example agents share, is only meshes, and is often not copied with them.
-_STOCK_MESHES = ("70d695e1d8399400bb0f2873bdf29bb0",)
 _LISTED = re.compile(r"- (?:component: )?\{fileID: (-?[1-9]\d{0,19})\}")
 
 
@@ -244,7 +242,7 @@ def _read_source(
 ) -> Asset | Opaque:
     path = guids.find(guid, PREFABS)
     if path is None:
-        return Opaque(guid, missing=guid not in _STOCK_MESHES and guids.find(guid, MODELS) is None)
+        return Opaque(guid, missing=guids.find(guid, MODELS) is None)
     if path in chain:
         loop = " > ".join(file.name for file in (*chain[chain.index(path) :], path))
         raise InputError(f"{path} includes itself ({loop}). Remove one of these instances.", code="damaged-file")

@@ -43,7 +43,10 @@ def test_unitys_prefabs_and_scenes():
             assert [{"name": s.name, "shape": list(s.shape)} for s in found.sensors] == expected["sensors"], file
             assert found.continuous == expected["continuous_actions"], file
             assert list(found.branches) == expected["discrete_branches"], file
-            assert (not found.gaps) == expected["complete_from_file"], file
+            # Visual3DBall's body is a nested prefab that was not copied here. Such a one could hold a sensor.
+            lost = [gap for gap in found.gaps if "a prefab that was not found" in gap]
+            assert len(lost) == file.endswith("Visual3DBall.prefab"), file
+            assert (list(found.gaps) == lost) == expected["complete_from_file"], file
 
 
 @needs_shared
