@@ -2,6 +2,7 @@
 
 import atexit
 import contextlib
+import errno
 import io
 import os
 import signal
@@ -53,8 +54,12 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):  # A Windows pipe cannot encode every name.
             stream.reconfigure(errors="backslashreplace")
     try:
-        # Click would expand globs on Windows, and then a glob with one match would pass for a single model.
-        app(prog_name="mlagents-bridge", windows_expand_args=False)
+        try:
+            # Click would expand globs on Windows, and then a glob with one match would pass for a single model.
+            app(prog_name="mlagents-bridge", windows_expand_args=False)
+        finally:
+            sys.stdout.flush()
+        return
     except SystemExit as done:
         # Typer prints a usage error itself, and exits while it handles it. Its class differs between releases.
         if "--json" in sys.argv and (explain := getattr(done.__context__, "format_message", None)):
@@ -63,9 +68,15 @@ def main() -> None:
             print(render_json([failure(" ".join(sys.argv[1:]), InputError(explain()))]))
         if "torch" not in sys.modules or not isinstance(done.code, int):
             raise
-        # Taking torch apart costs half a second, and nothing is left to save.
-        atexit._run_exitfuncs()
+        status = done.code
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EPIPE):
+            raise
+        status = 2
         with contextlib.suppress(OSError):
-            sys.stdout.flush()
-            sys.stderr.flush()
-        os._exit(done.code)
+            print(f"Cannot print the results: {error.strerror}. Send them to another place.", file=sys.stderr)
+    # Taking torch apart costs half a second, and nothing is left to save.
+    atexit._run_exitfuncs()
+    with contextlib.suppress(OSError):
+        sys.stderr.flush()
+    os._exit(status)

@@ -96,6 +96,7 @@ def _run(plan: "Plan", jobs: int | None, timeout: float | None, force: bool, ver
 
 
 def _planned(plan: "Plan", force: bool) -> "list[ConversionResult]":
+    from bridge.batch.plan import foresee
     from bridge.batch.run import preview
 
-    return [preview(entry, force) for entry in plan.entries]
+    return [preview(foresee(entry), force) for entry in plan.entries]

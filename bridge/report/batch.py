@@ -107,11 +107,10 @@ def write_junit(path: Path, results: Sequence[ConversionResult]) -> None:
     for row in (Row(result, None, False) for result in results):
         case = SubElement(suite, "testcase", classname="convert", name=printable(row.title))
         lines = [f"{found.severity} [{found.code}]: {found.message}" for found in row.result.findings]
+        text = printable("\n".join([f"{row.status} {row.result.output or ''}", *lines]))
         if error := next((found for found in row.result.findings if found.severity == "error"), None):
-            SubElement(case, "failure", type=error.code, message=printable(error.message)).text = printable(
-                "\n".join(lines)
-            )
-        SubElement(case, "system-out").text = printable("\n".join([f"{row.status} {row.result.output or ''}", *lines]))
+            SubElement(case, "failure", type=error.code, message=printable(error.message)).text = text
+        SubElement(case, "system-out").text = text
     write_atomically(path, tostring(root, encoding="utf-8", xml_declaration=True))
 
 

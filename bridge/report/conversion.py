@@ -17,6 +17,8 @@ def show_conversion(console: Console, result: ConversionResult) -> None:
     for fact in result.facts:
         console.print(plain(f"  {fact}"))
     console.print(plain(f"Wrote {result.output}", "bold green"))
+    if not str(result.output).lower().endswith(".onnx"):
+        console.print(plain("  Unity imports it only if its name ends in .onnx. For a folder, end -o with /", "yellow"))
     console.print(plain("  checked: the ML-Agents contract, the graph, and that the file acts as the policy does"))
     console.print(plain(f"  for: {', '.join(result.runtimes)}"))
     console.print(plain("Set in Unity's Behavior Parameters", "bold"))

@@ -16,7 +16,6 @@ from bridge.runtimes import RUNTIMES
 from bridge.unity.player.process import launch
 from bridge.unity.probe.wire import PROTOCOL
 
-WHOLE_JOB = -1
 _LOG_TAIL_BYTES = 4 << 20
 _LOG_LINES = 15
 _REINSTALL = "Run `mlagents-bridge unity install PROJECT`."
@@ -35,7 +34,7 @@ _CAUSES = {
 
 @dataclass(frozen=True)
 class Report:
-    """`findings` pairs each finding with the position of its model in the job, or with WHOLE_JOB."""
+    """`findings` pairs each finding with the position of its model in the job, or with -1 for the whole job."""
 
     runtime: str
     findings: tuple[tuple[int, Finding], ...]

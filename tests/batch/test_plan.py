@@ -80,3 +80,22 @@ def test_an_input_that_cannot_be_planned_fails_alone(tmp_path):
     (tmp_path / "bad.yaml").write_text("sorce: 1")
     entries = make_plan(["nothing/*.zip", "bad.yaml", "runs/a"], "out").entries
     assert [getattr(entry, "exit_status", None) for entry in entries] == [2, 2, None, None]
+
+
+def test_a_faulty_entry_of_a_batch_fails_alone(tmp_path):
+    (tmp_path / "one.yaml").write_text("source: {checkpoint: runs/a/rl_model_2_steps.zip}")
+    (tmp_path / "batch.yaml").write_text("models: [{checkpoint: runs/a, ouput: a}, one.yaml, on*.yaml, runs/b*/*]")
+    typo, named, matched, good = make_plan(["batch.yaml"], "out").entries
+    assert (typo.input, "Did you mean output?" in typo.findings[0].message) == ("batch.yaml, model 1", True)
+    assert all("gives only profiles" in entry.findings[0].message for entry in (named, matched))
+    assert good.output.as_posix() == "out/rl_model_2_steps.onnx"
+
+
+def test_a_pattern_without_a_suffix_names_folders():
+    assert outputs("runs/a", output="out/{step}") == ["out/2/rl_model_2_steps.onnx", "out/10/rl_model_10_steps.onnx"]
+
+
+def test_models_of_one_checkpoint_are_told_apart(tmp_path):
+    (tmp_path / "batch.yaml").write_text("defaults: {checkpoint: runs/b*/*}\nmodels: [output: x.onnx, output: y.onnx]")
+    labels = [job.label for job in make_plan(["batch.yaml"]).entries]
+    assert [label.rpartition(".zip ")[2] for label in labels] == ["(for x.onnx)", "(for y.onnx)"]

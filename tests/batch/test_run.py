@@ -198,3 +198,22 @@ def test_an_executor_that_is_shut_down_fails_every_model(sweep):
     assert {result.findings[0].code for result in bridge.convert_many("runs", "out", executor=executor)} == {
         "conversion-crashed"
     }
+
+
+@pytest.mark.parametrize("file", ["packages-lock.json", "ml-agents/package.json"])
+def test_a_package_list_that_appears_in_the_target_is_noticed(sweep, tmp_path, file):
+    (tmp_path / "Game/Packages/ml-agents").mkdir(parents=True)
+    name = "com.unity.ml-agents"
+    (tmp_path / "Game/Packages/manifest.json").write_text(json.dumps({"dependencies": {name: "3.0.0"}}))
+    assert [converted("runs/m0*", "out", target="Game") for _ in range(2)] == [["m0"], []]
+    package = {"name": name, "version": "4.0.0", "dependencies": {"com.unity.sentis": {"version": "2.1.3"}}}
+    (tmp_path / "Game/Packages" / file).write_text(json.dumps(package))
+    assert converted("runs/m0*", "out", target="Game") == ["m0"]
+
+
+def test_the_python_api_refuses_what_it_cannot_do(sweep):
+    for option in ({"jobs": -1}, {"timeout": 0}):
+        with pytest.raises(bridge.InputError, match="above 0"):
+            bridge.convert_many("runs", **option)
+    with pytest.raises(bridge.InputError, match="convert_many"):
+        bridge.convert(sweep[0], policy="all")

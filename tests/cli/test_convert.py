@@ -116,3 +116,27 @@ def test_each_commands_help_has_an_example(command):
 
 def test_version():
     assert invoke("--version").stdout == f"mlagents-bridge {bridge.__version__}\n"
+
+
+@pytest.mark.parametrize("arguments", [("convert", "a.zip", "--jobs", "0"), ("check",), ("validate", "a", "--nope")])
+def test_a_usage_error_is_json_too(arguments):
+    status, printed = run_json(*arguments)
+    assert (status, printed["ok"], printed["results"][0]["findings"][0]["code"]) == (2, False, "bad-input")
+
+
+@pytest.mark.parametrize(
+    ("options", "codes"),
+    [
+        ((), ["missing-key"]),
+        (("--policy", "Strikre"), ["unknown-policy"]),
+        (("--policy", "Striker", "--target", "banana"), ["unknown-target"]),
+        (("--policy", "Striker"), []),
+    ],
+)
+def test_a_dry_run_shows_a_wrong_policy_or_target(options, codes):
+    done = invoke("convert", CASES / "rllib_new261_ppo_multiagent/checkpoint_000000", *options, "--dry-run", "--json")
+    assert [finding["code"] for finding in json.loads(done.stdout)["results"][0]["findings"]] == codes
+
+
+def test_a_name_that_unity_would_not_import_is_pointed_out():
+    assert ["ends in .onnx" in invoke("convert", PPO, "-o", name).stdout for name in ("A", "A.onnx")] == [True, False]
