@@ -100,7 +100,8 @@ def test_profiles_and_links(page, tmp_path):
         target = page.parent / path if path else page
         assert target.exists(), path
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings], path
+        titles = [re.sub(r"\]\(.*?\)|[^\w -]", "", heading) for heading in headings]
+        assert anchor in [title.lower().replace(" ", "-") for title in titles], path
 
 
 def test_the_readme_leads_to_every_page():

@@ -1,4 +1,4 @@
-"""The portable form: the graphs that are known to compute the same on every Unity runtime (docs/runtimes.md)."""
+"""The portable form: the graphs that are known to compute the same on every Unity runtime (docs/portable-form.md)."""
 
 import math
 from collections.abc import Callable, Iterator
