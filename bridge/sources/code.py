@@ -33,6 +33,8 @@ def user_code(doing: str) -> Iterator[None]:
         theirs = [f for f in frames if not f.filename.startswith((ours, "<", sys.prefix, sys.base_prefix))]
         place = f" at {theirs[-1].filename}, line {theirs[-1].lineno}" if theirs else ""
         message = f"Your code failed while {doing}{place}: {type(error).__name__}: {error}"
+        if isinstance(error, ModuleNotFoundError):
+            message += f". Install its package in {sys.prefix}, where mlagents-bridge runs, or correct the name."
         raise InputError(message, code="user-code-failed") from error
 
 
