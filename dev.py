@@ -12,8 +12,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
-SCRIPTS = VENV / ("Scripts" if os.name == "nt" else "bin")
-PYTHON = str(SCRIPTS / ("python.exe" if os.name == "nt" else "python"))
+SCRIPTS, SUFFIX = (VENV / "Scripts", ".exe") if os.name == "nt" else (VENV / "bin", "")
+PYTHON = str(SCRIPTS / f"python{SUFFIX}")
 TORCH = "torch==2.13.0"
 
 # For each task: the extra that it needs, and its commands. The last command gets any further arguments.
@@ -26,7 +26,7 @@ TASKS: dict[str, tuple[str, list[list[str]]]] = {
         [
             [PYTHON, "-m", "ruff", "check", "."],
             [PYTHON, "-m", "ruff", "format", "--check", "."],
-            [str(SCRIPTS / "lint-imports")],
+            [str(SCRIPTS / f"lint-imports{SUFFIX}")],
             [PYTHON, "-m", "mypy"],
         ],
     ),
@@ -40,7 +40,7 @@ def run(command: list[str]) -> None:
 
 def install(extras: str) -> None:
     """Install only when the environment is new or pyproject.toml has changed."""
-    if not Path(PYTHON).exists():
+    if not (Path(PYTHON).exists() and (SCRIPTS / f"pip{SUFFIX}").exists()):  # An interrupted attempt leaves no pip.
         venv.create(VENV, with_pip=True, symlinks=os.name != "nt")
     version = hashlib.sha256((ROOT / "pyproject.toml").read_bytes() + TORCH.encode()).hexdigest()
     stamps = [VENV / f"installed-{extra or 'base'}" for extra in {"", *extras.split(",")}]
