@@ -88,7 +88,7 @@ def trace(module: ContractModule) -> onnx.ModelProto:
             raise
         except Exception as error:
             failures.append(error)
-    hint = " Installing mlagents-bridge[dynamo] adds a second exporter." * isinstance(failures[-1], ImportError)
+    hint = " Or run `pip install onnxscript`, which adds a second exporter." * isinstance(failures[-1], ImportError)
     raise UnsupportedError(
         f"torch cannot export the network: {str(failures[0]).strip()[:400]} "
         f"Export a submodule that holds only tensor operations.{hint}",

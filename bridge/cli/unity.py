@@ -12,7 +12,10 @@ from bridge.findings import Result
 if TYPE_CHECKING:
     from rich.console import Console
 
-unity = typer.Typer(no_args_is_help=True, help="Add our package to a Unity project, and drive its Editor.")
+unity = typer.Typer(
+    no_args_is_help=True,
+    help="Add our package to a Unity project, and drive its Editor.\n\nExample: mlagents-bridge unity install MyGame",
+)
 
 Project = Annotated[Path, typer.Argument(help="The Unity project's folder.", show_default=False)]
 Editor = Annotated[

@@ -108,7 +108,10 @@ def test_help_imports_nothing_heavy():
 
 @pytest.mark.parametrize(
     "command",
-    ["", "convert", "init", "check", "validate", "demo", "schema", "unity install", "unity check", "unity build"],
+    [
+        *("", "convert", "init", "check", "validate", "demo", "schema"),
+        *("unity", "unity install", "unity check", "unity build"),
+    ],
 )
 def test_each_commands_help_has_an_example(command):
     assert f"Example: mlagents-bridge {command}" in " ".join(invoke(*command.split(), "--help").stdout.split())
