@@ -80,9 +80,14 @@ class Worker:
             if self._process is not None:
                 return self._pipe
             self._pipe, theirs = multiprocessing.Pipe()
-            process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))
             with theirs, _without_main():
-                process.start()
+                try:
+                    process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))
+                    process.start()
+                except OSError:  # The server's socket lies in the temporary folder, which may be full or read-only.
+                    self._context = multiprocessing.get_context("spawn")
+                    process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))
+                    process.start()
             self._process = process
         self._pipe.recv()  # The imports are done, and do not count against a timeout.
         return self._pipe

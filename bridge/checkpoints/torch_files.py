@@ -25,9 +25,15 @@ def read_torch_file(path: Path) -> Any:
     return load_torch_file(read_bytes(path), str(path))
 
 
+def starts_as_torch_zip(start: bytes) -> bool:
+    """By the name of its first member, which even a half-copied zip has. A zip that holds a torch file is none."""
+    name = start[30 : 30 + int.from_bytes(start[26:28], "little")]
+    return start.startswith(ZIP_MAGIC) and name.partition(b"/")[2] == b"data.pkl"
+
+
 def peek_index(path: Path) -> bytes:
     """The start of the pickle in a torch zip, to tell by its words who saved it; none for any other file."""
-    if b"/data.pkl" in peek(path, 512):
+    if starts_as_torch_zip(peek(path, 512)):
         # zipfile has many ways to fail, and all mean the same here.
         with (
             contextlib.suppress(Exception),

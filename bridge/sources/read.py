@@ -1,6 +1,7 @@
 """From a profile or a live object to a `Policy`, through the framework's source."""
 
 import contextlib
+import dataclasses
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,6 +21,8 @@ def read_policy(profile: Profile) -> Policy:
         _refuse_foreign_keys(profile, framework)
         with _as_damage(profile.source.checkpoint):
             policy = framework.module("load").load(profile.model_copy(update={"source": source}))
+    if path != profile.source.checkpoint:
+        policy = _in_archive(policy, path, profile.source.checkpoint)
     return _finish(policy, profile)
 
 
@@ -32,6 +35,18 @@ def read_object(value: object, profile: Profile) -> Policy:
     raise InputError(
         f"Cannot convert a {type(value).__name__}. Pass a path, an SB3 model, an RLModule, a TorchRL policy or a "
         "torch module."
+    )
+
+
+def _in_archive(policy: Policy, unpacked: Path, archive: Path) -> Policy:
+    """Files are named by their place in the archive, since the temporary folder is gone."""
+    top = next(folder for folder in reversed([unpacked, *unpacked.parents]) if folder.name == archive.name)
+    return dataclasses.replace(
+        policy,
+        facts=tuple(fact.replace(str(top), str(archive)) for fact in policy.facts),
+        findings=tuple(
+            dataclasses.replace(one, message=one.message.replace(str(top), str(archive))) for one in policy.findings
+        ),
     )
 
 

@@ -17,6 +17,8 @@ SAVED_AS = {
     "UTF-16 with no mark": lambda text: text.encode("utf-16-be"),
     "Windows-1252": lambda text: f"# caf\xe9\n{text}".encode("cp1252", "replace"),
     "document marks": lambda text: f"---\n{text}\n...\n".encode(),
+    "a code fence": lambda text: f"```yaml\n{text}```\n".encode(),
+    "no-break spaces": lambda text: text.replace(": ", ":\xa0").replace("  ", "\xa0 ").encode(),
     "backslashes": lambda text: text.replace("../tests/cases/", "..\\tests\\cases\\").encode(),
 }
 

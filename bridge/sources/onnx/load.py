@@ -25,6 +25,7 @@ from bridge.sources.onnx.ports import read_ports
 from bridge.sources.onnx.reading import read_graph
 from bridge.sources.onnx.reference import Original
 from bridge.sources.onnx.states import pair_states, refuse_unmarked_states
+from bridge.sources.onnx.weights import refuse_nan, widen
 from bridge.sources.statistics import normalisers
 
 
@@ -41,6 +42,7 @@ def load(profile: Profile) -> Policy:
 
 
 def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
+    widen(model.graph)
     signature = read_signature(model)
     form = recognise_form(model.graph, signature)
     outputs = [name for plain, name in signature.outputs.items() if plain not in contract.CONSTANTS]
@@ -54,6 +56,7 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     unread = [name for name in free if name not in dict(meanings) and not acting and form != "ML-Agents"]
     refuse_unmarked_states(model.graph, ports, unread, profile)
     _refuse_identity(model.graph, form, meanings)
+    refuse_nan(model.graph, [*dict(meanings), *states.values()])
     targets = resolve_target(profile.target).runtimes
     reading = read_graph(model, ports, [*dict(meanings), *states.values()], agents, targets)
 

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Literal
 
 from bridge.checkpoints.archives import ZIP_MAGIC, zip_names
+from bridge.checkpoints.torch_files import starts_as_torch_zip
 from bridge.files import peek
 from bridge.sources.table import Contents
 
@@ -19,9 +20,7 @@ _PROGRAM_MEMBERS: dict[str, Program] = {
 def recognise(path: Path) -> bool:
     start = peek(path, 512)
     if start.startswith(ZIP_MAGIC):
-        # A half-copied zip has lost its index, but not the name of its first member.
-        name = start[30 : 30 + int.from_bytes(start[26:28], "little")]
-        return name.partition(b"/")[2] == b"data.pkl" or "data.pkl" in (names := _members(path)) or bool(_kind(names))
+        return starts_as_torch_zip(start) or "data.pkl" in (names := _members(path)) or bool(_kind(names))
     return _LEGACY_MAGIC in start[:32] or is_safetensors(start)
 
 

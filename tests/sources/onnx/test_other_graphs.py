@@ -122,9 +122,19 @@ def test_only_true_gumbel_noise_is_a_categorical_draw(scale, tmp_path):
             convert(path)
 
 
-def test_float64_weights(tmp_path):
-    file, _ = convert(dense(tmp_path, layer := nn.Linear(4, 2).double(), ["action"], lambda layer, x: layer(x).tanh()))
-    assert_close(file(x := normal(5, 4))[GREEDY], layer(torch.tensor(x).double()).tanh())
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float16, torch.bfloat16])
+def test_weights_of_other_precisions(tmp_path, dtype):
+    layer = nn.Linear(4, 2).to(dtype)
+    file, codes = convert(dense(tmp_path, layer, ["action"], lambda layer, x: layer(x).tanh()))
+    assert_close(file(x := normal(5, 4))[GREEDY], layer.double()(torch.tensor(x).double()).tanh())
+    assert "not-compared" not in codes
+
+
+def test_nan_weights_are_named(tmp_path):
+    layer = nn.Linear(4, 2)
+    layer.weight.data[0, 0] = torch.nan
+    with pytest.raises(InputError, match=r"holds NaN in .*weight: training diverged"):
+        convert(dense(tmp_path, layer, ["action"]))
 
 
 @pytest.mark.parametrize("way", ["beside", "parent", "absolute", "link"])
