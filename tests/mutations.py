@@ -4,9 +4,13 @@ import os
 import random
 
 
+def rounds(usual: int):
+    return range(int(os.environ.get("MUTATIONS", usual)))
+
+
 def mutations(data: bytes, count: int = 150, seed: int = 0):
     chance = random.Random(seed)
-    for _ in range(int(os.environ.get("MUTATIONS", count))):
+    for _ in rounds(count):
         changed = bytearray(data)
         for _ in range(chance.choice([1, 1, 2, 5])):
             at, other, length = chance.randrange(len(changed)), chance.randrange(len(changed)), chance.randint(1, 12)

@@ -36,9 +36,12 @@ from bridge.builder.choices import Chooser
 from bridge.policy import Discrete, Input, Policy
 from bridge.policy.frames import stack_frames
 from bridge.policy.layers import Conv, OneHot
+from bridge.unity.assets import read_behaviors
 
 torch.set_num_threads(1)
-jobs = {path.name: lambda path=path: bridge.build(path) for path in pathlib.Path(sys.argv[1]).iterdir()}
+readers = dict.fromkeys((".prefab", ".demo"), read_behaviors)
+paths = pathlib.Path(sys.argv[1]).iterdir()
+jobs = {path.name: lambda path=path: readers.get(path.suffix, bridge.build)(path) for path in paths}
 jobs["flattened"] = lambda: Chooser(Discrete((100_000,)), [(2, 50_000)])
 jobs["one-hot"] = lambda: OneHot([2] * 100_000)
 jobs["channels"] = lambda: Conv(torch.ones(10_000, 1, 1, 1), None, 1)(torch.ones(2, 1, 1000, 1000))
@@ -101,7 +104,12 @@ def bombs():
 def test_each_limit_refuses_under_a_cap_on_memory_and_time(tmp_path):
     for name, data in bombs().items():
         (tmp_path / name).write_bytes(data)
-    for name, start, size in (("sparse.onnx", b"\x08\x07\x12", 2 << 30), ("sparse.pt", b"PK\x03\x04", 4 << 30)):
+    for name, start, size in (
+        ("sparse.onnx", b"\x08\x07\x12", 2 << 30),
+        ("sparse.zip", b"PK\x03\x04", 4 << 30),
+        ("sparse.prefab", b"%YAML 1.1\n", 256 << 20),
+        ("sparse.demo", b"\x10", 2 << 30),
+    ):
         (tmp_path / name).write_bytes(start)
         os.truncate(tmp_path / name, size + 1)  # A hole, which takes no room on the disk.
     (tmp_path / "msgpack").mkdir()

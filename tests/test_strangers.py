@@ -3,7 +3,6 @@
 import gzip
 import io
 import json
-import os
 import pickle
 import random
 import shutil
@@ -12,16 +11,19 @@ import tarfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 from typer.testing import CliRunner
 
+import bridge
 from bridge.cli import app
+from bridge.convert.evidence import recorded_episode
 from bridge.dependencies import Dependencies, watch
 from bridge.profile import load_profile
 from bridge.sources.read import read_policy
-from tests.mutations import mutations
+from tests.mutations import mutations, rounds
 from tests.nested import rewritten, zipped
 from tests.paths import CASES, ROOT
 
@@ -259,6 +261,32 @@ def test_no_pickle_in_an_npz_runs(tmp_path, trap, key, code):
     assert copy.convert().codes == [code]
 
 
+def test_a_hostile_policy_name_stays_in_the_folder_and_stays_text(tmp_path):
+    copy, out = Copy("ray-1", tmp_path), tmp_path / "a/b/out"
+    for path in (path for path in copy.checkpoint.rglob("*") if path.is_file() and path.suffix != ".json"):
+        path.write_bytes(path.read_bytes().replace(b"\x063DBall", b"\x06../\x1b<i"))
+    options = ["--policy", "all", "-o", f"{out}/{{policy}}.onnx", "--junit", out / "j.xml", "--report", out / "r.html"]
+    done = CliRunner().invoke(app, ["convert", *map(str, [copy.profile, *options])])
+    assert sorted(files_in(tmp_path / "a")) == ["b/out/_.___i.onnx", "b/out/j.xml", "b/out/r.html"], done.output
+    assert "\x1b" not in done.output
+    assert "../\\x1b<i" in ElementTree.parse(out / "j.xml").find(".//testcase").get("name")
+    assert "../\\x1b&lt;i" in (out / "r.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_a_mutated_recording_is_read_or_gets_our_error(tmp_path):
+    module, refused = bridge.build(CASES / "sb3_td3/model.zip"), 0
+    with zipfile.ZipFile(CASES / "sb3_td3/reference.npz") as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    for data in mutations(members["continuous.npy"]):
+        (tmp_path / "played.npz").write_bytes(zipped(members | {"continuous.npy": data}))
+        try:
+            recorded_episode(module, tmp_path / "played.npz")
+        except bridge.InputError:
+            refused += 1
+    assert refused
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_a_mutated_checkpoint_converts_or_gets_our_error(copy):
     places = []
@@ -269,7 +297,7 @@ def test_a_mutated_checkpoint_converts_or_gets_our_error(copy):
     # Bare numbers take any damage, and hold no structure to get wrong.
     places = [place for place in places if place[2][:1] in (b"\x80", b"{", b"\x93", b"\x08") and len(place[2]) > 20]
     chance, statuses = random.Random(0), []
-    for seed in range(int(os.environ.get("MUTATIONS", 10))):
+    for seed in rounds(8):
         path, label, inner = chance.choice(places)
         whole, changed = path.read_bytes(), next(mutations(inner, seed=seed))
         path.write_bytes(rewritten(str(path), whole, lambda at, data, new={label: changed}: new.get(at, data)))

@@ -5,6 +5,7 @@ import functools
 import io
 from collections.abc import Iterator
 from pathlib import Path
+from tokenize import TokenError
 
 import numpy as np
 import torch
@@ -92,7 +93,7 @@ def recorded_episode(module: ContractModule, path: Path) -> Episode:
             raise ValueError("its arrays differ in length")
         masks = None if masks is None else masks.reshape(len(masks), sum(module.behavior.branches))
         return _episode(f"the recording {path}", module, observations, continuous, discrete, masks)
-    except (KeyError, ValueError, TypeError, EOFError, OSError, MemoryError) as error:
+    except (KeyError, ValueError, TypeError, EOFError, OSError, MemoryError, SyntaxError, TokenError) as error:
         raise InputError(
             f"The recording {path} does not fit ({type(error).__name__}: {error}). It must be an .npz of one episode: "
             f"obs_0, obs_1... [steps, *shape], `continuous` and `discrete` [steps, n], for {module.behavior}.",

@@ -73,7 +73,7 @@ def _as_damage(path: Path) -> Iterator[None]:
     """A checkpoint can hold any value in any place, and a source takes each to be what its framework writes."""
     try:
         yield
-    except (LookupError, AttributeError, TypeError, ValueError, ArithmeticError, RuntimeError) as error:
+    except (LookupError, AttributeError, TypeError, ValueError, ArithmeticError, RuntimeError, SyntaxError) as error:
         raise InputError(
             f"{path} does not hold what its framework writes ({type(error).__name__}: {str(error)[:200]}). It is "
             "damaged, or from a version that we do not know. Copy or save it again.",

@@ -12,6 +12,7 @@ from bridge.errors import PlayerError, UnsupportedError
 from bridge.unity.probe import Probe, wire
 from bridge.unity.probe.responder import Responder
 from bridge.unity.probe.wire import Answer, Kind, Request, Status
+from tests.mutations import rounds
 
 MODEL = onnx.parser.parse_model("""
     <ir_version: 7, opset_import: ["": 13]>
@@ -110,7 +111,7 @@ def test_sizes_have_a_limit(monkeypatch):
 def test_damaged_messages_decode_or_raise_our_error(message):
     sound, chance, outcomes = wire.frame(message.encode()), random.Random(0), set()
     assert message.decode(wire.unframe(sound)).encode() == message.encode()
-    for _ in range(3000):
+    for _ in rounds(3000):
         data = bytearray(sound)
         for _ in range(chance.randint(1, 3)):
             at = chance.randrange(len(data))

@@ -1,5 +1,6 @@
 """RLlib's msgpack state files. The msgpack-numpy package would unpickle an array of objects, so it is not used."""
 
+import re
 import struct
 from typing import Any
 
@@ -75,7 +76,7 @@ def _key(value: Any) -> Any:
 
 
 def _array(entries: dict[Any, Any]) -> Any:
-    if b"nd" not in entries or entries.get(b"kind") or np.dtype(str(entries[b"type"])[:4]).kind not in "biuf":
+    if b"nd" not in entries or entries.get(b"kind") or not re.fullmatch(r"[<>|=]?[biuf]\d", str(entries[b"type"])):
         return entries
-    values = np.frombuffer(entries[b"data"], str(entries[b"type"])[:4])
+    values = np.frombuffer(entries[b"data"], str(entries[b"type"]))
     return values.reshape(entries[b"shape"]) if entries[b"nd"] else values.item()

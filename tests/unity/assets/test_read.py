@@ -11,6 +11,7 @@ import pytest
 
 from bridge.errors import InputError
 from bridge.unity.assets import read_behavior, read_behaviors, read_observations
+from tests.mutations import rounds
 from tests.paths import ROOT, SHARED, needs_shared
 from tests.unity.assets import writing as w
 
@@ -130,10 +131,10 @@ def mutate(data, rng):
     return bytes(data[: rng.randrange(len(data) + 1)] if rng.random() < 0.1 else data)
 
 
-def outcomes(path, files, seed, rounds):
+def outcomes(path, files, seed, usual):
     """How many mutations of `files` leave `path` readable. Any error but ours escapes."""
     rng, read = random.Random(seed), 0
-    for _ in range(rounds):
+    for _ in rounds(usual):
         original = (file := rng.choice(files)).read_bytes()
         file.write_bytes(mutate(original, rng))
         with contextlib.suppress(InputError):
@@ -164,4 +165,4 @@ def sample_demo(folder):
 
 @pytest.mark.parametrize("sample", [sample_scene, sample_demo])
 def test_mutations_give_a_result_or_our_error(tmp_path, sample):
-    assert 0 < outcomes(*sample(tmp_path), seed=0, rounds=400) < 400
+    assert 0 < outcomes(*sample(tmp_path), seed=0, usual=400) < len(rounds(400))

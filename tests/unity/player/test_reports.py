@@ -10,6 +10,7 @@ from bridge.errors import PlayerError
 from bridge.unity.player import envs
 from bridge.unity.player.link import Link
 from bridge.unity.player.session import Launch, Player
+from tests.mutations import rounds
 from tests.unity.simulated.scripted import ScriptedGame, Team, floats, pngs
 
 NAME = "Agent?team=0"
@@ -114,7 +115,7 @@ def test_mutated_messages_are_read_or_refused():
     )
     sound = calls(Team(observations=sensors, branches=(2, 3), forbidden=(1, 0, 0, 0, 1), lengths=(0, 3)))
     draw, outcomes = random.Random(0), Counter()
-    for _ in range(3000):
+    for _ in rounds(3000):
         which = draw.choice([0, 2, 2, 2, 2, 2])
         data = bytearray(sound[which])
         for _ in range(draw.randint(1, 3)):
