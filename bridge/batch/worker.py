@@ -27,7 +27,8 @@ class Worker:
     """
 
     def __init__(self, *, share_imports: bool = True) -> None:
-        forks = share_imports and "forkserver" in multiprocessing.get_all_start_methods()
+        # Windows cannot fork, and macOS's system libraries, which torch loads, may crash in a forked process.
+        forks = share_imports and sys.platform not in ("win32", "darwin")
         self._context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
         if forks:
             self._context.set_forkserver_preload(["bridge.batch.preload"])
@@ -79,7 +80,7 @@ class Worker:
                 raise BridgeError("The batch was stopped.")
             if self._process is not None:
                 return self._pipe
-            self._pipe, theirs = multiprocessing.Pipe()
+            self._pipe, theirs = self._context.Pipe()
             with theirs, _without_main():
                 try:
                     process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))

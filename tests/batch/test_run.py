@@ -8,13 +8,15 @@ import signal
 import subprocess
 import sys
 import time
+import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 import bridge
-from bridge.batch import state
+from bridge.batch import state, worker
 from tests.command import COMMAND, ENVIRONMENT, imported_by, run_json
 from tests.paths import CASES
 from tests.sweeps import sb3_variant
@@ -75,6 +77,16 @@ def test_a_batch_writes_what_single_conversions_write(sweep, tmp_path):
         bridge.convert(path, "alone.onnx")
         assert (tmp_path / f"out/{path.stem}.onnx").read_bytes() == (tmp_path / "alone.onnx").read_bytes()
     assert len({path.read_bytes() for path in tmp_path.glob("out/*.onnx")}) == 3
+
+
+def test_on_macos_workers_are_spawned_and_a_crash_costs_one_model(sweep, tmp_path, monkeypatch):
+    stand_in = types.ModuleType("sys")
+    vars(stand_in).update(vars(sys), platform="darwin")
+    monkeypatch.setattr(worker, "sys", stand_in)
+    with mock.patch.object(multiprocessing, "get_context", wraps=multiprocessing.get_context) as get_context:
+        results = bridge.convert_many(write_batch(tmp_path, [*coded(tmp_path, "crashes"), "runs/*.zip"]), jobs=1)
+    assert [result.ok for result in results] == [False, True, True, True]
+    get_context.assert_called_once_with("spawn")
 
 
 def test_only_what_has_changed_is_converted_again(sweep, tmp_path, monkeypatch):
@@ -158,7 +170,9 @@ def test_an_unchanged_batch_imports_no_torch(sweep):
 def test_a_stopped_batch_leaves_whole_files_and_no_process_and_goes_on_later(sweep, tmp_path, how):
     write_batch(tmp_path, ["runs/m0.zip", *coded(tmp_path, "hangs"), "runs/m1.zip"])
     command = [*COMMAND, "convert", "batch.yaml", "--jobs", "1"]
-    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, start_new_session=True) as process:
+    # A shell's background job, as these tests may be, would pass on that it ignores Ctrl-C.
+    apart = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
+    with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, **apart) as process:
         wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
         # A terminal sends Ctrl-C to the whole group.
         (os.killpg if how == "SIGINT" else os.kill)(process.pid, getattr(signal, how))

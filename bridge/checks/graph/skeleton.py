@@ -60,7 +60,7 @@ def infer(model: onnx.ModelProto) -> tuple[list[onnx.ValueInfoProto], str]:
             graph = onnx.shape_inference.infer_shapes(skeleton, check_type=True, strict_mode=True).graph
             complaint = ""
         except ONNX_ERRORS as error:
-            complaint = str(error)
+            complaint = str(error) or type(error).__name__  # Python 3.10 drops a message that is not UTF-8.
             graph = onnx.shape_inference.infer_shapes(skeleton).graph
     except ONNX_ERRORS as error:
         complaint = str(error) or type(error).__name__
