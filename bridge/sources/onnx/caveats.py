@@ -65,6 +65,14 @@ def outside_the_file(
             "observations outside the network, set source.normalizer; otherwise set it to none."
         )
         findings.append(Finding("normalizer-unrecorded", "warning", message))
+    shapes = [one.shape for one in profile.observations or ()]
+    if form == "RLlib" and not source.normalizer and (128,) in (signature.inputs["obs"].row, *shapes):
+        message = (
+            "RLlib takes any observation of 128 values for Atari RAM, and feeds its network (x - 128) / 128. An "
+            "exported file does not hold that, and none was applied. If training had a Box of just 128, convert the "
+            "checkpoint, or set source.normalizer to {mean: 128, std: 128}; for part of a vector, list every value."
+        )
+        findings.append(Finding("atari-ram-unrecorded", "warning", message))
     if source.outputs is None and source.squash is None and "mean" in dict(meanings).values():
         message = "The mean is taken as the action. Set source.squash to none, or to tanh if training squashed it."
         findings.append(Finding("squash-assumed", "warning", message))

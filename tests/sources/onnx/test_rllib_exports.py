@@ -71,3 +71,11 @@ def test_previous_reward_is_refused(tmp_path):
     path, *_ = export(tmp_path, box(5), BOUNDED, LSTM | {"lstm_use_prev_reward": True})
     with pytest.raises(InputError, match="Unity gives a model no reward"):
         convert(path, actions=CONTINUOUS)
+
+
+def test_the_lost_rescaling_of_128_values_is_warned_of_and_can_be_put_back(tmp_path):
+    path, seen, played = export(tmp_path, box(128, low=0, high=255), BOUNDED, {})
+    assert "atari-ram-unrecorded" in convert(path, {"normalizer": "none"}, actions=CONTINUOUS)[1]
+    file, codes = convert(path, {"normalizer": {"mean": 128, "std": 128}}, actions=CONTINUOUS)
+    assert "atari-ram-unrecorded" not in codes
+    assert_close(file(seen)[GREEDY], np.stack(played))
