@@ -99,6 +99,13 @@ class LayerNorm(Constants):
         return functional.layer_norm(x, self.weight.shape, self.weight, self.bias, self.epsilon)
 
 
+class PReLU(Constants):
+    slope: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.relu(x) - self.slope * torch.relu(-x)
+
+
 class Affine(Constants):
     """`x * scale + offset`."""
 

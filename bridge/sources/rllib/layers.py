@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
-from bridge.policy.layers import Conv, Linear, activation
+from bridge.policy.layers import Conv, Linear, PReLU, activation
 from bridge.policy.weights import Weights
 from bridge.sources.rllib.saved import Saved, class_name
 
@@ -26,8 +26,8 @@ _DEFAULT_STRIDES: dict[tuple[int, ...], tuple[Any, ...]] = {
 }
 
 
-def activation_of(saved: Saved, kind: str) -> nn.Module:
-    """The model config's `<kind>_activation`."""
+def activation_of(saved: Saved, kind: str, after: Weights) -> nn.Module:
+    """The model config's `<kind>_activation`. Any weights of its own are numbered next `after` those of its layer."""
     value = saved.model.get(f"{kind}_activation", _DEFAULT_ACTIVATIONS[kind])
     name = class_name(value)
     if not (value is None or isinstance(value, str) or name.startswith("torch.nn.modules.")):
@@ -35,6 +35,10 @@ def activation_of(saved: Saved, kind: str) -> nn.Module:
             f"{saved.label} has code ({name}) as its {kind}_activation, and code is not run from a checkpoint.",
             {f"source.network_config.{kind}_activation": "relu  # or the name of another torch.nn class"},
         )
+    if name.rpartition(".")[2] == "PReLU":
+        parent, _, index = after.prefix[:-1].rpartition(".")
+        own = Weights(after.arrays, after.label, f"{parent}.{int(index) + 1}.", after.taken)
+        return PReLU(slope=own.take("weight", 1))
     return nn.LeakyReLU(0.2) if saved.tensorflow and name.lower() == "leaky_relu" else activation(name)
 
 
@@ -61,7 +65,7 @@ def convolutions(saved: Saved, layers: Sequence[Weights], shape: Sequence[int]) 
         if min(*edges[0], *edges[1]) < 0:  # Where a stride is longer than its kernel, torch's padding crops.
             result.append(Crop(*(slice(max(-before, 0), after if after < 0 else None) for before, after in edges)))
         padding = [max(edge, 0) for edge in (*edges[1], *edges[0])]
-        result.extend([Conv(weight, layer.optional("bias"), stride, padding), activation_of(saved, "conv")])
+        result.extend([Conv(weight, layer.optional("bias"), stride, padding), activation_of(saved, "conv", layer)])
     return result
 
 

@@ -33,7 +33,7 @@ def new_network(saved: Saved, observed: Observed) -> tuple[Network, Spread]:
     front = encoder.under("tokenizer") if cells else encoder
     encoders: list[nn.Module] = [nn.Identity() for _ in observed.parts]
     if cnn := front.under("net.0.cnn"):
-        layers = convolutions(saved, [cnn.under(index) for index in cnn.indices], observed.parts[0].shape)
+        layers = convolutions(saved, _weighted(cnn), observed.parts[0].shape)
         encoders, trunk = [nn.Sequential(Permute(2, 0, 1), layers, Permute(1, 2, 0))], None
     else:
         trunk = _mlp(saved, front, "fcnet", activate_last=True)
@@ -53,17 +53,24 @@ def new_network(saved: Saved, observed: Observed) -> tuple[Network, Spread]:
     return Network(encoders, trunk, cells, last), spread
 
 
+def _weighted(stack: Weights) -> list[Weights]:
+    """The layers of a Sequential, without the one slope of a PReLU."""
+    layers = map(stack.under, stack.indices)
+    return [one for one in layers if one.names != ["weight"] or one.arrays[f"{one.prefix}weight"].shape != (1,)]
+
+
 def _mlp(saved: Saved, weights: Weights, kind: str, activate_last: bool) -> nn.Sequential:
     mlp, layers = weights.under("net.mlp"), nn.Sequential()
-    for layer in map(mlp.under, mlp.indices or [0]):
+    stack = _weighted(mlp) or [mlp.under(0)]
+    for at, layer in enumerate(stack):
         noisy = "weight_mu" in layer
         if not noisy and layer.array("weight").ndim == 1:
             layers.append(layer.layer_norm(_LAYER_NORM_EPSILON))
             continue
         if layers:
-            layers.append(activation_of(saved, kind))
+            layers.append(activation_of(saved, kind, stack[at - 1]))
         if noisy:
             noisy_layers(saved)
         layers.append(Linear(layer.take("weight_mu", 2), layer.optional("bias_mu")) if noisy else layer.linear())
     # Ray 2.40's noisy encoder ends in the activation of the heads.
-    return layers.append(activation_of(saved, "head_fcnet" if noisy else kind)) if activate_last else layers
+    return layers.append(activation_of(saved, "head_fcnet" if noisy else kind, stack[-1])) if activate_last else layers

@@ -84,31 +84,35 @@ def edge_weights(saved: Saved) -> tuple[Array | None, int]:
     return weights.array(first) if flat else None, len(last) * (2 if "_append_free_log_std.log_std" in weights else 1)
 
 
+def _inner(layer: Weights) -> Weights:
+    """RLlib wraps each layer in a Sequential with its padding and activation."""
+    wrapped = layer.under("_model")
+    return wrapped.under(next(iter(wrapped.indices), 0))
+
+
 def _linear(layer: Weights) -> Linear:
     """A 1x1 convolution that ends a vision network has one pixel left to work on, so it is linear too."""
-    inner = layer.under("_model")
-    inner = inner.under(next(iter(inner.indices), 0))
+    inner = _inner(layer)
     return Linear(inner.take("weight").flatten(1), inner.optional("bias"))
 
 
 def _dense(saved: Saved, weights: Weights, kind: str) -> nn.Sequential:
     hidden, layers = weights.under("_hidden_layers"), nn.Sequential()
-    for index in hidden.indices:
-        layers.extend([_linear(hidden.under(index)), activation_of(saved, kind)])
+    for layer in map(hidden.under, hidden.indices):
+        layers.extend([_linear(layer), activation_of(saved, kind, _inner(layer))])
     return layers.append(_linear(weights.under("_logits"))) if weights.under("_logits") else layers
 
 
 def _vision(saved: Saved, weights: Weights, shape: Sequence[int]) -> nn.Sequential:
     stack = [weights.under("_convs").under(index) for index in weights.under("_convs").indices]
-    inner = [layer.under("_model").under(layer.under("_model").indices[0]) for layer in stack]
-    convs = [layer for layer in inner if layer.array("weight").ndim == 4]
+    convs = [layer for layer in map(_inner, stack) if layer.array("weight").ndim == 4]
     layers = nn.Sequential(Permute(2, 0, 1), convolutions(saved, convs, shape))
     layers.extend([Permute(1, 2, 0), nn.Flatten()] if saved.tensorflow else [nn.Flatten()])
     for layer in stack[len(convs) :]:
         layers.append(_linear(layer))
         # Torch's model leaves out the activation ahead of its logits.
         if saved.tensorflow or layer is not stack[-1] or not weights.under("_logits"):
-            layers.append(activation_of(saved, "post_fcnet"))
+            layers.append(activation_of(saved, "post_fcnet", _inner(layer)))
     return layers.append(_linear(weights.under("_logits"))) if weights.under("_logits") else layers
 
 

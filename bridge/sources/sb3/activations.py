@@ -5,24 +5,17 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from bridge.checkpoints.records import Record
 from bridge.errors import InputError, MissingKeyError
-from bridge.policy.layers import Constants, activation
+from bridge.policy.layers import PReLU, activation
 from bridge.policy.weights import Weights
 from bridge.sources.code import imported
 from bridge.sources.sb3.saved import Saved, class_name
 
 Activation = Callable[[Weights], nn.Module]
 """Makes the activation whose weights, if it has any, are those given."""
-
-
-class _PReLU(Constants):
-    slope: Tensor
-
-    def forward(self, x: Tensor) -> Tensor:
-        return torch.relu(x) - self.slope * torch.relu(-x)
 
 
 def activation_of(saved: Saved, given: str | None, default: str) -> Activation:
@@ -46,7 +39,7 @@ def activation_of(saved: Saved, given: str | None, default: str) -> Activation:
 
 def _stock(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activation:
     if name.rpartition(".")[2].lower() == "prelu":
-        return lambda weights: _PReLU(slope=weights.take("weight", 1))
+        return lambda weights: PReLU(slope=weights.take("weight", 1))
     kind = type(activation(name))
     try:
         if not all(isinstance(value, bool | int | float | str) for value in (*args, *kwargs.values())):

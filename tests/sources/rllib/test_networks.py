@@ -23,6 +23,7 @@ LSTM = {"use_lstm": True, "lstm_cell_size": 5}
 CONV = {"conv_filters": [[4, [3, 2], 2], [5, [4, 3], 1]]}
 FILTER = {"observation_filter": "MeanStdFilter"}
 CURIOSITY = {"type": "Curiosity", "feature_dim": 4, "sub_exploration": {"type": "StochasticSampling"}}
+PRELU = {f"{kind}_activation": "PReLU" for kind in ("fcnet", "conv", "post_fcnet")}
 ACTOR = {"policy_model_config": {"fcnet_hiddens": [5, 4], "fcnet_activation": "elu"}}
 
 # Algorithm, observation space, action space, model config, other settings.
@@ -34,6 +35,14 @@ NEW = {
         {"fcnet_use_layernorm": True, "head_fcnet_use_layernorm": True, "head_fcnet_hiddens": [4, 4]},
         {},
     ),
+    "prelu": (
+        "PPO",
+        box(3),
+        BOUNDED,
+        {"fcnet_use_layernorm": True, "head_fcnet_hiddens": [4], "head_fcnet_activation": "PReLU", **PRELU},
+        {},
+    ),
+    "prelu convolutions": ("PPO", image(7, 6, 3), BOUNDED, CONV | PRELU, {}),
     "many layers": ("PPO", box(3), BOUNDED, {"fcnet_hiddens": [4] * 7, "fcnet_activation": torch.nn.Softsign}, {}),
     "no activation": ("IMPALA", box(3), BOUNDED, {"fcnet_activation": None, "log_std_clip_param": 0.1}, {}),
     "free log std": ("APPO", box(3), box(2), {"free_log_std": True, "log_std_clip_param": 0.05}, {}),
@@ -88,6 +97,7 @@ NEW = {
 }
 OLD = {
     "post layers": ("PPO", NESTED, HYBRID, {"post_fcnet_hiddens": [4], "fcnet_activation": "swish"}, FILTER),
+    "prelu": ("PPO", Tuple([box(3), image(7, 6, 3)]), BOUNDED, {"post_fcnet_hiddens": [5], **CONV, **PRELU}, {}),
     "only post layers": ("IMPALA", box(3), NAMED, {"fcnet_hiddens": [], "post_fcnet_hiddens": [4]}, {}),
     "no final linear": ("APPO", box(3), BOUNDED, {"no_final_linear": True}, {"normalize_actions": False}),
     "free log std": ("PPO", box(3), BOUNDED, {"free_log_std": True}, {}),
