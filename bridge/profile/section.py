@@ -99,6 +99,13 @@ def one_or_more(item: Any) -> BeforeValidator:
     )
 
 
+def _plain(value: Any) -> Any:
+    """A training script has its sizes in numpy, as a space's `n` and `nvec`."""
+    if isinstance(value, list | tuple):
+        return [item.tolist() if hasattr(item, "tolist") else item for item in value]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 FilePath = Annotated[Path, BeforeValidator(_path)]
 Code = Annotated[str, AfterValidator(_code)]
 Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]
@@ -108,5 +115,5 @@ FileOrNone = Annotated[
     BeforeValidator(lambda value: "none" if is_none(value) else value, json_schema_input_type=str | bool),
 ]
 Names = Annotated[tuple[str, ...], one_or_more(str)]
-Sizes = Annotated[tuple[Size, ...], one_or_more(Size)]
+Sizes = Annotated[tuple[Size, ...], one_or_more(Size), BeforeValidator(_plain)]
 Numbers = float | tuple[float, ...]

@@ -2,9 +2,10 @@ import contextlib
 import unicodedata
 
 import pytest
+from gymnasium.spaces import Discrete, MultiDiscrete
 
 from bridge.errors import InputError
-from bridge.profile import load_profile, load_profiles
+from bridge.profile import load_profile, load_profiles, make_profile
 from tests.mutations import mutations
 from tests.paths import ROOT
 
@@ -119,3 +120,9 @@ def test_damage_gives_a_profile_or_our_error(load, example):
             load(data, load_profiles)
             refused -= 1
     assert refused
+
+
+def test_sizes_may_come_straight_from_a_space():
+    for branches, wanted in ((MultiDiscrete([3, 2]).nvec, (3, 2)), ([Discrete(4).n], (4,)), (Discrete(4).n, (4,))):
+        profile = make_profile({"source": {"checkpoint": "a"}, "actions": {"branches": branches}})
+        assert profile.actions.branches == wanted
