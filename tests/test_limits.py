@@ -18,6 +18,7 @@ import gymnasium
 import numpy as np
 import pytest
 import torch
+from onnx import helper
 
 import bridge
 from bridge.checkpoints.archives import MAX_MEMBERS
@@ -72,6 +73,19 @@ def with_weights(weights):
         return zipped({"data": model.read("data"), "policy.pth": file.getvalue()})
 
 
+def onnx_with(width, doublings):
+    """Each of its functions calls the one before it twice."""
+    opsets, call = [helper.make_opsetid("", 15), helper.make_opsetid("own", 1)], {"op_type": "Tanh"}
+    functions = []
+    for name in (f"f{level}" for level in range(doublings)):
+        nodes = [helper.make_node(inputs=[a], outputs=[b], **call) for a, b in ("xm", "my")]
+        functions.append(helper.make_function("own", name, ["x"], ["y"], nodes, opsets))
+        call = {"op_type": name, "domain": "own"}
+    ports = [[helper.make_tensor_value_info(name, 1, [1, width])] for name in ("obs_0", "action")]
+    graph = helper.make_graph([helper.make_node(inputs=["obs_0"], outputs=["action"], **call)], "graph", *ports)
+    return helper.make_model(graph, functions=functions, opset_imports=opsets, ir_version=8).SerializeToString()
+
+
 def bombs():
     header = tarfile.TarInfo("name")
     header.type, header.size = tarfile.GNUTYPE_LONGNAME, 2 << 30
@@ -92,6 +106,8 @@ def bombs():
         "view.zip": with_weights({"actor.mu.0.weight": small.expand(1 << 15, 1 << 15)}),
         "reuse.zip": with_weights({f"actor.mu.{2 * at}.weight": layer for at in range(4000)}),
         "layers.zip": with_weights({f"actor.mu.{2 * at}.weight": small for at in range(5000)}),
+        "wide.onnx": onnx_with(1 << 26, 0),
+        "functions.onnx": onnx_with(2, 40),
         "long.yaml": b"#" * (5 << 20),
         "deep.yaml": b"source: " + b"[" * 100_000,
         "aliases.yaml": (

@@ -24,7 +24,7 @@ from bridge.lowering import (
     windows,
 )
 from bridge.lowering.call import Call, Rewrite
-from bridge.lowering.graph import Array, NoFormError
+from bridge.lowering.graph import MAX_TENSORS, Array, NoFormError
 from bridge.lowering.values import View
 
 # These rewrites take constants as well. For any other operator, onnx's own evaluator folds them.
@@ -60,10 +60,24 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
         return model
     from onnx.inliner import inline_local_functions
 
+    if _inlined_size(model) > MAX_TENSORS:
+        raise NoFormError(f"has more than {MAX_TENSORS:,} operators once its functions are written out", "too-large")
     try:
         return inline_local_functions(model)
     except (RuntimeError, onnx.checker.ValidationError) as error:
         raise ValueError(f"its functions cannot be inlined ({error})") from error
+
+
+def _inlined_size(model: onnx.ModelProto) -> int:
+    """The nodes that inlining would give, counted only as far as the limit: each level of calls can double them."""
+    bodies = {(function.domain, function.name, function.overload): function.node for function in model.functions}
+    pending, size = [model.graph.node], 0
+    while pending and size <= MAX_TENSORS:
+        for node in pending.pop():
+            size += 1
+            pending += [attribute.g.node for attribute in node.attribute if attribute.HasField("g")]
+            pending += filter(None, [bodies.get((node.domain, node.op_type, node.overload))])
+    return size
 
 
 def interpret(

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from bridge.checkpoints.spaces import MAX_SIZE, space_too_large
 from bridge.errors import InputError
 from bridge.lowering.call import Call
 from bridge.lowering.elementwise import add, log, multiply, pointwise, subtract
@@ -72,6 +73,8 @@ def read_graph(
     model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], agents: int | None, targets: Sequence[Runtime]
 ) -> Reading:
     """`agents` is None for a dynamic batch axis. Exporters often bake the traced size in all the same."""
+    if sum(math.prod(port.shape) for port in ports) > MAX_SIZE:
+        raise space_too_large("The graph")
     first: InputError | None = None
     for count in [agents] if agents else _likely_batch_sizes(model.graph):
         try:
