@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from bridge.convert.naming import has_fields
 from bridge.errors import InputError
 from bridge.files import decode_text, peek
 from bridge.profile import is_profile
-from bridge.sources.detect import recognise
+from bridge.sources.detect import recognise, recognise_run
 
 # What lies beside checkpoints, and so is caught by a wide glob.
 _SIDE_FILES = re.compile(r"\.(csv|json|log|md|meta|npy|npz|pkl|png|py|tune_metadata|txt)$|tfevents", re.IGNORECASE)
@@ -18,13 +19,18 @@ def is_glob(path: Path) -> bool:
     return not os.path.lexists(path) and any(mark in str(path) for mark in "*?[")
 
 
-def discover(path: Path) -> list[Path]:
-    """`[path]` for a file or a checkpoint's folder; for a glob or any other folder, what it holds, in natural order."""
+def discover(path: Path, output: Path | None) -> list[Path]:
+    """`[path]` for a file or a checkpoint's folder; for a glob or any other folder, what it holds, in natural order.
+
+    A run's folder is one checkpoint where `output` is one file.
+    """
     if is_glob(path):
         found = [inner for match in _matches(path) for inner in _inside(match, named=True)]
         if not found:
             raise InputError(f"No checkpoint or profile matches {path}. Check the pattern.", code="missing-file")
         return found
+    if output and output.suffix.lower() == ".onnx" and not has_fields(output) and recognise_run(path):
+        return [path]
     found = list(_inside(path, named=True)) if os.path.isdir(path) else []  # noqa: PTH112 (never raises)
     return [path] if not found or (len(found) == 1 and recognise(path)) else found
 

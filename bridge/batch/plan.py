@@ -47,10 +47,10 @@ def make_plan(
     target: str | Path | None = None,
 ) -> Plan:
     paths = [resolve_path(given, Path()) for given in inputs]
-    entries = list(_entries(paths, {"policy": policy, "target": target}))
+    where = None if output is None else resolve_path(output, Path())
+    entries = list(_entries(paths, where, {"policy": policy, "target": target}))
     only = entries[0] if len(entries) == 1 == len(paths) else None
     single = isinstance(only, Job) and only.label == str(paths[0]) and not only.one_of_many
-    where = None if output is None else resolve_path(output, Path())
     is_folder = where is not None and _is_folder(where, not single or str(output).endswith(("/", "\\")))
     names = _default_names([entry for entry in entries if isinstance(entry, Job)])
     placed = [_placed(e, where, is_folder, names[id(e)]) if isinstance(e, Job) else e for e in entries]
@@ -93,25 +93,25 @@ def _told_apart(entries: Sequence[Job | ConversionResult]) -> Iterator[Job | Con
             yield entry
 
 
-def _entries(paths: Sequence[Path], changes: dict[str, object]) -> Iterator[Job | ConversionResult]:
+def _entries(paths: Sequence[Path], where: Path | None, changes: dict[str, object]) -> Iterator[Job | ConversionResult]:
     seen: set[str] = set()
     for given in paths:
         try:
-            found = [path for path in discover(given) if _identity(path) not in seen]
+            found = [path for path in discover(given, where) if _identity(path) not in seen]
         except Exception as error:
             yield failed(given, error)
             continue
         seen.update(map(_identity, found))
-        described = [entry for path in found if is_profile(path) for entry in _expand(path, changes)]
+        described = [entry for path in found if is_profile(path) for entry in _expand(path, where, changes)]
         yield from described
         # A checkpoint that lies beside its profile is converted through the profile alone.
         covered = {_identity(entry.profile.source.checkpoint) for entry in described if isinstance(entry, Job)}
         for path in found:
             if not is_profile(path) and not (covered and covered & set(map(_identity, (path, *path.parents)))):
-                yield from _expand(path, changes)
+                yield from _expand(path, where, changes)
 
 
-def _expand(path: Path, changes: dict[str, object]) -> Iterator[Job | ConversionResult]:
+def _expand(path: Path, where: Path | None, changes: dict[str, object]) -> Iterator[Job | ConversionResult]:
     described = is_profile(path)
     try:
         entries = read_entries(path) if described else [{"source": {"checkpoint": path}}]
@@ -123,7 +123,7 @@ def _expand(path: Path, changes: dict[str, object]) -> Iterator[Job | Conversion
         try:
             profile = amend(make_profile(values, path.parent if described else Path(), str(path)), **changes)
             label = pattern = profile.source.checkpoint
-            found = _checkpoints(profile, path) if described else [pattern]
+            found = _checkpoints(profile, path, where) if described else [pattern]
         except Exception as error:
             yield failed(label, error)
             continue
@@ -135,11 +135,11 @@ def _expand(path: Path, changes: dict[str, object]) -> Iterator[Job | Conversion
             yield from _policies(Job(str(path if alone else checkpoint), _with_source(profile, checkpoint=checkpoint)))
 
 
-def _checkpoints(profile: Profile, path: Path) -> list[Path]:
+def _checkpoints(profile: Profile, path: Path, where: Path | None) -> list[Path]:
     pattern = profile.source.checkpoint
     if profile.source.framework and not is_glob(pattern):
         return [pattern]  # The named framework knows its own folders best.
-    found = [match for match in discover(pattern) if not is_profile(match)]
+    found = [match for match in discover(pattern, where or profile.output) if not is_profile(match)]
     if not found and (is_profile(pattern) or is_glob(pattern)):
         raise InputError(
             f"{path} names {pattern} as a checkpoint, but that gives only profiles. Name the checkpoint itself, or "

@@ -80,7 +80,7 @@ class Worker:
                 raise BridgeError("The batch was stopped.")
             if self._process is not None:
                 return self._pipe
-            self._pipe, theirs = self._context.Pipe()
+            self._pipe, theirs = multiprocessing.Pipe()
             with theirs, _without_main():
                 try:
                     process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))

@@ -49,10 +49,14 @@ class Switches:
 
 @dataclass(frozen=True, eq=False)
 class Group:
-    """A Dict in its saved order, or a Tuple (`is_tuple`) with its indices as keys."""
+    """A Dict in its saved order, or a Tuple (`is_tuple`) with its indices as keys.
+
+    `numbered` says that the keys were integers, which sort as such.
+    """
 
     spaces: dict[str, "Space"]
     is_tuple: bool
+    numbered: bool = False
 
 
 Leaf = Box | Choice | Switches
@@ -70,7 +74,9 @@ def read_space(space: Any, label: str) -> Space:
             raise space_too_large(label)
         kinds = _kinds(space)
         if "Dict" in kinds:
-            return Group({str(key): read(part, depth + 1) for key, part in _get(space, "spaces").items()}, False)
+            parts = _get(space, "spaces")
+            numbered = all(isinstance(key, int | np.integer) for key in parts)
+            return Group({str(key): read(part, depth + 1) for key, part in parts.items()}, False, numbered)
         if "Tuple" in kinds:
             return Group({str(i): read(part, depth + 1) for i, part in enumerate(_get(space, "spaces"))}, True)
         leaf = _leaf(space, kinds, label)
@@ -97,7 +103,7 @@ def leaves(space: Space, *, sort: bool = False) -> dict[str, Leaf]:
     """The leaves, depth first, by their keys joined with dots; a lone leaf has the key "". `sort` orders Dict keys."""
     if not isinstance(space, Group):
         return {"": space}
-    keys = sorted(space.spaces) if sort and not space.is_tuple else space.spaces
+    keys = sorted(space.spaces, key=int if space.numbered else str) if sort and not space.is_tuple else space.spaces
     return {
         f"{key}.{inner}" if inner else key: leaf
         for key in keys

@@ -22,7 +22,10 @@ from bridge.findings import failure
 from bridge.version import __version__
 
 app = typer.Typer(
-    no_args_is_help=True, pretty_exceptions_enable=False, context_settings={"help_option_names": ["-h", "--help"]}
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 for _command in (convert, init, check, validate, demo, schema):
     app.command()(_command)

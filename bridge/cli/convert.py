@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def convert(
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT...", help="Profiles, checkpoints, folders or globs.", show_default=False),
+        typer.Argument(metavar="INPUT", help="Profiles, checkpoints, folders or globs.", show_default=False),
     ],
     output: Annotated[
         str | None,
@@ -29,10 +29,12 @@ def convert(
     policy: Annotated[str | None, typer.Option(metavar="ID", help="Which policy, or `all`.")] = None,
     target: TargetOption = None,
     jobs: Annotated[
-        int | None, typer.Option("--jobs", "-j", min=1, help="Models at a time.", show_default="one for each core")
+        int | None,
+        typer.Option("--jobs", "-j", metavar="N", min=1, help="Models at a time.", show_default="one for each core"),
     ] = None,
     timeout: Annotated[
-        float | None, typer.Option(min=0.001, max=1e6, help="Seconds for each model of a batch.", show_default="120")
+        float | None,
+        typer.Option(metavar="S", min=0.001, max=1e6, help="Seconds for each model of a batch.", show_default="120"),
     ] = None,
     force: Annotated[bool, typer.Option("--force", help="Convert unchanged models of a batch again.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the plan, and convert nothing.")] = False,

@@ -19,7 +19,7 @@ def demo(
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Convert a checkpoint that RLlib trained, and play it in the simulated player.
+    """Convert an RLlib policy, and play it in the simulated player.
 
     Example: mlagents-bridge demo
     """

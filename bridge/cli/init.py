@@ -22,7 +22,7 @@ def init(
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Write a commented profile of what a checkpoint holds, and of what must still be said.
+    """Write a commented profile for a checkpoint.
 
     Example: mlagents-bridge init runs/soccer/checkpoint_000500 -o striker.yaml
     """

@@ -10,6 +10,7 @@ TargetOption = Annotated[
     str | None,
     typer.Option(
         "--target",
+        metavar="T",
         help="A runtime (sentis-2.1.0), an ML-Agents package version (3.0.0) or a Unity project's folder.",
         show_default="all seven runtimes",
     ),

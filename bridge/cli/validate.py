@@ -17,52 +17,47 @@ if TYPE_CHECKING:
     from bridge.validate.result import ValidationResult
 
 _NAMED_MODEL = re.compile(r"([^=/\\]+?(?:\?team=-?\d+)?)(?<!\?team)=(.+)")
-_PLAYER, _ENGINE = "The player", "Unity's engine"
-
-
-def _option(*names: str, help: str, panel: str | None = None, metavar: str | None = None) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = typer.Option(*names, help=help, rich_help_panel=panel, metavar=metavar)
-    return option
 
 
 def validate(
     models: Annotated[
         list[str],
-        typer.Argument(
-            metavar="MODEL...", help="An ONNX file, or NAME=FILE for each behavior (NAME may end in ?team=N)."
-        ),
+        typer.Argument(metavar="MODEL", help="An ONNX file, or NAME=FILE for each behavior (NAME may end in ?team=N)."),
     ],
     build: Annotated[
-        str | None, _option(help="A Unity player or its folder, or `simulated` for the built-in one.", metavar="PATH")
+        str | None,
+        typer.Option(help="A Unity player or its folder, or `simulated` for the built-in one.", metavar="PATH"),
     ] = None,
-    editor: Annotated[bool, _option("--editor", help="Wait for Play in the Unity Editor instead.")] = False,
+    editor: Annotated[bool, typer.Option("--editor", help="Wait for Play in the Unity Editor instead.")] = False,
     behavior_name: Annotated[
-        str | None, _option(help="The behavior to play; by default, the one that the model fits.", metavar="NAME")
+        str | None, typer.Option(help="The behavior to play; by default, the one that the model fits.", metavar="NAME")
     ] = None,
-    episodes: Annotated[int, _option(help="Episodes to score, for each behavior and team.", metavar="N")] = 24,
-    min_mean_reward: Annotated[float | None, _option(help="Fail below this mean reward.", metavar="R")] = None,
-    seed: Annotated[int, _option(help="Seeds the game and the model's sampling.", metavar="N")] = 0,
-    deterministic: Annotated[bool, _option("--deterministic", help="Play the greedy actions.")] = False,
-    baseline: Annotated[bool, _option("--baseline", help="Also score random actions.")] = False,
-    report: Annotated[Path | None, _option(help="Write a self-contained HTML report.", metavar="FILE.html")] = None,
+    episodes: Annotated[int, typer.Option(help="Episodes to score, for each behavior and team.", metavar="N")] = 24,
+    min_mean_reward: Annotated[float | None, typer.Option(help="Fail below this mean reward.", metavar="R")] = None,
+    seed: Annotated[int, typer.Option(help="Seeds the game and the model's sampling.", metavar="N")] = 0,
+    deterministic: Annotated[bool, typer.Option("--deterministic", help="Play the greedy actions.")] = False,
+    baseline: Annotated[bool, typer.Option("--baseline", help="Also score random actions.")] = False,
+    report: Annotated[
+        Path | None, typer.Option(help="Write a self-contained HTML report.", metavar="FILE.html")
+    ] = None,
     in_engine: Annotated[
-        bool, _option("--in-engine", help="Run the model in the player and compare it with onnxruntime.", panel=_ENGINE)
+        bool, typer.Option("--in-engine", help="Run the model in the player and compare it with onnxruntime.")
     ] = False,
-    tolerance: Annotated[float, _option(help="The largest difference allowed.", panel=_ENGINE, metavar="X")] = 1e-4,
-    timeout: Annotated[float, _option(help="Seconds to wait for each answer.", panel=_PLAYER, metavar="S")] = 60.0,
+    tolerance: Annotated[float, typer.Option(help="The largest difference allowed.", metavar="X")] = 1e-4,
+    timeout: Annotated[float, typer.Option(help="Seconds to wait for each answer.", metavar="S")] = 60.0,
     max_steps: Annotated[
-        int, _option(help="Steps to wait for an episode to end or a behavior to appear.", panel=_PLAYER, metavar="N")
+        int, typer.Option(help="Steps to wait for an episode to end or a behavior to appear.", metavar="N")
     ] = 10_000,
-    time_scale: Annotated[float, _option(help="Unity's time scale.", panel=_PLAYER, metavar="X")] = 20.0,
+    time_scale: Annotated[float, typer.Option(help="Unity's time scale.", metavar="X")] = 20.0,
     env_param: Annotated[
-        list[str] | None, _option(help="An environment parameter; may be repeated.", panel=_PLAYER, metavar="KEY=VALUE")
+        list[str] | None, typer.Option(help="An environment parameter; may be repeated.", metavar="KEY=VALUE")
     ] = None,
-    graphics: Annotated[bool, _option("--graphics", help="Render, as camera sensors need.", panel=_PLAYER)] = False,
+    graphics: Annotated[bool, typer.Option("--graphics", help="Render, as camera sensors need.")] = False,
     player_arg: Annotated[
-        list[str] | None, _option(help="An argument for the player; may be repeated.", panel=_PLAYER, metavar="ARG")
+        list[str] | None, typer.Option(help="An argument for the player; may be repeated.", metavar="ARG")
     ] = None,
     port: Annotated[
-        int | None, _option(help="The loopback port: any free one, or 5004 for the Editor.", panel=_PLAYER, metavar="N")
+        int | None, typer.Option(help="The loopback port: any free one, or 5004 for the Editor.", metavar="N")
     ] = None,
     json: Json = False,
     verbose: Verbose = False,

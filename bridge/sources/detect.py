@@ -17,6 +17,13 @@ def recognise(path: Path) -> Framework | None:
     return next((row for row in FRAMEWORKS if row.module("find").recognise(path)), None)
 
 
+def recognise_run(folder: Path) -> Framework | None:
+    """The framework of a plain folder of numbered checkpoint folders. As one model, it stands for the latest."""
+    return next(
+        filter(None, (recognise(inner) for inner in folder.glob("checkpoint[_-][0-9]*") if inner.is_dir())), None
+    )
+
+
 @contextlib.contextmanager
 def located(source: Source) -> Iterator[tuple[Framework, Path]]:
     """The framework and the path to read. An archive of a checkpoint is unpacked for the length of the block."""
@@ -26,14 +33,14 @@ def located(source: Source) -> Iterator[tuple[Framework, Path]]:
         read_bytes(path)  # Says why: missing, empty, unreadable or a Git LFS pointer.
     found = named if named and named.module("find").recognise(path) else recognise(path)
     if found or not is_packed(path):
-        yield named or found or _unknown(path), path
+        yield named or found or recognise_run(path) or _unknown(path), path
         return
     with scratch_folder() as folder:
         inner = folder / path.name
         unpack(path, inner)
         with watch(None):
             try:
-                while not (found := recognise(inner)) and (deeper := _way_in(inner)):
+                while not (found := recognise(inner) or recognise_run(inner)) and (deeper := _way_in(inner)):
                     inner = deeper
                 yield named or found or _unknown(inner), inner
             except InputError as error:

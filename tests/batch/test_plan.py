@@ -2,10 +2,11 @@ import shutil
 
 import pytest
 
+import bridge
 from bridge.batch import make_plan
 from bridge.errors import InputError
 from tests.paths import CASES
-from tests.sweeps import PPO
+from tests.sweeps import PPO, rllib_variant
 
 MULTIAGENT = CASES / "rllib_new261_ppo_multiagent/checkpoint_000000"
 
@@ -99,3 +100,12 @@ def test_models_of_one_checkpoint_are_told_apart(tmp_path):
     (tmp_path / "batch.yaml").write_text("defaults: {checkpoint: runs/b*/*}\nmodels: [output: x.onnx, output: y.onnx]")
     labels = [job.label for job in make_plan(["batch.yaml"]).entries]
     assert [label.rpartition(".zip ")[2] for label in labels] == ["(for x.onnx)", "(for y.onnx)"]
+
+
+def test_a_plain_run_folder_is_its_latest_checkpoint_for_one_file_and_all_for_a_folder(tmp_path):
+    for step in (9, 10):
+        rllib_variant(tmp_path / f"run/checkpoint_{step}", step, CASES / "rllib_new261_ppo_ball/checkpoint_000000")
+    (tmp_path / "p.yaml").write_text("{source: {checkpoint: run}, output: Agent.onnx}")
+    assert outputs("run", output="Agent.onnx") == outputs("p.yaml") == ["Agent.onnx"]
+    assert outputs("run", output="out") == ["out/checkpoint_9.onnx", "out/checkpoint_10.onnx"]
+    assert "checkpoint_10, the latest of 2" in bridge.convert("run", "Agent.onnx").facts[0]

@@ -4,6 +4,7 @@ import pickle
 import cloudpickle
 import numpy as np
 import pytest
+import tree
 from gymnasium import spaces
 
 from bridge.checkpoints.pickles import load_pickle
@@ -36,3 +37,9 @@ def test_a_pickled_subclass_is_read_as_its_base(space):
     own = copy.copy(space)
     own.__class__ = type("Own", (type(space),), {})
     assert repr(read_space(load_pickle(cloudpickle.dumps(own), "test"), "test")) == repr(read_space(space, "test"))
+
+
+@pytest.mark.parametrize("keys", [(10, 2, 1), ("10", "2", "1")])
+def test_keys_sort_as_they_do_for_the_library_that_rllib_flattens_with(keys):
+    space = spaces.Dict([(key, spaces.Discrete(2)) for key in keys])
+    assert list(leaves(read_space(space, ""), sort=True)) == tree.flatten({key: str(key) for key in keys})
