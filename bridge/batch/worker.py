@@ -33,7 +33,7 @@ class Worker:
         if forks:
             self._context.set_forkserver_preload(["bridge.batch.preload"])
         self._process: Any = None
-        self._pipe: Connection
+        self._pipe: Any  # A Connection, or on Windows a PipeConnection.
         self._closed = False
 
     def call(self, function: Callable[..., T], *args: Any, timeout: float | None) -> T:
@@ -74,7 +74,7 @@ class Worker:
             self._closed = True
         self.stop()
 
-    def _started(self) -> Connection:
+    def _started(self) -> Any:
         with _starting:
             if self._closed:
                 raise BridgeError("The batch was stopped.")
