@@ -4,8 +4,8 @@ import contextlib
 import multiprocessing
 import os
 import queue
-from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from collections.abc import Callable, Collection, Iterator
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 
 from bridge.batch import state
 from bridge.batch.plan import Job, Plan
@@ -49,12 +49,24 @@ def run_plan(
         stack.callback(lambda: [future.cancel() for future in futures])
         if progress:
             progress(len(done), len(entries))
-        for future in as_completed(futures):
-            at, failure = futures[future], future.exception()
+        for future in _as_they_end(futures):
+            at, failure = futures[future], CancelledError("cancelled") if future.cancelled() else future.exception()
             done[at] = job_failed(todo[at], _lost(failure)) if failure else future.result()
             if progress:
                 progress(len(done), len(entries))
     return [done[at] for at in range(len(entries))]
+
+
+def _as_they_end(futures: Collection[Future[ConversionResult]]) -> Iterator[Future[ConversionResult]]:
+    """`as_completed` never wakes for a future that a shutdown cancelled, nor on Windows for Ctrl-C."""
+    ended: queue.SimpleQueue[Future[ConversionResult]] = queue.SimpleQueue()
+    for future in futures:
+        future.add_done_callback(ended.put)
+    left = len(futures)
+    while left:
+        with contextlib.suppress(queue.Empty):
+            yield ended.get(timeout=0.2)
+            left -= 1
 
 
 def preview(entry: Job | ConversionResult, force: bool) -> ConversionResult:

@@ -7,6 +7,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import threading
 import time
 import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
@@ -231,3 +232,16 @@ def test_the_python_api_refuses_what_it_cannot_do(sweep):
             bridge.convert_many("runs", **option)
     with pytest.raises(bridge.InputError, match="convert_many"):
         bridge.convert(sweep[0], policy="all")
+
+
+def test_an_executor_that_drops_its_queue_fails_only_those_models(sweep):
+    with ThreadPoolExecutor(1) as executor:
+        busy = threading.Event()
+        executor.submit(busy.wait, 60)
+
+        def drop(done, total):
+            executor.shutdown(wait=False, cancel_futures=True)
+            busy.set()
+
+        results = bridge.convert_many(["runs", "missing/*"], "out", executor=executor, progress=drop)
+    assert [result.findings[0].code for result in results] == ["conversion-crashed"] * 3 + ["missing-file"]
