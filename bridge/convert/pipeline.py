@@ -26,6 +26,7 @@ from bridge.profile import Profile
 from bridge.runner import Runner
 from bridge.runtimes import Runtime, resolve_target
 from bridge.sources.code import user_code
+from bridge.sources.diagnosis import undisturbed
 from bridge.sources.read import read_object, read_policy
 
 
@@ -58,10 +59,11 @@ def convert_profile(profile: Profile, live: object | None, label: str) -> Conver
     output, target = output_path(profile, live is not None), resolve_target(profile.target)
     if live is None and (copied := copy_finished(profile, output, target, label)):
         return copied
-    assembly = assemble(profile, live)
-    module, policy = assembly.module, assembly.module.policy
-    with user_code("its network ran") if policy.user_code else contextlib.nullcontext():
-        data, findings = export(module, target.runtimes, profile)
+    with contextlib.nullcontext() if live is None else undisturbed():
+        assembly = assemble(profile, live)
+        module, policy = assembly.module, assembly.module.policy
+        with user_code("its network ran") if policy.user_code else contextlib.nullcontext():
+            data, findings = export(module, target.runtimes, profile)
     if errors := [finding for finding in findings if finding.severity == "error"]:
         problems = " ".join(finding.message for finding in errors)
         raise CheckError(f"{output} was not written. {problems}", code=errors[0].code)

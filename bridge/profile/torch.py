@@ -71,6 +71,9 @@ class TorchKeys(Section):
         description="The method's arguments, in order or by name: `observation` or an observation's key, `state`, "
         "`mask`, `zeros`, `ones`, a constant, or a list or mapping of those.",
     )
+    index_inputs: bool = Field(
+        False, description="Sensors with `categories` reach the network as integers, as for an Embedding, not one-hot."
+    )
     state: Annotated[tuple[Shape, ...], BeforeValidator(_shapes, json_schema_input_type=Shape | list[Shape])] = Field(
         (), description="The shape of each recurrent state tensor, such as [1, batch, 128]. They start at zero."
     )

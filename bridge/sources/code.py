@@ -35,6 +35,11 @@ def user_code(doing: str) -> Iterator[None]:
         message = f"Your code failed while {doing}{place}: {type(error).__name__}: {error}"
         if isinstance(error, ModuleNotFoundError):
             message += f". Install its package in {sys.prefix}, where mlagents-bridge runs, or correct the name."
+        if frames[-1].name == "embedding" or "one_hot(" in (frames[-1].line or ""):
+            message = message.rstrip(".") + (
+                ". It takes a value as an index. If that is an observation, give its sensor `categories`, as in "
+                "{shape: [1], categories: [16]}, and for a torch or TorchRL policy set source.index_inputs to true."
+            )
         raise InputError(message, code="user-code-failed") from error
 
 

@@ -122,6 +122,13 @@ def described_heads(
     acting = [at for at, kind in enumerate(kinds) if kind in (*CONTINUOUS, *DISCRETE)]
     if not acting or "distribution" in kinds:
         raise _mismatch(f"source.outputs names no actions, mean, scores or indices among the outputs of {label}.")
+    lone = outputs[acting[0]]
+    recorded = lone.branches or profile.actions.branches
+    if len(acting) == lone.width == 1 and lone.meaning in ("logits", "probs") and not recorded:
+        raise _mismatch(
+            f"{label} gives one value as `{lone.meaning}`, which leaves one action to choose from. For a choice of "
+            "two, export a score for each, or a Bernoulli distribution."
+        )
     spreads = _pair_spreads(outputs, profile, label)
     sizes = {at: outputs[at].width // (2 if kinds[at] == "mean_log_std" else 1) for at in acting}
     total = sum(sizes[at] for at in acting if kinds[at] in CONTINUOUS)

@@ -36,7 +36,7 @@ _CAUSES = {
 _TO_PYTHON = {"numpy", "__array__", "item", "tolist", "__float__", "__int__", "__index__"}
 _TO_TRUTH = {"__bool__", "is_nonzero", "equal", "allclose", "__contains__"}
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full", "new_empty"}
-_PLUMBING = (__name__, "torch.overrides", "torch._tensor", "torch.utils._device", "numpy")
+_PLUMBING = (__name__, "bridge.sources.torch.draws", "torch.overrides", "torch._tensor", "torch.utils._device", "numpy")
 
 
 @contextlib.contextmanager
@@ -187,7 +187,9 @@ class _Watcher(TorchFunctionMode):
         whole = [name for name in used or weighted if any(weighted[name].children())]
         clean = [f"{path}.{name}".strip(".") for name in whole if id(weighted[name]) not in self.guilty]
         if not clean or len(used) > 1:
-            return "Name a method that does none of this as source.method, or a part as source.submodule."
+            drawn = " Or, if a result is a distribution's sample(), call it `distribution` in source.outputs."
+            drawn *= "forward-noise" in self.causes
+            return f"Name a method that does none of this as source.method, or a part as source.submodule.{drawn}"
         others = f" (or {', '.join(clean[1:])})" * (len(clean) > 1)
         return f"Export the network inside it: set `submodule: {clean[0]}`{others} under source."
 

@@ -40,6 +40,10 @@ class Actor(nn.Module):
         """The user's own model over one episode, a step at a time, as `Description.greedy` takes it."""
         raise NotImplementedError
 
+    def typed(self, one: Input, values: Tensor) -> Tensor:
+        """A copy of an observation, of the type that the module takes."""
+        return values.to(torch.int64 if one.categories else self.dtype).clone()
+
     def zero_states(self, agents: int) -> list[Tensor]:
         return [torch.zeros(agents, *shape) for shape in self.state_shapes]
 

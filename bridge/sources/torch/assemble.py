@@ -4,11 +4,12 @@ import math
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bridge.checkpoints.records import Array
-from bridge.errors import InputError, UnsupportedError
+from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.policy import Discrete, Policy
 from bridge.policy.network import join, split
 from bridge.profile import Profile
@@ -54,6 +55,7 @@ def assemble(
         else None
     )
     description = described_heads(actor.outputs, profile, label, named and named[1])
+    _check_action_scale(profile, saved)
     statistics = statistics_of(profile, actor.inputs, saved)
     network = _Network(actor, statistics.steps, description)
 
@@ -96,6 +98,27 @@ class _Network(nn.Module):
         values = [x.clamp_min(_LOWEST_SCORE) if is_score else x for x, is_score in zip(values, scores, strict=True)]
         kept = [one.float().reshape(-1, size) for one, size in zip(states, self.sizes, strict=True)]
         return self.description.parameters(values), join(kept) if kept else None
+
+
+def _check_action_scale(profile: Profile, saved: Saved) -> None:
+    """SAC actors keep their bounds as buffers and apply them after the tanh, so outside the part that is exported."""
+    if profile.source.squash != "tanh" or profile.source.bounds is not None:
+        return
+    for name, scale in saved.values.items():
+        if name.rpartition(".")[2] != "action_scale" or not isinstance(scale, np.ndarray):
+            continue
+        bias = saved.values.get(name.removesuffix("scale") + "bias")
+        bias = bias if isinstance(bias, np.ndarray) and bias.shape == scale.shape else 0
+        low, high = np.ravel(bias - scale), np.ravel(bias + scale)
+        if not (np.allclose(low, -1) and np.allclose(high, 1)):
+            raise MissingKeyError(
+                f"{saved.label} holds {name}, which scales actions after the tanh, and the profile stops at -1..1.",
+                {
+                    "source.bounds": "rescale  # or none, if the game does the scaling",
+                    "actions.low": f"[{', '.join(f'{end:.7g}' for end in low)}]",
+                    "actions.high": f"[{', '.join(f'{end:.7g}' for end in high)}]",
+                },
+            )
 
 
 def _check_mask(actor: Actor, description: Description) -> None:

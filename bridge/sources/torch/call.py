@@ -1,9 +1,10 @@
 """A plain module: its arguments from `source.inputs`, and its results by `source.outputs`."""
 
+import contextlib
 import dataclasses
 import inspect
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,12 +13,14 @@ from torch.distributions import Distribution
 
 from bridge.checkpoints.records import Array
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.findings import Finding
 from bridge.policy import Input
 from bridge.profile import Profile
 from bridge.sources.described import Output, meanings
 from bridge.sources.diagnosis import any_batch, examples, watch
 from bridge.sources.torch.actor import Actor
 from bridge.sources.torch.distributions import Reader
+from bridge.sources.torch.draws import Draws
 from bridge.sources.torch.observations import found_input, given_inputs, sensor_keys
 from bridge.sources.torch.saved import listing
 
@@ -36,6 +39,7 @@ class ModuleActor(Actor):
         self.arguments = self._default_arguments() if source.inputs is None else source.inputs
         self.words = [leaf for _, leaf in _leaves(self.arguments) if isinstance(leaf, str)]
         self.reads_mask = "mask" in self.words and "mask" not in sensor_keys(profile)
+        self.drawn: list[str] = []
         self.inputs = self._inputs()
 
         def run(agents: int) -> dict[str, Any]:
@@ -48,7 +52,7 @@ class ModuleActor(Actor):
         with any_batch(lambda agents: [x for x in run(agents).values() if isinstance(x, Tensor)], label):
             watch(watched, [*examples(self.inputs, 2), *self.zero_states(2)], label, module, source.submodule or "")
             few, more = run(2), run(3)
-        self._read_results(few, more)
+        self._read_results(few, more, run)
 
     def forward(
         self, observations: Sequence[Tensor], states: Sequence[Tensor], mask: Tensor | None = None
@@ -83,10 +87,14 @@ class ModuleActor(Actor):
         if name:
             raise _bad(f"source.method is {name}, which {self.label} lacks. {found}")
         likely = next((part for part in parts if "actor" in part or "pi" in part or "policy" in part), "NAME")
+        keys = {"source.submodule": f"{self.profile.source.submodule or ''}.{likely}".strip(".")}
+        acts = [method for method in methods if "act" in method]
+        if acts and isinstance(getattr(self.module, likely, None), nn.Linear):  # A lone layer is a head on a trunk.
+            keys = {"source.method": acts[0]}
         raise MissingKeyError(
             f"{self.label} has no forward method. {found} Name the part, or with source.method the method, that goes "
             "from an observation to an action or its distribution.",
-            {"source.submodule": f"{self.profile.source.submodule or ''}.{likely}".strip(".")},
+            keys,
         )
 
     def _default_arguments(self) -> tuple[Any, ...]:
@@ -147,7 +155,7 @@ class ModuleActor(Actor):
         """The results by name, from states in the module's own layout."""
         agents = len(observations[0])
         # Copies, since the module may change its arguments in place.
-        given = {one.key: x.to(self.dtype).clone() for one, x in zip(self.inputs, observations, strict=True)}
+        given = {one.key: self.typed(one, x) for one, x in zip(self.inputs, observations, strict=True)}
         queues = {
             "observation": iter([x for key, x in given.items() if key not in self.words]),
             "state": iter(states if self.words.count("state") == len(states) else [tuple(states)]),
@@ -166,10 +174,12 @@ class ModuleActor(Actor):
                 return self.open_mask(agents) if mask is None else mask
             return torch.full((agents,), float(word == "ones"), dtype=self.dtype)
 
-        arguments = argument(self.arguments)
-        return dict(_leaves(self._method()(**arguments) if isinstance(arguments, dict) else self._method()(*arguments)))
+        arguments, method, draws = argument(self.arguments), self._method(), Draws()
+        with draws if self.drawn else contextlib.nullcontext():
+            results = method(**arguments) if isinstance(arguments, dict) else method(*arguments)
+        return {name: draws.behind(x) if name in self.drawn else x for name, x in _leaves(results)}
 
-    def _read_results(self, few: dict[str, Any], more: dict[str, Any]) -> None:
+    def _read_results(self, few: dict[str, Any], more: dict[str, Any], run: Callable[[int], dict[str, Any]]) -> None:
         """`few` and `more` are the results for two agents and for three."""
         shapes = [_shape(few[name], more.get(name)) for name in few]
         only_distributions = self.profile.source.outputs is None and all(
@@ -179,6 +189,9 @@ class ModuleActor(Actor):
             ["distribution"] * len(few) if only_distributions else meanings(list(few), shapes, self.profile, self.label)
         )
         told = dict(zip(few, words, strict=True))
+        self.drawn = [name for name, word in told.items() if word == "distribution"]
+        if self.drawn:
+            few, more = run(2), run(3)
         self.acting = {name: word for name, word in told.items() if word not in ("state", "ignore")}
         self.outputs = [output for name in self.acting for output in self._outputs(name, few[name], more.get(name))]
         returned = [name for name, word in told.items() if word == "state"]
@@ -194,6 +207,8 @@ class ModuleActor(Actor):
         meaning, what = self.acting[name], f"The output {name} of {self.label}".replace("  ", " ")
         if not issubclass(type(few), Distribution if meaning == "distribution" else Tensor):
             fix = "Call it `distribution`." if issubclass(type(few), Distribution) else "Correct source.outputs."
+            if name in self.drawn:
+                fix = "Only a distribution, or what its sample() gave with no change, can. Correct source.outputs."
             raise _bad(f"{what} is a {type(few).__name__}, and cannot be `{meaning}`. {fix}")
         first = [next(iter(self.reader.values(x).values())) if meaning == "distribution" else x for x in (few, more)]
         if meaning in ("log_std", "std") and first[0].shape == first[1].shape:
@@ -213,8 +228,20 @@ class ModuleActor(Actor):
         width = few.numel() // 2
         if meaning == "probs" and (few.min() < 0 or few.max() > 1):
             raise _bad(f"{what} has values outside 0..1, and cannot be `probs`. Call it `logits`.")
+        if meaning == "logits" and not self.profile.deterministic and _are_probabilities(more.reshape(3, -1)):
+            message = (
+                f"{what} is read as `logits`, but looks like the result of a softmax, and a second one flattens the "
+                "odds. Call it `probs`, unless training too took these values as logits."
+            )
+            self.findings.append(Finding("logits-doubted", "warning", message))
         table = meaning in ("logits", "probs", "q_values") and few.ndim > 2 and few.shape[-1] not in (1, width)
         return [Output(meaning, width, branches=(few.shape[-1],) * (width // few.shape[-1]) if table else ())]
+
+
+def _are_probabilities(rows: Tensor) -> bool:
+    """Each branch of a row adds up to one."""
+    sums = rows.sum(1)
+    return bool(rows.min() >= 0 and rows.max() <= 1 and (sums - sums[0].round().clamp_min(1)).abs().max() < 1e-4)
 
 
 def _leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

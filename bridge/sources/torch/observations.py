@@ -37,7 +37,17 @@ def given_inputs(profile: Profile, count: int) -> tuple[Input, ...]:
             "Give each entry of `observations` a `key`.",
             code="observation-mismatch",
         )
-    return tuple(_joined(key, group, profile.source.frame_stack) for key, group in groups.items())
+    if profile.source.index_inputs and not any(sensor.categories for sensor in sensors):
+        raise MissingKeyError(
+            "source.index_inputs is set, and no sensor says how many values its indices have.",
+            {"observations": "[{shape: [1], categories: [16]}]"},
+        )
+    return tuple(
+        _indices(key, group)
+        if profile.source.index_inputs and any(sensor.categories for sensor in group)
+        else _joined(key, group, profile.source.frame_stack)
+        for key, group in groups.items()
+    )
 
 
 def found_input(module: nn.Module, run: Callable[[Tensor], object], label: str) -> Input:
@@ -57,10 +67,29 @@ def found_input(module: nn.Module, run: Callable[[Tensor], object], label: str) 
     fitting = [width for width in fitting if width > 1] or fitting  # One value broadcasts over any normaliser.
     if len(fitting) == 1 and not runs(fitting[0] + 1):
         return Input((fitting[0],))
+    if tables := [part for part in module.modules() if isinstance(part, nn.Embedding)]:
+        raise MissingKeyError(
+            f"{label} has an Embedding, and does not record which observations are indices into it.",
+            {
+                "observations": f"[{{shape: [1], categories: [{tables[0].num_embeddings}]}}]",
+                "source.index_inputs": "true",
+            },
+        )
     raise MissingKeyError(
         f"{label} does not record the shape of its observation.",
         {"observations": "[{shape: [8]}]  # an image is {shape: [3, 84, 84], range: [0, 255]}"},
     )
+
+
+def _indices(key: str, sensors: Sequence[Observation]) -> Input:
+    if not all(sensor.categories for sensor in sensors):
+        raise InputError(
+            "With source.index_inputs, indices and real numbers cannot be joined into one observation. Give the "
+            "sensors with `categories` a `key` of their own, and take them as an argument of their own.",
+            code="observation-mismatch",
+        )
+    categories = tuple(size for sensor in sensors for size in sensor.categories)
+    return Input((len(categories),), key, categories)
 
 
 def _joined(key: str, sensors: Sequence[Observation], frames: int) -> Input:

@@ -20,7 +20,7 @@ from bridge.sources.diagnosis import examples
 from bridge.sources.torch.actor import Actor
 from bridge.sources.torch.observations import found_input, given_inputs, sensor_keys
 from bridge.sources.torchrl.endings import Endings, Team, acting
-from bridge.sources.torchrl.steps import EXPLORERS, RECURRENT, Key, dotted, mask_key, plan, reads
+from bridge.sources.torchrl.steps import BOOKKEEPING, EXPLORERS, RECURRENT, Key, dotted, mask_key, plan, reads
 
 _IS_INIT = "is_init"
 
@@ -64,6 +64,7 @@ class KeyedActor(Actor):
         steps, states = [], self.zero_states(1)
         # A value head in the same module may read keys that no action needs.
         whole = all(key in (*self.plan.free, *self.plan.carried) for key in reads(self.module))
+        whole = whole and not any(type(part) in BOOKKEEPING for part in self.module.modules())
         for step in range(len(episode[0])):
             data = self._data([self.team.alone(values[step : step + 1]) for values in episode], states)
             for key in {*self.starts, (_IS_INIT,)}:
@@ -78,10 +79,11 @@ class KeyedActor(Actor):
         return [torch.cat(column).double().numpy() for column in zip(*steps, strict=True)]
 
     def _data(self, observations: Sequence[Tensor], states: Sequence[Tensor]) -> Any:
-        pairs = [*zip(self.keys, observations, strict=True), *zip(self.plan.carried, states, strict=False)]
         data = TensorDict(batch_size=[len(observations[0])])
-        for key, value in pairs:
-            data[key] = value > 0.5 if "mask" in key[-1] else value.to(self.dtype).clone()
+        typed = [self.typed(one, x) for one, x in zip(self.inputs, observations, strict=True)]
+        kept = [state.to(self.dtype).clone() for state in states]
+        for key, value in [*zip(self.keys, typed, strict=True), *zip(self.plan.carried, kept, strict=False)]:
+            data[key] = value > 0.5 if "mask" in key[-1] else value
         return data
 
     def _run(self, observations: Sequence[Tensor], states: Sequence[Tensor], mask: Tensor | None = None) -> Any:
@@ -119,6 +121,7 @@ class KeyedActor(Actor):
     def _inputs(self) -> tuple[Input, ...]:
         names, sensed = [dotted(key) for key in self.keys], sensor_keys(self.profile)
         if self.profile.observations is None and len(names) == 1:
+            self.inputs = (Input((1,)),)
 
             def run(x: Tensor) -> object:
                 return self.endings.values(self._run([x], self.zero_states(len(x))))

@@ -13,6 +13,16 @@ Key = tuple[str, ...]
 
 EXPLORERS = (modules.EGreedyModule, modules.AdditiveGaussianModule, modules.OrnsteinUhlenbeckProcessModule)
 RECURRENT = (modules.LSTMModule, modules.GRUModule)
+# These come along with an env's other transforms, change no observation, and may not run outside the env.
+BOOKKEEPING = (
+    envs.StepCounter,
+    envs.InitTracker,
+    envs.TensorDictPrimer,
+    envs.NoopResetEnv,
+    envs.RewardSum,
+    envs.RewardScaling,
+    envs.RewardClipping,
+)
 _STATEFUL = {
     "VecNorm": "Put its to_observation_norm() in its place.",
     "VecNormV2": "Put its to_observation_norm() in its place.",
@@ -50,11 +60,12 @@ def dotted(key: Key) -> str:
 
 def reads(step: Any) -> list[Key]:
     """Dropout's mask is an input only in training."""
-    return [as_key(key) for key in step.in_keys][: 1 if isinstance(step, modules.ConsistentDropoutModule) else None]
+    keys = [as_key(key) for key in step.in_keys or ()]
+    return keys[:1] if isinstance(step, modules.ConsistentDropoutModule) else keys
 
 
 def writes(step: Any) -> list[Key]:
-    return [as_key(key) for key in step.out_keys]
+    return [as_key(key) for key in step.out_keys or ()]
 
 
 def mask_key(step: Any) -> Key | None:
@@ -65,7 +76,7 @@ def mask_key(step: Any) -> Key | None:
 
 def plan(policy: Any, wanted: Sequence[str], label: str) -> Plan:
     """`wanted` are the keys to compute; without any, the policy's actions."""
-    steps = list(_flattened(policy))
+    steps = [step for step in _flattened(policy) if type(step) not in BOOKKEEPING]
     if unkeyed := [step for step in steps if not step.out_keys and not isinstance(step, envs.Transform)]:
         raise UnsupportedError(
             f"{label} holds a {type(unkeyed[0]).__name__} that does not declare which keys it writes. Give it in_keys "
@@ -73,6 +84,7 @@ def plan(policy: Any, wanted: Sequence[str], label: str) -> Plan:
         )
     written = list(dict.fromkeys(key for step in steps for key in writes(step)))
     endings = [_ending(steps, key, label) for key in _action_keys(steps, written, wanted, label)]
+    _refuse_inverses(steps, endings, label)
     late = [step for ending in endings if ending.chooser is not None for step in (ending.chooser, *ending.after)]
     carried = _carried(steps, written, label)
     needed = {key for one in endings for key in ([one.key] if one.chooser is None else reads(one.chooser))}
@@ -144,6 +156,19 @@ def _ending(steps: Sequence[Any], key: Key, label: str) -> Ending:
     return Ending(key, None, ())
 
 
+def _refuse_inverses(steps: Sequence[Any], endings: Sequence[Ending], label: str) -> None:
+    """In the env, a transform ahead of the actor also changed the action on its way back. Here it cannot."""
+    for step in steps:
+        if not isinstance(step, envs.Transform):
+            return
+        inverted = {as_key(key) for key in (*(step.in_keys_inv or ()), *(step.out_keys_inv or ()))}
+        if not isinstance(step, envs.DTypeCastTransform) and any(ending.key in inverted for ending in endings):
+            raise UnsupportedError(
+                f"{label} holds the env's {type(step).__name__}, which changed the action on its way to the env, and "
+                "does not in a policy. Leave it out, and map the action with source.bounds or a step after the actor."
+            )
+
+
 def _carried(steps: Sequence[Any], written: Sequence[Key], label: str) -> dict[Key, Key]:
     """For each key of memory, the key under which its next value is written."""
     carried = {key[1:]: key for key in written if key[0] == "next"}
@@ -163,7 +188,8 @@ def _needed(steps: Sequence[Any], wanted: set[Key]) -> tuple[list[Any], list[Key
     body: list[Any] = []
     needed = sorted(wanted)
     for step in reversed(steps):
-        if met := [key for key in needed if any(_overlap(key, own) for own in writes(step))]:
+        met = [key for key in needed if any(_overlap(key, own) for own in writes(step))]
+        if met or not writes(step):  # A transform without keys, such as DoubleToFloat, may change any.
             body.insert(0, step)
             # A step may write just one entry of a nested key, and earlier steps the others.
             whole = [key for key in met if any(key[: len(own)] == own for own in writes(step))]
