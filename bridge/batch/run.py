@@ -9,7 +9,7 @@ from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecu
 
 from bridge.batch import state
 from bridge.batch.plan import Job, Plan
-from bridge.batch.steps import convert_step, job_failed, validate_step
+from bridge.batch.steps import convert_step, job_failed, validate_step, watched_convert_step
 from bridge.batch.worker import Worker
 from bridge.convert.result import ConversionResult
 from bridge.errors import BridgeError
@@ -93,8 +93,7 @@ def run_here(entry: Job | ConversionResult, verbose: bool) -> ConversionResult:
         return result
     with quick_imports():
         import bridge.convert.pipeline  # noqa: F401
-    result, _ = convert_step(entry, verbose)
-    return validate_step(entry, result, verbose)
+    return validate_step(entry, convert_step(entry, verbose), verbose)
 
 
 def run_elsewhere(job: Job, timeout: float, verbose: bool) -> ConversionResult:
@@ -131,7 +130,9 @@ def _local(count: int) -> Iterator[tuple[Executor, Callable[[Job, float, bool], 
 def _run(job: Job, worker: Worker | None, timeout: float, verbose: bool) -> ConversionResult:
     try:
         result, seen = (
-            worker.call(convert_step, job, verbose, timeout=timeout) if worker else convert_step(job, verbose)
+            worker.call(watched_convert_step, job, verbose, timeout=timeout)
+            if worker
+            else watched_convert_step(job, verbose)
         )
         if result.ok and job.profile.validation:  # Validation keeps its own time.
             args = job, result, verbose

@@ -59,8 +59,8 @@ def _build_stamp(build: Path) -> list[tuple[str, int, int]]:
     """A new build makes the scores stale. Builds are large, so sizes and times stand in for contents."""
     files = [build, *build.rglob("*"), *(build.parent / f"{build.stem}_Data").rglob("*")]
     # Players write their timers into the build.
-    kept = [file for file in sorted(files) if file.is_file() and "Timers" not in file.parts]
-    return [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in kept]
+    kept = [(file.name, file.stat()) for file in sorted(files) if file.is_file() and "Timers" not in file.parts]
+    return [(name, status.st_size, status.st_mtime_ns) for name, status in kept]
 
 
 def _result(values: dict[str, Any]) -> ConversionResult:

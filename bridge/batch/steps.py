@@ -1,4 +1,4 @@
-"""The two steps of a job, as they run in a worker. Neither raises."""
+"""The two steps of a job, converting and validating. Neither raises."""
 
 import dataclasses
 import traceback
@@ -11,17 +11,19 @@ from bridge.convert.result import ConversionResult, failed
 from bridge.dependencies import Dependencies, note_file, watch
 
 
-def convert_step(job: Job, verbose: bool) -> tuple[ConversionResult, Dependencies]:
-    from bridge.convert.pipeline import convert_profile
+def convert_step(job: Job, verbose: bool) -> ConversionResult:
+    return _attempt(job, lambda: _convert(job), verbose)
 
+
+def watched_convert_step(job: Job, verbose: bool) -> tuple[ConversionResult, Dependencies]:
+    """With the digest of every file read and of the model, for a batch's record."""
     seen = Dependencies()
 
     def convert() -> ConversionResult:
         with watch(seen):
-            result = convert_profile(job.profile, None, job.label)
+            result = _convert(job)
             note_file(job.output, job.output.read_bytes())
-        identity = identify(job.profile, survey(job.profile))
-        return dataclasses.replace(result, run=identity.run, policy=identity.policy, step=identity.step)
+        return result
 
     return _attempt(job, convert, verbose), seen
 
@@ -33,6 +35,15 @@ def validate_step(job: Job, result: ConversionResult, verbose: bool) -> Conversi
 def job_failed(job: Job, error: BaseException) -> ConversionResult:
     source = job.profile.source
     return dataclasses.replace(failed(job.label, error), checkpoint=str(source.checkpoint), policy=source.policy)
+
+
+def _convert(job: Job) -> ConversionResult:
+    from bridge.convert.pipeline import convert_profile
+
+    result = convert_profile(job.profile, None, job.label)
+    with watch(None):  # The model does not depend on what only names it.
+        identity = identify(job.profile, survey(job.profile))
+    return dataclasses.replace(result, run=identity.run, policy=identity.policy, step=identity.step)
 
 
 def _attempt(job: Job, step: Callable[[], ConversionResult], verbose: bool) -> ConversionResult:
