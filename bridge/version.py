@@ -1,3 +1,5 @@
-"""The package's version. Batch state records it, so that a new release converts everything again."""
+"""The package's name in the models that it writes, and its version."""
 
+PRODUCER = "mlagents-bridge"
+# Batch state records it, so that a new release converts everything again.
 __version__ = "0.1.0"

@@ -10,6 +10,7 @@ from bridge.errors import InputError
 from bridge.files import decode_text, peek
 from bridge.profile import is_profile
 from bridge.sources.detect import recognise, recognise_run
+from bridge.version import PRODUCER
 
 # What lies beside checkpoints, and so is caught by a wide glob.
 _SIDE_FILES = re.compile(r"\.(csv|json|log|md|meta|npy|npz|pkl|png|py|tune_metadata|txt)$|tfevents", re.IGNORECASE)
@@ -52,7 +53,7 @@ def _inside(path: Path, *, named: bool, depth: int = 0) -> Iterator[Path]:
         if named or re.search(r"^[\s{\"]*(source|models)\"?\s*:", decode_text(peek(path, 1 << 16)), re.MULTILINE):
             yield path
     elif not path.is_dir():
-        ours = path.suffix == ".onnx" and b"mlagents-bridge" in peek(path)
+        ours = path.suffix == ".onnx" and PRODUCER.encode() in peek(path)
         if not ours and not _SIDE_FILES.search(path.name) and (named or _converts_bare(path)):
             yield path
     elif not any(path.glob("*.[zZ][iI][pP]")) and recognise(path):  # A folder of one zip may have more tomorrow.
@@ -64,8 +65,10 @@ def _inside(path: Path, *, named: bool, depth: int = 0) -> Iterator[Path]:
 
 def _converts_bare(path: Path) -> bool:
     """A damaged zip is still reported. A plain torch file is left out, since it always needs a profile."""
+    if path.suffix.lower() == ".zip":
+        return True
     framework = recognise(path)
-    return path.suffix.lower() == ".zip" or (framework is not None and framework.name not in ("torch", "torchrl"))
+    return framework is not None and framework.name not in ("torch", "torchrl")
 
 
 def _natural(path: Path) -> list[str]:

@@ -8,11 +8,11 @@ from bridge.checks.portable import portable_faults
 from bridge.convert.agent import read_agent
 from bridge.convert.result import ConversionResult
 from bridge.files import peek, read_bytes, write_atomically
-from bridge.lowering.writer import PRODUCER
 from bridge.profile import Profile
 from bridge.runner import read_signature
 from bridge.runner.reading import MAX_MODEL_BYTES, parse_model
 from bridge.runtimes.targets import Target
+from bridge.version import PRODUCER
 
 
 def copy_finished(profile: Profile, output: Path, target: Target, label: str) -> ConversionResult | None:

@@ -8,10 +8,10 @@ from onnx import TensorProto, helper
 
 from bridge.lowering.graph import Array, Shape, Tensor
 from bridge.lowering.guards import upstream
+from bridge.version import PRODUCER
 
 OPSET = 9
 IR_VERSION = 4
-PRODUCER = "mlagents-bridge"
 BATCH = "batch"
 
 
