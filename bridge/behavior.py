@@ -1,6 +1,7 @@
 """What a Unity agent senses and does."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -49,3 +50,9 @@ class Behavior:
         actions = [f"{self.continuous} continuous"] * bool(self.continuous)
         actions += [f"branches {list(self.branches)}"] * bool(self.branches)
         return f"sensors: {sensors}; actions: {' and '.join(actions) or 'none'}"
+
+
+def within(part: Sequence[object], whole: Sequence[object]) -> bool:
+    """Whether `part` is `whole` with some items left out, as an agent with gaps is to the real one."""
+    rest = iter(whole)
+    return all(item in rest for item in part)

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from bridge.behavior import Behavior
+from bridge.behavior import Behavior, within
 from bridge.errors import InputError
 from bridge.findings import Finding
 from bridge.profile import Observation, Profile
@@ -13,9 +13,9 @@ def read_agent(profile: Profile) -> Behavior | None:
         return None
     from bridge.unity.assets import read_behavior, read_behaviors
 
-    name = profile.behavior_name
-    if name is None and any(one.name == profile.source.policy for one in read_behaviors(profile.behavior)):
-        name = profile.source.policy
+    name, policy = profile.behavior_name, profile.source.policy
+    if name is None and policy is not None and any(one.name == policy for one in read_behaviors(profile.behavior)):
+        name = policy
     agent = read_behavior(profile.behavior, name)
     # Old demos end in an empty vector sensor, which no supported version of ML-Agents gives an agent.
     sensors = tuple(sensor for sensor in agent.sensors if sensor.size)
@@ -40,11 +40,13 @@ def with_agent(profile: Profile, agent: Behavior) -> Profile:
 
 
 def check_fit(model: Behavior, agent: Behavior, profile: Profile) -> list[Finding]:
-    shapes = iter(sensor.shape for sensor in model.sensors)
     # With gaps the real agent may have more, but it has at least what the file shows.
-    within = all(sensor.shape in shapes for sensor in agent.sensors) and agent.continuous <= model.continuous
-    sizes = iter(model.branches)
-    if not (within and all(size in sizes for size in agent.branches) if agent.gaps else model.fits(agent)):
+    could_fit = (
+        within([sensor.shape for sensor in agent.sensors], [sensor.shape for sensor in model.sensors])
+        and within(agent.branches, model.branches)
+        and agent.continuous <= model.continuous
+    )
+    if not (could_fit if agent.gaps else model.fits(agent)):
         raise InputError(
             f"The model does not fit the agent in {profile.behavior}. The agent has {agent}. The model has {model}. "
             "Correct `observations` and `actions`, or leave them out to take the agent's.",

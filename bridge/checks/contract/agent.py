@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from bridge import contract
-from bridge.behavior import Behavior, Sensor
+from bridge.behavior import Behavior, Sensor, within
 from bridge.checks.faults import Fault, Faults
 from bridge.runner import Signature
 
@@ -117,16 +117,10 @@ def _mismatch(code: str, found: str, gives: int, takes: int) -> Fault:
     return Fault(code, "error", f"{found}, so {effect}. {fix}", inspector=True, throws="decision" if throws else None)
 
 
-def _within(part: Sequence[object], whole: Sequence[object]) -> bool:
-    """Whether `part` is `whole` with some items left out."""
-    rest = iter(whole)
-    return all(item in rest for item in part)
-
-
 def _could_have_more_sensors(signature: Signature, agent: Behavior) -> bool:
     model = signature.behavior
     if not signature.legacy:
-        return _within([sensor.shape for sensor in agent.sensors], [sensor.shape for sensor in model.sensors])
+        return within([sensor.shape for sensor in agent.sensors], [sensor.shape for sensor in model.sensors])
     shown, wanted = (
         {
             kind: [sensor.shape for sensor in side.sensors if sensor.kind == kind]
@@ -135,12 +129,12 @@ def _could_have_more_sensors(signature: Signature, agent: Behavior) -> bool:
         for side in (agent, model)
     )
     vectors_fit = sum(map(sum, shown["vector"])) <= sum(map(sum, wanted["vector"]))
-    return vectors_fit and all(_within(shown[kind], wanted[kind]) for kind in ("buffer", "image"))
+    return vectors_fit and all(within(shown[kind], wanted[kind]) for kind in ("buffer", "image"))
 
 
 def _could_have_more_actions(signature: Signature, agent: Behavior) -> bool:
     model = signature.behavior
     discrete = (
-        sum(agent.branches) <= sum(model.branches) if signature.legacy else _within(agent.branches, model.branches)
+        sum(agent.branches) <= sum(model.branches) if signature.legacy else within(agent.branches, model.branches)
     )
     return discrete and agent.continuous <= model.continuous
