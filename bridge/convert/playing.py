@@ -4,8 +4,8 @@ import dataclasses
 from pathlib import Path
 
 from bridge.convert.result import ConversionResult
-from bridge.errors import BridgeError, InputError
-from bridge.findings import Finding
+from bridge.errors import BridgeError
+from bridge.findings import failure
 from bridge.profile import Profile
 
 
@@ -17,8 +17,8 @@ def validated(result: ConversionResult, profile: Profile) -> ConversionResult:
     try:
         played = validate(Path(result.output), **profile.validation.model_dump(exclude_none=True))
     except BridgeError as error:
-        findings = (*result.findings, Finding(error.code, "error", str(error)))
-        return dataclasses.replace(result, findings=findings, bad_input=isinstance(error, InputError))
+        failed = failure(result.input, error)
+        return dataclasses.replace(result, findings=(*result.findings, *failed.findings), bad_input=failed.bad_input)
     return dataclasses.replace(
         result,
         findings=(*result.findings, *played.findings),

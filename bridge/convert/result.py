@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from bridge.behavior import Behavior
-from bridge.errors import BridgeError, InputError
-from bridge.findings import Finding, Result
+from bridge.errors import BridgeError
+from bridge.findings import Result, failure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +32,4 @@ class ConversionResult(Result):
 
 
 def failed(input: object, error: BaseException) -> ConversionResult:
-    ours = BridgeError.wrap(error)
-    findings = (Finding(ours.code, "error", str(ours)),)
-    return ConversionResult(input=str(input), findings=findings, bad_input=isinstance(ours, InputError))
+    return ConversionResult(**vars(failure(input, BridgeError.wrap(error))))

@@ -31,16 +31,11 @@ class Row:
 
     @property
     def status(self) -> str:
-        result = self.result
-        return (
-            "failed"
-            if not result.ok
-            else "skipped"
-            if result.skipped
-            else "converted"
-            if result.behavior
-            else "planned"
-        )
+        if not self.result.ok:
+            return "failed"
+        if self.result.skipped:
+            return "skipped"
+        return "converted" if self.result.behavior else "planned"
 
     @property
     def title(self) -> str:
