@@ -4,10 +4,8 @@ import json
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from bridge.checkpoints.records import Array
-from bridge.checkpoints.torch_files import read_torch_file
+from bridge.checkpoints.torch_files import decode_numbers, read_torch_file
 from bridge.errors import InputError, UnsupportedError
 from bridge.files import read_bytes, read_text
 
@@ -88,11 +86,7 @@ def _within(folder: Path, name: str) -> Path:
 def _array(data: memoryview, entry: dict[str, Any]) -> Array | None:
     """None for a type that no policy's weights have."""
     dtype = next((row[0] for row in _TYPES if entry["dtype"].removeprefix("torch.") in row[1:]), None)
-    if dtype is None:
-        return None
-    values = np.frombuffer(data, dtype).reshape(entry["shape"])
-    # numpy has no bfloat16, which is the upper half of a float32.
-    return np.asarray(values.astype(np.uint32) << 16).view(np.float32) if dtype == "<u2" else values
+    return None if dtype is None else decode_numbers(data, dtype).reshape(entry["shape"])
 
 
 def _damaged(label: str, error: Exception) -> InputError:

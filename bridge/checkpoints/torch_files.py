@@ -49,6 +49,12 @@ def load_torch_file(data: bytes, label: str) -> Any:
     return _load_zip(Archive(data, label), label) if data.startswith(ZIP_MAGIC) else _load_legacy(data, label)
 
 
+def decode_numbers(data: bytes | memoryview, dtype: str) -> Array:
+    """`<u2` stands for bfloat16, which numpy lacks, and which is the upper half of a float32."""
+    values = np.frombuffer(data, dtype)
+    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "<u2" else values
+
+
 def _load_zip(archive: Archive, label: str) -> Any:
     index = next((name for name in archive.names if name.count("/") == 1 and name.endswith("/data.pkl")), None)
     if index is None:
@@ -102,6 +108,4 @@ def _kind(storage_class: Any) -> str:
 
 
 def _decode(data: bytes, kind: str) -> Array:
-    values = np.frombuffer(data, _TYPES[kind])
-    # numpy has no bfloat16, which is the upper half of a float32.
-    return (values.astype(np.uint32) << 16).view(np.float32) if kind == "BFloat16" else values
+    return decode_numbers(data, _TYPES[kind])
