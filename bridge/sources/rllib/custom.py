@@ -1,6 +1,5 @@
 """The user's own RLModule or TorchModelV2, run as the network between our steps and our heads."""
 
-import copy
 import inspect
 import sys
 from collections.abc import Mapping, Sequence
@@ -75,12 +74,6 @@ def module_network(saved: Saved, observed: Observed, module: Any) -> tuple[nn.Mo
     if saved.family != "dqn":
         saved.family = "sac" if name.endswith("SquashedGaussian") else "policy-gradient"
     return _Module(saved, observed, module), Spread()
-
-
-def detached(module: nn.Module) -> nn.Module:
-    """A float32 copy on the CPU. A tensor kept from a forward pass cannot be deep-copied as it is."""
-    kept = [value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor)]
-    return copy.deepcopy(module, {id(value): value.detach().clone() for value in kept}).cpu().float()
 
 
 def nested(space: Space, parts: Sequence[Any]) -> Any:

@@ -13,8 +13,9 @@ from bridge.checkpoints.spaces import Choice, leaves
 from bridge.errors import InputError, MissingKeyError
 from bridge.policy import Policy
 from bridge.profile import Profile
+from bridge.sources.copies import detached
 from bridge.sources.rllib.assemble import assemble, obey
-from bridge.sources.rllib.custom import detached, module_network, nested
+from bridge.sources.rllib.custom import module_network, nested
 from bridge.sources.rllib.new_files import assume_connectors, describe_module
 from bridge.sources.rllib.new_network import new_network
 from bridge.sources.rllib.observations import Observed, observe

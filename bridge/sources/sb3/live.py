@@ -1,7 +1,6 @@
 """A policy from a live SB3 model, or its `.policy`. Nothing of the user's is changed."""
 
 import contextlib
-import copy
 import dataclasses
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -16,6 +15,7 @@ from bridge.checkpoints.spaces import Box, Group, read_space
 from bridge.errors import InputError, UnsupportedError
 from bridge.policy import Policy
 from bridge.profile import Profile
+from bridge.sources.copies import detached
 from bridge.sources.sb3.actor import family_of
 from bridge.sources.sb3.assemble import bare_policy, split_stack_findings, wrapped, wrapper_findings
 from bridge.sources.sb3.features import custom_extractor
@@ -84,7 +84,7 @@ def describe(module: Any, label: str, attribute: Callable[[str], Any]) -> Saved:
     def own(name: str) -> nn.Module:
         for inner in weights.under(name).names:
             weights.under(name).array(inner)  # Refuses NaN.
-        return _detached(module.get_submodule(name))
+        return detached(module.get_submodule(name)).eval()
 
     return Saved(
         label=label,
@@ -123,12 +123,6 @@ def predicting(model: Any, module: nn.Module, saved: Saved) -> Policy:
 def _shapes(module: Any) -> list[tuple[int, ...]]:
     space = module.observation_space
     return [part.shape for part in getattr(space, "spaces", {"": space}).values()]
-
-
-def _detached(module: nn.Module) -> nn.Module:
-    """A float32 copy on the CPU, in eval mode. A tensor kept from a forward pass cannot be deep-copied as it is."""
-    kept = [value for part in module.modules() for value in vars(part).values() if isinstance(value, Tensor)]
-    return copy.deepcopy(module, {id(value): value.detach().clone() for value in kept}).cpu().float().eval()
 
 
 @contextlib.contextmanager
