@@ -13,7 +13,7 @@ from bridge.errors import InputError, PlayerError
 from bridge.files import read_text, scratch_folder, write_atomically
 from bridge.findings import Finding, Severity
 from bridge.runtimes import RUNTIMES
-from bridge.unity.player.process import launch
+from bridge.unity.player.process import launch, log_tail
 from bridge.unity.probe.wire import PROTOCOL
 
 _LOG_TAIL_BYTES = 4 << 20
@@ -57,7 +57,7 @@ def run_editor(
             with launch([str(editor)], command, port=0, graphics=False) as process:
                 process.wait(timeout)
                 status = process.popen.poll()
-                lines = [line for file in reversed(process.logs) for line in _tail(file)]
+                lines = [line for file in reversed(process.logs) for line in log_tail(file, _LOG_TAIL_BYTES)]
         except InputError as error:
             raise InputError(
                 f"Cannot start {editor}: {error.__cause__}. Name a Unity Editor for this system with --unity.",
@@ -103,12 +103,3 @@ def _failure(status: int | None, timeout: float, lines: list[str], log: Path) ->
     return PlayerError(
         f"{message} Its log is {log}{':' if shown else ', and is empty.'}{excerpt}", code="editor-failed"
     )
-
-
-def _tail(file: Path) -> list[str]:
-    try:
-        with file.open("rb") as stream:
-            stream.seek(max(0, file.stat().st_size - _LOG_TAIL_BYTES))
-            return [line.rstrip() for line in stream.read().decode("utf-8", "replace").splitlines() if line.strip()]
-    except OSError:
-        return []

@@ -51,7 +51,7 @@ class PlayerProcess:
         state = "The player had no exit code: it was still running, and has been stopped."
         if code is not None:
             state = f"The player's exit code is {code}{_meaning(code)}."
-        lines = [f"    {line}" for log in self.logs for line in _last_lines(log)]
+        lines = [f"    {line}" for log in self.logs for line in log_tail(log, _LOG_BYTES)[-LOG_LINES:]]
         return "\n".join([f"{state} Its log {'ends with:' if lines else 'is empty.'}", *lines])
 
 
@@ -81,6 +81,17 @@ def launch(command: Sequence[str], arguments: Sequence[str], *, port: int, graph
             if player:
                 player.kill()
                 player.wait()
+
+
+def log_tail(log: Path, size: int) -> list[str]:
+    """The lines that are not blank in the last `size` bytes of a log; none if it cannot be read."""
+    try:
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - size))
+            text = file.read(size).decode("utf-8", "replace")
+    except OSError:
+        return []
+    return [line.rstrip() for line in text.splitlines() if line.strip()]
 
 
 def _start(command: list[str], output: Path) -> subprocess.Popen[bytes]:
@@ -124,13 +135,3 @@ def _meaning(code: int) -> str:
     if code > 255:  # Windows' crash codes are known by their hexadecimal form.
         return f" (0x{code:X})"
     return next((f" ({known.name})" for known in signal.Signals if known == -code), "")
-
-
-def _last_lines(log: Path) -> list[str]:
-    try:
-        with log.open("rb") as file:
-            file.seek(max(0, log.stat().st_size - _LOG_BYTES))
-            text = file.read(_LOG_BYTES).decode("utf-8", "replace")
-    except OSError:
-        return []
-    return [line.rstrip() for line in text.splitlines() if line.strip()][-LOG_LINES:]
