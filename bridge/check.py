@@ -12,7 +12,7 @@ from bridge import contract
 from bridge.behavior import Behavior
 from bridge.checks.behaviour import check_behaviour
 from bridge.checks.contract import check_contract
-from bridge.checks.graph import check_graph
+from bridge.checks.graph import UNPROVEN, check_graph
 from bridge.checks.model import merge_findings
 from bridge.checks.reference import Reference, read_reference
 from bridge.errors import InputError
@@ -118,7 +118,7 @@ def _polish(findings: Sequence[Finding], name: str) -> tuple[Finding, ...]:
     argument = name if re.fullmatch(r"[\w./\\:+-]+", name) else f'"{name}"'
     polished = []
     for finding in findings:
-        runtimes = tuple(r for r in finding.runtimes if finding.code != "unproven-graph" or r not in failing)
+        runtimes = tuple(r for r in finding.runtimes if finding.code != UNPROVEN or r not in failing)
         if runtimes or not finding.runtimes:
             message = finding.message.replace("convert MODEL.onnx", f"convert {argument}")
             polished.append(replace(finding, message=message, runtimes=runtimes))

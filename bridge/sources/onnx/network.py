@@ -9,7 +9,6 @@ from torch import Tensor, nn
 from bridge.errors import UnsupportedError
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import NoFormError
-from bridge.lowering.guards import upstream
 from bridge.lowering.outputs import output_cells
 from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.layers import Constants, Linear, OneHot
@@ -18,7 +17,7 @@ from bridge.sources.onnx.pieces import Piece
 from bridge.sources.onnx.ports import Port
 from bridge.sources.onnx.program import Program
 from bridge.sources.onnx.reading import Reading
-from bridge.sources.onnx.sampling import unknown_sampling
+from bridge.sources.onnx.sampling import is_random, unknown_sampling
 
 _ORDER = ("observation", "state", "previous_action")
 
@@ -52,7 +51,7 @@ class GraphNetwork(nn.Module):
                     "bad-profile",
                 )
         result = gather(graph, np.concatenate(wanted))
-        if any(step in reading.noise for step in upstream([result])):
+        if is_random(reading, result):
             raise unknown_sampling()
         given = [reading.inputs[port.name] for role in _ORDER for port in ports if port.role == role]
         self.program = Program(given, result)

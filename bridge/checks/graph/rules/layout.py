@@ -10,8 +10,6 @@ from bridge.checks.graph.view import Node
 from bridge.runtimes import Runtime
 
 CHANNELS_LAST = [0, 2, 3, 1]
-# The format whose memory Barracuda's legacy importer was written for.
-LEGACY_FORMAT = 2
 
 
 def _is_swap(graph: Flow, node: Node) -> bool:
@@ -111,7 +109,8 @@ def layout_guess(graph: Flow) -> Places:
 def legacy_lstm(graph: Flow) -> Places:
     if graph.model.producer_name != "pytorch" or contract.RECURRENT_OUT not in graph.outputs:
         return
-    if graph.is_all(contract.VERSION_NUMBER, LEGACY_FORMAT):
+    # Barracuda's legacy importer was written for the memory of that format.
+    if graph.is_all(contract.VERSION_NUMBER, contract.LEGACY_FORMAT):
         return
     for node in graph.each("LSTM")[:1]:
         if any(
