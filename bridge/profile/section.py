@@ -22,7 +22,7 @@ from bridge.profile.document import typed
 
 
 class Section(BaseModel):
-    """Give each key a `Field(description=...)`: the schema and the profile reference are made from them."""
+    """Give each key a `Field(description=...)`: the schema and `init` are made from them."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
