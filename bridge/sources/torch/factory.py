@@ -71,6 +71,17 @@ def along(root: Any, path: str | None, label: str) -> dict[str, nn.Module]:
     return found | {walked: value}
 
 
+def beside(root: Any, path: str) -> dict[str, nn.Module]:
+    """The modules that branch off on the way from `root` to `path`, by their paths."""
+    value, walked = unwrapped(root), ""
+    found: dict[str, nn.Module] = {}
+    for step in path.split("."):
+        parts = _parts(value)
+        found |= {walked + name: part for name, part in parts.items() if name != step and isinstance(part, nn.Module)}
+        value, walked = unwrapped(parts[step]), f"{walked}{step}."
+    return found
+
+
 def unwrapped(value: Any) -> Any:
     """The module inside torch.compile's and DataParallel's wrappers."""
     if isinstance(value, nn.DataParallel | nn.parallel.DistributedDataParallel):

@@ -15,6 +15,7 @@ from bridge.sources.torch.assemble import assemble
 from bridge.sources.torch.factory import along, prepared
 from bridge.sources.torch.programs import Exported
 from bridge.sources.torch.saved import Saved
+from bridge.sources.torch.trunk import doubting_head
 
 _FOR_FILES = {"factory", "args", "kwargs", "layers", "program", "weights", "ignore_weights"}
 
@@ -29,7 +30,7 @@ def from_object(value: Any, profile: Profile) -> Policy:
     with user_code(f"{name} was copied"):
         module = prepared(_copied(modules[-1]))
     label = ".".join(filter(None, (type(root).__name__, source.submodule, source.method)))
-    return assemble(module, profile, label, saved, used, None)
+    return doubting_head(assemble(module, profile, label, saved, used, None), value, source.submodule)
 
 
 def own_values(root: nn.Module, part: nn.Module, label: str) -> tuple[Saved, set[str]]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from torch import nn
@@ -18,6 +19,7 @@ from bridge.sources.torch.layer_list import build_layers
 from bridge.sources.torch.live import own_values
 from bridge.sources.torch.programs import open_program
 from bridge.sources.torch.saved import Saved, fill, is_under, read_saved
+from bridge.sources.torch.trunk import doubting_head
 from bridge.sources.torchrl.find import recognise as is_torchrl
 
 _CALLING = {"submodule", "method", "inputs", "state"}
@@ -30,7 +32,8 @@ def load(profile: Profile) -> Policy:
         program = prepared(open_program(path, kind, source.program))
         module = [*along(program, source.submodule, path.name).values()][-1]
         saved, used = own_values(program, module, str(path))
-        return assemble(module, profile, f"{path.name} ({kind})", saved, used, path)
+        policy = assemble(module, profile, f"{path.name} ({kind})", saved, used, path)
+        return doubting_head(policy, program, source.submodule)
     saved = read_saved(path)
     if source.program:
         message = f"{path} is no TorchScript or torch.export program. Remove source.program, and set source.factory."
@@ -49,8 +52,8 @@ def _from_factory(profile: Profile, reference: str, saved: Saved) -> Policy:
     source = profile.source
     label = ".".join(filter(None, (reference.rpartition(":")[2], source.submodule, source.method)))
 
-    def build() -> tuple[nn.Module, set[str]]:
-        holders = along(construct(factory, profile), source.submodule, label.partition(".")[0])
+    def build(root: Any) -> tuple[nn.Module, set[str]]:
+        holders = along(root, source.submodule, label.partition(".")[0])
         *_, (path, module) = holders.items()
         prepared(module)  # Before the weights, which half precision would round.
         holder, taken = fill(holders, saved, source)
@@ -58,10 +61,11 @@ def _from_factory(profile: Profile, reference: str, saved: Saved) -> Policy:
         return module, {full for own, full in taken.items() if is_under(own.replace("_orig_mod.", ""), inner)}
 
     with imported(reference) as factory, undisturbed():
-        (module, used), (twin, _) = build(), build()
+        root = construct(factory, profile)
+        (module, used), (twin, _) = build(root), build(construct(factory, profile))
         policy = assemble(module, profile, label, saved, used, source.checkpoint)
         _check_twin(module, twin, profile, label)
-    return policy
+    return doubting_head(policy, root, source.submodule)
 
 
 def _check_twin(module: nn.Module, twin: nn.Module, profile: Profile, label: str) -> None:
