@@ -16,6 +16,7 @@ from bridge.policy.network import join, split
 from bridge.policy.weights import Weights
 from bridge.profile import Source
 from bridge.sources.code import imported
+from bridge.sources.gym_spaces import gym_space
 from bridge.sources.rllib.actions import Spread, parameter_count
 from bridge.sources.rllib.observations import Observed
 from bridge.sources.rllib.old_network import old_network, own_weights
@@ -39,8 +40,8 @@ def custom_network(saved: Saved, observed: Observed, source: Source) -> tuple[nn
         if saved.stack == "old":
             return _old_model(saved, observed, factory, source)
         options = {
-            "observation_space": _gym_space(saved.module_space or saved.observation_space),
-            "action_space": _gym_space(saved.action_space),
+            "observation_space": gym_space(saved.module_space or saved.observation_space),
+            "action_space": gym_space(saved.action_space),
             "model_config": _plain(saved.model),
         }
         module = factory(*source.args, **options | source.kwargs)
@@ -179,10 +180,10 @@ def _old_model(saved: Saved, observed: Observed, factory: Any, source: Source) -
     if not flat and isinstance(saved.observation_space, Group | Choice):
         message = f"{saved.label} has a custom model with the preprocessors turned off, which we do not rebuild."
         raise UnsupportedError(message, code="custom-policy")
-    space = _gym_space(saved.observation_space)
+    space = gym_space(saved.observation_space)
     if flat:
         size = flat_size(saved.observation_space)
-        original, space = space, _gym_space(Box(-np.ones(size), np.ones(size), np.dtype(np.float32)))
+        original, space = space, gym_space(Box(-np.ones(size), np.ones(size), np.dtype(np.float32)))
         space.original_space = original
     # Ray 1 records only the keys that were set. The user's model has imported the defaults by now; we never do.
     defaults = getattr(sys.modules.get("ray.rllib.models.catalog"), "MODEL_DEFAULTS", {})
@@ -190,7 +191,7 @@ def _old_model(saved: Saved, observed: Observed, factory: Any, source: Source) -
     outputs: int | None = None if lstm else parameter_count(saved)
     if saved.family == "dqn" and saved.config.get("hiddens"):
         outputs, config["no_final_linear"] = [256, *config["fcnet_hiddens"]][-1], True
-    arguments = space, _gym_space(saved.action_space), outputs, config, "default_model", *source.args
+    arguments = space, gym_space(saved.action_space), outputs, config, "default_model", *source.args
     # RLlib offers custom_model_config as arguments, and passes none if one is refused. Its own wrappers refuse all.
     wrapped = lstm or saved.family == "dqn"
     options = {} if wrapped else config.get("custom_model_config", {})
@@ -243,16 +244,3 @@ def _plain(value: Any) -> Any:
         found = getattr(nn, value.short_name, None)
         return found if isinstance(found, type) else value
     return value
-
-
-def _gym_space(space: Space) -> Any:
-    from gymnasium import spaces
-
-    if isinstance(space, Group):
-        parts = [(key, _gym_space(part)) for key, part in space.spaces.items()]
-        return spaces.Tuple([part for _, part in parts]) if space.is_tuple else spaces.Dict(parts)
-    if isinstance(space, Box):
-        return spaces.Box(space.low.astype(space.dtype), space.high.astype(space.dtype), dtype=space.dtype.type)
-    if isinstance(space, Choice):
-        return spaces.MultiDiscrete(list(space.sizes)) if space.multi else spaces.Discrete(space.sizes[0])
-    return spaces.MultiBinary(space.shape[0] if len(space.shape) == 1 else space.shape)

@@ -1,8 +1,6 @@
 """Building the user's own extractor or policy class, which the profile must name."""
 
-import importlib
 import sys
-from collections import OrderedDict
 from typing import Any
 
 import numpy as np
@@ -10,10 +8,11 @@ import torch
 from torch import nn
 
 from bridge.checkpoints.records import Record
-from bridge.checkpoints.spaces import Box, Choice, Group, Space
+from bridge.checkpoints.spaces import Space
 from bridge.errors import InputError, MissingKeyError
 from bridge.profile import Source
 from bridge.sources.code import imported
+from bridge.sources.gym_spaces import gym_space
 from bridge.sources.sb3.activations import filled
 from bridge.sources.sb3.actor import family_of
 from bridge.sources.sb3.saved import Saved, class_name
@@ -89,12 +88,4 @@ def _arguments(options: Any, factory: Any, source: Source) -> dict[str, Any]:
 
 def _gym_space(space: Space) -> Any:
     """SB3 before 2.0 used gym, and the user's code has by now imported the one that it needs."""
-    spaces = importlib.import_module("gym" if "gym" in sys.modules and "gymnasium" not in sys.modules else "gymnasium")
-    spaces = spaces.spaces
-    if isinstance(space, Group):
-        return spaces.Dict(OrderedDict((key, _gym_space(part)) for key, part in space.spaces.items()))
-    if isinstance(space, Box):
-        return spaces.Box(space.low.astype(space.dtype), space.high.astype(space.dtype), dtype=space.dtype.type)
-    if isinstance(space, Choice):
-        return spaces.MultiDiscrete(space.sizes) if space.multi else spaces.Discrete(space.sizes[0])
-    return spaces.MultiBinary(space.shape[0] if len(space.shape) == 1 else space.shape)
+    return gym_space(space, "gym" if "gym" in sys.modules and "gymnasium" not in sys.modules else "gymnasium")
