@@ -79,3 +79,14 @@ def split(x: Tensor, sizes: Sequence[int]) -> list[Tensor]:
     """The reverse of `join`."""
     ends = itertools.pairwise([0, *itertools.accumulate(sizes)])
     return [x] if len(sizes) == 1 else [x[:, start:end] for start, end in ends]
+
+
+class Preceded(nn.Module):
+    """`network`, with a step of its own for each input first."""
+
+    def __init__(self, steps: Sequence[nn.Module], network: nn.Module) -> None:
+        super().__init__()
+        self.steps, self.network = nn.ModuleList(steps), network
+
+    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None) -> object:
+        return self.network([step(x) for step, x in zip(self.steps, inputs, strict=True)], state, previous)

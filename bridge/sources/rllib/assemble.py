@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -10,23 +11,18 @@ from bridge.errors import InputError
 from bridge.policy import Policy
 from bridge.policy.frames import stack_frames
 from bridge.policy.inputs import input_of
+from bridge.policy.network import Preceded
 from bridge.profile import Source
 from bridge.sources.rllib.actions import Spread, action_heads, first_action
 from bridge.sources.rllib.observations import Observed
 from bridge.sources.rllib.saved import AtariRam, Filter, Saved
 
 
-class _Prepared(nn.Module):
-    """Runs each input through its layers first. `observes_action` makes the previous action one more input."""
+class _ObservingAction(Preceded):
+    """The previous action is one more input."""
 
-    def __init__(self, layers: Sequence[nn.Module], network: nn.Module, observes_action: bool) -> None:
-        super().__init__()
-        self.layers, self.network, self.observes_action = nn.ModuleList(layers), network, observes_action
-
-    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None) -> object:
-        given = [*inputs, previous] if self.observes_action else inputs
-        prepared = [layers(x) for layers, x in zip(self.layers, given, strict=True)]
-        return self.network(prepared, state, None if self.observes_action else previous)
+    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Any) -> object:
+        return super().forward([*inputs, previous], state, None)
 
 
 def obey(saved: Saved, source: Source) -> None:
@@ -59,7 +55,7 @@ def assemble(saved: Saved, observed: Observed, network: nn.Module, spread: Sprea
     layers = [part.layers for part in observed.parts]
     policy = Policy(
         inputs=tuple(inputs),
-        network=_Prepared(layers, network, observed.previous),
+        network=(_ObservingAction if observed.previous else Preceded)(layers, network),
         heads=heads,
         initial_state=state if isinstance(state, Tensor) else None,
         initial_action=action,

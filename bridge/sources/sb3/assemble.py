@@ -13,9 +13,10 @@ from bridge.findings import Finding
 from bridge.policy import Input, Network, Policy, Reference
 from bridge.policy.frames import stack_frames
 from bridge.policy.layers import Normalise
+from bridge.policy.network import Preceded
 from bridge.profile import Profile
 from bridge.sources.sb3.actor import Layers, algorithm_of, family_of, refuse_leftovers
-from bridge.sources.sb3.features import Extracted, Preceded, inputs_of, is_image, preprocessing, stock_encoders
+from bridge.sources.sb3.features import Extracted, inputs_of, is_image, preprocessing, stock_encoders
 from bridge.sources.sb3.saved import Saved
 from bridge.sources.sb3.statistics import Statistics
 

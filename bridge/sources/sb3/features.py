@@ -15,17 +15,6 @@ from bridge.sources.sb3.saved import Saved, class_name
 STOCK_EXTRACTORS = "stable_baselines3.common."
 
 
-class Preceded(nn.Module):
-    """`network`, with a step of its own for each input first."""
-
-    def __init__(self, steps: Sequence[nn.Module], network: nn.Module) -> None:
-        super().__init__()
-        self.steps, self.network = nn.ModuleList(steps), network
-
-    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None) -> object:
-        return self.network([step(x) for step, x in zip(self.steps, inputs, strict=True)], state, previous)
-
-
 class Extracted(nn.Module):
     """`network` on what the user's extractor makes of all the inputs. `names` is None unless the space is a Dict."""
 
