@@ -26,14 +26,12 @@ from bridge.lowering import (
 from bridge.lowering.call import Call, Rewrite
 from bridge.lowering.graph import MAX_TENSORS, Array, NoFormError
 from bridge.lowering.values import View
+from bridge.runtimes.operators import RANDOM
 
 # These rewrites take constants as well. For any other operator, onnx's own evaluator folds them.
 _FOLDING = (elementwise, indexing, logic, movement, norms, products, recurrent, reductions, resize)
 _FOLDS = {op: rewrite for module in _FOLDING for op, rewrite in module.REWRITES.items()}
 REWRITES = _FOLDS | activations.REWRITES | windows.REWRITES
-RANDOM = frozenset(
-    {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
-)
 OLDEST_OPSET = 7
 # What numpy and onnx raise when a file's shapes or attributes make no sense.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)

@@ -11,13 +11,11 @@ from numpy.typing import NDArray
 
 from bridge.errors import InputError, UnsupportedError
 from bridge.runner.reading import side_weights
+from bridge.runtimes.operators import RANDOM
 
 Array = NDArray[Any]
 Engine = Callable[[dict[str, Array]], Mapping[str, Array]]
 
-RANDOM_OPERATORS = frozenset(
-    ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
-)
 _BEYOND_ONNXRUNTIME = re.compile("NOT_IMPLEMENTED|Unsupported model IR version|is under development|not a registered")
 
 
@@ -80,7 +78,7 @@ def _loosen(graph: onnx.GraphProto) -> None:
 
 
 def _control_noise(graph: onnx.GraphProto, seed: int | None, quiet: bool) -> None:
-    nodes = [(index, node) for index, node in enumerate(graph.node) if node.op_type in RANDOM_OPERATORS]
+    nodes = [(index, node) for index, node in enumerate(graph.node) if node.op_type in RANDOM]
     if not nodes:
         return
     # Left unseeded, onnxruntime would give every session of a process the same numbers.

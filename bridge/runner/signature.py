@@ -15,7 +15,8 @@ from onnx import numpy_helper
 from bridge import contract
 from bridge.behavior import Behavior, Sensor
 from bridge.errors import InputError
-from bridge.runner.session import RANDOM_OPERATORS, Array, open_engine
+from bridge.runner.session import Array, open_engine
+from bridge.runtimes.operators import RANDOM
 
 Layout = Literal["plain", "channel_last", "swapped"]
 
@@ -167,7 +168,7 @@ def read_signature(model: onnx.ModelProto) -> Signature:
     readers: dict[str, list[onnx.NodeProto]] = {}
     random = False
     for node in graph.node:
-        random = random or node.op_type in RANDOM_OPERATORS
+        random = random or node.op_type in RANDOM
         for name in node.output:
             producers[name] = node
         for name in node.input:

@@ -12,8 +12,9 @@ from bridge.files import read_bytes
 from bridge.findings import Finding
 from bridge.runner import Runner
 from bridge.runner.reading import MAX_MODEL_BYTES
-from bridge.runner.session import RANDOM_OPERATORS, Array, Engine
+from bridge.runner.session import Array, Engine
 from bridge.runner.signature import Input
+from bridge.runtimes.operators import RANDOM
 from bridge.unity.probe import Probe
 from bridge.validate.models import Model
 from bridge.validate.result import EngineDifference
@@ -144,6 +145,6 @@ def _as_sensed(target: Input, values: Array) -> Array:
 def _fed_by_random_nodes(graph: onnx.GraphProto) -> set[str]:
     random: set[str] = set()
     for node in graph.node:
-        if node.op_type in RANDOM_OPERATORS or (node.op_type != "Shape" and not random.isdisjoint(node.input)):
+        if node.op_type in RANDOM or (node.op_type != "Shape" and not random.isdisjoint(node.input)):
             random.update(node.output)
     return random

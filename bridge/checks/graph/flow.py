@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 
 from bridge.checks.graph.view import NOWHERE, Array, Graph, Node, to_array
+from bridge.runtimes.operators import RANDOM
 
-RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial", "Bernoulli")
 # Operators that pick or rearrange the numbers of their first input and change none.
 MOVES = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split", "Gather"})
 ACTIVATIONS = frozenset(

@@ -1,10 +1,11 @@
 """Random operators. The contract's `epsilon` input has none of these faults."""
 
 from bridge import contract
-from bridge.checks.graph.flow import RANDOM, Flow
+from bridge.checks.graph.flow import Flow
 from bridge.checks.graph.rule import Places, rule
 from bridge.checks.graph.rules.outputs import duplicates
 from bridge.checks.graph.view import Node
+from bridge.runtimes.operators import RANDOM
 
 USE_EPSILON = "Take the noise from an input named `epsilon`, as `mlagents-bridge convert` does"
 # Barracuda 3's generator has settled after this many normal values.

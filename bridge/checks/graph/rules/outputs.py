@@ -3,10 +3,11 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from bridge.checks.graph.flow import INTEGERS, RANDOM, Flow
+from bridge.checks.graph.flow import INTEGERS, Flow
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule
 from bridge.checks.graph.skeleton import SMALL
 from bridge.checks.graph.view import Node
+from bridge.runtimes.operators import RANDOM
 
 # Sentis turns these into a layer that holds the number itself when one operand is a single number.
 SCALAR_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
