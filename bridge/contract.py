@@ -76,3 +76,8 @@ def constants(behavior: Behavior, memory: int) -> dict[str, list[int] | list[lis
     if behavior.branches:
         values[DISCRETE_SHAPE] = [list(behavior.branches)]
     return values
+
+
+def unity_name(name: str) -> str:
+    """Unity's importers drop the suffix of TensorFlow's names."""
+    return name.removesuffix(TENSORFLOW_SUFFIX)

@@ -173,10 +173,12 @@ def read_signature(model: onnx.ModelProto) -> Signature:
             producers[name] = node
         for name in node.input:
             readers.setdefault(name, []).append(node)
-    inputs = {_plain(value.name): _input(value, readers) for value in graph.input if value.name not in weights}
+    inputs = {
+        contract.unity_name(value.name): _input(value, readers) for value in graph.input if value.name not in weights
+    }
     known = {*weights, *producers, *(value.name for value in inputs.values())}
     produced = [value for value in graph.output if value.name in known]
-    outputs = {_plain(value.name): value.name for value in produced}
+    outputs = {contract.unity_name(value.name): value.name for value in produced}
 
     constants = {}
     for name in contract.CONSTANTS:
@@ -191,7 +193,7 @@ def read_signature(model: onnx.ModelProto) -> Signature:
     return Signature(
         inputs=inputs,
         outputs=outputs,
-        output_dtypes={_plain(value.name): _dtype(value) for value in produced},
+        output_dtypes={contract.unity_name(value.name): _dtype(value) for value in produced},
         constants=constants,
         unproduced=tuple(value.name for value in graph.output if value.name not in known),
         tensors=(*weights, *producers),
@@ -199,10 +201,6 @@ def read_signature(model: onnx.ModelProto) -> Signature:
         tensorflow=model.producer_name == "tf2onnx",
         random=random,
     )
-
-
-def _plain(name: str) -> str:
-    return name.removesuffix(contract.TENSORFLOW_SUFFIX)
 
 
 def _dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
@@ -220,7 +218,9 @@ def _input(value: onnx.ValueInfoProto, readers: dict[str, list[onnx.NodeProto]])
     layout: Layout = "plain"
     first = _first_readers(value.name, readers) if len(dims) > 2 else []
     if len(dims) == 4:
-        tensorflow = value.name.startswith(contract.VISUAL_OBSERVATION_PREFIX) and value.name != _plain(value.name)
+        tensorflow = value.name.startswith(contract.VISUAL_OBSERVATION_PREFIX) and value.name != contract.unity_name(
+            value.name
+        )
         if tensorflow or (first and all(_transposes(node, [0, 3, 1, 2]) for node in first)):
             layout = "channel_last"
     elif len(dims) == 3 and first and all(_transposes(node, [0, 2, 1]) for node in first):

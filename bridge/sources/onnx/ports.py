@@ -108,7 +108,7 @@ def _inputs_read(graph: onnx.GraphProto, inputs: set[str]) -> set[str]:
 
 def _bare(name: str) -> str:
     """Without TensorFlow's scope and suffix."""
-    return name.removesuffix(contract.TENSORFLOW_SUFFIX).rpartition("/")[2].lower()
+    return contract.unity_name(name).rpartition("/")[2].lower()
 
 
 def _role(value: onnx.ValueInfoProto, signature: Signature, form: Form, read: bool) -> str | float:

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from bridge import contract
+from bridge.contract import unity_name
 from bridge.errors import PlayerError, UnsupportedError
 from bridge.unity.probe import wire
 from bridge.unity.probe.wire import Answer, Kind, Request, Status
@@ -99,8 +99,3 @@ class EngineModel:
             shapes = {name: list(values.shape) for name, values in answer.outputs.items()}
             raise wire.damaged(f"it holds {shapes}, not rows of {list(names)}")
         return {name: answer.outputs[unity_name(name)] for name in outputs}
-
-
-def unity_name(name: str) -> str:
-    """Unity's importers drop the suffix of TensorFlow's names."""
-    return name.removesuffix(contract.TENSORFLOW_SUFFIX)

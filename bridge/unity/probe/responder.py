@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bridge import contract
+from bridge.contract import unity_name
 from bridge.unity.probe import wire
-from bridge.unity.probe.client import unity_name
 from bridge.unity.probe.wire import Answer, Kind, Request, Status
 
 _DTYPES = {"tensor(int32)": np.int32, "tensor(int64)": np.int64}
