@@ -1,6 +1,7 @@
 """The kinds of error that we raise. A message names the file or key, what was found, and the fix."""
 
 import errno
+from collections.abc import Iterable
 
 _FILE_FAULTS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EFBIG, errno.ENAMETOOLONG, errno.ELOOP)
 
@@ -75,3 +76,9 @@ def yaml_lines(keys: dict[str, str]) -> list[str]:
         inner = {key.partition(".")[2]: value for key, value in keys.items() if key.startswith(f"{group}.")}
         lines += [f"{group}:", *(f"  {line}" for line in yaml_lines(inner))] if inner else [f"{group}: {keys[group]}"]
     return lines
+
+
+def listing(names: Iterable[str], limit: int = 6, separator: str = ", ") -> str:
+    """The first few of `names`, for a message."""
+    names = list(names)
+    return separator.join(names[:limit]) + f" and {len(names) - limit} more" * (len(names) > limit) or "nothing"

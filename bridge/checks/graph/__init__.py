@@ -7,9 +7,10 @@ import onnx
 
 from bridge.checks.graph.flow import Flow
 from bridge.checks.graph.form import form_faults
-from bridge.checks.graph.rule import CONVERT, Rule, first_few
+from bridge.checks.graph.rule import CONVERT, PLACES_NAMED, Rule
 from bridge.checks.graph.rules import OPEN_IN_THE_FORM, RULES
 from bridge.checks.graph.rules.layout import misread_buffers
+from bridge.errors import listing
 from bridge.findings import Finding
 from bridge.runtimes import Runtime
 
@@ -41,7 +42,7 @@ def _unproven(graph: Flow, faults: list[str], runtimes: Sequence[Runtime]) -> It
     for reasons, names in groups.items():
         message = (
             "No known fault stops this graph, but it is outside the form that is proven to compute the same in Unity: "
-            f"{first_few(reasons, '; ')}. It may well work. For a file in that form, run {CONVERT}."
+            f"{listing(reasons, PLACES_NAMED, '; ')}. It may well work. For a file in that form, run {CONVERT}."
         )
         yield Finding(UNPROVEN, "warning", message, tuple(names))
 

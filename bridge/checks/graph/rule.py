@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from bridge.checks.graph.flow import Flow
 from bridge.checks.graph.view import Node
+from bridge.errors import listing
 from bridge.findings import Severity
 from bridge.runtimes import Runtime
 
@@ -31,12 +32,7 @@ class Rule:
         return self.universal or self.code in runtime.faults
 
     def message(self, places: tuple[str, ...]) -> str:
-        return f"{self.effect}. Found at {first_few(places, ', ')}. {self.fix}."
-
-
-def first_few(items: tuple[str, ...], separator: str) -> str:
-    more = f" and {len(items) - PLACES_NAMED} more" if len(items) > PLACES_NAMED else ""
-    return separator.join(items[:PLACES_NAMED]) + more
+        return f"{self.effect}. Found at {listing(places, PLACES_NAMED)}. {self.fix}."
 
 
 def runtime_rule(

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bridge.checkpoints.spaces import Box, leaves
 from bridge.dependencies import watch
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import InputError, MissingKeyError, listing
 from bridge.findings import Finding
 from bridge.sources.sb3 import nearby
 from bridge.sources.sb3.find import STEP_NAME, few_entries, name_of
@@ -203,7 +203,7 @@ def _ask(reason: str, example: str = "vecnormalize.pkl") -> MissingKeyError:
 
 
 def _names(files: list[Path]) -> str:
-    return ", ".join(path.name for path in files[:5]) + (f" and {len(files) - 5} more" if len(files) > 5 else "")
+    return listing((path.name for path in files), 5)
 
 
 def _shapes(shapes: dict[str, tuple[int, ...]]) -> str:

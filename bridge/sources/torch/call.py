@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from bridge.checkpoints.records import Array
-from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.errors import InputError, MissingKeyError, UnsupportedError, listing
 from bridge.findings import Finding
 from bridge.policy import Input
 from bridge.profile import Profile
@@ -22,7 +22,6 @@ from bridge.sources.torch.actor import Actor
 from bridge.sources.torch.distributions import Reader
 from bridge.sources.torch.draws import Draws
 from bridge.sources.torch.observations import found_input, given_inputs, sensor_keys
-from bridge.sources.torch.saved import listing
 
 _WORDS = ("observation", "state", "mask", "zeros", "ones")
 

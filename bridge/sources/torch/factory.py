@@ -11,10 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import InputError, MissingKeyError, listing
 from bridge.profile import Profile
 from bridge.sources.torch.observations import given_inputs
-from bridge.sources.torch.saved import listing
 
 _ENVIRONMENT = ("env", "envs", "observation_space", "action_space")
 

@@ -3,12 +3,12 @@
 import numpy as np
 from torch import Tensor, nn
 
-from bridge.errors import InputError
+from bridge.errors import InputError, listing
 from bridge.policy.layers import Affine, Constants, activation
 from bridge.policy.weights import Weights
 from bridge.profile import Source
 from bridge.profile.torch import WEIGHTED, Layer
-from bridge.sources.torch.saved import Saved, listing, one_place, plain
+from bridge.sources.torch.saved import Saved, one_place, plain
 
 
 def build_layers(saved: Saved, source: Source) -> tuple[nn.Module, set[str]]:

@@ -8,12 +8,12 @@ import numpy as np
 
 from bridge.checkpoints.flat import EXTRA_STATE
 from bridge.dependencies import find
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import InputError, MissingKeyError, listing
 from bridge.findings import Finding
 from bridge.policy import Input
 from bridge.profile import Profile
 from bridge.sources.statistics import Scaling, Statistics, fitted, input_index, look_up, normalisers
-from bridge.sources.torch.saved import Saved, listing
+from bridge.sources.torch.saved import Saved
 
 _MEAN = re.compile(r"(.*[._]|)mean(_\w+)?")
 _NOT_OBSERVATIONS = re.compile(r"rew|ret(urn|_|\.)|value|critic|target|adv|optim|loss|action|score", re.IGNORECASE)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from bridge.checkpoints.flat import EXTRA_STATE, flatten
 from bridge.checkpoints.raw_tensors import load_safetensors, read_checkpoint_folder
 from bridge.checkpoints.torch_files import load_torch_file
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import InputError, MissingKeyError, listing
 from bridge.files import read_bytes
 from bridge.profile import Source
 from bridge.sources.torch.find import is_safetensors
@@ -82,11 +82,6 @@ def plain(name: str) -> str:
 
 def is_under(name: str, prefix: str) -> bool:
     return not prefix or f"{name}.".startswith(f"{prefix}.")
-
-
-def listing(names: Iterable[str], limit: int = 6) -> str:
-    names = list(names)
-    return ", ".join(names[:limit]) + f" and {len(names) - limit} more" * (len(names) > limit) or "nothing"
 
 
 def one_place(saved: Saved, places: Mapping[str, Mapping[str, str]]) -> str:

@@ -6,10 +6,10 @@ from typing import Any
 from torch import nn
 from torch.nn.parameter import is_lazy
 
+from bridge.errors import listing
 from bridge.findings import Finding
 from bridge.policy import Policy
 from bridge.sources.torch.factory import along, beside
-from bridge.sources.torch.saved import listing
 
 
 def doubting_head(policy: Policy, root: Any, path: str | None) -> Policy:
