@@ -118,3 +118,8 @@ class Profile(Section):
     )
     output: FilePath | None = Field(None, description="The model to write. May hold {run}, {policy}, {step}, {name}.")
     validation: Validation | None = Field(None, alias="validate", description="Play the converted model in a build.")
+
+    @property
+    def read_sensors(self) -> list[Observation]:
+        """The `observations` that are not ignored."""
+        return [one for one in self.observations or () if not one.ignore]

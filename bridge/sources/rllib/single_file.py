@@ -147,7 +147,7 @@ def _box(*shape: int) -> Record:
 
 def _sensed(profile: Profile, weights: Any, file: Path) -> Record | None:
     """The profile's sensors as a space, as Unity3DEnv made one. None where only their total size matters."""
-    shapes = [one.shape for one in profile.observations or () if not one.ignore]
+    shapes = [one.shape for one in profile.read_sensors]
     if any(len(shape) > 1 or (shape == (128,) and profile.source.atari_ram) for shape in shapes):
         boxes = [_box(*shape[1:], shape[0]) if len(shape) == 3 else _box(*shape) for shape in shapes]
         return boxes[0] if len(boxes) == 1 else Record("Tuple", (), state={"spaces": boxes})

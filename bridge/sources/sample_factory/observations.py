@@ -31,7 +31,7 @@ class Sensing:
 
 def sensing(encoders: Weights, moments: Weights, config: Mapping[str, Any], features: int, profile: Profile) -> Sensing:
     """`features` is the width that the next layer reads."""
-    sensors = [one for one in profile.observations or () if not one.ignore]
+    sensors = profile.read_sensors
     keys = {name.partition(".")[0] for name in (*encoders.names, *moments.names)}
     if not config.get("encoder_mlp_layers", True):  # A vector then has no weights to show its key.
         keys |= {one.key for one in sensors if one.key and len(one.shape) == 1 and not one.key.isdigit()}

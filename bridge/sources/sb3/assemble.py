@@ -112,7 +112,7 @@ def wrapper_findings(names: Sequence[str]) -> list[Finding]:
 
 def split_stack_findings(policy: Policy, profile: Profile, stacked: int) -> list[Finding]:
     """For a policy that leaves to Unity the `stacked` frames that training is known to have had."""
-    if stacked < 2 or sum(not one.ignore for one in profile.observations or ()) <= len(policy.inputs):
+    if stacked < 2 or len(profile.read_sensors) <= len(policy.inputs):
         return []
     message = (
         f"Training stacked {stacked} whole observations, and here an observation comes from several sensors. Unity "

@@ -191,7 +191,7 @@ def _frames(stack: Any, policy: Policy, profile: Profile) -> int:
         raise InputError(
             f"source.frame_stack is {given}, but the model's VecFrameStack stacks {frames}. Remove the key."
         )
-    sent = sum(math.prod(one.shape) for one in profile.observations or () if not one.ignore)
+    sent = sum(math.prod(one.shape) for one in profile.read_sensors)
     if given == 1 and ("frame_stack" in profile.source.model_fields_set or sent == sum(x.size for x in policy.inputs)):
         return 1
     parts = getattr(stack.stacked_obs, "sub_stacked_observations", {"": stack.stacked_obs})

@@ -33,7 +33,7 @@ def actor_of(module: nn.Module, profile: Profile, label: str) -> Actor:
     if said := sorted(foreign & profile.source.model_fields_set):
         message = f"source.{said[0]} has no meaning for {label}, which is {'a' if keyed else 'no'} TorchRL policy."
         raise InputError(f"{message} Remove the key.", code="bad-profile")
-    shapes = ", ".join(str(list(sensor.shape)) for sensor in profile.observations or () if not sensor.ignore)
+    shapes = ", ".join(str(list(sensor.shape)) for sensor in profile.read_sensors)
     with undisturbed(), user_code(f"{label} ran" + f" on the observations {shapes}" * bool(shapes)):
         if not keyed:
             return ModuleActor(module, profile, label)

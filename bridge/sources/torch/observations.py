@@ -14,13 +14,13 @@ from bridge.profile import Observation, Profile
 
 def sensor_keys(profile: Profile) -> list[str]:
     """The names that the profile gives its observations. Numbers are only places."""
-    keys = (sensor.key for sensor in profile.observations or () if not sensor.ignore)
+    keys = (sensor.key for sensor in profile.read_sensors)
     return list(dict.fromkeys(key for key in keys if key and not key.isdigit()))
 
 
 def given_inputs(profile: Profile, count: int) -> tuple[Input, ...]:
     """One input for each key of the sensors. Without keys, `count` inputs: one of them all, or one of each."""
-    sensors = [sensor for sensor in profile.observations or () if not sensor.ignore]
+    sensors = profile.read_sensors
     keys = sensor_keys(profile)
     if keys and all(sensor.key in keys for sensor in sensors):
         groups = {key: [sensor for sensor in sensors if sensor.key == key] for key in keys}

@@ -127,7 +127,7 @@ class KeyedActor(Actor):
                 return self.endings.values(self._run([x], self.zero_states(len(x))))
 
             return (dataclasses.replace(found_input(self.module, run, self.label), key=names[0]),)
-        count = sum(not sensor.ignore for sensor in self.profile.observations or ())
+        count = len(self.profile.read_sensors)
         if set(sensed) != set(names) and (sensed or len(names) not in (1, count)):
             raise MissingKeyError(
                 f"{self.label} reads the keys {', '.join(names)}. Each needs a sensor, and each sensor one of them.",
