@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import onnx
 
+from bridge.checks.graph.skeleton import SMALL
 from bridge.checks.graph.view import NOWHERE, Array, Graph, Node, to_array
 from bridge.runtimes.operators import RANDOM
 
@@ -133,6 +134,10 @@ class Flow(Graph):
     def value(self, name: str) -> Array | None:
         tensor = self.tensor(name)
         return None if tensor is None else to_array(tensor)
+
+    def small_value(self, name: str) -> Array | None:
+        """`value`, unless that would copy a weight."""
+        return self.value(name) if (self.size(name) or SMALL + 1) <= SMALL else None
 
     def is_all(self, name: str, number: float) -> bool:
         value = self.value(name)

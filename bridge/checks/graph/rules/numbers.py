@@ -7,7 +7,6 @@ from bridge import contract
 from bridge.checks.graph.flow import FLOATS, INTEGERS, MOVES, Flow
 from bridge.checks.graph.form import softplus_is_safe
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule
-from bridge.checks.graph.skeleton import SMALL
 from bridge.checks.graph.view import Node
 
 LOGIC = ("Where", "Not", "And", "Or", "Xor")
@@ -20,7 +19,7 @@ def _whole(graph: Flow) -> set[str]:
     whole = {contract.ACTION_MASKS, contract.PREVIOUS_ACTION}
 
     def is_whole(name: str) -> bool:
-        value = graph.value(name) if (graph.size(name) or SMALL + 1) <= SMALL else None
+        value = graph.small_value(name)
         exact = graph.dtype(name) in (*INTEGERS, TensorProto.BOOL)
         return exact or name in whole or (value is not None and bool(np.all(value == np.floor(value))))
 

@@ -5,7 +5,6 @@ from collections.abc import Hashable
 
 from bridge.checks.graph.flow import INTEGERS, Flow
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule
-from bridge.checks.graph.skeleton import SMALL
 from bridge.checks.graph.view import Node
 from bridge.runtimes.operators import RANDOM
 
@@ -15,7 +14,7 @@ SCALAR_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 
 def _contents(graph: Flow, name: str) -> Hashable:
     """Equal for two small constants of equal shape and numbers; None for anything else."""
-    value = graph.value(name) if (graph.size(name) or SMALL + 1) <= SMALL else None
+    value = graph.small_value(name)
     return None if value is None else (value.shape, *value.ravel().tolist())
 
 
