@@ -194,10 +194,10 @@ def _continuous(output: Output, own: slice, total: int, paired: bool, free: Tens
     steps += [nn.Tanh()] * (source.squash == "tanh")
     mapping, bounds = nn.Sequential(), None if source.squash == "tanh" else output.bounds
     if source.bounds in ("clip", "rescale"):
-        low, high = bounds = (_bounds(profile, total)[0][own], _bounds(profile, total)[1][own])
+        low, high = bounds = _bounds(profile, total, own)
         mapping.extend([rescale(low, high)] * (source.bounds == "rescale")).append(Clip(low, high))
     elif source.bounds == "none" and (profile.actions.low, profile.actions.high) != (None, None):
-        bounds = (_bounds(profile, total)[0][own], _bounds(profile, total)[1][own])  # Known, so nothing clips.
+        bounds = _bounds(profile, total, own)  # Known, so nothing clips.
     return Continuous(
         own.stop - own.start,
         "head" if paired or output.meaning == "mean_log_std" else free,
@@ -208,7 +208,8 @@ def _continuous(output: Output, own: slice, total: int, paired: bool, free: Tens
     )
 
 
-def _bounds(profile: Profile, size: int) -> tuple[Array, Array]:
+def _bounds(profile: Profile, size: int, own: slice = slice(None)) -> tuple[Array, Array]:
+    """The ends of the actions in `own`, among all `size`."""
     given = profile.actions.low, profile.actions.high
     low, high = (np.ravel(sign * np.inf if end is None else end) for end, sign in zip(given, (-1, 1), strict=True))
     if given == (None, None) or (profile.source.bounds == "rescale" and not np.isfinite([*low, *high]).all()):
@@ -218,7 +219,7 @@ def _bounds(profile: Profile, size: int) -> tuple[Array, Array]:
         )
     if not {len(low), len(high)} <= {1, size}:
         raise _mismatch(f"actions.low and actions.high need one number each, or one for each of the {size} actions.")
-    return np.broadcast_to(low, size), np.broadcast_to(high, size)
+    return np.broadcast_to(low, size)[own], np.broadcast_to(high, size)[own]
 
 
 def _branches(output: Output, remaining: list[int], last: bool, profile: Profile, label: str) -> tuple[int, ...]:
