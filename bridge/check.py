@@ -10,8 +10,8 @@ from onnx import ModelProto
 
 from bridge import contract
 from bridge.behavior import Behavior
-from bridge.checks.behaviour import check_behaviour
 from bridge.checks.contract import check_contract
+from bridge.checks.dynamic import check_dynamic
 from bridge.checks.graph import UNPROVEN, check_graph
 from bridge.checks.model import merge_findings
 from bridge.checks.reference import Reference, read_reference
@@ -93,7 +93,7 @@ def _check_mlagents(
         further = check_contract(signature, runtimes, behavior=stated, deterministic=deterministic)
         findings = merge_findings(findings, further)
     if run:
-        findings += check_behaviour(
+        findings += check_dynamic(
             model,
             signature,
             runtimes,

@@ -1,7 +1,8 @@
 """The kinds of error that we raise. A message names the file or key, what was found, and the fix."""
 
 import errno
-from collections.abc import Iterable
+
+from bridge.messages import yaml_lines
 
 _FILE_FAULTS = (errno.EACCES, errno.EROFS, errno.ENOSPC, errno.EFBIG, errno.ENAMETOOLONG, errno.ELOOP)
 
@@ -67,18 +68,3 @@ class MissingKeyError(InputError):
         super().__init__(
             f"{message} Say it in a profile (`mlagents-bridge init` writes one):{lines}" if keys else message
         )
-
-
-def yaml_lines(keys: dict[str, str]) -> list[str]:
-    """Dotted keys and their values as nested YAML."""
-    lines, groups = [], dict.fromkeys(key.partition(".")[0] for key in keys)
-    for group in groups:
-        inner = {key.partition(".")[2]: value for key, value in keys.items() if key.startswith(f"{group}.")}
-        lines += [f"{group}:", *(f"  {line}" for line in yaml_lines(inner))] if inner else [f"{group}: {keys[group]}"]
-    return lines
-
-
-def listing(names: Iterable[str], limit: int = 6, separator: str = ", ") -> str:
-    """The first few of `names`, for a message."""
-    names = list(names)
-    return separator.join(names[:limit]) + f" and {len(names) - limit} more" * (len(names) > limit) or "nothing"

@@ -2,4 +2,4 @@
 
 PRODUCER = "mlagents-bridge"
 # Batch state records it, so that a new release converts everything again.
-__version__ = "0.1.0"
+__version__ = "0.2.0"

@@ -9,7 +9,7 @@ from bridge.convert.naming import has_fields
 from bridge.errors import InputError
 from bridge.files import decode_text, peek
 from bridge.profile import is_profile
-from bridge.sources.detect import recognise, recognise_run
+from bridge.sources.detect import recognize, recognize_run
 from bridge.version import PRODUCER
 
 # What lies beside checkpoints, and so is caught by a wide glob.
@@ -30,10 +30,10 @@ def discover(path: Path, output: Path | None) -> list[Path]:
         if not found:
             raise InputError(f"No checkpoint or profile matches {path}. Check the pattern.", code="missing-file")
         return found
-    if output and output.suffix.lower() == ".onnx" and not has_fields(output) and recognise_run(path):
+    if output and output.suffix.lower() == ".onnx" and not has_fields(output) and recognize_run(path):
         return [path]
     found = list(_inside(path, named=True)) if os.path.isdir(path) else []  # noqa: PTH112 (never raises)
-    return [path] if not found or (len(found) == 1 and recognise(path)) else found
+    return [path] if not found or (len(found) == 1 and recognize(path)) else found
 
 
 def _matches(pattern: Path) -> list[Path]:
@@ -56,7 +56,7 @@ def _inside(path: Path, *, named: bool, depth: int = 0) -> Iterator[Path]:
         ours = path.suffix == ".onnx" and PRODUCER.encode() in peek(path)
         if not ours and not _SIDE_FILES.search(path.name) and (named or _converts_bare(path)):
             yield path
-    elif not any(path.glob("*.[zZ][iI][pP]")) and recognise(path):  # A folder of one zip may have more tomorrow.
+    elif not any(path.glob("*.[zZ][iI][pP]")) and recognize(path):  # A folder of one zip may have more tomorrow.
         yield path
     elif depth < 16 and (named or not path.is_symlink()):
         for child in sorted(path.glob("[!.]*"), key=_natural):
@@ -67,7 +67,7 @@ def _converts_bare(path: Path) -> bool:
     """A damaged zip is still reported. A plain torch file is left out, since it always needs a profile."""
     if path.suffix.lower() == ".zip":
         return True
-    framework = recognise(path)
+    framework = recognize(path)
     return framework is not None and framework.name not in ("torch", "torchrl")
 
 

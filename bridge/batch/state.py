@@ -11,9 +11,9 @@ from typing import Any
 from bridge.batch.plan import Job
 from bridge.behavior import Behavior, Sensor
 from bridge.convert.result import ConversionResult
-from bridge.dependencies import Dependencies, digest
 from bridge.errors import InputError
 from bridge.files import write_atomically
+from bridge.files.tracking import Dependencies, digest
 from bridge.findings import Finding
 from bridge.version import __version__
 

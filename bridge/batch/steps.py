@@ -8,7 +8,7 @@ from bridge.batch.plan import Job
 from bridge.convert.naming import identify, survey
 from bridge.convert.playing import validated
 from bridge.convert.result import ConversionResult, failed
-from bridge.dependencies import Dependencies, note_file, watch
+from bridge.files.tracking import Dependencies, note_file, watch
 
 
 def convert_step(job: Job, verbose: bool) -> ConversionResult:

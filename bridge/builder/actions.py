@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import Tensor, nn
 
+from bridge.arrays import Array
 from bridge.builder.choices import Chooser, group_branches, winner
-from bridge.checkpoints.records import Array
 from bridge.errors import InputError
 from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.layers import Clip

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.policy import Discrete
 from bridge.policy.layers import Linear, limit_tensor
 from bridge.policy.network import join, split

@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bridge.arrays import Array
 from bridge.builder.binding import Link, bind, describe, input_width, own_sensors, sensor_shape
-from bridge.checkpoints.records import Array
 from bridge.errors import InputError, MissingKeyError
 from bridge.findings import Finding
 from bridge.policy import Input

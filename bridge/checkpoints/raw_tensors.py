@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.checkpoints.torch_files import decode_numbers, read_torch_file
 from bridge.errors import InputError, UnsupportedError
 from bridge.files import read_bytes, read_text

@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from bridge.checkpoints.records import Array, Record, numeric_dtype
+from bridge.arrays import Array
+from bridge.checkpoints.records import Record, numeric_dtype
 from bridge.errors import InputError, UnsupportedError
 
 MAX_SPACES = 10_000
@@ -32,7 +33,7 @@ class Box:
 
 
 @dataclass(frozen=True)
-class Choice:
+class DiscreteSpace:
     """A Discrete (`multi` is false) or MultiDiscrete space. `starts` holds the first value of each."""
 
     sizes: tuple[int, ...]
@@ -41,14 +42,14 @@ class Choice:
 
 
 @dataclass(frozen=True)
-class Switches:
+class MultiBinarySpace:
     """A MultiBinary space."""
 
     shape: tuple[int, ...]
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class CompositeSpace:
     """A Dict in its saved order, or a Tuple (`is_tuple`) with its indices as keys.
 
     `numbered` says that the keys were integers, which sort as such.
@@ -59,8 +60,8 @@ class Group:
     numbered: bool = False
 
 
-Leaf = Box | Choice | Switches
-Space = Leaf | Group
+Leaf = Box | DiscreteSpace | MultiBinarySpace
+Space = Leaf | CompositeSpace
 
 
 def read_space(space: Any, label: str) -> Space:
@@ -76,9 +77,9 @@ def read_space(space: Any, label: str) -> Space:
         if "Dict" in kinds:
             parts = _get(space, "spaces")
             numbered = all(isinstance(key, int | np.integer) for key in parts)
-            return Group({str(key): read(part, depth + 1) for key, part in parts.items()}, False, numbered)
+            return CompositeSpace({str(key): read(part, depth + 1) for key, part in parts.items()}, False, numbered)
         if "Tuple" in kinds:
-            return Group({str(i): read(part, depth + 1) for i, part in enumerate(_get(space, "spaces"))}, True)
+            return CompositeSpace({str(i): read(part, depth + 1) for i, part in enumerate(_get(space, "spaces"))}, True)
         leaf = _leaf(space, kinds, label)
         room -= flat_size(leaf)
         if room < 0:
@@ -101,7 +102,7 @@ def space_too_large(label: str) -> InputError:
 
 def leaves(space: Space, *, sort: bool = False) -> dict[str, Leaf]:
     """The leaves, depth first, by their keys joined with dots; a lone leaf has the key "". `sort` orders Dict keys."""
-    if not isinstance(space, Group):
+    if not isinstance(space, CompositeSpace):
         return {"": space}
     keys = sorted(space.spaces, key=int if space.numbered else str) if sort and not space.is_tuple else space.spaces
     return {
@@ -114,7 +115,7 @@ def leaves(space: Space, *, sort: bool = False) -> dict[str, Leaf]:
 def flat_size(space: Space) -> int:
     """The width of the space when flattened, with each choice one-hot."""
     return sum(
-        sum(leaf.sizes) if isinstance(leaf, Choice) else math.prod(leaf.shape) for leaf in leaves(space).values()
+        sum(leaf.sizes) if isinstance(leaf, DiscreteSpace) else math.prod(leaf.shape) for leaf in leaves(space).values()
     )
 
 
@@ -140,14 +141,14 @@ def _leaf(space: Any, kinds: list[str], label: str) -> Leaf:
         dtype = _get(space, "dtype")
         return Box(low, high, np.dtype(dtype if isinstance(dtype, np.dtype) else numeric_dtype(dtype) or np.float32))
     if "MultiBinary" in kinds:
-        return Switches(_shape(np.ravel(_get(space, "n"))))
+        return MultiBinarySpace(_shape(np.ravel(_get(space, "n"))))
     if "Discrete" in kinds or "MultiDiscrete" in kinds:
         multi, start = "MultiDiscrete" in kinds, _get(space, "start")
         sizes = tuple(int(size) for size in np.ravel(_get(space, "nvec" if multi else "n")))
         if not sizes or min(sizes) < 1:
             raise ValueError("an impossible number of choices")
         starts = np.broadcast_to(np.ravel(0 if start is None else start), len(sizes))
-        return Choice(sizes, tuple(map(int, starts)), multi)
+        return DiscreteSpace(sizes, tuple(map(int, starts)), multi)
     raise UnsupportedError(
         f"{label} uses a {kinds[0]} space, which ML-Agents has no sensor or action for. "
         "Train with Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict spaces."

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.checkpoints.archives import ZIP_MAGIC, Archive
 from bridge.checkpoints.pickles import load_pickle
-from bridge.checkpoints.records import Array, Record
+from bridge.checkpoints.records import Record
 from bridge.errors import InputError
 from bridge.files import peek, read_bytes
 

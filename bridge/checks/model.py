@@ -1,16 +1,16 @@
-"""Every check of one model: the contract, its behaviour when run, and its graph on each runtime."""
+"""Every check of one model: the contract, its behavior when run, and its graph on each runtime."""
 
 from collections.abc import Sequence
 
 import onnx
 
+from bridge.arrays import Array
 from bridge.behavior import Behavior
-from bridge.checks.behaviour import check_behaviour
 from bridge.checks.contract import check_contract
+from bridge.checks.dynamic import check_dynamic
 from bridge.checks.graph import check_graph
 from bridge.findings import Finding
 from bridge.runner import Runner, read_signature
-from bridge.runner.session import Array
 from bridge.runtimes import Runtime
 
 
@@ -29,7 +29,7 @@ def check_model(
     """
     signature = runner.signature if runner else read_signature(model)
     findings = check_contract(signature, runtimes, behavior=behavior, deterministic=deterministic)
-    findings += check_behaviour(
+    findings += check_dynamic(
         model,
         signature,
         runtimes,

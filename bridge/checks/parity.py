@@ -3,15 +3,13 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from bridge import contract
+from bridge.arrays import Array
 from bridge.findings import Finding
 
-Array = NDArray[Any]
 Tensors = dict[str, Array]
 
 TOLERANCE = 1e-4
@@ -91,7 +89,7 @@ def check_episode(subject: Subject, episode: Episode) -> list[Finding]:
         if fault:
             message = (
                 f"The converted model does not act as {episode.origin} does: {fault}"
-                f"{f', at step {step}' * remembers}. Look for a normaliser, wrapper, bound or activation that the "
+                f"{f', at step {step}' * remembers}. Look for a normalizer, wrapper, bound or activation that the "
                 "profile does not describe."
             )
             return [Finding("reference-mismatch", "error", message)]

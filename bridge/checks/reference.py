@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from bridge.arrays import Array
 from bridge.behavior import Behavior, Sensor
-from bridge.runner.session import Array
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ def init(
 
     Example: mlagents-bridge init runs/soccer/checkpoint_000500 -o striker.yaml
     """
-    from bridge.draft import DraftResult, draft_profile
+    from bridge.init import DraftResult, draft_profile
     from bridge.report.text import plain, print_findings
 
     def show(console: "Console", result: DraftResult) -> None:

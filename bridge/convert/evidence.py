@@ -10,10 +10,11 @@ from tokenize import TokenError
 import numpy as np
 import torch
 
+from bridge.arrays import Array
 from bridge.builder import ContractModule
 from bridge.builder.trace import example
 from bridge.checkpoints.archives import Archive
-from bridge.checks.parity import ROUNDING, Array, Episode, Subject, Tensors
+from bridge.checks.parity import ROUNDING, Episode, Subject, Tensors
 from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.runner import Runner

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import onnx
 
+from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.builder import ContractModule
 from bridge.builder.trace import trace
 from bridge.checks.model import check_model
-from bridge.checks.parity import Array, check_episode, check_parity
+from bridge.checks.parity import check_episode, check_parity
 from bridge.checks.portable import portable_faults
 from bridge.convert import evidence
 from bridge.convert.agent import check_fit, read_agent, with_agent

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import onnx
 
+from bridge.arrays import Array
 from bridge.findings import Finding
-from bridge.lowering.graph import Array, Graph, Shape, Tensor
+from bridge.lowering.graph import Graph, Shape, Tensor
 from bridge.lowering.guards import add_guards
 from bridge.lowering.inputs import bind, count_agents, declare
 from bridge.lowering.interpreter import explained, inlined, interpret

@@ -58,7 +58,7 @@ def _gelu(x: Tensor, approximate: str) -> Tensor:
 
 
 def _round(x: Tensor) -> Tensor:
-    """Halves go to the even neighbour."""
+    """Halves go to the even neighbor."""
     below = x.apply("Floor")
     side = (x - below - 0.5).apply("Sign")
     odd = below - (below * 0.5).apply("Floor") * 2.0

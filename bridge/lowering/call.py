@@ -6,7 +6,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bridge.lowering.graph import Array, NoFormError
+from bridge.arrays import Array
+from bridge.lowering.graph import NoFormError
 from bridge.lowering.values import Value, View
 
 

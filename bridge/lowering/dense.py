@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.gather import FEW_RUNS, SMALL_MATRIX, gather, run_starts
-from bridge.lowering.graph import POSITION_BITS, Array, Graph, Tensor, check_size
+from bridge.lowering.graph import POSITION_BITS, Graph, Tensor, check_size
 from bridge.lowering.values import Lanes, Value, View, move_axis, reshape
 
 FEW_LANES = 4

@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.call import Call, Rewrite
 from bridge.lowering.gather import FEW_RUNS, gather, run_starts
-from bridge.lowering.graph import Array, Operand, Tensor, check_size
+from bridge.lowering.graph import Operand, Tensor, check_size
 from bridge.lowering.values import Lanes, Value, View, broadcast, reshape
 
 

@@ -4,7 +4,8 @@ from itertools import pairwise
 
 import numpy as np
 
-from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, Array, Graph, NoFormError, Tensor
+from bridge.arrays import Array
+from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, Graph, NoFormError, Tensor
 from bridge.lowering.shuffle import shuffle
 
 FEW_RUNS = 4

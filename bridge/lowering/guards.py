@@ -1,4 +1,4 @@
-"""Guards: `Max(t, floor)` with a floor below every value. It changes nothing, and no optimiser merges across it."""
+"""Guards: `Max(t, floor)` with a floor below every value. It changes nothing, and no optimizer merges across it."""
 
 from collections import defaultdict
 from collections.abc import Container, Iterable

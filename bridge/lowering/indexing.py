@@ -4,10 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.call import Call, Rewrite
 from bridge.lowering.dense import dense
 from bridge.lowering.elementwise import add, multiply, negate, pointwise, subtract
-from bridge.lowering.graph import Array, NoFormError, check_size
+from bridge.lowering.graph import NoFormError, check_size
 from bridge.lowering.logic import cast, greater, where
 from bridge.lowering.reductions import arg_max, largest, total
 from bridge.lowering.values import Value, View, combine, concatenate, move, move_axis, pick, reshape, retype, transpose

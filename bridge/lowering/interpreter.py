@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
+from bridge.arrays import Array
 from bridge.errors import InputError, UnsupportedError
 from bridge.lowering import (
     activations,
@@ -24,7 +25,7 @@ from bridge.lowering import (
     windows,
 )
 from bridge.lowering.call import Call, Rewrite
-from bridge.lowering.graph import MAX_TENSORS, Array, NoFormError
+from bridge.lowering.graph import MAX_TENSORS, NoFormError
 from bridge.lowering.values import View
 from bridge.runtimes.operators import RANDOM
 

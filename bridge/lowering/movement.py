@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.call import Call, Rewrite
-from bridge.lowering.graph import Array, NoFormError, check_size
+from bridge.lowering.graph import NoFormError, check_size
 from bridge.lowering.logic import where
 from bridge.lowering.values import Value, broadcast, combine, concatenate, move, pick, reshape, transpose
 

@@ -1,4 +1,4 @@
-"""Normalisation layers, spelled out so that no Unity optimiser recognises and miscompiles them."""
+"""Normalization layers, spelled out so that no Unity optimizer recognizes and miscompiles them."""
 
 from collections.abc import Sequence
 
@@ -15,7 +15,7 @@ def _unit_power(call: Call, x: Value, axes: Sequence[int]) -> Value:
     return divide(x, sqrt(add(keeping(mean, multiply(x, x), axes), call.get("epsilon", 1e-5))))
 
 
-def _standardised(call: Call, x: Value, axes: Sequence[int]) -> Value:
+def _standardized(call: Call, x: Value, axes: Sequence[int]) -> Value:
     return _unit_power(call, subtract(x, keeping(mean, x, axes)), axes)
 
 
@@ -24,7 +24,7 @@ def _per_channel(values: Value, rank: int) -> Value:
 
 
 def _layer_norm(call: Call) -> Value:
-    scaled = multiply(_standardised(call, call[0], range(call.axis(-1), call[0].ndim)), call[1])
+    scaled = multiply(_standardized(call, call[0], range(call.axis(-1), call[0].ndim)), call[1])
     return scaled if call.optional(2) is None else add(scaled, call[2])
 
 
@@ -32,20 +32,20 @@ def _group_norm(call: Call) -> Value:
     x = call[0]
     groups = reshape(x, (x.shape[0], call.get("num_groups", x.shape[1]), -1))
     # Opset 18 has a scale for each group; opset 21 and InstanceNormalization have one for each channel.
-    result = reshape(_standardised(call, groups, [2]), (x.shape[0], call[1].size, -1))
+    result = reshape(_standardized(call, groups, [2]), (x.shape[0], call[1].size, -1))
     return reshape(add(multiply(result, _per_channel(call[1], 3)), _per_channel(call[2], 3)), x.shape)
 
 
 def _batch_norm(call: Call) -> Value:
     if call.get("training_mode") or call.outputs > 1:
         raise NoFormError("is in training mode, so it mixes the agents of a batch. Call eval() first", "mixes-agents")
-    scale, shift, centre, variance = (call.constant(index, "statistics").astype(np.float64) for index in range(1, 5))
+    scale, shift, center, variance = (call.constant(index, "statistics").astype(np.float64) for index in range(1, 5))
     scale = scale / np.sqrt(variance + call.get("epsilon", 1e-5))
     x, rank = call[0], call[0].ndim
-    if np.abs(centre * scale).max() > 16:
+    if np.abs(center * scale).max() > 16:
         # A mean far from zero is taken off first, or the scaled values would lose their low digits to it.
-        x, centre = subtract(x, _per_channel(centre, rank)), np.zeros_like(centre)
-    return add(multiply(x, _per_channel(scale, rank)), _per_channel(shift - centre * scale, rank))
+        x, center = subtract(x, _per_channel(center, rank)), np.zeros_like(center)
+    return add(multiply(x, _per_channel(scale, rank)), _per_channel(shift - center * scale, rank))
 
 
 def _lp_norm(call: Call) -> Value:

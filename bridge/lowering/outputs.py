@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.errors import InputError
 from bridge.lowering.bounds import upper_bound
 from bridge.lowering.gather import gather, join
-from bridge.lowering.graph import POSITION_BITS, Array, Graph, NoFormError, Shape, Tensor
+from bridge.lowering.graph import POSITION_BITS, Graph, NoFormError, Shape, Tensor
 from bridge.lowering.guards import guard, output_floor
 from bridge.lowering.values import AGENT_SHIFT, Lanes, Value, View, mixed_agents, reshape
 

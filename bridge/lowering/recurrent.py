@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.call import Call, Rewrite
 from bridge.lowering.dense import dense
 from bridge.lowering.elementwise import add, multiply, relu, sigmoid, subtract, tanh
-from bridge.lowering.graph import Array, NoFormError
+from bridge.lowering.graph import NoFormError
 from bridge.lowering.values import Value, move_axis, pick, stack
 
 _ACTIVATIONS = {"Relu": relu, "Sigmoid": sigmoid, "Tanh": tanh}

@@ -6,11 +6,12 @@ from typing import TypeAlias
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.call import Call, Rewrite
 from bridge.lowering.dense import dense, dense_along
 from bridge.lowering.elementwise import absolute, add, divide, exp, log, maximum, multiply, negate, sqrt, subtract
 from bridge.lowering.gather import FEW_RUNS, gather, run_starts
-from bridge.lowering.graph import Array, Graph, Tensor, check_size
+from bridge.lowering.graph import Graph, Tensor, check_size
 from bridge.lowering.logic import equal
 from bridge.lowering.values import Lanes, Value, View, as_lanes, concatenate, move, move_axis, pick, reshape, retype
 

@@ -1,12 +1,13 @@
-"""Resize, one axis at a time: nearest-neighbour moves data, and linear is a small matrix."""
+"""Resize, one axis at a time: nearest-neighbor moves data, and linear is a small matrix."""
 
 from collections.abc import Callable
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.call import Call, Rewrite
 from bridge.lowering.dense import dense_along
-from bridge.lowering.graph import Array, NoFormError, check_size
+from bridge.lowering.graph import NoFormError, check_size
 from bridge.lowering.values import Value, pick
 
 _ROUNDING: dict[str, Callable[[Array], Array]] = {
@@ -18,7 +19,7 @@ _ROUNDING: dict[str, Callable[[Array], Array]] = {
 
 
 def _positions(mode: str, old: int, new: int, scale: float) -> Array:
-    """Where on the old axis each new element lies. In float32, because rounding decides the nearest neighbour."""
+    """Where on the old axis each new element lies. In float32, because rounding decides the nearest neighbor."""
     index, factor = np.arange(new, dtype=np.float32), np.float32(scale)
     if mode == "asymmetric":
         return index / factor

@@ -11,7 +11,8 @@ from functools import reduce
 
 import numpy as np
 
-from bridge.lowering.graph import Array, Tensor
+from bridge.arrays import Array
+from bridge.lowering.graph import Tensor
 
 LONGEST_AXIS = 256
 LARGEST_KERNEL = 1 << 20

@@ -11,7 +11,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from bridge.lowering.graph import POSITION_BITS, Array, Graph, NoFormError, Shape, check_size
+from bridge.arrays import Array
+from bridge.lowering.graph import POSITION_BITS, Graph, NoFormError, Shape, check_size
 
 AGENT_SHIFT = 48
 CELL_MASK = (1 << AGENT_SHIFT) - 1
@@ -75,7 +76,7 @@ def retype(value: Value, dtype: Any) -> Value:
 
 
 def combine(values: Sequence[Value], how: Callable[[list[Array]], Any]) -> Value:
-    """Rearrange several values into one. A constant placed among computed values joins its neighbours' agent."""
+    """Rearrange several values into one. A constant placed among computed values joins its neighbors' agent."""
     view = next((value for value in values if isinstance(value, View)), None)
     if view is None:
         return np.asarray(how([np.asarray(value) for value in values]))

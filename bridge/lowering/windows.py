@@ -7,11 +7,12 @@ from functools import reduce
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.call import Call, Rewrite
 from bridge.lowering.dense import dense_along
 from bridge.lowering.elementwise import maximum
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import Array, Graph, NoFormError, Shape, Tensor, check_size
+from bridge.lowering.graph import Graph, NoFormError, Shape, Tensor, check_size
 from bridge.lowering.values import Lanes, Value, pick
 
 
@@ -116,7 +117,7 @@ def _pool(call: Call) -> Value:
         taps = axis.taps()
         inside = (taps >= 0) & (taps < axis.size)
         if call.op == "MaxPool":
-            # A tap on the padding reads a neighbour in the same window again, which cannot change the maximum.
+            # A tap on the padding reads a neighbor in the same window again, which cannot change the maximum.
             taps = np.where(inside, taps, np.where(inside, taps, 0).max(1, keepdims=True))
             x = reduce(maximum, (pick(x, (*[slice(None)] * index, column)) for column in taps.T))
         else:

@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from bridge.lowering.graph import Array, Shape, Tensor
+from bridge.arrays import Array
+from bridge.lowering.graph import Shape, Tensor
 from bridge.lowering.guards import upstream
 from bridge.version import PRODUCER
 

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.checkpoints.spaces import MAX_SIZE
 from bridge.errors import InputError
 from bridge.policy.inputs import Input
@@ -21,7 +21,7 @@ def stack_frames(policy: Policy, frames: int, before: Sequence[nn.Module] | None
     """A policy that takes single frames, and hands `policy` the last `frames` of them.
 
     Frames are joined oldest first, on the channel axis of an image and the last axis of anything else, with zeros
-    before the episode starts. `before` holds a step for each input that runs ahead of the stack, such as a normaliser.
+    before the episode starts. `before` holds a step for each input that runs ahead of the stack, such as a normalizer.
     """
     if not 1 <= frames <= MAX_FRAMES or sum(one.size for one in policy.inputs) > MAX_SIZE:
         raise InputError(

@@ -6,7 +6,7 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 
 # Far from what training saw, a network's log-std can be thousands, and infinite noise makes actions and memory NaN.
 _MAX_LOG_STD = 30.0

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
-from bridge.checkpoints.spaces import Box, Choice, Leaf
+from bridge.checkpoints.spaces import Box, DiscreteSpace, Leaf
 
 Layout = Literal["chw", "hwc"]
 
@@ -35,7 +35,7 @@ class Input:
 
 def input_of(key: str, space: Leaf, layout: Layout | None = None) -> Input:
     """The input for one leaf of an observation space. Without `layout`, an image's smaller end is its channels."""
-    if isinstance(space, Choice):
+    if isinstance(space, DiscreteSpace):
         return Input((len(space.sizes),), key, categories=space.sizes)
     if not isinstance(space, Box) or len(space.shape) != 3:
         return Input(space.shape or (1,), key)

@@ -1,4 +1,4 @@
-"""The steps that stock policies are made of. They hold given numbers and initialise nothing."""
+"""The steps that stock policies are made of. They hold given numbers and initialize nothing."""
 
 from collections.abc import Sequence
 
@@ -132,7 +132,7 @@ class Clip(Constants):
         return torch.minimum(torch.maximum(x, self.low), self.high)
 
 
-class Normalise(Constants):
+class Normalize(Constants):
     """`(x - mean) / std`, clipped to +-`clip`. The caller puts its framework's epsilon into `std`."""
 
     mean: Tensor

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.findings import Finding
 from bridge.policy.heads import Head
 from bridge.policy.inputs import Input

@@ -6,7 +6,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from bridge.runner.session import Array
+from bridge.arrays import Array
 
 
 @dataclass(frozen=True, slots=True, eq=False)

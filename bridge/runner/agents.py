@@ -11,12 +11,13 @@ import numpy as np
 import onnx
 
 from bridge import contract
+from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.errors import InputError
 from bridge.runner.actions import Actions, branch_probabilities, choose
 from bridge.runner.feeding import Masks, Observations, allowed_actions, other_input, sensor_feed
 from bridge.runner.reading import parse_model, read_model
-from bridge.runner.session import Array, Engine, open_engine
+from bridge.runner.session import Engine, open_engine
 from bridge.runner.signature import MAX_ROW, Signature, read_signature
 
 AgentIds = Iterable[Hashable] | Array | int

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bridge import contract
+from bridge.arrays import Array
 from bridge.errors import InputError
-from bridge.runner.session import Array
 from bridge.runner.signature import Input, Signature
 
 Observations = Sequence[ArrayLike] | Array

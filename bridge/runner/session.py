@@ -2,33 +2,31 @@
 
 import re
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
-from numpy.typing import NDArray
 
+from bridge.arrays import Array
 from bridge.errors import InputError, UnsupportedError
 from bridge.runner.reading import side_weights
 from bridge.runtimes.operators import RANDOM
 
-Array = NDArray[Any]
 Engine = Callable[[dict[str, Array]], Mapping[str, Array]]
 
 _BEYOND_ONNXRUNTIME = re.compile("NOT_IMPLEMENTED|Unsupported model IR version|is under development|not a registered")
 
 
-def open_session(model: bytes | onnx.ModelProto, *, optimise: bool = False) -> onnxruntime.InferenceSession:
+def open_session(model: bytes | onnx.ModelProto, *, optimize: bool = False) -> onnxruntime.InferenceSession:
     """A quiet CPU session. It starts no thread, so the process may still fork.
 
-    onnxruntime's optimiser is off unless asked for, since it only slows the opening of a small dense graph.
+    onnxruntime's optimizer is off unless asked for, since it only slows the opening of a small dense graph.
     """
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = options.inter_op_num_threads = 1
     options.log_severity_level = 4
-    if not optimise:
+    if not optimize:
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     data = model if isinstance(model, bytes) else model.SerializeToString()
     try:
@@ -50,8 +48,8 @@ def open_engine(model: onnx.ModelProto, *, seed: int | None = None, quiet: bool 
     copy.CopyFrom(model)
     _loosen(copy.graph)
     _control_noise(copy.graph, seed, quiet)
-    # Optimised convolutions take half the time.
-    session = open_session(copy, optimise=any(node.op_type == "Conv" for node in copy.graph.node))
+    # Optimized convolutions take half the time.
+    session = open_session(copy, optimize=any(node.op_type == "Conv" for node in copy.graph.node))
     names = [output.name for output in copy.graph.output]
 
     def run(feed: dict[str, Array]) -> dict[str, Array]:

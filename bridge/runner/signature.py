@@ -13,9 +13,10 @@ import onnx
 from onnx import numpy_helper
 
 from bridge import contract
+from bridge.arrays import Array
 from bridge.behavior import Behavior, Sensor
 from bridge.errors import InputError
-from bridge.runner.session import Array, open_engine
+from bridge.runner.session import open_engine
 from bridge.runtimes.operators import RANDOM
 
 Layout = Literal["plain", "channel_last", "swapped"]

@@ -18,7 +18,7 @@ class Runtime:
     deterministic_switch: bool = True
     operators: frozenset[str] = field(default=frozenset(), repr=False)
     faults: frozenset[str] = field(default=frozenset(), repr=False)
-    # Whether the optimiser turns arithmetic with one number into a layer of its own before it merges linear layers.
+    # Whether the optimizer turns arithmetic with one number into a layer of its own before it merges linear layers.
     scalar_layers: bool = field(default=True, repr=False)
 
     @property

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bridge.dependencies import find
 from bridge.errors import InputError, UnsupportedError
 from bridge.files import read_text
+from bridge.files.tracking import find
 from bridge.findings import Finding
 from bridge.runtimes.table import RUNTIMES, Runtime
 
@@ -201,7 +201,7 @@ def _is_listed(project: Path) -> bool:
 
 
 def _closest(package: str, version: str, mlagents: str | None) -> tuple[tuple[Runtime, ...], bool]:
-    """The row for a runtime version and True, or else its neighbours on either side and False."""
+    """The row for a runtime version and True, or else its neighbors on either side and False."""
     rows = sorted((runtime for runtime in RUNTIMES if runtime.package == package), key=lambda row: _order(row.version))
     if exact := [row for row in rows if row.version in (version, _PUBLISHED_AS.get((package, version)))]:
         return tuple(exact), True

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from bridge.dependencies import note_file
 from bridge.errors import BridgeError, InputError
 from bridge.files import read_bytes
+from bridge.files.tracking import note_file
 from bridge.sources.table import FRAMEWORKS
 
 _importing = threading.RLock()
@@ -45,9 +45,9 @@ def user_code(doing: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def imported(reference: str) -> Iterator[Any]:
-    """The object that `file.py:name` or `module:name` names. Call it inside the block, where its neighbours import.
+    """The object that `file.py:name` or `module:name` names. Call it inside the block, where its neighbors import.
 
-    A file and its neighbours are forgotten afterwards, since the next profile may have an `agent.py` of its own.
+    A file and its neighbors are forgotten afterwards, since the next profile may have an `agent.py` of its own.
     """
     where, _, name = reference.rpartition(":")
     folder = Path(where).absolute().parent if where.endswith(".py") else Path.cwd()

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError
 from bridge.findings import Finding
 from bridge.policy import Continuous, Discrete, Head

@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from bridge.checkpoints.archives import is_packed, unpack
-from bridge.dependencies import watch
 from bridge.errors import InputError
 from bridge.files import is_lfs_pointer, peek, read_bytes, scratch_folder
+from bridge.files.tracking import watch
 from bridge.profile import Source
 from bridge.sources.table import FRAMEWORKS, Framework
 
 
-def recognise(path: Path) -> Framework | None:
-    return next((row for row in FRAMEWORKS if row.module("find").recognise(path)), None)
+def recognize(path: Path) -> Framework | None:
+    return next((row for row in FRAMEWORKS if row.module("find").recognize(path)), None)
 
 
-def recognise_run(folder: Path) -> Framework | None:
+def recognize_run(folder: Path) -> Framework | None:
     """The framework of a plain folder of numbered checkpoint folders. As one model, it stands for the latest."""
     return next(
-        filter(None, (recognise(inner) for inner in folder.glob("checkpoint[_-][0-9]*") if inner.is_dir())), None
+        filter(None, (recognize(inner) for inner in folder.glob("checkpoint[_-][0-9]*") if inner.is_dir())), None
     )
 
 
@@ -31,16 +31,16 @@ def located(source: Source) -> Iterator[tuple[Framework, Path]]:
     named = next((row for row in FRAMEWORKS if row.name == source.framework), None)
     if not path.is_dir() and (len(peek(path)) < 64 or is_lfs_pointer(path)):
         read_bytes(path)  # Says why: missing, empty, unreadable or a Git LFS pointer.
-    found = named if named and named.module("find").recognise(path) else recognise(path)
+    found = named if named and named.module("find").recognize(path) else recognize(path)
     if found or not is_packed(path):
-        yield named or found or recognise_run(path) or _unknown(path), path
+        yield named or found or recognize_run(path) or _unknown(path), path
         return
     with scratch_folder() as folder:
         inner = folder / path.name
         unpack(path, inner)
         with watch(None):
             try:
-                while not (found := recognise(inner) or recognise_run(inner)) and (deeper := _way_in(inner)):
+                while not (found := recognize(inner) or recognize_run(inner)) and (deeper := _way_in(inner)):
                     inner = deeper
                 yield named or found or _unknown(inner), inner
             except InputError as error:
@@ -51,7 +51,7 @@ def located(source: Source) -> Iterator[tuple[Framework, Path]]:
 def _way_in(folder: Path) -> Path | None:
     """An archive's one checkpoint, or else its one folder or file, whatever notes and thumbnails lie beside it."""
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    if len(known := [entry for entry in entries if recognise(entry)]) > 1:
+    if len(known := [entry for entry in entries if recognize(entry)]) > 1:
         raise InputError(
             f"{folder} holds {len(known)} checkpoints, such as {known[0].name} and {known[1].name}. Unpack it, and "
             "convert the folder or one of them.",

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from bridge.arrays import Array
 from bridge.checkpoints.archives import ZIP_MAGIC, Archive
 from bridge.checkpoints.flat import flatten
-from bridge.checkpoints.records import Array
 from bridge.checkpoints.torch_files import load_torch_file
 from bridge.errors import InputError, MissingKeyError
 from bridge.files import decode_text, read_bytes
 from bridge.policy import Input
-from bridge.policy.layers import Normalise
+from bridge.policy.layers import Normalize
 from bridge.profile import Profile
 from bridge.profile.network import Normalizer
 
@@ -44,14 +44,14 @@ class Statistics:
     def steps(self) -> list[nn.Module]:
         """One module for each input."""
         return [
-            nn.Sequential(*(Normalise(s.mean, s.std, s.clip) for s in self.scalings if s.index == index))
+            nn.Sequential(*(Normalize(s.mean, s.std, s.clip) for s in self.scalings if s.index == index))
             for index in range(len(self.inputs))
         ]
 
     @property
     def facts(self) -> tuple[str, ...]:
         names = [one.key or "the observation" for one in self.inputs]
-        return tuple(f"{names[s.index]} is normalised with the statistics in {s.origin}" for s in self.scalings)
+        return tuple(f"{names[s.index]} is normalized with the statistics in {s.origin}" for s in self.scalings)
 
     def apply(self, observations: Sequence[Array]) -> list[Array]:
         """The same in numpy and float64, for a `Reference`."""
@@ -62,7 +62,7 @@ class Statistics:
         return values
 
 
-def normalisers(profile: Profile, inputs: Sequence[Input], saved: Mapping[str, Any] | None = None) -> Statistics:
+def normalizers(profile: Profile, inputs: Sequence[Input], saved: Mapping[str, Any] | None = None) -> Statistics:
     """What `source.normalizer` says. Without a `file`, names are looked up in `saved`, the flattened checkpoint."""
     scalings = []
     for said in profile.source.normalizer or ():
@@ -152,5 +152,5 @@ def _moments(said: Normalizer, values: Mapping[str, Any], label: str) -> tuple[A
         var, std = (
             (None, beside["std"]) if beside["var"] not in values and beside["std"] in values else (beside["var"], None)
         )
-    with np.errstate(invalid="ignore"):  # Normalise refuses what is not finite.
+    with np.errstate(invalid="ignore"):  # Normalize refuses what is not finite.
         return mean, np.sqrt(read("var", var)[1] + said.epsilon) if std is None else read("std", std)[1] + said.epsilon

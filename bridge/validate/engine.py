@@ -7,12 +7,13 @@ import numpy as np
 import onnx
 
 from bridge import contract
+from bridge.arrays import Array
 from bridge.errors import CheckError
 from bridge.files import read_bytes
 from bridge.findings import Finding
 from bridge.runner import Runner
 from bridge.runner.reading import MAX_MODEL_BYTES
-from bridge.runner.session import Array, Engine
+from bridge.runner.session import Engine
 from bridge.runner.signature import Input
 from bridge.runtimes.operators import RANDOM
 from bridge.unity.probe import Probe

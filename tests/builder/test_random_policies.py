@@ -24,8 +24,8 @@ def random_input(chance, key):
     size = chance.randint(1, 9)
     match chance.choice(["vector", "vector", "index", "image"]):
         case "vector":
-            normalise = steps.Normalise(np.arange(size), np.arange(size) + 0.5, chance.choice([None, 5]))
-            return Input((size,), key), chance.choice([normalise, nn.Identity()]), size
+            normalize = steps.Normalize(np.arange(size), np.arange(size) + 0.5, chance.choice([None, 5]))
+            return Input((size,), key), chance.choice([normalize, nn.Identity()]), size
         case "index":
             return Input((2,), key, categories=(size, 3)), steps.OneHot((size, 3)), size + 3
     conv = steps.Conv(torch.randn(4, 3, 3, 3) / 5, torch.randn(4), 2, chance.choice([(0, 1, 1, 1), (0, 0, 0, 0)]))

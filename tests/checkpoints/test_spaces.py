@@ -8,7 +8,7 @@ import tree
 from gymnasium import spaces
 
 from bridge.checkpoints.pickles import load_pickle
-from bridge.checkpoints.spaces import Choice, Switches, flat_size, leaves, read_space
+from bridge.checkpoints.spaces import DiscreteSpace, MultiBinarySpace, flat_size, leaves, read_space
 from bridge.errors import UnsupportedError
 
 BOX = spaces.Box(np.float32([-1, 0]), np.float32([2, np.inf]))
@@ -23,7 +23,11 @@ def test_a_space_is_read_whole_and_in_its_own_order(space):
     assert list(found) == ["speed", "pair.0", "pair.1", "lamps"]
     assert list(leaves(read, sort=True)) == ["lamps", "pair.0", "pair.1", "speed"]
     assert (found["speed"].low.tolist(), found["speed"].high.tolist()) == ([-1, 0], [2, np.inf])
-    assert list(found.values())[1:] == [Choice((3,), (-1,), False), Choice((2, 4), (0, 0), True), Switches((5,))]
+    assert list(found.values())[1:] == [
+        DiscreteSpace((3,), (-1,), False),
+        DiscreteSpace((2, 4), (0, 0), True),
+        MultiBinarySpace((5,)),
+    ]
     assert flat_size(read) == spaces.flatdim(SPACE)
 
 

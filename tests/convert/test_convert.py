@@ -86,7 +86,7 @@ def test_the_users_own_model_is_the_judge(tmp_path):
         bridge.convert(dataclasses.replace(policy, reference=lambda e: reference(e, 1.01)), tmp_path / "m.onnx")
 
 
-def test_a_recording_shows_a_forgotten_normaliser(tmp_path):
+def test_a_recording_shows_a_forgotten_normalizer(tmp_path):
     case = CASES / "sb3_ppo_vecnormalize"
     with pytest.raises(bridge.CheckError, match="does not act as the recording"):
         bridge.convert(

@@ -71,7 +71,7 @@ VECTOR = {
         x.view(-1, 2, 3).log_softmax(2),
     ),
     "cumulative": lambda x: x.cumsum(1),
-    "normalise": lambda x: F.normalize(x),
+    "normalize": lambda x: F.normalize(x),
     "outer product": lambda x: torch.einsum("bi,bj->bij", x.tanh(), x.cos()).flatten(1),
     "einsum": lambda x: torch.einsum("...i,ji", x, torch.outer(RAMP[:4], RAMP)),
     "weights first": lambda x: (torch.outer(RAMP[:4], RAMP) @ x.T).T,

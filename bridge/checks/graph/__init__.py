@@ -10,8 +10,8 @@ from bridge.checks.graph.form import form_faults
 from bridge.checks.graph.rule import CONVERT, PLACES_NAMED, Rule
 from bridge.checks.graph.rules import OPEN_IN_THE_FORM, RULES
 from bridge.checks.graph.rules.layout import misread_buffers
-from bridge.errors import listing
 from bridge.findings import Finding
+from bridge.messages import listing
 from bridge.runtimes import Runtime
 
 __all__ = ["UNPROVEN", "check_graph"]

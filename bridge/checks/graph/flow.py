@@ -7,8 +7,9 @@ from functools import cached_property
 import numpy as np
 import onnx
 
+from bridge.arrays import Array
 from bridge.checks.graph.skeleton import SMALL
-from bridge.checks.graph.view import NOWHERE, Array, Graph, Node, to_array
+from bridge.checks.graph.view import NOWHERE, Graph, Node, to_array
 from bridge.runtimes.operators import RANDOM
 
 # Operators that pick or rearrange the numbers of their first input and change none.
@@ -76,7 +77,7 @@ class Flow(Graph):
         return bool(name) and name not in self.varying
 
     def is_copy(self, node: Node) -> bool:
-        """Whether a node hands its input on unchanged, so that the optimisers remove it."""
+        """Whether a node hands its input on unchanged, so that the optimizers remove it."""
         if node.op == "Cast":
             return any(
                 self.dtype(node.input(0)) in kind and node.attrs.get("to") in kind for kind in (FLOATS, INTEGERS)

@@ -8,7 +8,7 @@ from onnx import TensorProto
 from bridge.checks.graph.view import Graph, Node, to_array
 
 OPSET = 9
-# A guard is Max(t, floor) with a floor at or below this. It changes no value, and no optimiser merges across it.
+# A guard is Max(t, floor) with a floor at or below this. It changes no value, and no optimizer merges across it.
 GUARD_CEILING = -1e37
 # Protobuf cannot give a field's length without copying it, so larger weights are only checked for being there.
 MEASURED_WEIGHTS = 1 << 16

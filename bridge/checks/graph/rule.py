@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from bridge.checks.graph.flow import Flow
 from bridge.checks.graph.view import Node
-from bridge.errors import listing
 from bridge.findings import Severity
+from bridge.messages import listing
 from bridge.runtimes import Runtime
 
 CONVERT = "`mlagents-bridge convert MODEL.onnx -o Fixed.onnx`"

@@ -5,15 +5,14 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-import numpy.typing as npt
 import onnx
 from onnx import helper, numpy_helper
 
+from bridge.arrays import Array
 from bridge.checks.graph.skeleton import infer
 
 # A size, the name of a dynamic axis, or None where neither is known.
 Shape = tuple[int | str | None, ...]
-Array = npt.NDArray[Any]
 
 
 @dataclass(frozen=True, eq=False)

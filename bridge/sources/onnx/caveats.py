@@ -17,7 +17,7 @@ from bridge.sources.onnx.program import Program
 from bridge.sources.onnx.reading import Reading
 from bridge.sources.onnx.sampling import tensor_of
 
-_LOST_NORMALISERS = {
+_LOST_NORMALizERS = {
     "RLlib": "RLlib's observation filter",
     "Stable-Baselines3": "VecNormalize",
     "TorchRL": "a TorchRL env transform",
@@ -59,9 +59,9 @@ def outside_the_file(
 ) -> list[Finding]:
     """`unread` lists the outputs that neither the profile nor a name accounts for."""
     source, findings = profile.source, []
-    if form in _LOST_NORMALISERS and source.normalizer is None:
+    if form in _LOST_NORMALizERS and source.normalizer is None:
         message = (
-            f"An exported file does not hold {_LOST_NORMALISERS[form]}, so none was applied. If training normalised "
+            f"An exported file does not hold {_LOST_NORMALizERS[form]}, so none was applied. If training normalized "
             "observations outside the network, set source.normalizer; otherwise set it to none."
         )
         findings.append(Finding("normalizer-unrecorded", "warning", message))

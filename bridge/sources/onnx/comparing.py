@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError
 from bridge.findings import Finding
 from bridge.policy import Discrete, Policy

@@ -11,7 +11,7 @@ _SECOND_FIELDS = b"\x12\x1a\x22\x28\x32\x3a"
 _OTHER_FILES = (b"\x80", b"PK", b"\x1f\x8b")
 
 
-def recognise(path: Path) -> bool:
+def recognize(path: Path) -> bool:
     start = peek(path)
     if len(start) < 3 or start.startswith(_OTHER_FILES):
         return False

@@ -17,7 +17,7 @@ from bridge.runtimes import resolve_target
 from bridge.sources.described import described_heads
 from bridge.sources.onnx import caveats
 from bridge.sources.onnx.comparing import compare
-from bridge.sources.onnx.meanings import Form, likely_meanings, recognise_form, stated_meanings
+from bridge.sources.onnx.meanings import Form, likely_meanings, recognize_form, stated_meanings
 from bridge.sources.onnx.network import GraphNetwork
 from bridge.sources.onnx.observations import policy_inputs
 from bridge.sources.onnx.pieces import Cutter, Piece
@@ -26,7 +26,7 @@ from bridge.sources.onnx.reading import read_graph
 from bridge.sources.onnx.reference import Original
 from bridge.sources.onnx.states import pair_states, refuse_unmarked_states
 from bridge.sources.onnx.weights import refuse_nan, widen
-from bridge.sources.statistics import normalisers
+from bridge.sources.statistics import normalizers
 
 
 def load(profile: Profile) -> Policy:
@@ -44,7 +44,7 @@ def load(profile: Profile) -> Policy:
 def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     widen(model.graph)
     signature = read_signature(model)
-    form = recognise_form(model.graph, signature)
+    form = recognize_form(model.graph, signature)
     outputs = [name for plain, name in signature.outputs.items() if plain not in contract.CONSTANTS]
     ports, agents = read_ports(model.graph, signature, form, profile.source.input_roles)
     states, findings = pair_states(ports, outputs, form, profile)
@@ -67,7 +67,7 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     profile, assumed = caveats.with_known_bounds(profile, form, reading, pieces)
     description = described_heads([piece.output for piece in pieces], profile, "The graph")
     inputs, guessed = policy_inputs(ports, signature, reading, form, profile)
-    statistics = normalisers(profile, inputs)
+    statistics = normalizers(profile, inputs)
     network = GraphNetwork(reading, ports, states, pieces, description, statistics.steps)
 
     # The last lowering reports a kept operator again.

@@ -25,7 +25,7 @@ _NAMES = {
 }
 
 
-def recognise_form(graph: onnx.GraphProto, signature: Signature) -> Form:
+def recognize_form(graph: onnx.GraphProto, signature: Signature) -> Form:
     """Who exported the graph, by the names that each exporter gives."""
     ranks = [len(value.type.tensor_type.shape.dim) for value in graph.output]
     outputs = signature.outputs

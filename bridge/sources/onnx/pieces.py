@@ -7,10 +7,11 @@ from itertools import pairwise
 import numpy as np
 
 from bridge import contract
+from bridge.arrays import Array
 from bridge.errors import MissingKeyError
 from bridge.findings import Finding
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import POSITION_BITS, Array, Tensor
+from bridge.lowering.graph import POSITION_BITS, Tensor
 from bridge.lowering.interpreter import explained
 from bridge.lowering.outputs import no_input, output_cells
 from bridge.lowering.values import View

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import onnx
 
 from bridge import contract
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.lowering.inputs import declared_sizes
 from bridge.lowering.interpreter import needed_nodes

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import helper
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.runner.session import Engine
 from bridge.sources.described import Description
 from bridge.sources.onnx.pieces import Piece

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, Array, Graph, NoFormError, Tensor
+from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, Graph, NoFormError, Tensor
 from bridge.lowering.guards import upstream
 from bridge.policy.layers import tensor as tensor_from
 from bridge.sources.onnx.program import Program, computable
@@ -69,7 +70,7 @@ def logits(reading: Reading, cells: Array, probabilities: bool = False) -> Array
     """The cells of the plainest scores with the same distribution as `cells`, which hold one branch.
 
     A logarithm of a probability runs out of range and loses the order of unlikely actions, which a mask can leave as
-    the only ones. So this goes back through logarithms, normalisation, floors and Gumbel noise to the raw scores.
+    the only ones. So this goes back through logarithms, normalization, floors and Gumbel noise to the raw scores.
     """
     while tensor := tensor_of(reading.graph, cells):
         positions, op = cells & POSITION_MASK, tensor.op
@@ -146,7 +147,7 @@ def behind_one_hot(graph: Graph, cells: Array) -> Tensor | None:
 
 
 def is_distribution(tensor: Tensor) -> bool:
-    """Whether `tensor` is a softmax, perhaps renormalised after masking, or the logarithm of one."""
+    """Whether `tensor` is a softmax, perhaps renormalized after masking, or the logarithm of one."""
     if tensor.op == "Sub" and len(tensor.inputs) == 2 and tensor.inputs[1].op == "Log":
         return tensor.inputs[1].inputs[0].op == "ReduceSum"
     while tensor.op in ("Log", "Div") or tensor.has_constant("Add"):

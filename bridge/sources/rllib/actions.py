@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.spaces import Box, Choice, Group, Leaf, flat_size, leaves
+from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Leaf, flat_size, leaves
 from bridge.errors import UnsupportedError
 from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.layers import Clip, rescale
@@ -24,7 +24,7 @@ class Spread:
 
 def action_heads(saved: Saved, spread: Spread, sac_tanh: bool | None) -> tuple[Head, ...]:
     parts = leaves(saved.action_space)
-    if isinstance(saved.action_space, Group) and not all(key.replace(".", "").isdigit() for key in parts):
+    if isinstance(saved.action_space, CompositeSpace) and not all(key.replace(".", "").isdigit() for key in parts):
         saved.facts.append(f"actions are in the order {', '.join(parts)}")
     return tuple(_head(leaf, saved, spread, sac_tanh) for leaf in parts.values())
 
@@ -38,7 +38,7 @@ def first_action(saved: Saved) -> Tensor:
     """The old stack starts an episode as if its last action had been all zeros, which for a choice is action 0."""
     parts = []
     for leaf in leaves(saved.action_space).values():
-        if isinstance(leaf, Choice):
+        if isinstance(leaf, DiscreteSpace):
             parts += [torch.eye(size)[0] for size in leaf.sizes]
         else:
             parts.append(torch.zeros(flat_size(leaf)))
@@ -46,7 +46,7 @@ def first_action(saved: Saved) -> Tensor:
 
 
 def _head(leaf: Leaf, saved: Saved, spread: Spread, sac_tanh: bool | None) -> Head:
-    if isinstance(leaf, Choice):
+    if isinstance(leaf, DiscreteSpace):
         return Discrete(leaf.sizes, samples=saved.family != "dqn")
     if not isinstance(leaf, Box) or leaf.dtype.kind != "f":
         raise UnsupportedError(
@@ -64,7 +64,7 @@ def _head(leaf: Leaf, saved: Saved, spread: Spread, sac_tanh: bool | None) -> He
         saved.warn(
             "sac-skips-tanh",
             "On the new API stack, SAC's samples pass through tanh but its greedy action does not. The model does the "
-            "same, so it matches RLlib's evaluation. Set source.sac_tanh to true for the centre of what was trained, "
+            "same, so it matches RLlib's evaluation. Set source.sac_tanh to true for the center of what was trained, "
             "or to false to accept this.",
         )
     saved.facts.append("sampled actions pass through tanh" if skips else "actions pass through tanh")

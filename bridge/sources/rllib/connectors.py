@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from bridge.checkpoints.pickles import read_pickle
-from bridge.checkpoints.spaces import Box, Choice, Group, Space, flat_size, leaves
-from bridge.dependencies import find
+from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Space, flat_size, leaves
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.files.tracking import find
 from bridge.profile import Source
 from bridge.sources.rllib.encoded import read_filter, read_state, space_of
 from bridge.sources.rllib.find import CONSTRUCTOR, incomplete
@@ -110,7 +110,12 @@ def _agents(spaces: Sequence[Any], saved: Saved, multi_agent: bool) -> dict[str,
     if len(spaces) < 2 or spaces[0] is None or spaces[1] is None:
         return {"None": (saved.observation_space, saved.action_space)}
     observed, acted = (space_of(space, saved.label) for space in spaces[:2])
-    if multi_agent and isinstance(observed, Group) and isinstance(acted, Group) and not observed.is_tuple:
+    if (
+        multi_agent
+        and isinstance(observed, CompositeSpace)
+        and isinstance(acted, CompositeSpace)
+        and not observed.is_tuple
+    ):
         return {agent: (space, acted.spaces[agent]) for agent, space in observed.spaces.items()}
     return {"None": (observed, acted)}
 
@@ -131,7 +136,7 @@ def _choose_agent(
         observed, acted = agents[agent]
         size = flat_size(observed)
         for step in (step for one in connectors for step in _steps(one, agent, Path(saved.label))):
-            if isinstance(step, Flatten) and isinstance(observed, Group):
+            if isinstance(step, Flatten) and isinstance(observed, CompositeSpace):
                 size -= sum(flat_size(observed.spaces[key]) for key in step.dropped if key in observed.spaces)
             size += flat_size(acted) if isinstance(step, PreviousAction) else 0
             size *= step.count if isinstance(step, Frames) else 1
@@ -169,7 +174,7 @@ def _form(space: Space, with_bounds: bool) -> tuple[object, ...]:
     return tuple(
         (
             key,
-            leaf.sizes if isinstance(leaf, Choice) else leaf.shape,
+            leaf.sizes if isinstance(leaf, DiscreteSpace) else leaf.shape,
             np.array([leaf.low, leaf.high]).tobytes() if with_bounds and isinstance(leaf, Box) else type(leaf),
         )
         for key, leaf in leaves(space).items()

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from bridge.checkpoints.records import Record
-from bridge.checkpoints.spaces import Box, Choice, Group, Space, flat_size
+from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Space, flat_size
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.policy.network import join, split
 from bridge.policy.weights import Weights
@@ -82,7 +82,7 @@ def nested(space: Space, parts: Sequence[Any]) -> Any:
     remaining = iter(parts)
 
     def build(space: Space) -> Any:
-        if not isinstance(space, Group):
+        if not isinstance(space, CompositeSpace):
             return next(remaining)
         built = {key: build(part) for key, part in space.spaces.items()}
         return tuple(built.values()) if space.is_tuple else built
@@ -129,8 +129,10 @@ class _Module(_Stateful):
     def __init__(self, saved: Saved, observed: Observed, module: Any) -> None:
         super().__init__(module)
         self.flat, self.space, self.q_values = observed.parts[0].flat, saved.observation_space, saved.family == "dqn"
-        self.indices = [isinstance(part.space, Choice) and not part.flat for part in observed.parts]
-        self.shapes = [() if isinstance(p.space, Choice) and not p.space.multi else p.shape for p in observed.parts]
+        self.indices = [isinstance(part.space, DiscreteSpace) and not part.flat for part in observed.parts]
+        self.shapes = [
+            () if isinstance(p.space, DiscreteSpace) and not p.space.multi else p.shape for p in observed.parts
+        ]
 
     def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: None) -> tuple[Tensor, Tensor | None]:
         given = zip(inputs, self.indices, self.shapes, strict=True)
@@ -177,7 +179,7 @@ class _Trunk(_Model):
 
 def _old_model(saved: Saved, observed: Observed, factory: Any, source: Source) -> tuple[nn.Module, Spread]:
     flat = any(part.flat for part in observed.parts)
-    if not flat and isinstance(saved.observation_space, Group | Choice):
+    if not flat and isinstance(saved.observation_space, CompositeSpace | DiscreteSpace):
         message = f"{saved.label} has a custom model with the preprocessors turned off, which we do not rebuild."
         raise UnsupportedError(message, code="custom-policy")
     space = gym_space(saved.observation_space)

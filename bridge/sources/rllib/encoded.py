@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from bridge.checkpoints.records import Array, Record
+from bridge.arrays import Array
+from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import MAX_SIZE, MAX_SPACES, Space, read_space, space_too_large
 from bridge.checkpoints.torch_files import read_torch_file
-from bridge.dependencies import find
 from bridge.errors import InputError
 from bridge.files import read_bytes
+from bridge.files.tracking import find
 from bridge.sources.rllib.find import incomplete
 from bridge.sources.rllib.message_pack import load_message_pack
 from bridge.sources.rllib.saved import Filter, as_dict
@@ -84,7 +85,7 @@ def _as_record(value: Any, sort: bool, budget: list[int]) -> Any:
 
 def read_filter(state: Mapping[str, Any], label: str, epsilon: float = 1e-6) -> Filter:
     """From the state of a new-stack or old-stack connector, or the attributes of a pickled filter."""
-    centre, scale = _first(state, "de_mean_to_zero", "demean"), _first(state, "de_std_to_one", "destd")
+    center, scale = _first(state, "de_mean_to_zero", "demean"), _first(state, "de_std_to_one", "destd")
     moments, counts, room = [], [], 2 * MAX_SIZE
     for statistics in _statistics(_first(state, "running_stats", "rs")):
         count = int(_first(statistics, "num_pushes", "_n"))
@@ -95,12 +96,12 @@ def read_filter(state: Mapping[str, Any], label: str, epsilon: float = 1e-6) -> 
         if room < 0:
             raise space_too_large(label)
         std = np.sqrt(np.maximum(squares, 0) / max(count - 1, 1)) + epsilon
-        moments.append((mean if centre else np.zeros_like(mean), std if scale else np.ones_like(std)))
+        moments.append((mean if center else np.zeros_like(mean), std if scale else np.ones_like(std)))
         counts.append(count)
     if max(counts, default=0) < 2:
         raise InputError(
             f"The MeanStdFilter in {label} has seen no observations, so it is not the one that training used. Its "
-            "statistics were not synchronised from the workers, or the checkpoint was saved before training.",
+            "statistics were not synchronized from the workers, or the checkpoint was saved before training.",
             code="empty-filter",
         )
     clip = _first(state, "clip_by_value", "clip")

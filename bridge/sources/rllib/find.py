@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bridge.checkpoints.pickles import load_pickle, read_pickle
-from bridge.dependencies import find
 from bridge.errors import InputError, MissingKeyError
 from bridge.files import peek, read_text
+from bridge.files.tracking import find
 from bridge.sources.table import Contents
 
 CONSTRUCTOR = "class_and_ctor_args.pkl"
@@ -42,7 +42,7 @@ class Checkpoint:
         return self.algorithm or self.path
 
 
-def recognise(path: Path) -> bool:
+def recognize(path: Path) -> bool:
     if _checkpoint_at(path):
         return True
     names = _names(path)

@@ -95,11 +95,11 @@ def _filters(saved: Saved, shape: Sequence[int], count: int) -> list[tuple[tuple
 
 
 class ExpectedValue(nn.Module):
-    """Distributional DQN's Q-values, from the advantages, `centred` over the actions or not, plus any `value`."""
+    """Distributional DQN's Q-values, from the advantages, `centered` over the actions or not, plus any `value`."""
 
-    def __init__(self, saved: Saved, advantages: nn.Module, value: nn.Module | None, *, centred: bool) -> None:
+    def __init__(self, saved: Saved, advantages: nn.Module, value: nn.Module | None, *, centered: bool) -> None:
         super().__init__()
-        self.advantages, self.value, self.centred = advantages, value, centred
+        self.advantages, self.value, self.centered = advantages, value, centered
         self.atoms = int(saved.config["num_atoms"])
         if not 1 < self.atoms <= 1 << 16:
             raise InputError(f"{saved.label} has an impossible num_atoms. Save it again.", code="damaged-file")
@@ -108,7 +108,7 @@ class ExpectedValue(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         logits = list(self.advantages(x).split(self.atoms, 1))
-        if self.centred:
+        if self.centered:
             shift = sum(logits[1:], logits[0]) / -len(logits)
             shift = shift if self.value is None else shift + self.value(x)
             logits = [one + shift for one in logits]

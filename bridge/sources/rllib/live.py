@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
-from bridge.checkpoints.spaces import Choice, leaves
+from bridge.arrays import Array
+from bridge.checkpoints.spaces import DiscreteSpace, leaves
 from bridge.errors import InputError, MissingKeyError
 from bridge.policy import Policy
 from bridge.profile import Profile
@@ -74,7 +74,7 @@ def _play(
             parts = []
             for part, values in zip(observed.parts, step, strict=True):
                 x = part.layers(torch.tensor(values)[None])
-                if isinstance(part.space, Choice):
+                if isinstance(part.space, DiscreteSpace):
                     x = x.long() if part.space.multi else x.long()[:, 0]
                 parts.append(x.reshape(*lead, *x.shape[1:]))
             outputs = module.forward_inference({"obs": nested(saved.observation_space, parts), "state_in": state})
@@ -85,7 +85,7 @@ def _play(
                 )
                 action = distribution.to_deterministic().sample()
             action = tree.map_structure(lambda x: x.numpy().ravel(), action)
-            if saved.family == "sac" and sac_tanh and not isinstance(saved.action_space, Choice):
+            if saved.family == "sac" and sac_tanh and not isinstance(saved.action_space, DiscreteSpace):
                 action = np.tanh(action)
             if saved.normalize_actions or saved.clip_actions:
                 action = (space_utils.unsquash_action if saved.normalize_actions else space_utils.clip_action)(
@@ -93,6 +93,6 @@ def _play(
                 )
             actions.append(tree.flatten(action))
     columns = [np.stack(column) for column in zip(*actions, strict=True)]
-    choices = [isinstance(leaf, Choice) for leaf in leaves(saved.action_space).values()]
+    choices = [isinstance(leaf, DiscreteSpace) for leaf in leaves(saved.action_space).values()]
     continuous, discrete = ([x for x, c in zip(columns, choices, strict=True) if c == kind] for kind in (False, True))
     return np.hstack(continuous) if continuous else None, np.hstack(discrete) if discrete else None

@@ -4,9 +4,9 @@ import contextlib
 import json
 from pathlib import Path
 
-from bridge.dependencies import find
 from bridge.errors import InputError
 from bridge.files import read_text
+from bridge.files.tracking import find
 from bridge.policy import Policy
 from bridge.profile import Profile, Source
 from bridge.sources.rllib.assemble import assemble, obey

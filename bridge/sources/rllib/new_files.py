@@ -7,8 +7,8 @@ from typing import Any
 
 from bridge.checkpoints.pickles import read_pickle
 from bridge.checkpoints.spaces import Box, leaves
-from bridge.dependencies import find
 from bridge.errors import InputError, UnsupportedError
+from bridge.files.tracking import find
 from bridge.policy.weights import Weights
 from bridge.profile import Source
 from bridge.sources.rllib.connectors import apply_connectors
@@ -73,7 +73,7 @@ def describe_module(kind: Any, options: Mapping[str, Any], state: Mapping[str, A
         action_space=space_of(options["action_space"], label),
         module_space=space_of(options["observation_space"], label),
         custom=custom,
-        centres_advantages="Rainbow" in names[0],  # DQN's module until Ray 2.40.
+        centers_advantages="Rainbow" in names[0],  # DQN's module until Ray 2.40.
     )
 
 

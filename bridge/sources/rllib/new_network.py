@@ -44,8 +44,8 @@ def new_network(saved: Saved, observed: Observed) -> tuple[Network, Spread]:
     last: nn.Module = _mlp(saved, head, "head_fcnet", activate_last=False)
     if saved.family == "dqn" and saved.config.get("num_atoms", 1) > 1:
         # The dueling branch gives one value for all atoms, which the softmax over them cancels.
-        centred = saved.centres_advantages and saved.config.get("dueling")
-        last = ExpectedValue(saved, last, None, centred=bool(centred))
+        centered = saved.centers_advantages and saved.config.get("dueling")
+        last = ExpectedValue(saved, last, None, centered=bool(centered))
     limit = float(saved.model.get("log_std_clip_param", 20.0))
     clips = isinstance(saved.action_space, Box) and limit < math.inf
     spread = Spread(head.optional("log_std"), (-limit, limit) if clips else None)

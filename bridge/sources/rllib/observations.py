@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from torch import nn
 
-from bridge.checkpoints.spaces import Box, Choice, Leaf, flat_size, leaves
+from bridge.checkpoints.spaces import Box, DiscreteSpace, Leaf, flat_size, leaves
 from bridge.errors import InputError, UnsupportedError
-from bridge.policy.layers import Affine, Normalise, OneHot
+from bridge.policy.layers import Affine, Normalize, OneHot
 from bridge.sources.rllib.saved import AtariRam, Filter, Flatten, Frames, PreviousAction, Saved
 
 
@@ -28,7 +28,7 @@ class Part:
 
     def flatten(self) -> None:
         if not self.flat:
-            self.layers.append(OneHot(self.space.sizes) if isinstance(self.space, Choice) else nn.Flatten())
+            self.layers.append(OneHot(self.space.sizes) if isinstance(self.space, DiscreteSpace) else nn.Flatten())
             self.shape, self.flat = (flat_size(self.space),), True
 
 
@@ -54,7 +54,7 @@ def observe(saved: Saved) -> Observed:
         elif isinstance(step, AtariRam):
             _rescale_ram(observed.parts, saved)
         elif isinstance(step, Filter):
-            _normalise(observed.parts, step, saved)
+            _normalize(observed.parts, step, saved)
         elif isinstance(step, Frames):
             observed.frames = step.count
         elif isinstance(step, PreviousAction):
@@ -66,17 +66,17 @@ def observe(saved: Saved) -> Observed:
 
 
 def _part(key: str, leaf: Leaf, saved: Saved) -> Part:
-    if isinstance(leaf, Choice) and any(leaf.starts):
+    if isinstance(leaf, DiscreteSpace) and any(leaf.starts):
         raise UnsupportedError(
             f"{saved.label} observes a choice{f' ({key})' * bool(key)} that does not start at 0, which RLlib's "
             "versions encode differently. Train with start=0."
         )
-    return Part(key, leaf, (len(leaf.sizes),) if isinstance(leaf, Choice) else leaf.shape)
+    return Part(key, leaf, (len(leaf.sizes),) if isinstance(leaf, DiscreteSpace) else leaf.shape)
 
 
 def _rescale_ram(parts: list[Part], saved: Saved) -> None:
     for part in parts:
-        if not isinstance(part.space, Choice) and part.space.shape == (128,):
+        if not isinstance(part.space, DiscreteSpace) and part.space.shape == (128,):
             part.layers.append(Affine(1 / 128, -1.0))
             part.flat = True
             saved.warn(
@@ -87,7 +87,7 @@ def _rescale_ram(parts: list[Part], saved: Saved) -> None:
             )
 
 
-def _normalise(parts: list[Part], filtering: Filter, saved: Saved) -> None:
+def _normalize(parts: list[Part], filtering: Filter, saved: Saved) -> None:
     moments = list(filtering.moments)
     if len(moments) == 1 and all(part.flat for part in parts):
         ends = np.cumsum([part.size for part in parts])[:-1]
@@ -99,7 +99,7 @@ def _normalise(parts: list[Part], filtering: Filter, saved: Saved) -> None:
     if len(moments) != len(parts):
         raise mismatch
     for part, (mean, std) in zip(parts, moments, strict=True):
-        if isinstance(part.space, Choice) and not part.flat:
+        if isinstance(part.space, DiscreteSpace) and not part.flat:
             continue
         if mean.size != part.size:
             raise mismatch
@@ -108,6 +108,6 @@ def _normalise(parts: list[Part], filtering: Filter, saved: Saved) -> None:
                 f"{saved.label} has a MeanStdFilter on whole numbers. RLlib casts the result back to their type, "
                 "which cuts it off and wraps it round. Train with a float32 observation space."
             )
-        part.layers.append(Normalise(mean.reshape(part.shape), std.reshape(part.shape), filtering.clip))
+        part.layers.append(Normalize(mean.reshape(part.shape), std.reshape(part.shape), filtering.clip))
     clipped = f"clipped to +-{filtering.clip:g}" if filtering.clip else "not clipped"
     saved.facts.append(f"MeanStdFilter is baked in, from {filtering.count:,} observations, {clipped}")

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bridge.checkpoints.records import Record
-from bridge.checkpoints.spaces import Choice, Group, Space, flat_size, leaves
-from bridge.dependencies import find
+from bridge.checkpoints.spaces import CompositeSpace, DiscreteSpace, Space, flat_size, leaves
 from bridge.errors import MissingKeyError, UnsupportedError
+from bridge.files.tracking import find
 from bridge.policy.weights import Weights
 from bridge.profile import Source
 from bridge.sources.rllib.encoded import read_filter, read_state, read_state_file, space_of
@@ -163,7 +163,7 @@ def _preprocess(saved: Saved, observed: Any) -> list[Step]:
             f"{saved.label} observes an image of 210 x 160 x 3, which RLlib takes for an Atari screen, and crops and "
             "resizes. Train with another camera size."
         )
-    if isinstance(saved.observation_space, Group | Choice):
+    if isinstance(saved.observation_space, CompositeSpace | DiscreteSpace):
         _settle_order(saved, space_of(observed, saved.label, sort=False))
         return [AtariRam(), Flatten()]
     return [AtariRam()]
@@ -171,7 +171,7 @@ def _preprocess(saved: Saved, observed: Any) -> list[Step]:
 
 def _settle_order(saved: Saved, declared: Space) -> None:
     """RLlib flattens a dict by sorted key and an OrderedDict as it comes, and which the environment sent is lost."""
-    if not isinstance(declared, Group) or list(leaves(declared)) == list(leaves(saved.observation_space)):
+    if not isinstance(declared, CompositeSpace) or list(leaves(declared)) == list(leaves(saved.observation_space)):
         return
     sizes = [[flat_size(leaf) for leaf in leaves(space).values()] for space in (declared, saved.observation_space)]
     if sizes[0] != sizes[1]:  # RLlib would have failed on a plain dict.
@@ -191,7 +191,7 @@ def _worker_filter(checkpoint: Checkpoint, name: str, config: Mapping[str, Any],
     if checkpoint.algorithm is None or not find(checkpoint.algorithm, "algorithm_state.*"):
         raise MissingKeyError(
             f"{label} was trained with an observation filter, whose statistics are only in the algorithm_state.pkl of "
-            "the Algorithm's checkpoint. Convert that whole checkpoint, unless the game now normalises.",
+            "the Algorithm's checkpoint. Convert that whole checkpoint, unless the game now normalizes.",
             {"source.observation_filter": "none"},
         )
     return read_state(checkpoint.algorithm, "algorithm_state")["worker"]["filters"][name]

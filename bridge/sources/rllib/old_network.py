@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
-from bridge.checkpoints.spaces import Box, Choice, leaves
+from bridge.arrays import Array
+from bridge.checkpoints.spaces import Box, DiscreteSpace, leaves
 from bridge.errors import UnsupportedError
 from bridge.policy import Network
 from bridge.policy.layers import Linear, Permute
@@ -121,7 +121,7 @@ def _leaf(saved: Saved, weights: Weights, index: int, part: Part) -> nn.Sequenti
         picture = [nn.Unflatten(1, part.space.shape)] if part.flat else []
         return nn.Sequential(*picture, _vision(saved, weights.under(f"cnn_{index}"), part.space.shape))
     part.flatten()
-    own = weights.under(f"{'one_hot' if isinstance(part.space, Choice) else 'flatten'}_{index}")
+    own = weights.under(f"{'one_hot' if isinstance(part.space, DiscreteSpace) else 'flatten'}_{index}")
     if not own and saved.version >= (1, 10) and saved.model.get("fcnet_hiddens", True):
         raise UnsupportedError(
             f"{saved.label} lacks the layers for observation {part.key or index}. This Ray's torch model for mixed "
@@ -137,7 +137,7 @@ def _q_values(saved: Saved) -> nn.Module:
     if saved.config.get("num_atoms", 1) == 1:
         return advantages
     value = saved.weights.under("value_module")
-    return ExpectedValue(saved, advantages, _q_branch(saved, value, "V") if value else None, centred=bool(value))
+    return ExpectedValue(saved, advantages, _q_branch(saved, value, "V") if value else None, centered=bool(value))
 
 
 def _q_branch(saved: Saved, weights: Weights, letter: str) -> nn.Sequential:

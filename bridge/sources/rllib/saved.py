@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from bridge.checkpoints.records import Array, Record
+from bridge.arrays import Array
+from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import Space
 from bridge.findings import Finding
 from bridge.policy.weights import Weights
@@ -70,7 +71,7 @@ class Saved:
     tensorflow: bool = False
     version: tuple[int, ...] = (2, 1)
     module_space: Space | None = None
-    centres_advantages: bool = False
+    centers_advantages: bool = False
     custom: str = ""
     facts: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

@@ -12,10 +12,10 @@ import numpy as np
 
 from bridge.checkpoints.pickles import read_pickle
 from bridge.checkpoints.records import Record
-from bridge.checkpoints.spaces import Box, Choice, Space
-from bridge.dependencies import find
+from bridge.checkpoints.spaces import Box, DiscreteSpace, Space
 from bridge.errors import InputError, MissingKeyError
 from bridge.files import read_text
+from bridge.files.tracking import find
 from bridge.profile import Profile
 from bridge.sources.rllib.encoded import space_of
 from bridge.sources.rllib.find import Checkpoint, choose_policy, read_worker
@@ -76,7 +76,7 @@ def read_single_file(checkpoint: Checkpoint, profile: Profile) -> Saved:
             f"params.json gives the action space as {texts['action_space']}, and gym may have printed only its lowest "
             "and highest bound. If the actions had different bounds, give actions.low and actions.high.",
         )
-    if not params and source.normalize_actions is None and not isinstance(saved.action_space, Choice):
+    if not params and source.normalize_actions is None and not isinstance(saved.action_space, DiscreteSpace):
         saved.warn(
             "normalize-actions-assumed",
             f"Without params.json, this Ray's default is taken: normalize_actions is {saved.normalize_actions}. If "
@@ -182,9 +182,9 @@ def _unrecorded_action(saved: Saved, profile: Profile) -> Space:
     _, width = edge_weights(saved)
     actions, branches = profile.actions, profile.actions.branches or ()
     if saved.family == "dqn" or (not actions.continuous and branches and math.prod(branches) == width):
-        return Choice((width // saved.config.get("num_atoms", 1),), (0,), False)
+        return DiscreteSpace((width // saved.config.get("num_atoms", 1),), (0,), False)
     if not actions.continuous and branches and sum(branches) == width:
-        return Choice(branches, (0,) * len(branches), True)
+        return DiscreteSpace(branches, (0,) * len(branches), True)
     if not branches and actions.low is not None and actions.high is not None and width % 2 == 0:
         low, high = (np.broadcast_to(np.asarray(end, np.float64), width // 2) for end in (actions.low, actions.high))
         return Box(low, high, np.dtype(np.float32))

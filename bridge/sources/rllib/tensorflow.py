@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.checkpoints.spaces import Box, Choice, leaves
+from bridge.checkpoints.spaces import Box, DiscreteSpace, leaves
 from bridge.errors import UnsupportedError
 from bridge.sources.rllib.layers import filter_count
 from bridge.sources.rllib.saved import Saved
@@ -98,7 +98,7 @@ def _models(saved: Saved, shared: bool) -> Iterator[tuple[int, list[_Layer]]]:
             if isinstance(part, Box) and images[index]:
                 yield 0, _vision(f"{prefix}cnn_{index}.", filter_count(saved, part.shape), 0, False, False, False)
             elif saved.version >= (1, 10):
-                rank, kind = (1, "one_hot") if isinstance(part, Choice) else (2, "flatten")
+                rank, kind = (1, "one_hot") if isinstance(part, DiscreteSpace) else (2, "flatten")
                 yield rank, _dense(f"{prefix}{kind}_{index}.", depth, False, False, False, False)
         yield 3, _dense(f"{prefix}post_fc_stack.", post, False, False, False, False)
         yield 4, [_Layer("logits", f"{prefix}logits_layer"), _Layer("value_out", _CRITIC)] * outputs

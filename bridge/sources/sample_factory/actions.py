@@ -41,7 +41,7 @@ def action_parts(
             code="action-mismatch",
         )
     message = (
-        f"The actions are read as {written(parts)}, as given, but the optimiser's state in {label} is that of a "
+        f"The actions are read as {written(parts)}, as given, but the optimizer's state in {label} is that of a "
         f"{written(traced)}. Compare with the environment's action space, and correct the profile."
     )
     doubted = bool(traced) and _merged(parts) != list(traced)
@@ -49,7 +49,7 @@ def action_parts(
 
 
 def traced_parts(optimizer: Any, shape: tuple[int, ...]) -> list[Part]:
-    """The action space as training left its mark on the optimiser, or nothing if the mark is not clear.
+    """The action space as training left its mark on the optimizer, or nothing if the mark is not clear.
 
     Adding a number to all logits of a softmax changes nothing, so their gradients sum to zero, and so do the running
     means that Adam keeps of them. The rows of a Box do not. Boxes side by side look like one.
@@ -62,7 +62,7 @@ def traced_parts(optimizer: Any, shape: tuple[int, ...]) -> list[Part]:
     rows = found[0].astype(np.float64)
     rows = rows[:, np.argsort(-np.abs(rows).sum(0))[:32]]
     sizes = np.abs(rows).max(1)
-    if sizes.min() <= 1e-3 * sizes.max():  # A row with next to no gradient could belong to either neighbour.
+    if sizes.min() <= 1e-3 * sizes.max():  # A row with next to no gradient could belong to either neighbor.
         return []
     parts, start, boxed = [], 0, 0
     while start <= len(rows):
@@ -131,7 +131,7 @@ def _readings(width: int, traced: Sequence[Part]) -> str:
     readings = [f"`continuous: {width // 2}` (a mean and a log-std each)"] * (width % 2 == 0)
     readings += [f"`branches: [{width}]`"]
     readings += [f"several branches that add up to {width}, or a Tuple of both kinds"] * (width > 3)
-    hint = f" The optimiser's state suggests {written(traced)}." if traced else ""
+    hint = f" The optimizer's state suggests {written(traced)}." if traced else ""
     return f"That allows {', or '.join(readings)}.{hint}"
 
 

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from bridge.checkpoints.torch_files import peek_index, read_torch_file
-from bridge.dependencies import find
 from bridge.errors import InputError, MissingKeyError
 from bridge.files import read_text
+from bridge.files.tracking import find
 from bridge.sources.table import Contents
 
 _CONFIGS = ("config.json", "cfg.json")
@@ -16,7 +16,7 @@ _POLICY = re.compile(r"checkpoint_(p\d{1,6})")
 _FILE = re.compile(r"(checkpoint|best)_(\d{1,18})_(\d{1,18})(_.*)?\.pth")
 
 
-def recognise(path: Path) -> bool:
+def recognize(path: Path) -> bool:
     if path.is_dir():
         return bool(policy_folders(path))
     if path.name in _CONFIGS:

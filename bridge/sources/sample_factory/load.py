@@ -113,9 +113,9 @@ def _locate(source: Source) -> tuple[Path, dict[str, Any], list[Finding]]:
     return file, config, [Finding("checkpoint-kind-assumed", "warning", message)]
 
 
-def _check_config(config: Mapping[str, Any], recurrent: bool, normalised: bool, file: Path) -> None:
+def _check_config(config: Mapping[str, Any], recurrent: bool, normalized: bool, file: Path) -> None:
     """The activation and the scaling are taken on the config's word, so it must be this run's."""
-    for key, found in (("use_rnn", recurrent), ("normalize_input", normalised)):
+    for key, found in (("use_rnn", recurrent), ("normalize_input", normalized)):
         stated = bool(config.get(key, found))
         if stated != found and (found or key == "use_rnn" or config.get("normalize_input_keys") is None):
             raise InputError(

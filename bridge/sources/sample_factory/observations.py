@@ -10,13 +10,13 @@ from torch import nn
 
 from bridge.errors import InputError, MissingKeyError
 from bridge.policy import Input
-from bridge.policy.layers import Affine, Normalise
+from bridge.policy.layers import Affine, Normalize
 from bridge.policy.weights import Weights
 from bridge.profile import Observation, Profile
 from bridge.sources.sample_factory.encoders import Encoder, encoder
 
 LONE_KEY = "obs"
-# Constants of Sample Factory's normaliser, which its config does not hold.
+# Constants of Sample Factory's normalizer, which its config does not hold.
 _EPSILON, _CLIP = 1e-5, 5.0
 
 
@@ -58,11 +58,11 @@ def sensing(encoders: Weights, moments: Weights, config: Mapping[str, Any], feat
     for key, part in parts.items():
         steps: list[nn.Module] = []
         if scaled and key == LONE_KEY:
-            steps.append(Normalise(subtract, scale) if subtract else Affine(1 / scale))
+            steps.append(Normalize(subtract, scale) if subtract else Affine(1 / scale))
         if own := moments.under(key):
             own.optional("count")
             steps.append(
-                Normalise(own.take("running_mean"), np.sqrt(own.take("running_var").numpy() + _EPSILON), _CLIP)
+                Normalize(own.take("running_mean"), np.sqrt(own.take("running_var").numpy() + _EPSILON), _CLIP)
             )
         modules.append(nn.Sequential(*steps, part.module))
         # Only a scale that was made for bytes shows the pixel values that training saw.
@@ -70,7 +70,7 @@ def sensing(encoders: Weights, moments: Weights, config: Mapping[str, Any], feat
         name = "" if list(parts) == [LONE_KEY] else key
         inputs.append(Input(shapes[key], name, (), "chw" if part.windows else None, (0, 255) if in_bytes else None))
     facts = [f"observations are scaled as (x - {subtract:g}) / {scale:g}"] * scaled
-    facts += [f"the input normaliser is baked in, with clipping at {_CLIP:g}"] * bool(moments)
+    facts += [f"the input normalizer is baked in, with clipping at {_CLIP:g}"] * bool(moments)
     return Sensing(tuple(inputs), tuple(modules), tuple(facts))
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.spaces import Box, Choice, Switches
+from bridge.checkpoints.spaces import Box, DiscreteSpace, MultiBinarySpace
 from bridge.errors import InputError, UnsupportedError
 from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.layers import Affine, Branches, Clip, Linear, rescale
@@ -120,12 +120,12 @@ def _actor_critic(layers: Layers) -> Actor:
     else:  # Shared layers went with 1.8.
         hidden = [layers.get(f"mlp_extractor.{name}", ends="activated") for name in ("shared_net", "policy_net")]
     network = nn.Sequential(*hidden, layers.get("action_net"))
-    if isinstance(space, Switches):
+    if isinstance(space, MultiBinarySpace):
         count = int(np.prod(space.shape))
         if "maskable" not in saved.policy_class and len(weights.arrays.get("action_net.weight", ())) != 2 * count:
             network.append(Linear(np.kron(np.eye(count), [[0], [1]])))  # A logit x becomes the pair (0, x).
         return Actor(network, Discrete((2,) * count))
-    if isinstance(space, Choice):
+    if isinstance(space, DiscreteSpace):
         return Actor(network, Discrete(space.sizes))
     log_std, squashed = weights.take("log_std"), bool(saved.options.get("squash_output"))
     if log_std.ndim == 2:
@@ -164,7 +164,7 @@ def _quantile_network(layers: Layers) -> Actor:
 
 def _random_search(layers: Layers) -> Actor:
     saved = layers.saved
-    if isinstance(saved.action_space, Choice):
+    if isinstance(saved.action_space, DiscreteSpace):
         return Actor(layers.get("action_net"), _greedy(saved))
     squashed = bool(saved.options.get("squash_output", not saved.policy_class.endswith("LinearPolicy")))
     network = layers.get("action_net", then=nn.Tanh() if squashed else None)
@@ -189,7 +189,7 @@ def _continuous(saved: Saved, log_std: Tensor | Literal["head"] | None, *, tanh:
 
 
 def _greedy(saved: Saved) -> Discrete:
-    if not isinstance(saved.action_space, Choice):
+    if not isinstance(saved.action_space, DiscreteSpace):
         raise _wrong_space(saved, "a Discrete space")
     return Discrete(saved.action_space.sizes, samples=False)
 

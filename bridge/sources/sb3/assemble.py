@@ -7,12 +7,12 @@ import numpy as np
 import torch
 from torch import nn
 
-from bridge.checkpoints.spaces import Group, leaves
+from bridge.checkpoints.spaces import CompositeSpace, leaves
 from bridge.errors import InputError
 from bridge.findings import Finding
 from bridge.policy import Input, Network, Policy, Reference
 from bridge.policy.frames import stack_frames
-from bridge.policy.layers import Normalise
+from bridge.policy.layers import Normalize
 from bridge.policy.network import Preceded
 from bridge.profile import Profile
 from bridge.sources.sb3.actor import Layers, algorithm_of, family_of, refuse_leftovers
@@ -36,7 +36,7 @@ def bare_policy(saved: Saved, extractor: nn.Module | None = None, activation: st
     cells = saved.weights.under("lstm_actor").cells()
     encoders = stock_encoders(saved, saved.weights.under(name)) if extractor is None else [nn.Identity()]
     core = Network(encoders, cells=cells, head=actor.layers)
-    keys = list(leaves(saved.observation_space)) if isinstance(saved.observation_space, Group) else None
+    keys = list(leaves(saved.observation_space)) if isinstance(saved.observation_space, CompositeSpace) else None
     refuse_leftovers(saved.weights.under("lstm_actor") if saved.own else saved.weights, name)
     steps = saved.attribute("num_timesteps")
     policy = Policy(
@@ -73,7 +73,7 @@ def wrapped(policy: Policy, saved: Saved, statistics: Statistics | None, frames:
     if frames > 1:
         policy = _with(policy, *_unrecorded_axes(policy, saved))
     if statistics is None or not statistics.mean:
-        facts = ("VecNormalize normalised rewards only, so nothing of it is needed",) if statistics else ()
+        facts = ("VecNormalize normalized rewards only, so nothing of it is needed",) if statistics else ()
         policy = dataclasses.replace(policy, facts=(*policy.facts, *facts))
         return stack_frames(policy, frames) if frames > 1 else policy
     if not statistics.clip > 0:
@@ -82,16 +82,16 @@ def wrapped(policy: Policy, saved: Saved, statistics: Statistics | None, frames:
     inputs = tuple(_as_sent(one, statistics) for one in policy.inputs)
     policy = dataclasses.replace(policy, inputs=inputs, facts=(*policy.facts, fact))
     if statistics.frames == 1:
-        policy = _normalised(policy, statistics)
+        policy = _normalized(policy, statistics)
         return stack_frames(policy, frames) if frames > 1 else policy
     if frames == 1:
         message = (
-            f"Training normalised each observation and then stacked {statistics.frames}, so an episode began with "
-            f"frames of normalised zeros. Unity's stacking begins with raw zeros: actions differ for the first "
+            f"Training normalized each observation and then stacked {statistics.frames}, so an episode began with "
+            f"frames of normalized zeros. Unity's stacking begins with raw zeros: actions differ for the first "
             f"{statistics.frames - 1} decisions of each episode. For an exact model, set source.frame_stack to "
             f"{statistics.frames} and Stacked Vectors to 1."
         )
-        return _with(_normalised(policy, statistics.tiled(saved)), Finding("stack-start-differs", "warning", message))
+        return _with(_normalized(policy, statistics.tiled(saved)), Finding("stack-start-differs", "warning", message))
     stacked = stack_frames(policy, frames)
     if any(one.shape != statistics.shapes[one.key] for one in stacked.inputs):
         raise InputError(
@@ -99,7 +99,7 @@ def wrapped(policy: Policy, saved: Saved, statistics: Statistics | None, frames:
             f"{[list(shape) for shape in statistics.shapes.values()]}. Correct the number, or leave the key out."
         )
     reference = _after(statistics, inputs, stacked.reference)
-    return dataclasses.replace(stack_frames(policy, frames, _normalisers(statistics, inputs)), reference=reference)
+    return dataclasses.replace(stack_frames(policy, frames, _normalizers(statistics, inputs)), reference=reference)
 
 
 def wrapper_findings(names: Sequence[str]) -> list[Finding]:
@@ -144,13 +144,13 @@ def _as_sent(one: Input, statistics: Statistics) -> Input:
     return one
 
 
-def _normalisers(statistics: Statistics, inputs: Sequence[Input]) -> list[nn.Module]:
+def _normalizers(statistics: Statistics, inputs: Sequence[Input]) -> list[nn.Module]:
     mean, std, clip = statistics.mean, statistics.std, statistics.clip if statistics.clip < 3e38 else None
-    return [Normalise(mean[one.key], std[one.key], clip) if one.key in mean else nn.Identity() for one in inputs]
+    return [Normalize(mean[one.key], std[one.key], clip) if one.key in mean else nn.Identity() for one in inputs]
 
 
-def _normalised(policy: Policy, statistics: Statistics) -> Policy:
-    network = Preceded(_normalisers(statistics, policy.inputs), policy.network)
+def _normalized(policy: Policy, statistics: Statistics) -> Policy:
+    network = Preceded(_normalizers(statistics, policy.inputs), policy.network)
     return dataclasses.replace(policy, network=network, reference=_after(statistics, policy.inputs, policy.reference))
 
 

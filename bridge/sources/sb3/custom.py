@@ -34,7 +34,7 @@ def build_policy(saved: Saved, source: Source) -> nn.Module:
     if saved.attribute("use_sde"):  # On-policy algorithms pass it beside `policy_kwargs`.
         options["use_sde"] = True
     spaces = saved.observation_space, saved.action_space
-    schedule = [] if saved.attribute("n_delta") else [lambda _: 0.0]  # ARS has no optimiser.
+    schedule = [] if saved.attribute("n_delta") else [lambda _: 0.0]  # ARS has no optimizer.
     with imported(reference) as factory, torch.random.fork_rng(devices=[]):
         policy = factory(*map(_gym_space, spaces), *schedule, *source.args, **_arguments(options, factory, source))
         if not hasattr(policy, "predict"):

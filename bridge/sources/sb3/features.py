@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
-from bridge.checkpoints.spaces import Box, Choice, Group, Leaf, leaves
+from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Leaf, leaves
 from bridge.policy import Input
 from bridge.policy.inputs import Layout, input_of
 from bridge.policy.layers import Affine, OneHot
@@ -54,7 +54,7 @@ def inputs_of(saved: Saved, extractor: Weights) -> tuple[Input, ...]:
 
 def preprocessing(saved: Saved) -> list[nn.Module]:
     def step(space: Leaf) -> nn.Module:
-        if isinstance(space, Choice):
+        if isinstance(space, DiscreteSpace):
             return OneHot(space.sizes)
         return Affine(1 / 255) if is_image(space) and saved.options.get("normalize_images", True) else nn.Identity()
 
@@ -69,7 +69,7 @@ def stock_encoders(saved: Saved, extractor: Weights) -> list[nn.Module]:
 
 def _share(saved: Saved, extractor: Weights, key: str) -> Weights | None:
     """The weights of the input's NatureCNN, if it has one."""
-    own = extractor.under(f"extractors.{key}") if isinstance(saved.observation_space, Group) else extractor
+    own = extractor.under(f"extractors.{key}") if isinstance(saved.observation_space, CompositeSpace) else extractor
     return own if own.under("cnn") else None
 
 

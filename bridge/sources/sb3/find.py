@@ -11,20 +11,20 @@ from typing import Any
 
 from bridge.checkpoints.archives import ZIP_MAGIC, Archive, zip_names
 from bridge.checkpoints.torch_files import peek_index
-from bridge.dependencies import find
 from bridge.errors import InputError
 from bridge.files import decode_text, peek, read_bytes
+from bridge.files.tracking import find
 from bridge.sources.table import Contents
 
 STEP_NAME = re.compile(r"(.*)_(\d{1,18})_steps")
 WEIGHTS = "policy.pth"
-# Stable Baselines 2 wrote the second. Its files are recognised so that the refusal can say what they are.
+# Stable Baselines 2 wrote the second. Its files are recognized so that the refusal can say what they are.
 _WEIGHT_FILES = (WEIGHTS, "parameter_list")
 _FEW = 200
 _STOCK_NAMES = ("model", "best_model", "final_model", "rl_model", "checkpoint", "policy")
 
 
-def recognise(path: Path) -> bool:
+def recognize(path: Path) -> bool:
     return model_in(path) is not None
 
 

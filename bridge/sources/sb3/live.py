@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
-from bridge.checkpoints.spaces import Box, Group, read_space
+from bridge.arrays import Array
+from bridge.checkpoints.spaces import Box, CompositeSpace, read_space
 from bridge.errors import InputError, UnsupportedError
 from bridge.policy import Policy
 from bridge.profile import Profile
@@ -49,14 +49,14 @@ def from_object(value: Any, profile: Profile) -> Policy:
     saved = describe(module, f"This {type(value).__name__}", attributes.get)
     policy = predicting(value, module, saved)
     layers = list(_layers(vars(value).get("env")))
-    normaliser, stack = (_only(layers, kind) for kind in ("VecNormalize", "VecFrameStack"))
-    if normaliser is None or source.vecnormalize:
+    normalizer, stack = (_only(layers, kind) for kind in ("VecNormalize", "VecFrameStack"))
+    if normalizer is None or source.vecnormalize:
         named = source.vecnormalize
         statistics, findings = pair(saved, named, None, Zoo())
         findings = [one for one in findings if not (layers and one.code == "vecnormalize-unrecorded")]
     else:
-        _refuse_overrides(normaliser, ("normalize_obs", "_normalize_obs", "step_wait"))
-        statistics, findings = statistics_of(normaliser, "the model's environment", saved), []
+        _refuse_overrides(normalizer, ("normalize_obs", "_normalize_obs", "step_wait"))
+        statistics, findings = statistics_of(normalizer, "the model's environment", saved), []
         if not statistics.frames:
             raise UnsupportedError(
                 "A wrapper between VecNormalize and the model changes the observations' shape, and is not "
@@ -111,7 +111,7 @@ def predicting(model: Any, module: nn.Module, saved: Saved) -> Policy:
                     one.key: x.astype(np.int64 if one.categories else np.float32).reshape(1, *shape)
                     for one, x, shape in zip(policy.inputs, step, _shapes(module), strict=True)
                 }
-                observation = parts if isinstance(saved.observation_space, Group) else parts[""]
+                observation = parts if isinstance(saved.observation_space, CompositeSpace) else parts[""]
                 action, state = model.predict(observation, state=state, deterministic=True)
                 actions.append(np.ravel(action))
         stacked = np.stack(actions)

@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from bridge.dependencies import find, watch
 from bridge.files import peek
+from bridge.files.tracking import find, watch
 from bridge.sources.sb3.find import STEP_NAME, name_of
 from bridge.sources.sb3.zoo import Zoo
 

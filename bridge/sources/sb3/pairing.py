@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.checkpoints.spaces import Box, leaves
-from bridge.dependencies import watch
-from bridge.errors import InputError, MissingKeyError, listing
+from bridge.errors import InputError, MissingKeyError
+from bridge.files.tracking import watch
 from bridge.findings import Finding
+from bridge.messages import listing
 from bridge.sources.sb3 import nearby
 from bridge.sources.sb3.find import STEP_NAME, few_entries, name_of
 from bridge.sources.sb3.nearby import STEP_FILE, plain, step_file
@@ -56,7 +57,7 @@ def pair(saved: Saved, named: Path | str | None, model: Path | None, zoo: Zoo) -
     if named:
         message = (
             f"{saved.label} was trained with VecNormalize, and source.vecnormalize is none. That is right only if it "
-            "normalised rewards alone, or if the game sends normalised observations."
+            "normalized rewards alone, or if the game sends normalized observations."
         )
         return None, [Finding("vecnormalize-left-out", "warning", message)] if evidence.normalized else []
     chosen, files = _search(saved, model, zoo, evidence) if model else (None, [])
@@ -164,7 +165,7 @@ def _accept(saved: Saved, statistics: Statistics, model: Path | None, evidence: 
     if by_step or not comparable or _confirms(saved, statistics):
         return statistics, []
     if not statistics.mean:
-        detail = "it normalises rewards only"
+        detail = "it normalizes rewards only"
     elif evidence.normalized is False:
         detail = "the model shows no sign of having been trained with VecNormalize"
     else:
@@ -189,16 +190,16 @@ def _doubts(saved: Saved, files: list[Path], evidence: Evidence) -> list[Finding
         message = f"Statistics lie unused beside the model: {_names(files)}. By what it records, it {why}. {fix}"
         return [Finding("vecnormalize-unused", "warning", message)]
     if evidence.suspected:
-        message = f"The last observation in {saved.label} looks normalised, but no statistics lie beside it. {fix}"
+        message = f"The last observation in {saved.label} looks normalized, but no statistics lie beside it. {fix}"
         return [Finding("vecnormalize-suspected", "warning", message)]
     if evidence.normalized is None:
-        message = f"This kind of model does not record whether observations were normalised. {fix}"
+        message = f"This kind of model does not record whether observations were normalized. {fix}"
         return [Finding("vecnormalize-unrecorded", "note", message)]
     return []
 
 
 def _ask(reason: str, example: str = "vecnormalize.pkl") -> MissingKeyError:
-    reason += " Write `none` if observations were not normalised."
+    reason += " Write `none` if observations were not normalized."
     return MissingKeyError(reason, {"source.vecnormalize": example})
 
 

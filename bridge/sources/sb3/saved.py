@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from torch import nn
 
+from bridge.arrays import Array
 from bridge.checkpoints.pickles import load_pickle
-from bridge.checkpoints.records import Array, Record
+from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import Space, read_space
 from bridge.checkpoints.torch_files import load_torch_file, read_torch_file
 from bridge.errors import InputError, UnsupportedError

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.checkpoints.pickles import read_pickle
-from bridge.checkpoints.records import Array, Record
+from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import leaves, read_space
 from bridge.errors import InputError, UnsupportedError
 from bridge.policy.inputs import input_of
@@ -19,10 +20,10 @@ from bridge.sources.sb3.saved import PACKAGES, Batch, Saved
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
-    """Arrays are by key, with their axes in the model's order. `mean` and `std` hold only the keys that are normalised.
+    """Arrays are by key, with their axes in the model's order. `mean` and `std` hold only the keys that are normalized.
 
-    `frames` is how many normalised observations were then stacked into one, or 0 if they do not fit the model at all.
-    `last` is the last observations before normalising, and `count` how many went into the statistics.
+    `frames` is how many normalized observations were then stacked into one, or 0 if they do not fit the model at all.
+    `last` is the last observations before normalizing, and `count` how many went into the statistics.
     """
 
     label: str
@@ -38,16 +39,16 @@ class Statistics:
         if key not in self.mean:
             return values
         with np.errstate(all="ignore"):
-            normalised: Array = np.clip((values - self.mean[key]) / self.std[key], -self.clip, self.clip)
-        return normalised
+            normalized: Array = np.clip((values - self.mean[key]) / self.std[key], -self.clip, self.clip)
+        return normalized
 
-    def error(self, raw: Batch, normalised: Batch) -> float:
-        """How far `raw`, normalised, is from the newest frame of `normalised`; infinite if they cannot be compared."""
+    def error(self, raw: Batch, normalized: Batch) -> float:
+        """How far `raw`, normalized, is from the newest frame of `normalized`; infinite if they cannot be compared."""
         errors = []
         for key in self.mean or self.shapes:
-            if key not in raw or key not in normalised or raw[key].shape[1:] != self.shapes[key]:
+            if key not in raw or key not in normalized or raw[key].shape[1:] != self.shapes[key]:
                 return np.inf
-            ours, theirs = self.apply(key, raw[key]), normalised[key]
+            ours, theirs = self.apply(key, raw[key]), normalized[key]
             if ours.ndim != theirs.ndim or len(ours) != len(theirs):
                 return np.inf
             newest = theirs[tuple(slice(-size, None) for size in ours.shape)]
@@ -74,7 +75,7 @@ def read_statistics(path: Path, saved: Saved) -> Statistics:
         raise InputError(f"{path} is not a file that VecNormalize.save wrote. Correct source.vecnormalize.")
     if not wrapper.name.startswith(PACKAGES):
         raise UnsupportedError(
-            f"{path} holds a {wrapper.name}, which may normalise in a way of its own. If it does not, copy its "
+            f"{path} holds a {wrapper.name}, which may normalize in a way of its own. If it does not, copy its "
             "obs_rms into a plain VecNormalize and save that."
         )
     try:

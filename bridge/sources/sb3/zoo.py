@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from bridge.dependencies import find
 from bridge.files import peek, read_text
+from bridge.files.tracking import find
 from bridge.sources.sb3.find import few_entries, name_of
 
 _HEADER = b"!!python/object/apply:collections.OrderedDict"

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.errors import MissingKeyError
 from bridge.findings import Finding
 from bridge.policy import Input

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.policy import Discrete, Policy
 from bridge.policy.network import join, split
@@ -19,7 +19,7 @@ from bridge.sources.diagnosis import check_policy, examples, undisturbed
 from bridge.sources.statistics import look_up
 from bridge.sources.torch.actor import Actor
 from bridge.sources.torch.call import ModuleActor
-from bridge.sources.torch.normalisers import forgotten, statistics_of
+from bridge.sources.torch.normalizers import forgotten, statistics_of
 from bridge.sources.torch.saved import Saved, check_finite
 
 # An action that the network itself rules out with -inf must still beat one that Unity forbids.

@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from bridge.checkpoints.records import Array
-from bridge.errors import InputError, MissingKeyError, UnsupportedError, listing
+from bridge.arrays import Array
+from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.findings import Finding
+from bridge.messages import listing
 from bridge.policy import Input
 from bridge.profile import Profile
 from bridge.sources.described import Output, meanings

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.errors import InputError, MissingKeyError, listing
+from bridge.errors import InputError, MissingKeyError
+from bridge.messages import listing
 from bridge.profile import Profile
 from bridge.sources.torch.observations import given_inputs
 

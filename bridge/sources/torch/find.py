@@ -17,7 +17,7 @@ _PROGRAM_MEMBERS: dict[str, Program] = {
 }
 
 
-def recognise(path: Path) -> bool:
+def recognize(path: Path) -> bool:
     start = peek(path, 512)
     if start.startswith(ZIP_MAGIC):
         return starts_as_torch_zip(start) or "data.pkl" in (names := _members(path)) or bool(_kind(names))

@@ -3,7 +3,8 @@
 import numpy as np
 from torch import Tensor, nn
 
-from bridge.errors import InputError, listing
+from bridge.errors import InputError
+from bridge.messages import listing
 from bridge.policy.layers import Affine, Constants, activation
 from bridge.policy.weights import Weights
 from bridge.profile import Source

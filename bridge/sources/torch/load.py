@@ -20,7 +20,7 @@ from bridge.sources.torch.live import own_values
 from bridge.sources.torch.programs import open_program
 from bridge.sources.torch.saved import Saved, fill, is_under, read_saved
 from bridge.sources.torch.trunk import doubting_head
-from bridge.sources.torchrl.find import recognise as is_torchrl
+from bridge.sources.torchrl.find import recognize as is_torchrl
 
 _CALLING = {"submodule", "method", "inputs", "state"}
 

@@ -64,7 +64,7 @@ def found_input(module: nn.Module, run: Callable[[Tensor], object], label: str) 
 
     weights = [x for x in (*module.parameters(), *module.buffers()) if not nn.parameter.is_lazy(x)]
     fitting = [width for width in sorted({x.shape[-1] for x in weights if x.ndim > 1}) if runs(width)]
-    fitting = [width for width in fitting if width > 1] or fitting  # One value broadcasts over any normaliser.
+    fitting = [width for width in fitting if width > 1] or fitting  # One value broadcasts over any normalizer.
     if len(fitting) == 1 and not runs(fitting[0] + 1):
         return Input((fitting[0],))
     if tables := [part for part in module.modules() if isinstance(part, nn.Embedding)]:

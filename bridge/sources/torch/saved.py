@@ -13,8 +13,9 @@ from torch import Tensor, nn
 from bridge.checkpoints.flat import EXTRA_STATE, flatten
 from bridge.checkpoints.raw_tensors import load_safetensors, read_checkpoint_folder
 from bridge.checkpoints.torch_files import load_torch_file
-from bridge.errors import InputError, MissingKeyError, listing
+from bridge.errors import InputError, MissingKeyError
 from bridge.files import read_bytes
+from bridge.messages import listing
 from bridge.profile import Source
 from bridge.sources.torch.find import is_safetensors
 from bridge.sources.torchrl.find import checkpoint_folder

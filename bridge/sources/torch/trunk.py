@@ -6,8 +6,8 @@ from typing import Any
 from torch import nn
 from torch.nn.parameter import is_lazy
 
-from bridge.errors import listing
 from bridge.findings import Finding
+from bridge.messages import listing
 from bridge.policy import Policy
 from bridge.sources.torch.factory import along, beside
 

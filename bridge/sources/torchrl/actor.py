@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from torchrl import modules
 from torchrl.data import Bounded, Composite
 
-from bridge.checkpoints.records import Array
+from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.findings import Finding
 from bridge.policy import Input
@@ -178,7 +178,7 @@ def _team(body: Sequence[Any], profile: Profile, label: str) -> Team:
         return Team()
     if any(net.centralized for net in nets):
         raise UnsupportedError(
-            f"{label} is centralised: each agent's action depends on what all {size} see, and Unity runs a model for "
+            f"{label} is centralized: each agent's action depends on what all {size} see, and Unity runs a model for "
             "one agent at a time. Train with centralized=False.",
             code="forward-mixes-agents",
         )

@@ -11,7 +11,7 @@ MANIFEST = "manifest.json"
 _SIGNS = re.compile(rb"module\.\d+\.(module|lstm|gru)\.|standard_normal|torchrl\.|tensordict\.")
 
 
-def recognise(path: Path) -> bool:
+def recognize(path: Path) -> bool:
     return checkpoint_folder(path) is not None or bool(_SIGNS.search(peek_index(path)))
 
 

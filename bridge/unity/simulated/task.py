@@ -1,7 +1,7 @@
 """The simulated player's game: each agent tilts a platform to keep a ball on it, much as in Unity's 3DBall.
 
 Observations are, in order: the tilt about z and about x (as quaternion components, sin(angle / 2)), the ball's position
-(x, y, z) from the platform's centre, and its velocity (x, y, z). The two actions turn the platform about z and about x.
+(x, y, z) from the platform's center, and its velocity (x, y, z). The two actions turn the platform about z and about x.
 Signs follow Unity: a positive tilt about z rolls the ball towards -x, and one about x rolls it towards +z.
 """
 

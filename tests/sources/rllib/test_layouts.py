@@ -12,7 +12,7 @@ import torch
 
 import bridge
 from bridge.errors import InputError, MissingKeyError
-from bridge.sources.rllib.find import recognise, survey
+from bridge.sources.rllib.find import recognize, survey
 from bridge.sources.table import Contents
 from tests.paths import CASES, ROOT
 from tests.sources.rllib.playing import codes
@@ -84,7 +84,7 @@ def test_a_tune_folder_gives_its_latest_checkpoint_and_says_so(tmp_path):
     copy("new261_sac", earlier / "checkpoint_000050")
     copy("new261_sac", later / "checkpoint_9")
     copy(NEW, later / "checkpoint_10")
-    assert not recognise(later)  # A plain folder of checkpoints is a batch.
+    assert not recognize(later)  # A plain folder of checkpoints is a batch.
     (later / "params.json").write_text("{}")
     (later.parent / "tuner.pkl").write_bytes(b"")
     assert survey(later) == survey(later.parent) == Contents(("default_policy",), 10, later.name)

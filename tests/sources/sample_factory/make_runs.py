@@ -64,7 +64,7 @@ RUNS = {
 }
 
 
-def randomise(model):
+def randomize(model):
     """Three values for each weight keep the zip small."""
     for name, values in model.state_dict().items():
         if "running_var" in name:
@@ -90,7 +90,7 @@ def make(name, spaces, actions, settings):
     small = {"encoder_mlp_layers": [12, 8], "encoder_conv_mlp_layers": [8], "rnn_size": 6}
     vars(cfg).update(small | settings | {"train_dir": "train_dir", "git_hash": "unknown", "git_repo_name": "unknown"})
     model = create_actor_critic(cfg, Dict(spaces), actions).eval()
-    randomise(model)
+    randomize(model)
     observations = {
         key: random.integers(0, 256, (STEPS, *space.shape), np.uint8)
         if space.dtype == np.uint8

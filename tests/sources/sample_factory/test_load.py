@@ -12,7 +12,7 @@ import bridge
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.profile import make_profile
 from bridge.sources.read import read_policy
-from bridge.sources.sample_factory.find import recognise, survey
+from bridge.sources.sample_factory.find import recognize, survey
 from tests.paths import CASES, ROOT
 
 RUNS = ROOT / "tests" / "sources" / "sample_factory" / "runs"
@@ -99,11 +99,11 @@ def test_the_action_space_is_asked_for_with_its_readings():
         (GRU, {"branches": [6]}),
     ],
 )
-def test_actions_that_fit_the_width_but_not_the_optimiser_are_doubted(path, actions):
+def test_actions_that_fit_the_width_but_not_the_optimizer_are_doubted(path, actions):
     assert [finding.code for finding in read(path, actions=actions).findings] == ["action-space-doubted"]
 
 
-def test_a_mixed_tuple_without_an_optimiser_needs_its_order(tmp_path):
+def test_a_mixed_tuple_without_an_optimizer_needs_its_order(tmp_path):
     experiment = unpacked("mixed_tuple", tmp_path)
     edit(experiment, lambda content: content.pop("optimizer"))
     with pytest.raises(MissingKeyError, match="action_space"):
@@ -171,8 +171,8 @@ def test_several_policies(tmp_path):
 def test_a_moved_file_needs_its_own_config(tmp_path):
     moved, actions = tmp_path / "final", {"continuous": 3}
     shutil.copy(max(GRU.glob("*/*.pth")), moved)
-    assert recognise(moved) and survey(moved).step == 12352
-    assert not recognise(CASES / "sb3_dqn" / "model.zip") and not recognise(tmp_path)
+    assert recognize(moved) and survey(moved).step == 12352
+    assert not recognize(CASES / "sb3_dqn" / "model.zip") and not recognize(tmp_path)
     with pytest.raises(MissingKeyError, match="config: "):
         read(moved, actions=actions)
     with pytest.raises(InputError, match="use_rnn"):

@@ -19,7 +19,7 @@ import bridge
 from bridge.errors import InputError, UnsupportedError
 from bridge.profile import make_profile
 from bridge.sources.read import read_policy
-from bridge.sources.sb3.find import recognise, survey
+from bridge.sources.sb3.find import recognize, survey
 from tests.paths import CASES, ROOT
 from tests.sources.sb3.training import BOUNDED, VECTOR, assert_same, environment, make
 
@@ -58,7 +58,7 @@ def test_it_goes_by_content_and_not_by_name(tmp_path):
         assert (survey(path).run, survey(path).step) == ("walker", 500)
     assert (survey(tmp_path / "lr_0.01").run, survey(CASE / "model.zip").run) == ("lr_0.01", CASE.name)
     assert survey(CASE / "model.zip").step == 64
-    assert not any(map(recognise, (tmp_path, tmp_path / "vecnormalize.pkl", CASE / "reference.npz", tmp_path / "no")))
+    assert not any(map(recognize, (tmp_path, tmp_path / "vecnormalize.pkl", CASE / "reference.npz", tmp_path / "no")))
 
 
 def test_a_half_copied_zip_is_called_that(tmp_path):
@@ -149,7 +149,7 @@ def test_no_pickled_code_runs_and_sb3_is_not_imported(tmp_path):
     (tmp_path / "vecnormalize.pkl").write_bytes(pickle.dumps(statistics))
     script = (
         "import sys, pathlib, bridge; from bridge.sources.sb3 import find; path = pathlib.Path(sys.argv[1]);"
-        "assert find.recognise(path) and find.survey(path) and 'torch' not in sys.modules;"
+        "assert find.recognize(path) and find.survey(path) and 'torch' not in sys.modules;"
         "assert bridge.build(path).state_dict();"
         "assert not {'stable_baselines3', 'sb3_contrib', 'gymnasium', 'cloudpickle'} & set(sys.modules)"
     )

@@ -6,8 +6,8 @@ import shutil
 
 import pytest
 
-from bridge.dependencies import Dependencies, watch
-from tests.sources.sb3.test_pairing import normalised, read, save, used
+from bridge.files.tracking import Dependencies, watch
+from tests.sources.sb3.test_pairing import normalized, read, save, used
 from tests.sources.sb3.training import BOUNDED, VECTOR, environment, make
 
 NAMINGS = [
@@ -24,7 +24,7 @@ def files(tmp_path_factory):
     for algorithm in ("PPO", "SAC"):
         save(make(algorithm, environment(VECTOR, BOUNDED), learn=8), folder / f"plain {algorithm}.zip")
     for seed in (1, 2):
-        save(normalised("SAC", seed), folder / f"{seed}.zip", folder / f"{seed}.pkl")
+        save(normalized("SAC", seed), folder / f"{seed}.zip", folder / f"{seed}.pkl")
     return folder
 
 

@@ -28,7 +28,7 @@ from tests.sources.sb3.training import (
 )
 
 
-def normalised(algorithm="PPO", seed=0, observations=VECTOR, **settings):
+def normalized(algorithm="PPO", seed=0, observations=VECTOR, **settings):
     env = VecNormalize(environment(observations, BOUNDED if algorithm == "SAC" else Box(-3, 3, (2,)), seed), **settings)
     return make(algorithm, env, learn=16 if algorithm == "PPO" else 200, seed=seed)
 
@@ -51,7 +51,7 @@ def used(policy):
 
 @pytest.mark.parametrize("name", ["vec_normalize.pkl", "env.pickle", "norm_stats", "model/vecnormalize.pkl"])
 def test_the_one_file_beside_the_zip_is_used_and_named(name, tmp_path):
-    model = normalised(clip_obs=1.0, epsilon=0.1)
+    model = normalized(clip_obs=1.0, epsilon=0.1)
     save(model, tmp_path / "model.zip", tmp_path / name)
     result = converted(model, tmp_path)
     assert_same(model, result)
@@ -60,7 +60,7 @@ def test_the_one_file_beside_the_zip_is_used_and_named(name, tmp_path):
 
 
 def test_missing_statistics_are_an_error_unless_declared(tmp_path):
-    path = save(normalised(), tmp_path / "model.zip")
+    path = save(normalized(), tmp_path / "model.zip")
     with pytest.raises(MissingKeyError, match="vecnormalize: "):
         read(path)
     assert codes(read(path, vecnormalize="none")) == codes(read(path, vecnormalize=False)) == {"vecnormalize-left-out"}
@@ -69,7 +69,7 @@ def test_missing_statistics_are_an_error_unless_declared(tmp_path):
 @pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
 def test_among_several_files_the_models_own_is_taken(algorithm, tmp_path):
     for seed in range(3):
-        save(normalised(algorithm, seed), tmp_path / f"{'abc'[seed]}.zip", tmp_path / f"{seed}.pkl")
+        save(normalized(algorithm, seed), tmp_path / f"{'abc'[seed]}.zip", tmp_path / f"{seed}.pkl")
     assert "1.pkl" in used(read(tmp_path / "b.zip"))
     (tmp_path / "1.pkl").unlink()
     with pytest.raises(MissingKeyError, match=r"0\.pkl, 2\.pkl"):
@@ -79,7 +79,7 @@ def test_among_several_files_the_models_own_is_taken(algorithm, tmp_path):
 
 @pytest.mark.parametrize("algorithm", ["PPO", "SAC"])
 def test_checkpoints_pair_by_step_and_never_fall_back(algorithm, tmp_path):
-    model = normalised(algorithm)
+    model = normalized(algorithm)
     model.learn(24, CheckpointCallback(8, tmp_path, "run", save_vecnormalize=True))
     model.get_vec_normalize_env().save(tmp_path / "vecnormalize.pkl")
     policy = read(tmp_path / "run_16_steps.zip")
@@ -95,14 +95,14 @@ def test_checkpoints_pair_by_step_and_never_fall_back(algorithm, tmp_path):
 
 
 def test_statistics_from_later_in_the_run_are_used_with_a_warning(tmp_path):
-    model = normalised()
+    model = normalized()
     save(model, tmp_path / "best_model.zip")
     save(model.learn(8), tmp_path / "final.zip", tmp_path / "vecnormalize.pkl")
     assert codes(read(tmp_path / "best_model.zip")) == {"vecnormalize-found", "vecnormalize-unconfirmed"}
 
 
 def test_another_models_file_is_not_taken(tmp_path):
-    save(normalised(), tmp_path / "walker.zip", tmp_path / "walker_vecnormalize.pkl")
+    save(normalized(), tmp_path / "walker.zip", tmp_path / "walker_vecnormalize.pkl")
     for algorithm, actions in (("PPO", BOUNDED), ("SAC", BOUNDED)):
         policy = read(save(make(algorithm, environment(VECTOR, actions), learn=8), tmp_path / "plain.zip"))
         assert (used(policy), codes(policy)) == ("", {"vecnormalize-unused"})
@@ -112,7 +112,7 @@ def test_another_models_file_is_not_taken(tmp_path):
 
 
 def test_a_file_under_another_name_from_the_same_run_is_asked_about(tmp_path):
-    model = normalised("SAC")
+    model = normalized("SAC")
     save(model, tmp_path / "best_model.zip")
     save(model.learn(8), tmp_path / "final.zip", tmp_path / "final_vecnormalize.pkl")
     with pytest.raises(MissingKeyError, match=r"vecnormalize: final_vecnormalize\.pkl"):
@@ -123,13 +123,13 @@ def test_an_off_policy_model_says_what_it_cannot_know(tmp_path):
     plain = make("SAC", environment(VECTOR, BOUNDED), learn=8)
     assert codes(read(save(plain, tmp_path / "model.zip"))) == {"vecnormalize-unrecorded"}
     assert not codes(read(tmp_path / "model.zip", vecnormalize="none"))
-    outside_its_space = normalised("SAC", observations=Box(5, 9, (4,)))
+    outside_its_space = normalized("SAC", observations=Box(5, 9, (4,)))
     assert codes(read(save(outside_its_space, tmp_path / "model.zip"))) == {"vecnormalize-suspected"}
 
 
 def test_an_rl_zoo_run(tmp_path):
     statistics = tmp_path / "Walker-v1" / "vecnormalize.pkl"
-    path = save(normalised("SAC"), tmp_path / "best_model.zip", statistics)
+    path = save(normalized("SAC"), tmp_path / "best_model.zip", statistics)
     (statistics.parent / "config.yml").write_text(
         "!!python/object/apply:collections.OrderedDict\n"
         "- - - env_wrapper\n    - sb3_contrib.common.wrappers.TimeFeatureWrapper\n  - - normalize\n    - true\n"
@@ -143,7 +143,7 @@ def test_an_rl_zoo_run(tmp_path):
 
 
 def test_a_file_that_does_not_fit_or_is_damaged_is_named(tmp_path):
-    other, path = normalised(observations=Box(-1, 1, (3,))), save(normalised("SAC"), tmp_path / "model.zip")
+    other, path = normalized(observations=Box(-1, 1, (3,))), save(normalized("SAC"), tmp_path / "model.zip")
     other.get_vec_normalize_env().save(statistics := tmp_path / "vecnormalize.pkl")
     with pytest.raises(InputError, match=r"\[3\], but .* \[4\]"):
         read(path, vecnormalize=statistics)
@@ -161,8 +161,8 @@ def test_a_file_that_does_not_fit_or_is_damaged_is_named(tmp_path):
         (Box(0, 255, (5, 4, 3), np.uint8), {}),
     ],
 )
-def test_only_what_was_normalised_is(observations, settings, tmp_path):
-    model = normalised(observations=observations, **settings)
+def test_only_what_was_normalized_is(observations, settings, tmp_path):
+    model = normalized(observations=observations, **settings)
     save(model, tmp_path / "model.zip", tmp_path / "vecnormalize.pkl")
     for result in (converted(model, tmp_path), bridge.convert(model, tmp_path / "live.onnx")):
         assert_same(model, result)
@@ -171,7 +171,7 @@ def test_only_what_was_normalised_is(observations, settings, tmp_path):
 
 @pytest.mark.parametrize("observations", [VECTOR, Dict(a=VECTOR, b=Box(0, 255, (7, 8, 2), np.uint8))])
 @pytest.mark.parametrize("stack_first", [True, False])
-def test_both_orders_of_stacking_and_normalising(observations, stack_first, tmp_path):
+def test_both_orders_of_stacking_and_normalizing(observations, stack_first, tmp_path):
     env, keys = environment(observations, Box(-9, 9, (2,))), ["a"] if isinstance(observations, Dict) else None
     if stack_first:
         env = VecNormalize(VecFrameStack(env, 3), norm_obs_keys=keys)

@@ -20,7 +20,7 @@ OFF_POLICY = ("SAC", "TQC", "CrossQ", "TD3", "DDPG", "DQN", "QRDQN")
 
 
 class Game(gym.Env):
-    """Random observations, far from normalised. `sent` is the last one, as Unity's sensors would give it."""
+    """Random observations, far from normalized. `sent` is the last one, as Unity's sensors would give it."""
 
     def __init__(self, observations, actions, seed=0):
         self.observation_space, self.action_space, self.random = observations, actions, np.random.default_rng(seed)
@@ -86,8 +86,8 @@ def sensed(game):
 def differences(model, path, steps=2 * EPISODE + 2, unity_stacks=1):
     """For each step of a few episodes, how far the file's greedy action is from `predict`'s."""
     env, runner = model.get_env(), bridge.Runner(path, deterministic=True)
-    if normaliser := model.get_vec_normalize_env():
-        normaliser.training = False
+    if normalizer := model.get_vec_normalize_env():
+        normalizer.training = False
     game, observation, state, done, found, history = env.unwrapped.envs[0], env.reset(), None, [True], [], []
     for _ in range(steps):
         sensors = sensed(game)

@@ -74,7 +74,7 @@ class Unregistered(nn.Module):
         return self.net(x @ self.projection)
 
 
-class Normalising(nn.Module):
+class Normalizing(nn.Module):
     def __init__(self):
         super().__init__()
         self.actor = mlp()

@@ -11,8 +11,8 @@ import torch
 from torch import nn
 
 import bridge
-from bridge.draft import draft_profile
 from bridge.errors import InputError, MissingKeyError
+from bridge.init import draft_profile
 from tests.paths import CASES, ROOT
 from tests.sources.torch import networks
 from tests.sources.torch.networks import mlp
@@ -143,8 +143,8 @@ def test_random_numbers_that_were_never_saved_are_refused(convert, save):
 
 
 def test_statistics_outside_the_submodule_are_not_forgotten(convert, save):
-    agent = networks.Normalising()
-    keys = MLP | {"factory": f"{networks.__file__}:Normalising", "submodule": "actor"}
+    agent = networks.Normalizing()
+    keys = MLP | {"factory": f"{networks.__file__}:Normalizing", "submodule": "actor"}
     with pytest.raises(MissingKeyError, match="mean: obs_mean"):
         convert(save(agent.state_dict()), **keys)
     assert_acts_as(convert(save(agent.state_dict()), **keys, normalizer={"mean": "obs_mean"}), agent)

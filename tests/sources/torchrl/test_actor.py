@@ -336,7 +336,7 @@ def renumbered():
 @pytest.mark.parametrize(
     ("build", "words"),
     [
-        (lambda: team(centralized=True, share_params=True), "centralised"),
+        (lambda: team(centralized=True, share_params=True), "centralized"),
         (lambda: team(centralized=False, share_params=False), "agent: 0"),
         (lambda: Chain(envs.VecNormV2(["observation"]), gaussian()), "to_observation_norm"),
         (lambda: Chain(envs.CatFrames(2, -1, ["observation"]), gaussian()), "frame_stack"),

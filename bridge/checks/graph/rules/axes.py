@@ -35,7 +35,7 @@ def reduce_axes(graph: Flow) -> Places:
 
 @rule(
     "softmax-trailing-axes",
-    "Below opset 13 a Softmax covers its axis and all later ones. Unity silently normalises the one axis alone",
+    "Below opset 13 a Softmax covers its axis and all later ones. Unity silently normalizes the one axis alone",
     "Reshape to rank 2 first, or use the last axis" + OR_CONVERT,
 )
 def softmax_trailing_axes(graph: Flow) -> Places:
@@ -47,7 +47,7 @@ def softmax_trailing_axes(graph: Flow) -> Places:
 
 @rule(
     "softmax-axis",
-    "Above rank 2, LogSoftmax and a Softmax with no `axis` silently normalise over the wrong elements",
+    "Above rank 2, LogSoftmax and a Softmax with no `axis` silently normalize over the wrong elements",
     "Reshape to rank 2 first, or use Softmax with an explicit last axis" + OR_CONVERT,
 )
 def softmax_axis(graph: Flow) -> Places:

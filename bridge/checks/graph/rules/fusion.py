@@ -1,4 +1,4 @@
-"""Sentis merges neighbouring linear steps with constants into one. These rules follow its merges to the faulty ones."""
+"""Sentis merges neighboring linear steps with constants into one. These rules follow its merges to the faulty ones."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -24,7 +24,7 @@ MERGED = {
 
 @dataclass(frozen=True)
 class Step:
-    """A linear step as the optimiser sees it. `source` is "" where it cannot be merged with the step before."""
+    """A linear step as the optimizer sees it. `source` is "" where it cannot be merged with the step before."""
 
     kind: str
     node: Node
@@ -44,7 +44,7 @@ def _products(graph: Flow) -> Iterator[Node]:
 
 
 def _bias(graph: Flow, node: Node, runtime: Runtime) -> str:
-    """The constant that a node adds, if the optimiser would make it the bias of a product before it."""
+    """The constant that a node adds, if the optimizer would make it the bias of a product before it."""
     operands = graph.operands(node)
     if operands is None or (not runtime.scalar_layers and node.output in graph.outputs):
         return ""
@@ -105,7 +105,7 @@ def _merges(graph: Flow, runtime: Runtime) -> Iterator[tuple[Step, Step]]:
 
 @runtime_rule(
     "output-merged",
-    "This output also feeds a linear step, such as a rescaling. The optimiser merges the two, so the output is "
+    "This output also feeds a linear step, such as a rescaling. The optimizer merges the two, so the output is "
     "silently wrong or the import fails",
     "End the output in a Max(t, -3e38) that nothing else reads" + OR_CONVERT,
 )
@@ -117,7 +117,7 @@ def output_merged(graph: Flow, runtime: Runtime) -> Places:
 
 @runtime_rule(
     "add-then-sub",
-    "The optimiser merges a constant Add with this constant Sub and picks the wrong operand, so the result is "
+    "The optimizer merges a constant Add with this constant Sub and picks the wrong operand, so the result is "
     "silently wrong or the import fails",
     "Apply constants only with Add and Mul, as the second operand" + OR_CONVERT,
 )
@@ -129,7 +129,7 @@ def add_then_sub(graph: Flow, runtime: Runtime) -> Places:
 
 @runtime_rule(
     "dense-shape",
-    "The optimiser makes a dense layer of this MatMul and the Add after it, although the weights are a vector or the "
+    "The optimizer makes a dense layer of this MatMul and the Add after it, although the weights are a vector or the "
     "bias is wider than the product. It then throws or silently gives the wrong shape",
     "Write the layer as Gemm with a matrix and a bias of its width" + OR_CONVERT,
 )
@@ -142,7 +142,7 @@ def dense_shape(graph: Flow, runtime: Runtime) -> Places:
 
 @runtime_rule(
     "shared-matmul",
-    "The optimiser merges a bias into this product although another node reads it too, and that node silently gets "
+    "The optimizer merges a bias into this product although another node reads it too, and that node silently gets "
     "the bias as well",
     "Compute the product once for each use" + OR_CONVERT,
 )

@@ -77,7 +77,7 @@ def integer_output_merged(graph: Flow) -> Places:
     first_of_shape: dict[Hashable, str] = {}
     for name in (*graph.initializers, *(node.output for node in graph.live)):
         if name in kept and graph.dtype(name) in INTEGERS and _contents(graph, name):
-            # The optimiser compares each constant only with the first that it met of the same shape.
+            # The optimizer compares each constant only with the first that it met of the same shape.
             first = first_of_shape.setdefault(graph.shape(name), name)
             if first != name and name in graph.outputs and _contents(graph, first) == _contents(graph, name):
                 yield f"output {name!r}"

@@ -8,14 +8,14 @@ from bridge.checks.graph.view import Node
 
 # A pattern is an operator with a pattern for each input; a number for a constant that holds it; None for anything.
 MEAN = ("ReduceMean", None)
-CENTRED = ("Sub", None, MEAN)
+CENTERED = ("Sub", None, MEAN)
 
 
 def _root_mean_square(of: object) -> object:
     return ("Sqrt", ("Add", ("ReduceMean", ("Pow", of, 2.0)), None))
 
 
-LAYER_NORM = ("Add", ("Mul", ("Div", CENTRED, _root_mean_square(CENTRED)), None), None)
+LAYER_NORM = ("Add", ("Mul", ("Div", CENTERED, _root_mean_square(CENTERED)), None), None)
 RMS_NORM = ("Mul", None, ("Mul", None, ("Div", 1.0, _root_mean_square(None))))
 
 
@@ -31,7 +31,7 @@ def _matches(graph: Flow, name: str, pattern: object) -> bool:
 
 
 def _taken_for_silu(graph: Flow) -> Iterator[tuple[Node, Node]]:
-    """Each Mul that the optimiser replaces with x * Sigmoid(x), and the Sigmoid that it then deletes."""
+    """Each Mul that the optimizer replaces with x * Sigmoid(x), and the Sigmoid that it then deletes."""
     for node in graph.each("Mul"):
         sigmoid, first = graph.origin(node.input(1)), graph.source(node.input(0))
         if sigmoid.op != "Sigmoid" or sigmoid.output in graph.outputs or graph.is_constant(sigmoid.output):
@@ -44,7 +44,7 @@ def _taken_for_silu(graph: Flow) -> Iterator[tuple[Node, Node]]:
 
 @rule(
     "sigmoid-product",
-    "The optimiser takes this product with Sigmoid(x) for SiLU, and silently computes x * Sigmoid(x) instead",
+    "The optimizer takes this product with Sigmoid(x) for SiLU, and silently computes x * Sigmoid(x) instead",
     "Put the Sigmoid first, as in torch.sigmoid(h) * scale, or square it with Pow" + OR_CONVERT,
 )
 def sigmoid_product(graph: Flow) -> Places:
@@ -55,7 +55,7 @@ def sigmoid_product(graph: Flow) -> Places:
 
 @rule(
     "shared-sigmoid",
-    "The optimiser deletes the Sigmoid of this SiLU although another node reads it, so the import or the run fails",
+    "The optimizer deletes the Sigmoid of this SiLU although another node reads it, so the import or the run fails",
     "Write the SiLU as Sigmoid(x) * x" + OR_CONVERT,
 )
 def shared_sigmoid(graph: Flow) -> Places:
@@ -64,7 +64,7 @@ def shared_sigmoid(graph: Flow) -> Places:
 
 @rule(
     "layer-norm-pattern",
-    "The optimiser takes the scale and bias of this spelled-out layer norm for vectors. They are not, so it fails to "
+    "The optimizer takes the scale and bias of this spelled-out layer norm for vectors. They are not, so it fails to "
     "import or is silently wrong",
     "Square with d * d in place of Pow" + OR_CONVERT,
 )
@@ -80,7 +80,7 @@ def layer_norm_pattern(graph: Flow) -> Places:
 
 @rule(
     "rms-norm-pattern",
-    "The optimiser replaces this spelled-out RMS norm with a layer that refuses vectors, so the import fails",
+    "The optimizer replaces this spelled-out RMS norm with a layer that refuses vectors, so the import fails",
     "Square with x * x in place of Pow" + OR_CONVERT,
 )
 def rms_norm_pattern(graph: Flow) -> Places:

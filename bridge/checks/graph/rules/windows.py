@@ -54,7 +54,7 @@ def add_before_padding(graph: Flow) -> Places:
         add = graph.origin(scaled_from.get(graph.source(conv.input(0)), conv.input(0)))
         operands = graph.operands(add) if add.op in ("Add", "Sum") else None
         padded = any(conv.attrs.get("pads", ())) or _auto_padded(graph, conv)
-        # The optimiser merges one number, or one for each channel where the Conv keeps the number of channels.
+        # The optimizer merges one number, or one for each channel where the Conv keeps the number of channels.
         mergeable = operands and graph.size(operands[1]) in (1, *graph.dims(conv.input(1))[:1])
         if padded and operands and mergeable and not graph.is_all(operands[1], 0):
             yield add

@@ -3,10 +3,10 @@
 import numpy as np
 
 from bridge import contract
-from bridge.checks.behaviour.probe import SAMPLE_ROWS, Probe
+from bridge.arrays import Array
+from bridge.checks.dynamic.probe import SAMPLE_ROWS, Probe
 from bridge.checks.faults import CONVERT, Fault, Faults
 from bridge.runner.actions import branch_probabilities
-from bridge.runner.session import Array
 from bridge.runner.signature import MAX_ROW
 
 _MAX_ROWS = 32
@@ -71,9 +71,9 @@ def _other_branches(probe: Probe, name: str, log_probabilities: Array) -> Fault 
         return None
     with np.errstate(over="ignore", invalid="ignore"):
         running = np.exp(log_probabilities.astype(np.float64)).cumsum(axis=1)
-    normalised = np.isfinite(running).all() and np.allclose(running[:, -1], max(running[0, -1].round(), 1), atol=1e-3)
+    normalized = np.isfinite(running).all() and np.allclose(running[:, -1], max(running[0, -1].round(), 1), atol=1e-3)
     ends = running[:, np.cumsum(probe.branches) - 1]
-    if not normalised or np.allclose(ends, np.arange(1, len(probe.branches) + 1), atol=1e-2):
+    if not normalized or np.allclose(ends, np.arange(1, len(probe.branches) + 1), atol=1e-2):
         return None
     message = (
         f"The probabilities in `{name}` do not add up to 1 within the agent's branches {list(probe.branches)}, so the "

@@ -2,13 +2,15 @@
 
 import codecs
 import contextlib
+import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import Any
 
-from bridge.dependencies import note_file
 from bridge.errors import InputError
+from bridge.files.tracking import note_file
 
 MAX_FILE_BYTES = 4 << 30
 MAX_TEXT_BYTES = 256 << 20
@@ -63,6 +65,18 @@ def decode_text(data: bytes) -> str:
 
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     return decode_text(read_bytes(path, limit))
+
+
+def parse_json(data: bytes, label: object) -> Any:
+    """The value in a JSON file's bytes. `label` names the file in the error."""
+    try:
+        return json.loads(decode_text(data))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{label} is not valid JSON ({error}). Copy or save it again.", code="damaged-file") from error
+
+
+def read_json(path: Path, limit: int = MAX_TEXT_BYTES) -> Any:
+    return parse_json(read_bytes(path, limit), path)
 
 
 @contextlib.contextmanager

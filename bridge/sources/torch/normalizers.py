@@ -7,12 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from bridge.checkpoints.flat import EXTRA_STATE
-from bridge.dependencies import find
-from bridge.errors import InputError, MissingKeyError, listing
+from bridge.errors import InputError, MissingKeyError
+from bridge.files.tracking import find
 from bridge.findings import Finding
+from bridge.messages import listing
 from bridge.policy import Input
 from bridge.profile import Profile
-from bridge.sources.statistics import Scaling, Statistics, fitted, input_index, look_up, normalisers
+from bridge.sources.statistics import Scaling, Statistics, fitted, input_index, look_up, normalizers
 from bridge.sources.torch.saved import Saved
 
 _MEAN = re.compile(r"(.*[._]|)mean(_\w+)?")
@@ -39,7 +40,7 @@ def statistics_of(profile: Profile, inputs: Sequence[Input], saved: Saved) -> St
             scale = np.where(scale == 0, 1e-20, scale)
             loc, scale = -loc / scale, 1 / scale
         scalings.append(Scaling(index, fitted(loc, inputs[index]), fitted(scale, inputs[index]), None, name))
-    return Statistics(tuple(inputs), (*scalings, *normalisers(profile, inputs, saved.values).scalings))
+    return Statistics(tuple(inputs), (*scalings, *normalizers(profile, inputs, saved.values).scalings))
 
 
 def forgotten(profile: Profile, saved: Saved, used: Collection[str], path: Path | None) -> list[Finding]:
@@ -78,7 +79,7 @@ def forgotten(profile: Profile, saved: Saved, used: Collection[str], path: Path 
         return []
     message = (
         "Environment wrappers and transforms leave no trace in a network, so observations reach it as Unity sends "
-        "them. If training normalised them first, set source.normalizer; otherwise set it to none."
+        "them. If training normalized them first, set source.normalizer; otherwise set it to none."
     )
     return [Finding("normalizer-unrecorded", "warning", message)]
 

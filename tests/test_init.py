@@ -4,7 +4,7 @@ import re
 import pytest
 
 import bridge
-from bridge.draft import draft_profile
+from bridge.init import draft_profile
 from tests.paths import CASES
 
 FOLDERS = sorted(path.parent for path in CASES.glob("*/case.json"))

@@ -8,10 +8,11 @@ import numpy as np
 import onnx
 
 from bridge import contract
+from bridge.arrays import Array
 from bridge.errors import InputError
 from bridge.runner import Signature
 from bridge.runner.feeding import other_input, sensor_feed
-from bridge.runner.session import Array, Engine, open_engine
+from bridge.runner.session import Engine, open_engine
 
 Tensors = dict[str, Array]
 

@@ -4,12 +4,12 @@ import contextlib
 
 import numpy as np
 
-from bridge.checks.behaviour.probe import SAMPLE_ROWS, Probe, Tensors
+from bridge.arrays import Array
+from bridge.checks.dynamic.probe import SAMPLE_ROWS, Probe, Tensors
 from bridge.checks.faults import CONVERT, Fault, Faults
 from bridge.errors import InputError
-from bridge.runner.session import Array
 
-# From far below to far above any normaliser's scale, in pairs.
+# From far below to far above any normalizer's scale, in pairs.
 _WIDE_SCALES = np.repeat(np.logspace(-2, 7, 19), 2)
 
 
@@ -24,7 +24,7 @@ def finite(probe: Probe) -> Faults:
             if broken.any():
                 message = (
                     f"`{name}` holds NaN or infinity {when}, and Unity passes that on unchecked. Look for a division, "
-                    "logarithm or root of zero, such as a normaliser without an epsilon, and for NaN in the weights."
+                    "logarithm or root of zero, such as a normalizer without an epsilon, and for NaN in the weights."
                 )
                 yield Fault("not-finite", "error", message, output=name)
 
@@ -54,7 +54,7 @@ def independent_rows(probe: Probe) -> Faults:
         message = (
             f"An agent's `{name}` changes with the other agents that decide in the same step, so it acts differently "
             "than in training. Something works across the batch axis: a reduction or softmax on axis 0, batch "
-            f"normalisation in training mode, or a recurrent layer that takes agents for time steps. {CONVERT}"
+            f"normalization in training mode, or a recurrent layer that takes agents for time steps. {CONVERT}"
         )
         yield Fault("mixes-agents", "error", message, output=name)
 

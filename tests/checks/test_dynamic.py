@@ -3,7 +3,7 @@ import onnx
 import pytest
 from onnx import TensorProto
 
-from bridge.checks.behaviour import check_behaviour
+from bridge.checks.dynamic import check_dynamic
 from bridge.checks.model import check_model
 from bridge.runner import Runner, read_signature
 from bridge.runtimes import RUNTIMES
@@ -27,7 +27,7 @@ ACTIONS = "continuous_actions"
 
 def findings(model, **options):
     model = model.model() if isinstance(model, Sketch) else model
-    return check_behaviour(model, read_signature(model), RUNTIMES, **options)
+    return check_dynamic(model, read_signature(model), RUNTIMES, **options)
 
 
 def affected(found, code, severity="error"):
@@ -40,8 +40,8 @@ def indexed():
     return sketch.set("seen", "Gather", floats([-1, 1]), "index")
 
 
-def centred(sketch):
-    return sketch.set("centre", "ReduceMean", "obs_0", axes=[0]).set("seen", "Sub", "obs_0", "centre")
+def centered(sketch):
+    return sketch.set("center", "ReduceMean", "obs_0", axes=[0]).set("seen", "Sub", "obs_0", "center")
 
 
 def multiplied(sketch, bias=-20):
@@ -99,10 +99,10 @@ def test_a_saturated_head_is_only_noted():
         ("memory-shape", sound().set("recurrent_out", "Unsqueeze", "hidden", axes=[0]), ALL),
         ("not-finite", sound().set("seen", "Div", "obs_0", "obs_0"), ALL),
         ("not-finite", echo(2).set("seen", "Log", "obs_0"), ALL),
-        ("mixes-agents", centred(sound()), ALL),
-        ("mixes-agents", centred(with_random_operators()), ALL),
-        ("mixes-agents", centred(sound(memory=False).drop(ACTIONS, f"deterministic_{ACTIONS}")), ALL),
-        ("mixes-agents", centred(sound()).set("centre", "Slice", "obs_0", axes=[0], starts=[0], ends=[1]), ALL),
+        ("mixes-agents", centered(sound()), ALL),
+        ("mixes-agents", centered(with_random_operators()), ALL),
+        ("mixes-agents", centered(sound(memory=False).drop(ACTIONS, f"deterministic_{ACTIONS}")), ALL),
+        ("mixes-agents", centered(sound()).set("center", "Slice", "obs_0", axes=[0], starts=[0], ends=[1]), ALL),
         ("mixes-agents", sound().set("seen", "Softmax", "obs_0", axis=0), ALL),
         (
             "index-range",
@@ -172,7 +172,7 @@ def test_real_observations_show_what_made_up_ones_do_not():
     assert findings(overflowing) == findings(sound(), observations=real) == []
     assert affected(findings(overflowing, observations=real), "not-finite") == ALL
     assert affected(findings(indexed(), observations=real), "run-failed") == ALL
-    assert affected(findings(centred(sound()), observations=real), "mixes-agents") == ALL
+    assert affected(findings(centered(sound()), observations=real), "mixes-agents") == ALL
 
 
 def test_format_2_is_held_to_the_agents_branch_sizes():

@@ -3,7 +3,7 @@
 import numpy as np
 
 from bridge import contract
-from bridge.checks.behaviour.probe import Probe
+from bridge.checks.dynamic.probe import Probe
 from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_2, Fault, Faults
 from bridge.errors import InputError
 

@@ -4,22 +4,23 @@ from collections.abc import Sequence
 
 import onnx
 
-from bridge.checks.behaviour import flow, masks, shapes, values
-from bridge.checks.behaviour.probe import Probe
+from bridge.arrays import Array
+from bridge.checks.dynamic import flow, masks, shapes, values
+from bridge.checks.dynamic.probe import Probe
 from bridge.checks.faults import Fault, Faults, as_findings
 from bridge.errors import InputError, UnsupportedError
 from bridge.findings import Finding
 from bridge.runner import Signature
-from bridge.runner.session import Array, Engine
+from bridge.runner.session import Engine
 from bridge.runner.signature import can_probe
 from bridge.runtimes import Runtime
 
-__all__ = ["check_behaviour"]
+__all__ = ["check_dynamic"]
 
 _NOT_RUN = "The model was not run, so its actions, masks and memory are unchecked"
 
 
-def check_behaviour(
+def check_dynamic(
     model: onnx.ModelProto,
     signature: Signature,
     runtimes: Sequence[Runtime],

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import onnx
 
 from bridge import contract
-from bridge.checks.behaviour.probe import action_names
+from bridge.checks.dynamic.probe import action_names
 from bridge.checks.faults import CONVERT, Fault, Faults
 from bridge.runner import Signature
 

@@ -1,0 +1,25 @@
+"""Pieces of text that many messages share."""
+
+from collections.abc import Iterable
+
+
+def yaml_lines(keys: dict[str, str]) -> list[str]:
+    """Dotted keys and their values as nested YAML."""
+    lines = []
+    for group in dict.fromkeys(key.partition(".")[0] for key in keys):
+        inner = {key.partition(".")[2]: value for key, value in keys.items() if key.startswith(f"{group}.")}
+        if inner:
+            lines.append(f"{group}:")
+            lines.extend(f"  {line}" for line in yaml_lines(inner))
+        else:
+            lines.append(f"{group}: {keys[group]}")
+    return lines
+
+
+def listing(names: Iterable[str], limit: int = 6, separator: str = ", ") -> str:
+    """The first few of `names`, for a message."""
+    names = list(names)
+    text = separator.join(names[:limit])
+    if len(names) > limit:
+        text += f" and {len(names) - limit} more"
+    return text or "nothing"
