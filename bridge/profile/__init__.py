@@ -1,7 +1,8 @@
 """Profiles: YAML to typed values."""
 
 from bridge.profile.load import is_profile, load_profile, load_profiles, make_profile
-from bridge.profile.model import Actions, Observation, Profile, Source, Validation
+from bridge.profile.model import Actions, Observation, Profile, Source
+from bridge.profile.validation import Validation
 
 __all__ = [
     "Actions",

@@ -12,6 +12,7 @@ from bridge.profile.sb3 import Sb3Keys
 from bridge.profile.section import FilePath, Numbers, Section, Sizes, base_of, resolve_path, spelling
 from bridge.profile.torch import TorchKeys
 from bridge.profile.torchrl import TorchRLKeys
+from bridge.profile.validation import Validation
 
 _ALIASES = {
     **dict.fromkeys(("stable_baselines3", "stable_baselines_3", "stablebaselines3", "sb3_contrib"), "sb3"),
@@ -31,10 +32,6 @@ def _path_if_there(value: str, info: ValidationInfo) -> str:
     path = resolve_path(value, base_of(info))
     is_path = any(mark in value for mark in "/\\") or value.startswith((".", "~"))
     return str(path) if is_path or (path / "ProjectSettings").is_dir() or (path / "Packages").is_dir() else value
-
-
-def _build(value: str, info: ValidationInfo) -> str:
-    return value if value.lower().partition(":")[0] == "simulated" else str(resolve_path(value, base_of(info)))
 
 
 def _text(value: Any) -> Any:
@@ -83,24 +80,6 @@ class Actions(Section):
     branches: Sizes | None = Field(None, description="The size of each discrete branch; undoes a flattened Discrete.")
     low: Numbers | None = Field(None, description="The lower bound of the continuous actions: one number or one each.")
     high: Numbers | None = Field(None, description="The upper bound.")
-
-
-class Validation(Section):
-    """Play the converted model in a build."""
-
-    build: Annotated[str, BeforeValidator(_text), AfterValidator(_build)] = Field(
-        description="The headless player, or `simulated`."
-    )
-    behavior_name: str | None = Field(None, description="Which behavior, where the build has several.")
-    episodes: int | None = Field(None, ge=1, description="How many episodes to play.")
-    min_mean_reward: float | None = Field(None, description="Fail below this mean reward.")
-    seed: int | None = Field(None, description="Seeds the player and the sampling.")
-    timeout: float | None = Field(None, gt=0, description="Seconds to wait for the player.")
-    deterministic: bool | None = Field(None, description="Play the greedy actions.")
-    in_engine: bool | None = Field(None, description="Run the model in the player's own engine, and compare.")
-    time_scale: float | None = Field(None, gt=0, description="Unity's time scale.")
-    environment_parameters: dict[str, float] | None = Field(None, description="Values for the Academy's parameters.")
-    graphics: bool | None = Field(None, description="Start the player with graphics, which cameras need.")
 
 
 class Profile(Section):
