@@ -30,6 +30,26 @@ class Record:
     def short_name(self) -> str:
         return self.name.rpartition(".")[2]
 
+    @property
+    def class_name(self) -> str:
+        """The dotted name of the class or function that this record is, or of the class that it is an instance of.
+
+        cloudpickle stores what a training script defines by value, without a module. Such a class is called
+        `__main__.Name` here, and such a function `__main__.<function>`.
+        """
+        if self.args is None or "cloudpickle" not in self.name:
+            return self.name
+        definition = self
+        if self.maker is not None and self.maker.args is not None:  # An instance, so its maker is the class.
+            definition = self.maker
+        arguments = definition.args or ()
+        if definition.short_name == "_rehydrate_skeleton_class" and arguments and isinstance(arguments[0], Record):
+            definition = arguments[0]  # cloudpickle before 1.3 wraps the class in a second call.
+            arguments = definition.args or ()
+        if definition.short_name == "_make_skeleton_class" and len(arguments) > 1 and isinstance(arguments[1], str):
+            return f"__main__.{arguments[1]}"
+        return "__main__.<function>"
+
     def get(self, attribute: str, default: Any = None) -> Any:
         """An attribute of the pickled object."""
         for part in self.state if isinstance(self.state, tuple) else (self.state,):  # A tuple is (__dict__, slots).
@@ -39,6 +59,15 @@ class Record:
 
     def __repr__(self) -> str:
         return f"<{self.name}>"
+
+
+def class_name(value: Any) -> str:
+    """The dotted name of a class, live or pickled; see `Record.class_name`. Any other value has none."""
+    if isinstance(value, Record):
+        return value.class_name
+    if isinstance(value, type):
+        return f"{value.__module__}.{value.__name__}"
+    return ""
 
 
 def call(maker: Record, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
