@@ -94,7 +94,7 @@ def _agent(module: "ContractModule | None", gap: MissingKeyError) -> Iterator[st
         return
     yield "# Unity's sensors in obs_i order; images as [C, H, W]. A flat vector may be split across several."
     yield "observations:"
-    for sensor in module.senses.sensors:
+    for sensor in module.observations.sensors:
         yield f"  - {{shape: {list(sensor.shape)}{f', key: {_quoted(sensor.key)}' if sensor.key else ''}}}"
     yield "# Branches that were flattened for training may be written as Unity has them, such as [3, 3, 3] for 27."
     yield f"actions: {{continuous: {module.behavior.continuous}, branches: {list(module.behavior.branches)}}}"

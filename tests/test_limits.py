@@ -33,7 +33,7 @@ needs_caps = pytest.mark.skipif(sys.platform != "linux", reason="needs resource 
 CAPPED = """
 import json, pathlib, resource, sys
 import bridge.convert.pipeline, torch
-from bridge.builder.choices import Chooser
+from bridge.builder.discrete import DiscreteSelector
 from bridge.policy import Discrete, Input, Policy
 from bridge.policy.frames import stack_frames
 from bridge.policy.layers import Conv, OneHot
@@ -43,7 +43,7 @@ torch.set_num_threads(1)
 readers = dict.fromkeys((".prefab", ".demo"), read_behaviors)
 paths = pathlib.Path(sys.argv[1]).iterdir()
 jobs = {path.name: lambda path=path: readers.get(path.suffix, bridge.build)(path) for path in paths}
-jobs["flattened"] = lambda: Chooser(Discrete((100_000,)), [(2, 50_000)])
+jobs["flattened"] = lambda: DiscreteSelector(Discrete((100_000,)), [(2, 50_000)])
 jobs["one-hot"] = lambda: OneHot([2] * 100_000)
 jobs["channels"] = lambda: Conv(torch.ones(10_000, 1, 1, 1), None, 1)(torch.ones(2, 1, 1000, 1000))
 jobs["frames"] = lambda: stack_frames(Policy(inputs=(Input((10**6,)),), network=None, heads=()), 10**6)

@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from bridge.arrays import Array
-from bridge.builder.choices import Chooser, group_branches, winner
+from bridge.builder.discrete import DiscreteSelector, group_branches, winner
 from bridge.errors import InputError
 from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.layers import Clip
@@ -25,7 +25,7 @@ class Decision:
     previous: list[Tensor] = field(default_factory=list)
 
 
-class Acts(nn.Module):
+class ActionAdapter(nn.Module):
     """`noise_sizes` is the noise that each head takes, and `groups` Unity's branches for each of the policy's."""
 
     def __init__(self, heads: Sequence[Head], wanted: Actions, deterministic: bool) -> None:
@@ -46,7 +46,9 @@ class Acts(nn.Module):
         self.groups, remaining = groups, iter(groups)
         self.facts = [f"the flattened branch of {np.prod(g)} becomes branches {list(g)}" for g in groups if len(g) > 1]
         choosers = [
-            Chooser(head, [next(remaining) for _ in head.branches]) for head in heads if isinstance(head, Discrete)
+            DiscreteSelector(head, [next(remaining) for _ in head.branches])
+            for head in heads
+            if isinstance(head, Discrete)
         ]
         self.choosers, self.mask_sizes = nn.ModuleList(choosers), [chooser.mask_width for chooser in choosers]
         self.noise_sizes = [

@@ -12,7 +12,7 @@ from bridge.profile import Observation
 
 
 @dataclass(frozen=True)
-class Link:
+class SensorLink:
     """Sensors that, joined, hold these inputs, joined. At least one side has a single member.
 
     With `one_hot`, the sensors send each index input as a row of one-hots.
@@ -42,13 +42,13 @@ def input_width(one: Input, one_hot: bool) -> int:
     return sum(one.categories) if one_hot and one.categories else one.size
 
 
-def bind(sensors: Sequence[Observation], inputs: Sequence[Input]) -> tuple[list[Link], list[Finding]]:
+def bind(sensors: Sequence[Observation], inputs: Sequence[Input]) -> tuple[list[SensorLink], list[Finding]]:
     read = [index for index, sensor in enumerate(sensors) if not sensor.ignore and sensor_width(sensor)]
     if len(inputs) == 1 and not inputs[0].key:
         read, keyed = _by_place(read, sensors), {}
     else:
         keyed = _by_key(read, sensors, inputs)
-    links: list[Link] = []
+    links: list[SensorLink] = []
     for own_inputs, own in keyed.items():
         links += _in_order(own, list(own_inputs), sensors, inputs) or _refuse(sensors, inputs)
     free_sensors = [index for index in read if not any(index in link.sensors for link in links)]
@@ -72,7 +72,7 @@ def bind(sensors: Sequence[Observation], inputs: Sequence[Input]) -> tuple[list[
     return links + rest, []
 
 
-def describe(link: Link, inputs: Sequence[Input]) -> str:
+def describe(link: SensorLink, inputs: Sequence[Input]) -> str:
     sensors = " + ".join(f"sensor {index}" for index in link.sensors)
     return f"{sensors} -> {' + '.join(str(inputs[index]) for index in link.inputs)}"
 
@@ -113,7 +113,7 @@ def _by_key(
 
 def _in_order(
     own_sensors: list[int], own_inputs: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
-) -> list[Link]:
+) -> list[SensorLink]:
     """Links that keep both orders, if each sensor lies within one input or holds whole inputs."""
     sensor_ends = list(itertools.accumulate(sensor_width(sensors[index]) for index in own_sensors))
     for one_hot in (False, True):
@@ -124,7 +124,7 @@ def _in_order(
         for start, end in itertools.pairwise([0, *sorted(set(sensor_ends) & set(input_ends))]):
             fed = tuple(index for index, at in zip(own_inputs, input_ends, strict=True) if start < at <= end)
             feeding = tuple(index for index, at in zip(own_sensors, sensor_ends, strict=True) if start < at <= end)
-            links.append(Link(feeding, fed, one_hot))
+            links.append(SensorLink(feeding, fed, one_hot))
         if all(len(link.sensors) == 1 or len(link.inputs) == 1 for link in links):
             return links
     return []
@@ -132,15 +132,15 @@ def _in_order(
 
 def _by_shape(
     own_sensors: list[int], own_inputs: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
-) -> list[Link]:
+) -> list[SensorLink]:
     """Links in another order, if the shapes leave only one way."""
     shapes = {sensor_shape(inputs[index]): index for index in own_inputs}
     if len(shapes) < len(own_inputs) or sorted(shapes) != sorted(sensors[index].shape for index in own_sensors):
         return []
-    return [Link((index,), (shapes[sensors[index].shape],)) for index in own_sensors]
+    return [SensorLink((index,), (shapes[sensors[index].shape],)) for index in own_sensors]
 
 
-def _refuse(sensors: Sequence[Observation], inputs: Sequence[Input]) -> list[Link]:
+def _refuse(sensors: Sequence[Observation], inputs: Sequence[Input]) -> list[SensorLink]:
     given = sum(sensor_width(sensor) for sensor in sensors if not sensor.ignore)
     wanted = sum(one.size for one in inputs)
     sides = (

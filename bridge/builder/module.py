@@ -8,8 +8,8 @@ from torch import Tensor, nn
 
 from bridge import contract
 from bridge.behavior import Behavior, Sensor
-from bridge.builder.actions import Acts, Decision
-from bridge.builder.senses import Senses
+from bridge.builder.actions import ActionAdapter, Decision
+from bridge.builder.observations import ObservationAdapter
 from bridge.errors import InputError
 from bridge.policy import Input, Policy
 from bridge.policy.network import join, split
@@ -33,11 +33,11 @@ class ContractModule(nn.Module):
     ) -> None:
         super().__init__()
         self.policy, self.network = policy, policy.network
-        self.senses = Senses(_with_layouts(policy.inputs, observations or ()), observations)
-        self.acts = Acts(policy.heads, actions or Actions.model_construct(), deterministic)
-        sensors = tuple(Sensor(sensor.shape) for sensor in self.senses.sensors)
-        self.behavior = Behavior(sensors, self.acts.continuous, self.acts.branches)
-        self.noise_size = sum(self.acts.noise_sizes)
+        self.observations = ObservationAdapter(_with_layouts(policy.inputs, observations or ()), observations)
+        self.actions = ActionAdapter(policy.heads, actions or Actions.model_construct(), deterministic)
+        sensors = tuple(Sensor(sensor.shape) for sensor in self.observations.sensors)
+        self.behavior = Behavior(sensors, self.actions.continuous, self.actions.branches)
+        self.noise_size = sum(self.actions.noise_sizes)
 
         # Unity starts memory at zero, so memory holds the difference from how an episode starts.
         starts = [start for start in (policy.initial_state, policy.initial_action) if start is not None]
@@ -60,14 +60,14 @@ class ContractModule(nn.Module):
 
     def step(self, feed: dict[str, Tensor]) -> tuple[dict[str, Tensor], list[Tensor]]:
         """The computed outputs by name, and the scores behind every discrete choice."""
-        inputs = self.senses([feed[contract.observation(index)] for index in range(len(self.behavior.sensors))])
+        inputs = self.observations([feed[contract.observation(index)] for index in range(len(self.behavior.sensors))])
         mask, remember = feed.get(contract.ACTION_MASKS), self.policy.initial_action is not None
         memories: list[Tensor | None] = [None]
         if self.memory_size:
             memories = [*split(feed[contract.RECURRENT_IN].flatten(1), [sum(self.part_sizes)] * self.streams)]
         thoughts = [self._think(inputs, memory) for memory in memories]
-        greedy: Decision = self.acts(thoughts[-1][0], mask, None, remember)
-        sampled = self.acts(thoughts[0][0], mask, feed[contract.EPSILON], remember) if self.noise_size else greedy
+        greedy: Decision = self.actions(thoughts[-1][0], mask, None, remember)
+        sampled = self.actions(thoughts[0][0], mask, feed[contract.EPSILON], remember) if self.noise_size else greedy
 
         outputs = {}
         if greedy.continuous:

@@ -5,7 +5,7 @@ import io
 import logging
 import threading
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,9 @@ from torch import Tensor
 from bridge import contract
 from bridge.builder.module import ContractModule
 from bridge.errors import BridgeError, UnsupportedError
+from bridge.findings import Finding
+from bridge.lowering import lower
+from bridge.runtimes import Runtime
 
 Exporter = Callable[[ContractModule, tuple[Tensor, ...]], onnx.ModelProto]
 
@@ -71,10 +74,18 @@ EXPORTERS: tuple[Exporter, ...] = (with_torchscript, with_dynamo)
 
 def example(module: ContractModule) -> tuple[Tensor, ...]:
     """Legal inputs for two agents: with one, lowering could not see a graph that mixes them."""
-    tensors = [torch.from_numpy(values) for values in module.senses.examples(np.random.default_rng(0), np.ones(2))]
+    tensors = [
+        torch.from_numpy(values) for values in module.observations.examples(np.random.default_rng(0), np.ones(2))
+    ]
     for name in module.input_names[len(tensors) :]:
         tensors.append(torch.full((2, *module.input_shapes[name]), float(name == contract.ACTION_MASKS)))
     return tuple(tensors)
+
+
+def lower_module(module: ContractModule, targets: Sequence[Runtime]) -> tuple[onnx.ModelProto, list[Finding]]:
+    """The module as a portable ONNX model, and what there is to say about it."""
+    outputs = dict.fromkeys(module.constants) | module.output_shapes
+    return lower(trace(module), module.input_shapes, outputs, targets)
 
 
 def trace(module: ContractModule) -> onnx.ModelProto:

@@ -36,7 +36,9 @@ def subject(module: ContractModule, runner: Runner) -> Subject:
         return {name: values.numpy() for name, values in outputs.items()}, [values.numpy() for values in scores]
 
     rounded = functools.partial(_rounded, module)
-    return Subject(run_file, run_module, rounded, module.senses.examples, module.input_shapes, module.behavior.branches)
+    return Subject(
+        run_file, run_module, rounded, module.observations.examples, module.input_shapes, module.behavior.branches
+    )
 
 
 @contextlib.contextmanager
@@ -73,11 +75,13 @@ def reference_episode(module: ContractModule) -> Episode | None:
     """An episode as the user's own model plays it, where the source can run that."""
     if module.policy.reference is None:
         return None
-    observations = module.senses.examples(np.random.default_rng(1), np.resize([1.0, 0.3, 3.0, 10.0], REFERENCE_STEPS))
-    inputs = module.senses([torch.tensor(values) for values in observations])
+    observations = module.observations.examples(
+        np.random.default_rng(1), np.resize([1.0, 0.3, 3.0, 10.0], REFERENCE_STEPS)
+    )
+    inputs = module.observations([torch.tensor(values) for values in observations])
     continuous, discrete = module.policy.reference([values.numpy() for values in inputs])
-    if continuous is not None and module.acts.clip:
-        continuous = module.acts.clip(torch.tensor(continuous, dtype=torch.float32).flatten(1)).numpy()
+    if continuous is not None and module.actions.clip:
+        continuous = module.actions.clip(torch.tensor(continuous, dtype=torch.float32).flatten(1)).numpy()
     return _episode("the original model", module, observations, continuous, discrete)
 
 
@@ -104,9 +108,9 @@ def recorded_episode(module: ContractModule, path: Path) -> Episode:
 
 def _as_sensed(values: Array, index: int, module: ContractModule) -> Array:
     shape = module.behavior.sensors[index].shape
-    if index in module.senses.pixel_ranges:
-        low, high = module.senses.pixel_ranges[index]
-        channel_last = module.senses.layouts[index] == "hwc" or values.shape[1:] != shape
+    if index in module.observations.pixel_ranges:
+        low, high = module.observations.pixel_ranges[index]
+        channel_last = module.observations.layouts[index] == "hwc" or values.shape[1:] != shape
         if channel_last and values.shape[1:] == (*shape[1:], shape[0]):
             values = values.transpose(0, 3, 1, 2)
         values = (values.astype(np.float64) - low) / (high - low)
@@ -121,7 +125,7 @@ def _episode(
     discrete: Array | None,
     masks: Array | None = None,
 ) -> Episode:
-    steps, groups = len(observations[0]), module.acts.groups
+    steps, groups = len(observations[0]), module.actions.groups
     if continuous is not None:
         continuous = np.asarray(continuous, np.float64).reshape(steps, -1)
     if discrete is not None:

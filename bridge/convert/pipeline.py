@@ -9,7 +9,7 @@ import onnx
 from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.builder import ContractModule
-from bridge.builder.trace import trace
+from bridge.builder.trace import lower_module
 from bridge.checks.model import check_model
 from bridge.checks.parity import check_episode, check_parity
 from bridge.checks.portable import portable_faults
@@ -21,7 +21,6 @@ from bridge.convert.result import ConversionResult
 from bridge.errors import CheckError, InputError
 from bridge.files import write_atomically
 from bridge.findings import Finding
-from bridge.lowering import lower
 from bridge.policy import Policy
 from bridge.profile import Profile
 from bridge.runner import Runner
@@ -53,7 +52,7 @@ def assemble(profile: Profile, live: object | None) -> Assembly:
                 raise InputError(f"{error} {profile.behavior} has {agent}.", code="behavior-mismatch") from error
             module = _module_despite_gaps(profile, agent, live)
         fit = check_fit(module.behavior, agent, profile)
-    return Assembly(module, agent, (*module.policy.findings, *module.senses.findings, *fit))
+    return Assembly(module, agent, (*module.policy.findings, *module.observations.findings, *fit))
 
 
 def convert_profile(profile: Profile, live: object | None, label: str) -> ConversionResult:
@@ -76,7 +75,7 @@ def convert_profile(profile: Profile, live: object | None, label: str) -> Conver
         checkpoint=str(profile.source.checkpoint),
         policy=profile.source.policy,
         description=policy.description,
-        facts=(*policy.facts, *module.senses.facts, *module.acts.facts),
+        facts=(*policy.facts, *module.observations.facts, *module.actions.facts),
         behavior=assembly.agent if assembly.agent and assembly.agent.fits(module.behavior) else module.behavior,
         memory_size=module.memory_size,
         samples=bool(module.noise_size),
@@ -87,12 +86,12 @@ def convert_profile(profile: Profile, live: object | None, label: str) -> Conver
 def export(module: ContractModule, runtimes: Sequence[Runtime], profile: Profile) -> tuple[bytes, list[Finding]]:
     """The file's bytes, and what the checks found in those very bytes."""
     evidence.try_module(module)
-    outputs = dict.fromkeys(module.constants) | module.output_shapes
-    lowered, findings = lower(trace(module), module.input_shapes, outputs, runtimes)
+    lowered, findings = lower_module(module, runtimes)
     data = lowered.SerializeToString(deterministic=True)
     del lowered
     model, runner = onnx.ModelProto.FromString(data), Runner(data)
-    if not findings and (faults := portable_faults(model)):
+    is_portable = all(finding.code != "operator-kept" for finding in findings)
+    if is_portable and (faults := portable_faults(model)):
         message = f"The graph left the portable form ({'; '.join(faults[:3])}). Please report this."
         findings.append(Finding("not-portable", "error", message))
 

@@ -8,7 +8,7 @@ import onnx
 
 from bridge.arrays import Array
 from bridge.findings import Finding
-from bridge.lowering.graph import Graph, Shape, Tensor
+from bridge.lowering.graph import PortableGraph, PortableTensor, Shape
 from bridge.lowering.guards import add_guards
 from bridge.lowering.inputs import bind, count_agents, declare
 from bridge.lowering.interpreter import explained, inlined, interpret
@@ -33,7 +33,7 @@ def lower(
     reads is declared all the same. `fixed` pins other inputs of `model` to constants. `model` is not changed.
     """
     with explained("The graph"):
-        graph = Graph(count_agents(model.graph, inputs), targets)
+        graph = PortableGraph(count_agents(model.graph, inputs), targets)
         scope: dict[str, Any] = {name: np.asarray(value) for name, value in (fixed or {}).items()}
         declared = {value.name: value for value in model.graph.input}
         for name, size in inputs.items():
@@ -41,7 +41,7 @@ def lower(
             if name in declared:
                 scope[name] = bind(tensor, size, declared[name])
         values = interpret(inlined(model), scope, list(outputs))
-    results: list[Tensor] = []
+    results: list[PortableTensor] = []
     for (name, shape), value in zip(outputs.items(), values, strict=True):
         with explained(f"The output {name!r}"):
             if shape is None:

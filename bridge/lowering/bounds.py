@@ -4,26 +4,26 @@ import math
 
 import numpy as np
 
-from bridge.lowering.graph import Tensor
+from bridge.lowering.graph import PortableTensor
 from bridge.lowering.guards import upstream
 
 _UNKNOWN = (-math.inf, math.inf)
 _RANGES = {"Cos": (-1, 1), "Sigmoid": (0, 1), "Sign": (-1, 1), "Sin": (-1, 1), "Softmax": (0, 1), "Tanh": (-1, 1)}
 
 
-def upper_bound(tensor: Tensor) -> float:
+def upper_bound(tensor: PortableTensor) -> float:
     """A number that no element of `tensor` exceeds, by interval arithmetic; it may be infinite."""
-    known: dict[Tensor, tuple[float, float]] = {}
+    known: dict[PortableTensor, tuple[float, float]] = {}
     for step in upstream([tensor]):
         low, high = _interval(step, [known[source] for source in step.inputs])
         known[step] = _UNKNOWN if math.isnan(low) or math.isnan(high) else (low, high)
     return known[tensor][1]
 
 
-def _interval(tensor: Tensor, operands: list[tuple[float, float]]) -> tuple[float, float]:
+def _interval(tensor: PortableTensor, operands: list[tuple[float, float]]) -> tuple[float, float]:
     op = tensor.op
-    if tensor in tensor.graph.winners:
-        return 0, tensor.graph.winners[tensor].size - 1
+    if tensor in tensor.graph.argmax_scores:
+        return 0, tensor.graph.argmax_scores[tensor].size - 1
     if op in _RANGES or not operands:
         return _RANGES.get(op, _UNKNOWN)
     low, high = operands[0]

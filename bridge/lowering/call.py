@@ -12,7 +12,7 @@ from bridge.lowering.values import Value, View
 
 
 @dataclass(frozen=True)
-class Call:
+class OperatorCall:
     """An input is None where the node leaves it out, and a tuple where it is an ONNX sequence."""
 
     op: str
@@ -54,4 +54,4 @@ class Call:
         return range(self[0].ndim)[int(self.get("axis", default))]
 
 
-Rewrite: TypeAlias = Callable[[Call], Any]
+Rewrite: TypeAlias = Callable[[OperatorCall], Any]

@@ -4,8 +4,8 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.gather import FEW_RUNS, SMALL_MATRIX, gather, run_starts
-from bridge.lowering.graph import POSITION_BITS, Graph, Tensor, check_size
-from bridge.lowering.values import Lanes, Value, View, move_axis, reshape
+from bridge.lowering.graph import POSITION_BITS, PortableGraph, PortableTensor, check_size
+from bridge.lowering.values import AgentRows, Value, View, move_axis, reshape
 
 FEW_LANES = 4
 
@@ -18,8 +18,8 @@ def dense(x: Value, weight: Array, bias: Array | None = None) -> Value:
     check_size([*x.shape[:-1], len(weight)])
     if not isinstance(x, View):
         return np.asarray(x @ weight.T + bias, x.dtype)
-    lanes = Lanes(reshape(x, (-1, x.shape[-1])))
-    (cells,) = lanes.shares
+    lanes = AgentRows(reshape(x, (-1, x.shape[-1])))
+    (cells,) = lanes.rows
     count = len(cells)
     if count > 1 and count * count * weight.size <= SMALL_MATRIX:
         result = _gemm(x.graph, cells.ravel(), np.kron(np.eye(count), weight), np.tile(bias, count)).cells
@@ -27,19 +27,19 @@ def dense(x: Value, weight: Array, bias: Array | None = None) -> Value:
         result = np.stack([_gemm(x.graph, lane, weight, bias).cells for lane in cells])
     else:
         result = _shared(x.graph, cells, weight, bias)
-    return lanes.spread(result, (*x.shape[:-1], len(weight)), x.dtype)
+    return lanes.for_all_agents(result, (*x.shape[:-1], len(weight)), x.dtype)
 
 
 def dense_along(x: Value, axis: int, weight: Array) -> Value:
     return move_axis(dense(move_axis(x, axis, -1), weight), -1, axis)
 
 
-def _gemm(graph: Graph, cells: Array, weight: Array, bias: Array) -> Tensor:
+def _gemm(graph: PortableGraph, cells: Array, weight: Array, bias: Array) -> PortableTensor:
     known, values = graph.constants_at(cells)
     if known.any():
         bias = bias + weight[:, known] @ values[known]
         if known.all():
-            return graph.columns(bias)
+            return graph.batched_constant(bias)
         cells, weight = cells[~known], weight[:, ~known]
     if len(run_starts(cells)) <= FEW_RUNS:
         return gather(graph, cells).gemm(weight, bias)
@@ -57,7 +57,7 @@ def _gemm(graph: Graph, cells: Array, weight: Array, bias: Array) -> Tensor:
     return gather(graph, stored).gemm(folded, bias)
 
 
-def _shared(graph: Graph, cells: Array, weight: Array, bias: Array) -> Array:
+def _shared(graph: PortableGraph, cells: Array, weight: Array, bias: Array) -> Array:
     """Many lanes, such as the entities of a buffer, share one copy of the weights as the kernel of a convolution."""
     lanes, features = np.argsort(cells[:, 0], kind="stable"), np.argsort(cells[0], kind="stable")
     cells, weight = cells[lanes][:, features], weight[:, features]

@@ -5,7 +5,7 @@ from itertools import pairwise
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, Graph, NoFormError, Tensor
+from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, NoFormError, PortableGraph, PortableTensor
 from bridge.lowering.shuffle import shuffle
 
 FEW_RUNS = 4
@@ -20,7 +20,7 @@ def run_starts(cells: Array) -> list[int]:
     return [0, *(np.flatnonzero(cells[1:] - cells[:-1] != 1) + 1).tolist()]
 
 
-def gather(graph: Graph, cells: Array) -> Tensor:
+def gather(graph: PortableGraph, cells: Array) -> PortableTensor:
     """A tensor whose flat order is that of the flat `cells`. An image that is taken whole stays an image."""
     numbers = cells >> POSITION_BITS
     changes = (np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()
@@ -34,7 +34,7 @@ def gather(graph: Graph, cells: Array) -> Tensor:
     return _select(join([gather(graph, part) for part in parts]), positions)
 
 
-def join(parts: list[Tensor]) -> Tensor:
+def join(parts: list[PortableTensor]) -> PortableTensor:
     if len(parts) == 1:
         return parts[0]
     if any(len(part.shape) != 3 or part.shape[1:] != parts[0].shape[1:] for part in parts):
@@ -43,9 +43,9 @@ def join(parts: list[Tensor]) -> Tensor:
     return parts[0].graph.make("Concat", parts, shape, axis=1)
 
 
-def _select(source: Tensor, positions: Array) -> Tensor:
+def _select(source: PortableTensor, positions: Array) -> PortableTensor:
     if source.op == "Constant":
-        return source.graph.columns(source.weights[0][positions])
+        return source.graph.batched_constant(source.weights[0][positions])
     starts = run_starts(positions)
     if len(starts) > FEW_RUNS:
         low, high = int(positions.min()), int(positions.max()) + 1

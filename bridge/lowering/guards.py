@@ -5,12 +5,12 @@ from collections.abc import Container, Iterable
 
 import numpy as np
 
-from bridge.lowering.graph import Tensor
+from bridge.lowering.graph import PortableTensor
 
 _INNER_FLOOR = -3.2e38
 
 
-def guard(tensor: Tensor, floor: float = _INNER_FLOOR) -> Tensor:
+def guard(tensor: PortableTensor, floor: float = _INNER_FLOOR) -> PortableTensor:
     return tensor.graph.make("Max", [tensor], tensor.shape, [np.array([floor])])
 
 
@@ -19,7 +19,7 @@ def output_floor(index: int) -> float:
     return -3e38 + index * 1e35
 
 
-def upstream(results: Iterable[Tensor], given: Container[Tensor] = ()) -> list[Tensor]:
+def upstream(results: Iterable[PortableTensor], given: Container[PortableTensor] = ()) -> list[PortableTensor]:
     """`results` and all that they are computed from, as far back as `given`, in the order in which they were made."""
     found, pending = set(), list(results)
     while pending:
@@ -29,14 +29,14 @@ def upstream(results: Iterable[Tensor], given: Container[Tensor] = ()) -> list[T
     return sorted(found, key=lambda tensor: tensor.number)
 
 
-def add_guards(results: list[Tensor]) -> list[Tensor]:
+def add_guards(results: list[PortableTensor]) -> list[PortableTensor]:
     """The same results, from a graph without the patterns that a Unity runtime gets wrong."""
     tensors = upstream(results)
     users = defaultdict(list)
     for tensor in tensors:
         for source in tensor.inputs:
             users[source].append(tensor)
-    safe: dict[Tensor, Tensor] = {}
+    safe: dict[PortableTensor, PortableTensor] = {}
     for tensor in tensors:
         inputs = [safe[source] for source in tensor.inputs]
         if tensor.op == "Softplus" and any(user.op != "Tanh" for user in users[tensor]):
@@ -56,7 +56,7 @@ def add_guards(results: list[Tensor]) -> list[Tensor]:
     return [safe[result] for result in results]
 
 
-def _factors(first: Tensor, second: Tensor, shared: bool) -> list[Tensor]:
+def _factors(first: PortableTensor, second: PortableTensor, shared: bool) -> list[PortableTensor]:
     """Up to Inference Engine 2.2, any product with a Sigmoid second is taken for SiLU, and SiLU deletes its Sigmoid."""
     if second.op == "Sigmoid":
         first, second = second, guard(first) if first.op == "Sigmoid" else first
@@ -65,7 +65,7 @@ def _factors(first: Tensor, second: Tensor, shared: bool) -> list[Tensor]:
     return [first, second]
 
 
-def _merges_wrongly(source: Tensor, padded: bool) -> bool:
+def _merges_wrongly(source: PortableTensor, padded: bool) -> bool:
     """Barracuda merges the linear steps before a Conv into it, though the padding must not see their bias."""
     while source.has_constant("Mul") or (source.has_constant("Add") and not padded):
         source = source.inputs[0]

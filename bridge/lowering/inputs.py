@@ -9,7 +9,7 @@ from onnx import helper
 
 from bridge import contract
 from bridge.errors import InputError
-from bridge.lowering.graph import Graph, Shape, Tensor, check_size
+from bridge.lowering.graph import PortableGraph, PortableTensor, Shape, check_size
 from bridge.lowering.values import AGENT_SHIFT, View
 
 MAX_AGENTS = 1 << 14
@@ -30,7 +30,7 @@ def count_agents(source: onnx.GraphProto, inputs: Mapping[str, Shape]) -> int:
     return min(max([1, *counts]), MAX_AGENTS)
 
 
-def declare(graph: Graph, name: str, shape: Shape) -> Tensor:
+def declare(graph: PortableGraph, name: str, shape: Shape) -> PortableTensor:
     """Add an input to the result, and return its values in the sensor's own order."""
     tensor = graph.make("Input", (), shape, name=name)
     if len(shape) == 2:
@@ -41,7 +41,7 @@ def declare(graph: Graph, name: str, shape: Shape) -> Tensor:
     return tensor
 
 
-def _swaps_axes(graph: Graph, name: str, shape: Shape) -> bool:
+def _swaps_axes(graph: PortableGraph, name: str, shape: Shape) -> bool:
     swaps = {runtime.swaps_buffer_axes for runtime in graph.targets}
     if len(swaps) > 1:
         raise InputError(
@@ -53,7 +53,7 @@ def _swaps_axes(graph: Graph, name: str, shape: Shape) -> bool:
     return any(swaps)
 
 
-def bind(tensor: Tensor, shape: Shape, declared: onnx.ValueInfoProto) -> View:
+def bind(tensor: PortableTensor, shape: Shape, declared: onnx.ValueInfoProto) -> View:
     """`tensor` as the source's input `declared`, with every agent of its batch reading the same cells."""
     agents, sizes = tensor.graph.agents, declared_sizes(declared)
     dynamic = sizes.index(None) if None in sizes else None

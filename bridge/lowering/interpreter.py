@@ -11,7 +11,9 @@ from onnx import AttributeProto, helper, numpy_helper
 
 from bridge.arrays import Array
 from bridge.errors import InputError, UnsupportedError
-from bridge.lowering import (
+from bridge.lowering.call import OperatorCall, Rewrite
+from bridge.lowering.graph import MAX_TENSORS, NoFormError
+from bridge.lowering.rewrites import (
     activations,
     elementwise,
     indexing,
@@ -24,8 +26,6 @@ from bridge.lowering import (
     resize,
     windows,
 )
-from bridge.lowering.call import Call, Rewrite
-from bridge.lowering.graph import MAX_TENSORS, NoFormError
 from bridge.lowering.values import View
 from bridge.runtimes.operators import RANDOM
 
@@ -176,7 +176,7 @@ def _run(node: onnx.NodeProto, layer: str, scope: Scope, opset: int, random: Map
         branch = attributes["then_branch" if np.asarray(inputs[0]).item() else "else_branch"]
         return _evaluate(branch, ChainMap({}, scope), [output.name for output in branch.output], opset, random)
     if rewrite := random.get(op) or (REWRITES if computed else _FOLDS).get(op):
-        return rewrite(Call(op, layer, inputs, attributes, opset, len(node.output)))
+        return rewrite(OperatorCall(op, layer, inputs, attributes, opset, len(node.output)))
     if computed or op not in REWRITES.keys() | {"Compress", "EyeLike", "NonZero"}:
         raise NoFormError("has no portable form, and is not known to run correctly on any target. Replace that layer")
     return _fold(node, inputs, opset)

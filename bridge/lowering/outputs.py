@@ -8,20 +8,20 @@ from bridge.arrays import Array
 from bridge.errors import InputError
 from bridge.lowering.bounds import upper_bound
 from bridge.lowering.gather import gather, join
-from bridge.lowering.graph import POSITION_BITS, Graph, NoFormError, Shape, Tensor
+from bridge.lowering.graph import POSITION_BITS, NoFormError, PortableGraph, PortableTensor, Shape
 from bridge.lowering.guards import guard, output_floor
-from bridge.lowering.values import AGENT_SHIFT, Lanes, Value, View, mixed_agents, reshape
+from bridge.lowering.values import AGENT_SHIFT, AgentRows, Value, View, mixed_agents, reshape
 
 MAX_INDEX = 4096
 
 
-def constant_output(graph: Graph, name: str, value: Value) -> Tensor:
+def constant_output(graph: PortableGraph, name: str, value: Value) -> PortableTensor:
     if isinstance(value, View):
         raise InputError(f"The output {name!r} must be a constant, but it depends on the inputs.")
     return graph.make("Identity", (), value.shape, [value.astype(np.float32)], output=name)
 
 
-def computed_output(graph: Graph, name: str, value: Value, shape: Shape, index: int) -> Tensor:
+def computed_output(graph: PortableGraph, name: str, value: Value, shape: Shape, index: int) -> PortableTensor:
     cells = output_cells(value)
     if cells.size != math.prod(shape):
         raise InputError(
@@ -40,7 +40,7 @@ def output_cells(value: Value) -> Array:
         first_seen = np.unique(value.ids >> AGENT_SHIFT, return_index=True)[1]
         if len(first_seen) != value.graph.agents or (np.diff(first_seen) < 0).any():
             raise mixed_agents()
-        return Lanes(reshape(value, (-1,))).shares[0]
+        return AgentRows(reshape(value, (-1,))).rows[0]
     raise no_input()
 
 
@@ -52,9 +52,9 @@ def no_input() -> NoFormError:
     )
 
 
-def _index(graph: Graph, cell: Array, floor: float) -> Tensor:
+def _index(graph: PortableGraph, cell: Array, floor: float) -> PortableTensor:
     """ArgMax is the only portable source of an integer."""
-    scores = graph.winners.get(graph.tensors[cell[0] >> POSITION_BITS])
+    scores = graph.argmax_scores.get(graph.tensors[cell[0] >> POSITION_BITS])
     if scores is None:
         number = gather(graph, cell).flat()
         if not (highest := upper_bound(number)) < MAX_INDEX:

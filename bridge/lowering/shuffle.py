@@ -12,7 +12,7 @@ from functools import reduce
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import Tensor
+from bridge.lowering.graph import PortableTensor
 
 LONGEST_AXIS = 256
 LARGEST_KERNEL = 1 << 20
@@ -27,7 +27,7 @@ class _Step:
     offsets: Array
 
 
-def shuffle(source: Tensor, positions: Array) -> Tensor | None:
+def shuffle(source: PortableTensor, positions: Array) -> PortableTensor | None:
     """The values of `source` at `positions`, or None if their order is not of that kind."""
     axes = _axes(positions)
     low, high = int(positions.min()), int(positions.max()) + 1
@@ -83,6 +83,6 @@ def _plan(size: int, start: int, axes: list[Array], moved: int) -> tuple[list[_S
     return steps, start
 
 
-def _take_step(tensor: Tensor, step: _Step) -> Tensor:
+def _take_step(tensor: PortableTensor, step: _Step) -> PortableTensor:
     kernel = step.offsets[:, None] == np.arange(step.row - step.kept + 1)
     return tensor.reshape((1, tensor.size // step.row, step.row)).conv(kernel[:, None, None], np.zeros(len(kernel)))

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import POSITION_BITS, Graph, NoFormError, Shape, check_size
+from bridge.lowering.graph import POSITION_BITS, NoFormError, PortableGraph, Shape, check_size
 
 AGENT_SHIFT = 48
 CELL_MASK = (1 << AGENT_SHIFT) - 1
@@ -22,7 +22,7 @@ CELL_MASK = (1 << AGENT_SHIFT) - 1
 class View:
     """`dtype` is the source's. Portable tensors hold integers and booleans as floats."""
 
-    graph: Graph
+    graph: PortableGraph
     ids: Array
     dtype: np.dtype[Any]
 
@@ -102,7 +102,7 @@ def stack(values: Sequence[Value]) -> Value:
     return concatenate([pick(value, None) for value in values], 0)
 
 
-def _cells(graph: Graph, constant: Array) -> Array:
+def _cells(graph: PortableGraph, constant: Array) -> Array:
     """Equal constants share a cell, so that every agent's copy reads the same and zero is always cell zero."""
     if not constant.any():
         return np.zeros(constant.shape, np.int64)
@@ -118,7 +118,7 @@ def _settled(view: View) -> Value:
     return values.reshape(view.shape).astype(view.dtype) if known.all() else view
 
 
-class Lanes:
+class AgentRows:
     """Operands cut down to one agent's share, for an operator that treats each entry of their first axis alone.
 
     A source graph traced at batch N runs here with N agents. Each lane must belong to one of them, and all must have
@@ -127,7 +127,7 @@ class Lanes:
 
     def __init__(self, *operands: Value) -> None:
         self.graph = next(value.graph for value in operands if isinstance(value, View))
-        self.shares = [value.ids if isinstance(value, View) else value for value in operands]
+        self.rows = [value.ids if isinstance(value, View) else value for value in operands]
         self._order: Array | None = None
         if self.graph.agents == 1:
             return
@@ -142,9 +142,9 @@ class Lanes:
             shares = (value.ids & CELL_MASK if isinstance(value, View) else value)[self._order]
             if ((shares != shares[0]) & (shares == shares)).any():
                 raise mixed_agents()
-            self.shares[index] = shares[0]
+            self.rows[index] = shares[0]
 
-    def spread(self, cells: Array, shape: Sequence[int], dtype: Any) -> View:
+    def for_all_agents(self, cells: Array, shape: Sequence[int], dtype: Any) -> View:
         """The result for all agents, from the cells that hold one agent's, lane by lane."""
         if self._order is not None:
             cells = cells.reshape(self._order.shape[1], -1)

@@ -7,7 +7,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from bridge.arrays import Array
-from bridge.lowering.graph import Shape, Tensor
+from bridge.lowering.graph import PortableTensor, Shape
 from bridge.lowering.guards import upstream
 from bridge.version import PRODUCER
 
@@ -16,7 +16,7 @@ IR_VERSION = 4
 BATCH = "batch"
 
 
-def write(inputs: Mapping[str, Shape], outputs: Mapping[str, Tensor]) -> onnx.ModelProto:
+def write(inputs: Mapping[str, Shape], outputs: Mapping[str, PortableTensor]) -> onnx.ModelProto:
     model = onnx.ModelProto(ir_version=IR_VERSION, producer_name=PRODUCER)
     model.opset_import.add(domain="", version=OPSET)
     graph = model.graph
@@ -43,13 +43,13 @@ def write(inputs: Mapping[str, Shape], outputs: Mapping[str, Tensor]) -> onnx.Mo
     return model
 
 
-def _element_type(tensor: Tensor) -> int:
+def _element_type(tensor: PortableTensor) -> int:
     while tensor.op in ("Concat", "Reshape"):
         tensor = tensor.inputs[0]
     return TensorProto.INT64 if tensor.op == "ArgMax" else TensorProto.FLOAT
 
 
-def _shaped(tensor: Tensor, array: Array) -> Array:
+def _shaped(tensor: PortableTensor, array: Array) -> Array:
     """An image's flat elementwise constant, as one value for each channel if that is all it has."""
     if tensor.op not in ("Add", "Mul", "Min", "Max") or array.size == 1 or len(tensor.shape) == 1:
         return array

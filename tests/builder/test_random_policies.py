@@ -78,7 +78,7 @@ def assert_portable_and_equal(policy, path):
     module, file, draws = bridge.build(policy), File(path), np.random.default_rng(7)
     memory = np.zeros((7, 1, module.memory_size), np.float32)
     for agents in (7, 1, 4):
-        observations = module.senses.examples(draws, np.ones(agents))
+        observations = module.observations.examples(draws, np.ones(agents))
         others = {name: draws.standard_normal((agents, *shape), np.float32) for name, shape in file.shapes.items()}
         feed = others | {f"obs_{at}": values for at, values in enumerate(observations)}
         feed |= {"action_masks": np.ones_like(feed["action_masks"])} if "action_masks" in feed else {}

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 
 from bridge.findings import Finding
-from bridge.lowering.graph import Tensor
+from bridge.lowering.graph import PortableTensor
 from bridge.policy import Input
 from bridge.policy.inputs import Layout
 from bridge.profile import Profile
@@ -46,7 +46,7 @@ def policy_inputs(
     return tuple(inputs), findings
 
 
-def _in_place(image: Tensor) -> list[Tensor]:
+def _in_place(image: PortableTensor) -> list[PortableTensor]:
     """`image`, and what is made of it without moving a pixel."""
     found = [image]
     for tensor in image.graph.tensors[image.number :]:
@@ -55,12 +55,12 @@ def _in_place(image: Tensor) -> list[Tensor]:
     return found
 
 
-def _is_convolved(image: Tensor) -> bool:
+def _is_convolved(image: PortableTensor) -> bool:
     """Whether a convolution reads `image` as it is stored. One with only zeros and ones just reorders pixels."""
     sources = _in_place(image)
     convolutions = [tensor for tensor in image.graph.tensors if tensor.op == "Conv" and tensor.inputs[0] in sources]
     return any(not np.isin(tensor.weights[0], (0, 1)).all() for tensor in convolutions)
 
 
-def _is_divided_by_255(image: Tensor) -> bool:
+def _is_divided_by_255(image: PortableTensor) -> bool:
     return any(tensor.has_constant("Mul") and np.allclose(tensor.weights[0], 1 / 255) for tensor in _in_place(image))

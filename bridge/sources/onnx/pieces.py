@@ -11,7 +11,7 @@ from bridge.arrays import Array
 from bridge.errors import MissingKeyError
 from bridge.findings import Finding
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import POSITION_BITS, Tensor
+from bridge.lowering.graph import POSITION_BITS, PortableTensor
 from bridge.lowering.interpreter import explained
 from bridge.lowering.outputs import no_input, output_cells
 from bridge.lowering.values import View
@@ -124,7 +124,9 @@ class Cutter:
                 f"The output {name} holds whole numbers, as the switches of a MultiBinary space do.",
                 {"actions.branches": f"{[2] * len(cells)}  # or `continuous: {len(cells)}`"},
             )
-        if any(tensor in self.reading.graph.winners or sampling.is_random(self.reading, tensor) for tensor in tensors):
+        if any(
+            tensor in self.reading.graph.argmax_scores or sampling.is_random(self.reading, tensor) for tensor in tensors
+        ):
             return "actions"
         if self._are_distributions(cells) and not self.actions.continuous:
             return "logits"
@@ -161,7 +163,7 @@ class Cutter:
         pieces, cells = [], sampling.plain_indices(self.reading.graph, cells)
         for tensor, at in self._runs(cells):
             own, first = cells[at], start + at.start
-            if winner_of := self.reading.graph.winners.get(tensor):
+            if winner_of := self.reading.graph.argmax_scores.get(tensor):
                 pieces += [self._choice(name, first + i, tensor, winner_of, chosen=True) for i in range(len(own))]
             elif whole and (marked := sampling.behind_one_hot(self.reading.graph, own)):
                 pieces.append(self._choice(name, first, tensor, marked, chosen=False))
@@ -175,7 +177,7 @@ class Cutter:
                 pieces.append(Piece(Output("actions", len(own)), own, name, first))
         return pieces
 
-    def _runs(self, cells: Array) -> list[tuple[Tensor, slice]]:
+    def _runs(self, cells: Array) -> list[tuple[PortableTensor, slice]]:
         """The tensors that were joined into `cells`."""
         numbers = cells >> POSITION_BITS
         edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(cells)]
@@ -185,16 +187,18 @@ class Cutter:
         """Whether `cells` are softmaxes side by side, or their logarithms. Each is then a branch."""
         return all(sampling.is_distribution(one) and one.size == len(cells[at]) for one, at in self._runs(cells))
 
-    def _choice(self, name: str, start: int, choice: Tensor, scores: Tensor, chosen: bool) -> Piece:
+    def _choice(self, name: str, start: int, choice: PortableTensor, scores: PortableTensor, chosen: bool) -> Piece:
         samples = sampling.is_random(self.reading, choice)
         shares = not samples and scores.op not in ("Log", "Sub") and sampling.is_distribution(scores)
         cells = sampling.logits(self.reading, scores.cells, probabilities=shares)
         output = Output("logits" if samples else "q_values", scores.size, branches=(scores.size,))
         return Piece(output, cells, name, start, chosen)
 
-    def _gaussian(self, name: str, start: int, action: Tensor) -> list[Piece]:
+    def _gaussian(self, name: str, start: int, action: PortableTensor) -> list[Piece]:
         drawn = sampling.gaussian(self.reading, action)
-        spread = drawn.log_std if isinstance(drawn.log_std, Tensor) else self.reading.graph.constant(drawn.log_std)
+        spread = (
+            drawn.log_std if isinstance(drawn.log_std, PortableTensor) else self.reading.graph.constant(drawn.log_std)
+        )
         mean = Output("mean", action.size, transform=Program([drawn.sample], action))
         return [
             Piece(mean, drawn.mean.cells, name, start),

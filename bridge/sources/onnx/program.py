@@ -7,7 +7,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
-from bridge.lowering import graph as portable
+from bridge.lowering.graph import PortableTensor
 from bridge.lowering.guards import upstream
 from bridge.policy.layers import tensor
 
@@ -65,7 +65,7 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
 class Program(nn.Module):
     """Computes `result` from `given`, each with a batch axis in front."""
 
-    def __init__(self, given: Sequence[portable.Tensor], result: portable.Tensor) -> None:
+    def __init__(self, given: Sequence[PortableTensor], result: PortableTensor) -> None:
         super().__init__()
         self.given, self.result = [(source.number, source.shape) for source in given], result.number
         self.steps: list[tuple[int, str, list[int], list[str], dict[str, Any]]] = []
@@ -92,6 +92,6 @@ class Program(nn.Module):
         return values[self.result].flatten(1)
 
 
-def computable(result: portable.Tensor, given: Sequence[portable.Tensor]) -> bool:
+def computable(result: PortableTensor, given: Sequence[PortableTensor]) -> bool:
     """Whether `result` depends on nothing but `given`."""
     return all(step.op != "Input" or step in given for step in upstream([result], given))

@@ -11,14 +11,14 @@ from onnx import helper, numpy_helper
 
 from bridge.checkpoints.spaces import MAX_SIZE, space_too_large
 from bridge.errors import InputError
-from bridge.lowering.call import Call
-from bridge.lowering.elementwise import add, log, multiply, pointwise, subtract
-from bridge.lowering.graph import Graph, NoFormError, Tensor, check_size
+from bridge.lowering.call import OperatorCall
+from bridge.lowering.graph import NoFormError, PortableGraph, PortableTensor, check_size
 from bridge.lowering.inputs import MAX_AGENTS, bind
 from bridge.lowering.interpreter import interpret
-from bridge.lowering.logic import cast
-from bridge.lowering.reductions import arg_max
-from bridge.lowering.values import AGENT_SHIFT, Lanes, Value, View, move, reshape, retype
+from bridge.lowering.rewrites.elementwise import add, log, multiply, pointwise, subtract
+from bridge.lowering.rewrites.logic import cast
+from bridge.lowering.rewrites.reductions import arg_max
+from bridge.lowering.values import AGENT_SHIFT, AgentRows, Value, View, move, reshape, retype
 from bridge.runtimes import Runtime
 from bridge.sources.onnx.ports import Port
 
@@ -32,18 +32,18 @@ class Reading:
     `rounded` names the tensors that were rounded to whole numbers last of all.
     """
 
-    graph: Graph
-    inputs: dict[str, Tensor] = field(default_factory=dict)
+    graph: PortableGraph
+    inputs: dict[str, PortableTensor] = field(default_factory=dict)
     outputs: dict[str, Value] = field(default_factory=dict)
-    noise: dict[Tensor, str] = field(default_factory=dict)
+    noise: dict[PortableTensor, str] = field(default_factory=dict)
     rounded: set[str] = field(default_factory=set)
 
-    def new_noise(self, kind: str, size: int) -> Tensor:
+    def new_noise(self, kind: str, size: int) -> PortableTensor:
         tensor = self.graph.make("Input", (), (size,), noise=len(self.noise))
         self.noise[tensor] = kind
         return tensor
 
-    def random(self, call: Call) -> Value:
+    def random(self, call: OperatorCall) -> Value:
         kind = "normal" if "Normal" in call.op else "uniform"
         like = call.optional(0)
         if like is None:
@@ -55,18 +55,18 @@ class Reading:
             multiply(values, call.get("scale", 1.0) if kind == "normal" else call.get("high", 1) - offset), offset
         )
 
-    def multinomial(self, call: Call) -> Value:
+    def multinomial(self, call: OperatorCall) -> Value:
         if call.get("sample_size", 1) != 1 or not isinstance(call[0], View):
             raise NoFormError("must draw one action from computed scores", "random-operator")
         return reshape(arg_max(subtract(call[0], log(self._noise_like("exponential", call[0]))), 1), (-1, 1))
 
     def _noise_like(self, kind: str, like: Value) -> Value:
         if isinstance(like, View):
-            lanes = Lanes(reshape(like, (-1,)))
+            lanes = AgentRows(reshape(like, (-1,)))
         else:
             owners = np.arange(self.graph.agents).repeat(like.size // self.graph.agents)
-            lanes = Lanes(View(self.graph, owners << AGENT_SHIFT, np.dtype(np.float32)))
-        return lanes.spread(self.new_noise(kind, len(lanes.shares[0])).cells, like.shape, np.float32)
+            lanes = AgentRows(View(self.graph, owners << AGENT_SHIFT, np.dtype(np.float32)))
+        return lanes.for_all_agents(self.new_noise(kind, len(lanes.rows[0])).cells, like.shape, np.float32)
 
 
 def read_graph(
@@ -78,7 +78,7 @@ def read_graph(
     first: InputError | None = None
     for count in [agents] if agents else _likely_batch_sizes(model.graph):
         try:
-            reading = _read(model, ports, wanted, Graph(min(count, MAX_AGENTS), targets))
+            reading = _read(model, ports, wanted, PortableGraph(min(count, MAX_AGENTS), targets))
         except InputError as error:
             if error.code not in ("invalid-graph", "mixes-agents"):
                 raise
@@ -90,9 +90,9 @@ def read_graph(
     raise first or InputError("The graph runs at no batch size.")
 
 
-def _warn_if_mixing(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], graph: Graph) -> None:
+def _warn_if_mixing(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], graph: PortableGraph) -> None:
     try:
-        _read(model, ports, wanted, Graph(2, graph.targets))
+        _read(model, ports, wanted, PortableGraph(2, graph.targets))
     except InputError as error:
         if error.code == "mixes-agents":
             graph.warn(error.code, f"{error} The model does for each agent what the graph does for a batch of one.")
@@ -107,7 +107,7 @@ def _likely_batch_sizes(graph: onnx.GraphProto) -> Iterator[int]:
     yield from [size for size in dict.fromkeys(sizes) if 1 < size <= 1024][:_BATCH_SIZES_TRIED]
 
 
-def _read(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], graph: Graph) -> Reading:
+def _read(model: onnx.ModelProto, ports: Sequence[Port], wanted: Sequence[str], graph: PortableGraph) -> Reading:
     reading, agents = Reading(graph), graph.agents
     scope: dict[str, Any] = {}
     for port in ports:

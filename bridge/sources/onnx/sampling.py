@@ -7,7 +7,7 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, Graph, NoFormError, Tensor
+from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, NoFormError, PortableGraph, PortableTensor
 from bridge.lowering.guards import upstream
 from bridge.policy.layers import tensor as tensor_from
 from bridge.sources.onnx.program import Program, computable
@@ -18,9 +18,9 @@ from bridge.sources.onnx.reading import Reading
 class Gaussian:
     """`sample` is `mean + noise * exp(log_std)`."""
 
-    mean: Tensor
-    log_std: Tensor | Array
-    sample: Tensor
+    mean: PortableTensor
+    log_std: PortableTensor | Array
+    sample: PortableTensor
 
 
 def unknown_sampling() -> NoFormError:
@@ -31,17 +31,17 @@ def unknown_sampling() -> NoFormError:
     )
 
 
-def tensor_of(graph: Graph, cells: Array) -> Tensor | None:
+def tensor_of(graph: PortableGraph, cells: Array) -> PortableTensor | None:
     """The tensor that holds all of `cells`, if one does."""
     numbers = cells >> POSITION_BITS
     return graph.tensors[numbers[0]] if (numbers == numbers[0]).all() else None
 
 
-def is_random(reading: Reading, tensor: Tensor) -> bool:
+def is_random(reading: Reading, tensor: PortableTensor) -> bool:
     return any(step in reading.noise for step in upstream([tensor]))
 
 
-def gaussian(reading: Reading, action: Tensor) -> Gaussian:
+def gaussian(reading: Reading, action: PortableTensor) -> Gaussian:
     """The draw that `action` is a function of."""
     for sample in upstream([action]):
         if sample.op == "Add" and sorted(is_random(reading, source) for source in sample.inputs) == [False, True]:
@@ -84,7 +84,7 @@ def logits(reading: Reading, cells: Array, probabilities: bool = False) -> Array
     return gather(reading.graph, cells).clip(low=1e-37).apply("Log").cells if probabilities else cells
 
 
-def _step_back(reading: Reading, tensor: Tensor, probabilities: bool) -> tuple[Tensor, bool] | None:
+def _step_back(reading: Reading, tensor: PortableTensor, probabilities: bool) -> tuple[PortableTensor, bool] | None:
     """An input of `tensor` that stands for the same distribution, and whether it holds probabilities."""
     op, inputs = tensor.op, tensor.inputs
     if op == ("Softmax" if probabilities else "Log"):
@@ -105,7 +105,7 @@ def _step_back(reading: Reading, tensor: Tensor, probabilities: bool) -> tuple[T
     return None
 
 
-def _is_gumbel(reading: Reading, noise: Tensor, op: str) -> bool:
+def _is_gumbel(reading: Reading, noise: PortableTensor, op: str) -> bool:
     """Whether `op` with `noise` makes ArgMax a fair draw. Graphs build Gumbel noise in many ways, so it is sampled."""
     sources = [step for step in upstream([noise]) if step in reading.noise]
     if not sources or not computable(noise, sources):
@@ -123,7 +123,7 @@ def _is_gumbel(reading: Reading, noise: Tensor, op: str) -> bool:
     return bool(np.ptp(np.quantile(added, shares) + np.log(-np.log(shares))) < 0.1)
 
 
-def plain_indices(graph: Graph, cells: Array) -> Array:
+def plain_indices(graph: PortableGraph, cells: Array) -> Array:
     """`cells`, with each chosen index taken from before any joining, or clipping that cannot change it."""
     plain = cells.copy()
     for at, cell in enumerate(cells):
@@ -132,21 +132,21 @@ def plain_indices(graph: Graph, cells: Array) -> Array:
             low, high = max(low, tensor.attributes.get("min", low)), min(high, tensor.attributes.get("max", high))
             start = tensor.attributes.get("starts", [0])[0]
             cell = np.concatenate([source.cells for source in tensor.inputs])[start + (cell & POSITION_MASK)]
-        if tensor in graph.winners and low <= 0 and high >= graph.winners[tensor].size - 1:
+        if tensor in graph.argmax_scores and low <= 0 and high >= graph.argmax_scores[tensor].size - 1:
             plain[at] = cell
     return plain
 
 
-def behind_one_hot(graph: Graph, cells: Array) -> Tensor | None:
+def behind_one_hot(graph: PortableGraph, cells: Array) -> PortableTensor | None:
     """The scores whose winner `cells` mark with a one, if that is how they were made."""
     tensor = tensor_of(graph, cells)
     steps = upstream([tensor]) if tensor else []
-    candidates = [graph.winners[step] for step in steps if step in graph.winners]
+    candidates = [graph.argmax_scores[step] for step in steps if step in graph.argmax_scores]
     candidates = candidates or [step.inputs[0] for step in steps if step.op == "ReduceMax"][-1:]
     return candidates[0] if len(candidates) == 1 and candidates[0].size == len(cells) > 1 else None
 
 
-def is_distribution(tensor: Tensor) -> bool:
+def is_distribution(tensor: PortableTensor) -> bool:
     """Whether `tensor` is a softmax, perhaps renormalized after masking, or the logarithm of one."""
     if tensor.op == "Sub" and len(tensor.inputs) == 2 and tensor.inputs[1].op == "Log":
         return tensor.inputs[1].inputs[0].op == "ReduceSum"

@@ -1,5 +1,6 @@
 """How a module is called and what its results mean, on live modules."""
 
+import sys
 import threading
 
 import numpy as np
@@ -7,7 +8,6 @@ import pytest
 import torch
 from torch import distributions, nn
 
-from bridge.builder import trace
 from bridge.errors import InputError, MissingKeyError
 from tests.sources.torch.networks import Masked, Recurrent, TwoSenses, mlp
 
@@ -185,7 +185,7 @@ def test_torchscript_methods_convert_unless_they_branch(convert):
 
 
 def test_a_failed_export_prints_nothing(convert, capfd, monkeypatch):
-    monkeypatch.setattr(trace, "EXPORTERS", trace.EXPORTERS[:1])
-    with pytest.raises(InputError, match="cannot export"):
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
+    with pytest.raises(InputError, match="digamma"):
         convert(Ending(torch.digamma), outputs="actions")
     assert capfd.readouterr().out == ""

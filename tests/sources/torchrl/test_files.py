@@ -5,6 +5,7 @@ import random
 import re
 import runpy
 import shutil
+import sys
 
 import pytest
 import torch
@@ -12,7 +13,6 @@ from torchrl import envs
 from torchrl.checkpoint import Checkpoint, StateDictCheckpointAdapter
 
 import bridge
-from bridge.builder import trace
 from bridge.errors import InputError, MissingKeyError
 from bridge.sources.torch.saved import read_saved
 from tests.paths import CASES
@@ -127,7 +127,7 @@ def test_lazy_layers_and_tensordict_parameters_take_their_saved_shapes(tmp_path)
 
 
 def test_an_lstm_needs_no_second_exporter(tmp_path, monkeypatch):
-    monkeypatch.setattr(trace, "EXPORTERS", trace.EXPORTERS[:1])
+    monkeypatch.setitem(sys.modules, "onnxscript", None)
     case = CASES / "torchrl_lstm"
     assert bridge.convert(case / "profile.yaml", tmp_path / "m.onnx", recording=case / "reference.npz").ok
 

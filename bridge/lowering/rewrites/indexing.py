@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense
-from bridge.lowering.elementwise import add, multiply, negate, pointwise, subtract
 from bridge.lowering.graph import NoFormError, check_size
-from bridge.lowering.logic import cast, greater, where
-from bridge.lowering.reductions import arg_max, largest, total
+from bridge.lowering.rewrites.elementwise import add, multiply, negate, pointwise, subtract
+from bridge.lowering.rewrites.logic import cast, greater, where
+from bridge.lowering.rewrites.reductions import arg_max, largest, total
 from bridge.lowering.values import Value, View, combine, concatenate, move, move_axis, pick, reshape, retype, transpose
 
 MAX_TOP_K = 32
@@ -26,13 +26,13 @@ def _one_hot(index: Value, count: int) -> Value:
     return pointwise(lambda x: (1.0 - x.apply("Abs")).apply("Relu"), distance, dtype=np.float32)
 
 
-def _one_hot_operator(call: Call) -> Value:
+def _one_hot_operator(call: OperatorCall) -> Value:
     off, on = call.constant(2, "values").astype(np.float64)
     hot = _one_hot(cast(call[0], np.dtype(np.int64)), call.ints(1, "depth")[0])
     return retype(move_axis(add(multiply(hot, on - off), off), -1, call.get("axis", -1)), call[2].dtype)
 
 
-def _gather(call: Call) -> Value:
+def _gather(call: OperatorCall) -> Value:
     data, index, axis = call[0], call[1], call.axis(0)
     if not isinstance(index, View):
         check_size([index.size, data.size // max(data.shape[axis], 1)])
@@ -51,7 +51,7 @@ def _along(index: Array, axis: int) -> tuple[Array, ...]:
     return tuple(index if other == axis else grid for other, grid in enumerate(grids))
 
 
-def _gather_elements(call: Call) -> Value:
+def _gather_elements(call: OperatorCall) -> Value:
     data, index, axis = call[0], call[1], call.axis(0)
     if not isinstance(index, View):
         return pick(data, _along(index, axis))
@@ -60,15 +60,15 @@ def _gather_elements(call: Call) -> Value:
     return retype(total(multiply(_one_hot(index, data.shape[axis]), choices), [index.ndim]), data.dtype)
 
 
-def _gather_nd(call: Call) -> Value:
+def _gather_nd(call: OperatorCall) -> Value:
     data, index, batch = call[0], call[1], call.get("batch_dims", 0)
     if isinstance(index, View) and index.shape[-1] == 1 and not batch:
-        return _gather(Call("Gather", call.layer, [data, pick(index, (..., 0))], {}, call.opset, 1))
+        return _gather(OperatorCall("Gather", call.layer, [data, pick(index, (..., 0))], {}, call.opset, 1))
     grids = np.indices(index.shape[:-1], sparse=True)[:batch]
     return pick(data, (*grids, *np.moveaxis(call.constant(1, "indices"), -1, 0)))
 
 
-def _assign(call: Call, index: tuple[Array, ...]) -> Value:
+def _assign(call: OperatorCall, index: tuple[Array, ...]) -> Value:
     def assigned(arrays: list[Array]) -> Array:
         result = arrays[0].copy()
         result[index] = arrays[1]
@@ -77,7 +77,7 @@ def _assign(call: Call, index: tuple[Array, ...]) -> Value:
     return combine([call[0], call[2]], assigned)
 
 
-def _scatter(call: Call) -> Value:
+def _scatter(call: OperatorCall) -> Value:
     if (reduction := call.get("reduction", "none")) != "none":
         raise NoFormError(f"combines values with {reduction!r}, which has no portable form")
     if call.op == "ScatterND":
@@ -92,7 +92,7 @@ def _scatter(call: Call) -> Value:
     return data
 
 
-def _top_k(call: Call) -> list[Any]:
+def _top_k(call: OperatorCall) -> list[Any]:
     (count,), axis = call.ints(1, "k"), call.axis(-1)
     if count > MAX_TOP_K:
         raise NoFormError(f"sorts {count} values; at most {MAX_TOP_K} have a portable form")

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
-from bridge.lowering.call import Call, Rewrite
-from bridge.lowering.elementwise import elementwise, plain, pointwise, truncated
-from bridge.lowering.graph import FLOAT_MAX, HUGE, POSITION_BITS, Operand, Tensor
+from bridge.lowering.call import OperatorCall, Rewrite
+from bridge.lowering.graph import FLOAT_MAX, HUGE, POSITION_BITS, Operand, PortableTensor
+from bridge.lowering.rewrites.elementwise import elementwise, plain, pointwise, truncated
 from bridge.lowering.values import CELL_MASK, Value, View, broadcast, combine, retype
 
 _PARTIAL = {"Div", "Exp", "Log", "Reciprocal", "Sqrt"}
@@ -15,17 +15,17 @@ _PASSED_THROUGH = {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Relu", "Sigmoid",
 _DEEPEST_BRANCH = 12
 
 
-def positive(x: Tensor) -> Tensor:
+def positive(x: PortableTensor) -> PortableTensor:
     return x.apply("Sign").apply("Relu")
 
 
-def _nonzero(x: Tensor) -> Tensor:
+def _nonzero(x: PortableTensor) -> PortableTensor:
     return x.apply("Sign").apply("Abs")
 
 
 def _difference(a: Any, b: Any) -> Any:
     """Booleans and unsigned constants cannot be negated as they are."""
-    return a - b if isinstance(a, Tensor) else np.asarray(a, np.float64) - b
+    return a - b if isinstance(a, PortableTensor) else np.asarray(a, np.float64) - b
 
 
 greater = elementwise(lambda a, b: positive(_difference(a, b)), np.greater, bool)
@@ -33,7 +33,7 @@ equal = elementwise(lambda a, b: 1.0 - _nonzero(_difference(a, b)), np.equal, bo
 _not = elementwise(lambda x: 1.0 - x, np.logical_not, bool)
 
 
-def _everywhere_finite(x: Tensor, depth: int = _DEEPEST_BRANCH) -> Tensor:
+def _everywhere_finite(x: PortableTensor, depth: int = _DEEPEST_BRANCH) -> PortableTensor:
     """`x` wherever it is finite, and some finite value elsewhere.
 
     Where multiplies the unwanted branch by zero, and `where(x > 0, log(x), 0)` relies on that branch being ignored.
@@ -50,11 +50,11 @@ def _everywhere_finite(x: Tensor, depth: int = _DEEPEST_BRANCH) -> Tensor:
     return result.clip(-3e38, 3e38) if overflows else result
 
 
-def _blend(condition: Tensor, chosen: Operand, otherwise: Operand) -> Tensor:
+def _blend(condition: PortableTensor, chosen: Operand, otherwise: Operand) -> PortableTensor:
     terms = [
-        weight * (_everywhere_finite(branch) if isinstance(branch, Tensor) else branch)
+        weight * (_everywhere_finite(branch) if isinstance(branch, PortableTensor) else branch)
         for weight, branch in ((condition, chosen), (1.0 - condition, otherwise))
-        if isinstance(branch, Tensor) or np.any(branch)
+        if isinstance(branch, PortableTensor) or np.any(branch)
     ]
     return sum(terms[1:], terms[0]) if terms else condition * 0.0
 
@@ -70,7 +70,7 @@ def where(condition: Value, chosen: Value, otherwise: Value) -> Value:
 def _are_indices(value: View) -> bool:
     """Whether each value is an ArgMax, and so whole already."""
     numbers = np.unique((value.ids & CELL_MASK) >> POSITION_BITS)
-    return all(value.graph.tensors[number] in value.graph.winners for number in numbers)
+    return all(value.graph.tensors[number] in value.graph.argmax_scores for number in numbers)
 
 
 def cast(value: Value, dtype: np.dtype[Any]) -> Value:
@@ -83,7 +83,7 @@ def cast(value: Value, dtype: np.dtype[Any]) -> Value:
     return retype(value, dtype)
 
 
-def _is_nan(call: Call) -> Value:
+def _is_nan(call: OperatorCall) -> Value:
     if not isinstance(value := call[0], View):
         return np.asarray(np.isnan(value))
     value.graph.warn(
@@ -94,7 +94,7 @@ def _is_nan(call: Call) -> Value:
     return np.zeros(value.shape, bool)
 
 
-def _is_infinite(call: Call) -> Value:
+def _is_infinite(call: OperatorCall) -> Value:
     sides = [sign for sign, name in ((1.0, "detect_positive"), (-1.0, "detect_negative")) if call.get(name, 1)]
     return elementwise(
         lambda x: sum((positive(x * sign - FLOAT_MAX) for sign in sides), x.apply("Sign") * 0.0),

@@ -7,40 +7,40 @@ from typing import Any
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.graph import NoFormError, check_size
-from bridge.lowering.logic import where
+from bridge.lowering.rewrites.logic import where
 from bridge.lowering.values import Value, broadcast, combine, concatenate, move, pick, reshape, transpose
 
 
-def _constant(call: Call) -> Array:
+def _constant(call: OperatorCall) -> Array:
     ((name, value),) = call.attributes.items()
     return np.asarray(value, None if name == "value" else np.float32 if "float" in name else np.int64)
 
 
-def _constant_of_shape(call: Call) -> Value:
+def _constant_of_shape(call: OperatorCall) -> Value:
     return broadcast(call.get("value", np.zeros(1, np.float32)).reshape(()), tuple(call.ints(0, "shape")))
 
 
-def _range(call: Call) -> Array:
+def _range(call: OperatorCall) -> Array:
     start, limit, step = (call.constant(index, "bounds").item() for index in range(3))
     check_size([(limit - start) / step])
     return np.arange(start, limit, step, dtype=call[0].dtype)
 
 
-def _reshape(call: Call) -> Value:
+def _reshape(call: OperatorCall) -> Value:
     sizes = call.ints(1, "shape")
     return reshape(
         call[0], [size if size or call.get("allowzero") else call[0].shape[i] for i, size in enumerate(sizes)]
     )
 
 
-def _flatten(call: Call) -> Value:
+def _flatten(call: OperatorCall) -> Value:
     shape, axis = call[0].shape, call.get("axis", 1)
     return reshape(call[0], (math.prod(shape[:axis]), math.prod(shape[axis:])))
 
 
-def _slice(call: Call) -> Value:
+def _slice(call: OperatorCall) -> Value:
     starts, ends = call.ints(1, "starts"), call.ints(2, "ends")
     axes, steps = call.ints(3, "axes") or range(len(starts)), call.ints(4, "steps") or [1] * len(starts)
     index = [slice(None)] * call[0].ndim
@@ -53,12 +53,12 @@ def _pieces(value: Value, axis: int, sizes: list[int]) -> list[Value]:
     return [pick(value, (*[slice(None)] * axis, slice(*ends))) for ends in pairwise(accumulate(sizes, initial=0))]
 
 
-def _split(call: Call) -> list[Value]:
+def _split(call: OperatorCall) -> list[Value]:
     axis = call.axis(0)
     return _pieces(call[0], axis, call.ints(1, "split") or [-(-call[0].shape[axis] // call.outputs)] * call.outputs)
 
 
-def _split_to_sequence(call: Call) -> tuple[Value, ...]:
+def _split_to_sequence(call: OperatorCall) -> tuple[Value, ...]:
     axis, split = call.axis(0), np.asarray(call.setting(1, "split", 1))
     sizes = split.tolist() if split.ndim else [int(split)] * -(-call[0].shape[axis] // int(split))
     pieces = _pieces(call[0], axis, sizes)
@@ -67,20 +67,20 @@ def _split_to_sequence(call: Call) -> tuple[Value, ...]:
     return tuple(pieces)
 
 
-def _concat_from_sequence(call: Call) -> Value:
+def _concat_from_sequence(call: OperatorCall) -> Value:
     axis, parts = call.attributes["axis"], call.inputs[0]
     if call.get("new_axis"):
         parts = [move(part, lambda array: np.expand_dims(array, axis)) for part in parts]
     return concatenate(parts, axis)
 
 
-def _tile(call: Call) -> Value:
+def _tile(call: OperatorCall) -> Value:
     repeats = call.ints(1, "repeats")
     check_size([call[0].size, *repeats])
     return move(call[0], lambda array: np.tile(array, repeats))
 
 
-def _pad(call: Call) -> Value:
+def _pad(call: OperatorCall) -> Value:
     value, pads = call[0], call.ints(1, "pads")
     axes = call.ints(3, "axes") or range(value.ndim)
     widths, crop = [(0, 0)] * value.ndim, [slice(None)] * value.ndim
@@ -95,13 +95,13 @@ def _pad(call: Call) -> Value:
     return combine([value, fill], lambda arrays: np.pad(arrays[0], widths, constant_values=arrays[1]))
 
 
-def _triangle(call: Call) -> Value:
+def _triangle(call: OperatorCall) -> Value:
     value, diagonal = call[0], int(np.asarray(call.setting(1, "k", 0)).item())
     keep = (np.triu if call.get("upper", 1) else np.tril)(np.ones(value.shape[-2:], bool), diagonal)
     return where(keep, value, np.zeros((), value.dtype))
 
 
-def _depth_to_space(call: Call) -> Value:
+def _depth_to_space(call: OperatorCall) -> Value:
     (count, channels, height, width), block = call[0].shape, call.attributes["blocksize"]
     if call.get("mode", "DCR") == "DCR":
         blocks = transpose(reshape(call[0], (count, block, block, -1, height, width)), (0, 3, 4, 1, 5, 2))
@@ -110,13 +110,13 @@ def _depth_to_space(call: Call) -> Value:
     return reshape(blocks, (count, channels // block**2, height * block, width * block))
 
 
-def _space_to_depth(call: Call) -> Value:
+def _space_to_depth(call: OperatorCall) -> Value:
     (count, channels, height, width), block = call[0].shape, call.attributes["blocksize"]
     blocks = reshape(call[0], (count, channels, height // block, block, width // block, block))
     return reshape(transpose(blocks, (0, 3, 5, 1, 2, 4)), (count, -1, height // block, width // block))
 
 
-def _dropout(call: Call) -> list[Any]:
+def _dropout(call: OperatorCall) -> list[Any]:
     if np.any(call.setting(2, "training_mode", False)) and np.any(call.setting(1, "ratio", 0.5)):
         raise NoFormError("is in training mode, so it drops values at random. Call eval() first", "random-operator")
     return [call[0], np.broadcast_to(True, call[0].shape)]

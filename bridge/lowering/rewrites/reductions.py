@@ -7,20 +7,31 @@ from typing import TypeAlias
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense, dense_along
-from bridge.lowering.elementwise import absolute, add, divide, exp, log, maximum, multiply, negate, sqrt, subtract
 from bridge.lowering.gather import FEW_RUNS, gather, run_starts
-from bridge.lowering.graph import Graph, Tensor, check_size
-from bridge.lowering.logic import equal
-from bridge.lowering.values import Lanes, Value, View, as_lanes, concatenate, move, move_axis, pick, reshape, retype
+from bridge.lowering.graph import PortableGraph, PortableTensor, check_size
+from bridge.lowering.rewrites.elementwise import (
+    absolute,
+    add,
+    divide,
+    exp,
+    log,
+    maximum,
+    multiply,
+    negate,
+    sqrt,
+    subtract,
+)
+from bridge.lowering.rewrites.logic import equal
+from bridge.lowering.values import AgentRows, Value, View, as_lanes, concatenate, move, move_axis, pick, reshape, retype
 
 # Up to this many lanes each get a reduction of their own; more are handled together.
 SEPARATE_LANES = 8
 Reduction: TypeAlias = Callable[[Value, Sequence[int]], Value]
 
 
-def _in_any_order(graph: Graph, cells: Array) -> Tensor:
+def _in_any_order(graph: PortableGraph, cells: Array) -> PortableTensor:
     return gather(graph, np.sort(cells) if len(run_starts(cells)) > FEW_RUNS else cells)
 
 
@@ -31,14 +42,16 @@ def _sum(x: Value, axes: Sequence[int], op: str) -> Value:
     width = rows.shape[1]
     if width == 1:
         return reshape(rows, outer)
-    lanes = Lanes(rows)
-    (cells,) = lanes.shares
+    lanes = AgentRows(rows)
+    (cells,) = lanes.rows
     if len(cells) == 1:
-        return lanes.spread(_in_any_order(x.graph, cells[0]).reduce(op).cells, outer, x.dtype)
+        return lanes.for_all_agents(_in_any_order(x.graph, cells[0]).reduce(op).cells, outer, x.dtype)
     if op == "ReduceMean" and len(run_starts(cells.ravel())) == 1:
         image = gather(x.graph, cells.ravel())
         if len(image.shape) == 3 and image.shape[0] == len(cells):
-            return lanes.spread(x.graph.make("GlobalAveragePool", [image], (len(cells), 1, 1)).cells, outer, x.dtype)
+            return lanes.for_all_agents(
+                x.graph.make("GlobalAveragePool", [image], (len(cells), 1, 1)).cells, outer, x.dtype
+            )
     return reshape(dense(rows, np.full((1, width), 1.0 if op == "ReduceSum" else 1 / width)), outer)
 
 
@@ -54,10 +67,10 @@ def _halving(rows: Value, join: Callable[..., Value]) -> Value:
     """Reduce [lanes, width] to [lanes] by joining halves."""
     if isinstance(rows, View):
         # Stored lane-last, each half is one slice.
-        lanes = Lanes(rows)
-        (cells,) = lanes.shares
+        lanes = AgentRows(rows)
+        (cells,) = lanes.rows
         stored = gather(rows.graph, cells.T.ravel()).cells.reshape(cells.shape[::-1]).T
-        rows = lanes.spread(stored, rows.shape, rows.dtype)
+        rows = lanes.for_all_agents(stored, rows.shape, rows.dtype)
     columns = move_axis(rows, 1, 0)
     while (half := columns.shape[0] // 2) > 0:
         joined = join(pick(columns, slice(half)), pick(columns, slice(half, 2 * half)))
@@ -69,12 +82,12 @@ def largest(x: Value, axes: Sequence[int]) -> Value:
     if not isinstance(x, View):
         return np.asarray(x.max(tuple(axes)))
     rows, outer = as_lanes(x, axes)
-    lanes = Lanes(rows)
-    (cells,) = lanes.shares
+    lanes = AgentRows(rows)
+    (cells,) = lanes.rows
     if len(cells) > SEPARATE_LANES or cells.shape[1] == 1:
         return reshape(_halving(rows, maximum), outer)
     results = [_in_any_order(x.graph, lane).reduce("ReduceMax").cells for lane in cells]
-    return lanes.spread(np.stack(results), outer, x.dtype)
+    return lanes.for_all_agents(np.stack(results), outer, x.dtype)
 
 
 def _smallest(x: Value, axes: Sequence[int]) -> Value:
@@ -98,7 +111,7 @@ def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _reduce(reduction: Reduction) -> Rewrite:
-    def rewrite(call: Call) -> Value:
+    def rewrite(call: OperatorCall) -> Value:
         x, axes = call[0], call.ints(1, "axes")
         if not axes and not call.get("noop_with_empty_axes"):
             axes = list(range(x.ndim))
@@ -108,7 +121,7 @@ def _reduce(reduction: Reduction) -> Rewrite:
     return rewrite
 
 
-def _softmax(call: Call) -> Value:
+def _softmax(call: OperatorCall) -> Value:
     x, axis = call[0], call.axis(-1 if call.opset >= 13 else 1)
     if call.opset >= 13:
         rows = move_axis(x, axis, -1)
@@ -117,10 +130,10 @@ def _softmax(call: Call) -> Value:
 
 
 def softmax_rows(op: str, rows: Value) -> Value:
-    if op == "Softmax" and isinstance(rows, View) and len((lanes := Lanes(rows)).shares[0]) <= SEPARATE_LANES:
-        scores = [gather(rows.graph, lane).flat() for lane in lanes.shares[0]]
+    if op == "Softmax" and isinstance(rows, View) and len((lanes := AgentRows(rows)).rows[0]) <= SEPARATE_LANES:
+        scores = [gather(rows.graph, lane).flat() for lane in lanes.rows[0]]
         results = [rows.graph.make("Softmax", [lane], lane.shape, axis=1).cells for lane in scores]
-        return lanes.spread(np.stack(results), rows.shape, rows.dtype)
+        return lanes.for_all_agents(np.stack(results), rows.shape, rows.dtype)
     shifted = subtract(rows, keeping(largest, rows, [1]))
     sums = keeping(total, exp(shifted), [1])
     return divide(exp(shifted), sums) if op == "Softmax" else subtract(shifted, log(sums))
@@ -134,27 +147,27 @@ def arg_max(x: Value, axis: int, last: bool = False) -> Value:
     if not isinstance(x, View):
         return np.asarray(x.argmax(axis), np.int64)
     rows, outer = as_lanes(x, [axis])
-    lanes, countdown = Lanes(rows), np.arange(count, 0, -1.0)
-    if len(lanes.shares[0]) > 8 * SEPARATE_LANES:
+    lanes, countdown = AgentRows(rows), np.arange(count, 0, -1.0)
+    if len(lanes.rows[0]) > 8 * SEPARATE_LANES:
         ranks = multiply(retype(equal(rows, keeping(largest, rows, [1])), np.int64), countdown)
         return reshape(subtract(count, largest(ranks, [1])), outer)
     results = []
-    for lane in lanes.shares[0]:
+    for lane in lanes.rows[0]:
         scores = gather(x.graph, lane).flat()
         hits = (scores - scores.reduce("ReduceMax")).apply("Sign") + 1.0
         index = count - (hits * countdown).reduce("ReduceMax")
-        x.graph.winners[index] = scores
+        x.graph.argmax_scores[index] = scores
         results.append(index.cells)
-    return lanes.spread(np.stack(results), outer, np.int64)
+    return lanes.for_all_agents(np.stack(results), outer, np.int64)
 
 
-def _arg(call: Call) -> Value:
+def _arg(call: OperatorCall) -> Value:
     axis = call.axis(0)
     index = arg_max(call[0] if call.op == "ArgMax" else negate(call[0]), axis, call.get("select_last_index", False))
     return move(index, lambda array: np.expand_dims(array, axis)) if call.get("keepdims", 1) else index
 
 
-def _cumulative_sum(call: Call) -> Value:
+def _cumulative_sum(call: OperatorCall) -> Value:
     (axis,) = call.ints(1, "axis")
     check_size([count := call[0].shape[axis], count])
     weight = np.tri(count, k=-call.get("exclusive", 0), dtype=np.float32)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense
-from bridge.lowering.elementwise import add, multiply, relu, sigmoid, subtract, tanh
 from bridge.lowering.graph import NoFormError
+from bridge.lowering.rewrites.elementwise import add, multiply, relu, sigmoid, subtract, tanh
 from bridge.lowering.values import Value, move_axis, pick, stack
 
 _ACTIVATIONS = {"Relu": relu, "Sigmoid": sigmoid, "Tanh": tanh}
@@ -54,7 +54,7 @@ class _Cell:
         return [add(candidate, multiply(keep, subtract(hidden, candidate)))]
 
 
-def _activations(call: Call, steps: int, direction: int) -> list[Callable[..., Value]]:
+def _activations(call: OperatorCall, steps: int, direction: int) -> list[Callable[..., Value]]:
     """Refuses the settings that no RL framework exports."""
     defaults = _DEFAULT_ACTIVATIONS[call.op]
     names = call.get("activations", defaults * 2)[direction * len(defaults) :][: len(defaults)]
@@ -70,7 +70,7 @@ def _activations(call: Call, steps: int, direction: int) -> list[Callable[..., V
     return [_ACTIVATIONS[name] for name in names]
 
 
-def _recurrent(call: Call) -> list[Value]:
+def _recurrent(call: OperatorCall) -> list[Value]:
     def time_first(value: Value) -> Value:
         return move_axis(value, 1, 0) if call.get("layout") else value
 

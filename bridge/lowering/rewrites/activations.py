@@ -4,10 +4,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from bridge.lowering.call import Call, Rewrite
-from bridge.lowering.elementwise import pointwise
-from bridge.lowering.graph import Tensor
-from bridge.lowering.logic import positive
+from bridge.lowering.call import OperatorCall, Rewrite
+from bridge.lowering.graph import PortableTensor
+from bridge.lowering.rewrites.elementwise import pointwise
+from bridge.lowering.rewrites.logic import positive
 
 # Abramowitz and Stegun 7.1.26 (error under 1.5e-7) and 4.4.49 (under 2e-8), highest power first.
 _ERF = (1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592)
@@ -23,7 +23,7 @@ _ATAN = (
 )
 
 
-def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
+def _polynomial(x: PortableTensor, coefficients: Sequence[float]) -> PortableTensor:
     """The polynomial with these coefficients and no constant term."""
     total = x * coefficients[0]
     for coefficient in coefficients[1:]:
@@ -31,33 +31,33 @@ def _polynomial(x: Tensor, coefficients: Sequence[float]) -> Tensor:
     return total
 
 
-def _erf(x: Tensor) -> Tensor:
+def _erf(x: PortableTensor) -> PortableTensor:
     tail = _polynomial(1.0 / (x.apply("Abs") * 0.3275911 + 1.0), _ERF) * (x * x * -1.0).apply("Exp")
     return (1.0 - tail) * x.apply("Sign")
 
 
-def _atan(x: Tensor) -> Tensor:
+def _atan(x: PortableTensor) -> PortableTensor:
     magnitude = x.apply("Abs")
     reduced = magnitude.clip(high=1.0) / magnitude.clip(low=1.0)
     angle = (_polynomial(reduced * reduced, _ATAN) + 1.0) * reduced
     return (angle + positive(magnitude - 1.0) * (angle * -2.0 + math.pi / 2)) * x.apply("Sign")
 
 
-def _asin(x: Tensor) -> Tensor:
+def _asin(x: PortableTensor) -> PortableTensor:
     return _atan(x / (((1.0 - x) * (x + 1.0)).apply("Sqrt") + 1.0)) * 2.0
 
 
-def _asinh(x: Tensor) -> Tensor:
+def _asinh(x: PortableTensor) -> PortableTensor:
     return (x.apply("Abs") + (x * x + 1.0).apply("Sqrt")).apply("Log") * x.apply("Sign")
 
 
-def _gelu(x: Tensor, approximate: str) -> Tensor:
+def _gelu(x: PortableTensor, approximate: str) -> PortableTensor:
     if approximate == "tanh":
         return ((x * (x * x * 0.044715 + 1.0) * math.sqrt(2 / math.pi)).apply("Tanh") + 1.0) * x * 0.5
     return (_erf(x * math.sqrt(0.5)) + 1.0) * x * 0.5
 
 
-def _round(x: Tensor) -> Tensor:
+def _round(x: PortableTensor) -> PortableTensor:
     """Halves go to the even neighbor."""
     below = x.apply("Floor")
     side = (x - below - 0.5).apply("Sign")
@@ -69,14 +69,14 @@ def _prelu(x: Any, slope: Any) -> Any:
     return x.apply("Relu") + x.clip(high=0.0) * slope
 
 
-def _shrink(x: Tensor, bias: float, lambd: float) -> Tensor:
+def _shrink(x: PortableTensor, bias: float, lambd: float) -> PortableTensor:
     return positive(x.apply("Abs") - lambd) * (x - x.apply("Sign") * bias)
 
 
-def _recipe(function: Callable[..., Tensor], **defaults: object) -> Rewrite:
+def _recipe(function: Callable[..., PortableTensor], **defaults: object) -> Rewrite:
     """The rewrite that passes `function` the node's inputs, then the attributes named in `defaults`."""
 
-    def rewrite(call: Call) -> Any:
+    def rewrite(call: OperatorCall) -> Any:
         settings = [call.get(name, default) for name, default in defaults.items()]
         return pointwise(lambda *operands: function(*operands, *settings), *call.inputs)
 

@@ -8,12 +8,12 @@ from functools import reduce
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense_along
-from bridge.lowering.elementwise import maximum
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import Graph, NoFormError, Shape, Tensor, check_size
-from bridge.lowering.values import Lanes, Value, pick
+from bridge.lowering.graph import NoFormError, PortableGraph, PortableTensor, Shape, check_size
+from bridge.lowering.rewrites.elementwise import maximum
+from bridge.lowering.values import AgentRows, Value, pick
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ class _Axis:
         return np.add.outer(np.arange(self.count) * self.stride, np.arange(self.kernel) * self.dilation) - self.before
 
 
-def _axes(call: Call, kernel: Shape) -> list[_Axis]:
+def _axes(call: OperatorCall, kernel: Shape) -> list[_Axis]:
     rank, mode, axes = len(kernel), call.get("auto_pad", "NOTSET"), []
     pads = call.get("pads", [0] * 2 * rank)
     strides, dilations = call.get("strides", [1] * rank), call.get("dilations", [1] * rank)
@@ -62,13 +62,13 @@ def _axes(call: Call, kernel: Shape) -> list[_Axis]:
     return axes
 
 
-def _each_image(x: Value, rewrite: Callable[[Graph, Array], Array]) -> Value:
-    lanes = Lanes(x)
-    results = np.stack([rewrite(lanes.graph, cells) for cells in lanes.shares[0]])
-    return lanes.spread(results, (x.shape[0], *results.shape[1:]), x.dtype)
+def _each_image(x: Value, rewrite: Callable[[PortableGraph, Array], Array]) -> Value:
+    lanes = AgentRows(x)
+    results = np.stack([rewrite(lanes.graph, cells) for cells in lanes.rows[0]])
+    return lanes.for_all_agents(results, (x.shape[0], *results.shape[1:]), x.dtype)
 
 
-def _unpadded(graph: Graph, cells: Array) -> tuple[Tensor, Shape]:
+def _unpadded(graph: PortableGraph, cells: Array) -> tuple[PortableTensor, Shape]:
     """The image [C, H, W] without the zeros that a Pad put around it, and their widths."""
     rows, columns = (np.flatnonzero(cells.any(axes)).tolist() or [0] for axes in ((0, 2), (0, 1)))
     inner = cells[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
@@ -76,7 +76,7 @@ def _unpadded(graph: Graph, cells: Array) -> tuple[Tensor, Shape]:
     return gather(graph, inner.ravel()).reshape(inner.shape), pads
 
 
-def _conv(call: Call) -> Value:
+def _conv(call: OperatorCall) -> Value:
     x, weight = call[0], call.constant(1, "weights")
     bias = np.zeros(len(weight)) if call.optional(2) is None else call.constant(2, "bias").reshape(len(weight))
     axes, groups = _axes(call, weight.shape[2:]), call.get("group", 1)
@@ -96,7 +96,7 @@ def _conv(call: Call) -> Value:
     # Barracuda swaps unequal strides, so the convolution takes their common divisor and the surplus is skipped.
     stride = math.gcd(*(axis.stride for axis in axes if axis.count > 1)) or max(down.stride, across.stride)
 
-    def convolve(graph: Graph, cells: Array) -> Array:
+    def convolve(graph: PortableGraph, cells: Array) -> Array:
         image, zeros = _unpadded(graph, cells)
         pads = tuple(map(sum, zip(zeros, (down.before, across.before, down.after, across.after), strict=True)))
         result = image.conv(weight, bias, stride, pads)
@@ -107,7 +107,7 @@ def _conv(call: Call) -> Value:
     return pick(result, np.s_[:, :, 0]) if one_dimensional else result
 
 
-def _pool(call: Call) -> Value:
+def _pool(call: OperatorCall) -> Value:
     x, axes = call[0], _axes(call, tuple(call.attributes["kernel_shape"]))
     square = len(axes) == 2 and len({(axis.kernel, axis.stride) for axis in axes}) == 1
     padded = any(axis.before or axis.overhang for axis in axes)
@@ -128,7 +128,7 @@ def _pool(call: Call) -> Value:
     return x
 
 
-def _square_pool(op: str, graph: Graph, cells: Array, down: _Axis, across: _Axis) -> Array:
+def _square_pool(op: str, graph: PortableGraph, cells: Array, down: _Axis, across: _Axis) -> Array:
     image, zeros = _unpadded(graph, cells)
     if any(zeros):
         image = image.conv(np.eye(len(cells))[:, :, None, None], np.zeros(len(cells)), 1, zeros)

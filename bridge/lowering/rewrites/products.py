@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense
-from bridge.lowering.elementwise import add, multiply
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import NoFormError, check_size
-from bridge.lowering.logic import where
-from bridge.lowering.reductions import softmax_rows, total
-from bridge.lowering.values import Lanes, Value, View, broadcast, move, move_axis, pick, reshape, transpose
+from bridge.lowering.rewrites.elementwise import add, multiply
+from bridge.lowering.rewrites.logic import where
+from bridge.lowering.rewrites.reductions import softmax_rows, total
+from bridge.lowering.values import AgentRows, Value, View, broadcast, move, move_axis, pick, reshape, transpose
 from bridge.runtimes import RUNTIMES
 
 # For one agent. Spelled out, every multiplication of a matrix product is an element of a tensor.
@@ -58,7 +58,7 @@ def matmul(a: Value, b: Value, layer: str) -> Value:
 
 def _kept(a: Value, b: Value, layer: str) -> Value:
     """A native MatMul. Every Sentis and Inference Engine version ran torch's attention correctly; Barracuda did not."""
-    lanes = Lanes(reshape(a, (-1, *a.shape[-2:])), reshape(b, (-1, *b.shape[-2:])))
+    lanes = AgentRows(reshape(a, (-1, *a.shape[-2:])), reshape(b, (-1, *b.shape[-2:])))
     graph, able = lanes.graph, [runtime.name for runtime in RUNTIMES if runtime.family == "sentis"]
     if unable := [runtime.name for runtime in graph.targets if runtime.name not in able]:
         raise NoFormError(
@@ -72,12 +72,12 @@ def _kept(a: Value, b: Value, layer: str) -> Value:
         "known to run it; do not use this file with Barracuda.",
         tuple(runtime.name for runtime in graph.targets),
     )
-    left, right = (gather(graph, cells.ravel()).reshape(cells.shape) for cells in lanes.shares)
+    left, right = (gather(graph, cells.ravel()).reshape(cells.shape) for cells in lanes.rows)
     product = graph.make("MatMul", [left, right], (*left.shape[:2], right.shape[2]))
-    return lanes.spread(product.flat().cells, (*a.shape[:-1], b.shape[-1]), a.dtype)
+    return lanes.for_all_agents(product.flat().cells, (*a.shape[:-1], b.shape[-1]), a.dtype)
 
 
-def _gemm(call: Call) -> Value:
+def _gemm(call: OperatorCall) -> Value:
     a = _swapped(call[0]) if call.get("transA") else call[0]
     b = _swapped(call[1]) if call.get("transB") else call[1]
     alpha, beta, c = call.get("alpha", 1.0), call.get("beta", 1.0), call.optional(2)
@@ -89,7 +89,7 @@ def _gemm(call: Call) -> Value:
     return product if c is None else add(product, c)
 
 
-def _einsum(call: Call) -> Value:
+def _einsum(call: OperatorCall) -> Value:
     given, arrow, wanted = call.attributes["equation"].replace(" ", "").partition("->")
     terms = given.split(",")
     hidden = [
@@ -130,7 +130,7 @@ def _einsum(call: Call) -> Value:
     return arranged(*reduce(contract, range(1, len(terms)), (call[0], terms[0])), *([letter] for letter in wanted))
 
 
-def _attention(call: Call) -> Value:
+def _attention(call: OperatorCall) -> Value:
     query, key, value, mask = call[0], call[1], call[2], call.optional(3)
     cached = any(call.optional(index) is not None for index in (4, 5, 6))
     if cached or call.outputs > 1 or call.get("softcap") or query.ndim != 4 or query.shape[1] != key.shape[1]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from bridge.arrays import Array
-from bridge.builder.binding import Link, bind, describe, input_width, own_sensors, sensor_shape
+from bridge.builder.binding import SensorLink, bind, describe, input_width, own_sensors, sensor_shape
 from bridge.errors import InputError, MissingKeyError
 from bridge.findings import Finding
 from bridge.policy import Input
@@ -17,7 +17,7 @@ from bridge.policy.network import join
 from bridge.profile import Observation
 
 
-class Senses(nn.Module):
+class ObservationAdapter(nn.Module):
     """`pixel_ranges` and `layouts` hold, for each image sensor, how training saw it."""
 
     def __init__(self, inputs: Sequence[Input], sensors: Sequence[Observation] | None) -> None:
@@ -66,7 +66,7 @@ class Senses(nn.Module):
                 flat[index] = random.integers(0, sensor.categories, (rows, len(sensor.categories)))
         return [x.astype(np.float32).reshape(rows, *s.shape) for x, s in zip(flat, self.sensors, strict=True)]
 
-    def _make_indices_legal(self, link: Link, flat: list[Array], random: np.random.Generator) -> None:
+    def _make_indices_legal(self, link: SensorLink, flat: list[Array], random: np.random.Generator) -> None:
         if any(self.sensors[index].categories for index in link.sensors):
             return
         joined, start = np.concatenate([flat[index] for index in link.sensors], 1), 0
@@ -80,15 +80,15 @@ class Senses(nn.Module):
         for index in link.sensors:
             flat[index], joined = np.split(joined, [flat[index].shape[1]], 1)
 
-    def _input(self, link: Link) -> Input:
+    def _input(self, link: SensorLink) -> Input:
         return self.inputs[link.inputs[0]]
 
-    def _is_picture(self, link: Link) -> bool:
+    def _is_picture(self, link: SensorLink) -> bool:
         """Whether image sensors feed an image, as opposed to flat values being reshaped."""
         images = all(len(self.sensors[index].shape) == 3 for index in link.sensors)
         return images and len(link.inputs) == 1 and self._input(link).layout is not None
 
-    def _step(self, index: int, link: Link) -> nn.Module:
+    def _step(self, index: int, link: SensorLink) -> nn.Module:
         sensor, name = self.sensors[index], f"observations[{index}]"
         if len(sensor.shape) == 3 and not sensor.categories:
             return self._image_step(index, link)
@@ -103,7 +103,7 @@ class Senses(nn.Module):
             )
         return OneHot(sensor.categories) if sensor.categories else nn.Identity()
 
-    def _image_step(self, index: int, link: Link) -> nn.Module:
+    def _image_step(self, index: int, link: SensorLink) -> nn.Module:
         sensor, one, name = self.sensors[index], self._input(link), f"observations[{index}]"
         steps = nn.Sequential()
         if self._is_picture(link):
@@ -136,7 +136,7 @@ class Senses(nn.Module):
             self.findings.append(Finding("pixel-range-differs", "warning", message))
         return steps
 
-    def _check_picture(self, index: int, link: Link) -> None:
+    def _check_picture(self, index: int, link: SensorLink) -> None:
         sensor, one = self.sensors[index], self._input(link)
         if sensor.shape[1:] != sensor_shape(one)[1:]:
             raise InputError(

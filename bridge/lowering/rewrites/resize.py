@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense_along
 from bridge.lowering.graph import NoFormError, check_size
 from bridge.lowering.values import Value, pick
@@ -30,7 +30,7 @@ def _positions(mode: str, old: int, new: int, scale: float) -> Array:
     raise NoFormError(f"uses the coordinate mode {mode!r}, which has no portable form")
 
 
-def _resize(call: Call) -> Value:
+def _resize(call: OperatorCall) -> Value:
     x, mode, early = call[0], call.get("mode", "nearest"), call.opset < 11
     if mode == "cubic" or call.get("antialias") or call.get("keep_aspect_ratio_policy", "stretch") != "stretch":
         raise NoFormError("has a portable form only as plain nearest or linear interpolation")

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.call import Call, Rewrite
+from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.gather import FEW_RUNS, gather, run_starts
-from bridge.lowering.graph import Operand, Tensor, check_size
-from bridge.lowering.values import Lanes, Value, View, broadcast, reshape
+from bridge.lowering.graph import Operand, PortableTensor, check_size
+from bridge.lowering.values import AgentRows, Value, View, broadcast, reshape
 
 
-def pointwise(recipe: Callable[..., Tensor], *operands: Value | float, dtype: Any = None) -> Value:
+def pointwise(recipe: Callable[..., PortableTensor], *operands: Value | float, dtype: Any = None) -> Value:
     """Run `recipe` on operands, not all constant, lined up as portable tensors and flat arrays.
 
     Order means nothing to such an operator, so it works in the order in which its largest operand is stored. That is
@@ -27,8 +27,8 @@ def pointwise(recipe: Callable[..., Tensor], *operands: Value | float, dtype: An
     dtype = dtype or values[lead].dtype
     if 0 in shape:
         return np.zeros(shape, dtype)
-    lanes = Lanes(*(reshape(broadcast(values[index], shape), (-1,)) for index in varying))
-    shares = dict(zip(varying, lanes.shares, strict=True))
+    lanes = AgentRows(*(reshape(broadcast(values[index], shape), (-1,)) for index in varying))
+    shares = dict(zip(varying, lanes.rows, strict=True))
     order = np.argsort(shares[lead], kind="stable") if len(run_starts(shares[lead])) > FEW_RUNS else slice(None)
     arguments: list[Any] = list(values)
     for index, share in shares.items():
@@ -37,10 +37,12 @@ def pointwise(recipe: Callable[..., Tensor], *operands: Value | float, dtype: An
             arguments[index] = gather(lanes.graph, share[:1] if (share == share[0]).all() else share[order])
     cells = np.empty(len(shares[lead]), np.int64)
     cells[order] = recipe(*arguments).cells
-    return lanes.spread(cells, shape, dtype)
+    return lanes.for_all_agents(cells, shape, dtype)
 
 
-def elementwise(recipe: Callable[..., Tensor], fold: Callable[..., Any], dtype: Any = None) -> Callable[..., Value]:
+def elementwise(
+    recipe: Callable[..., PortableTensor], fold: Callable[..., Any], dtype: Any = None
+) -> Callable[..., Value]:
     """A function of values that uses `recipe` if any is computed, and numpy's `fold` if none is."""
 
     def function(*operands: Value | float) -> Value:
@@ -56,15 +58,15 @@ def _unary(op: str, fold: Callable[[Array], Any]) -> Callable[..., Value]:
     return elementwise(lambda x: x.apply(op), fold)
 
 
-def floor_of(x: Tensor) -> Tensor:
+def floor_of(x: PortableTensor) -> PortableTensor:
     """A product with a rounded reciprocal can fall just short of a whole number, so Floor gets the true quotient."""
     if x in x.graph.quotients:
         dividend, divisor = x.graph.quotients[x]
-        x = dividend / x.graph.columns(divisor.ravel())
+        x = dividend / x.graph.batched_constant(divisor.ravel())
     return x.apply("Floor")
 
 
-def truncated(x: Tensor) -> Tensor:
+def truncated(x: PortableTensor) -> PortableTensor:
     magnitude = x.apply("Abs")
     if x in x.graph.quotients:
         dividend, divisor = x.graph.quotients[x]
@@ -73,24 +75,26 @@ def truncated(x: Tensor) -> Tensor:
 
 
 def _maximum(a: Any, b: Any) -> Any:
-    return a.maximum(b) if isinstance(a, Tensor) else b.maximum(a)
+    return a.maximum(b) if isinstance(a, PortableTensor) else b.maximum(a)
 
 
 def _minimum(a: Any, b: Any) -> Any:
-    return a.minimum(b) if isinstance(a, Tensor) else b.minimum(a)
+    return a.minimum(b) if isinstance(a, PortableTensor) else b.minimum(a)
 
 
-def _power(base: Any, exponent: Operand) -> Tensor:
-    if isinstance(exponent, Tensor):
-        logarithm = base.clip(low=1e-37).apply("Log") if isinstance(base, Tensor) else np.log(np.maximum(base, 1e-37))
+def _power(base: Any, exponent: Operand) -> PortableTensor:
+    if isinstance(exponent, PortableTensor):
+        logarithm = (
+            base.clip(low=1e-37).apply("Log") if isinstance(base, PortableTensor) else np.log(np.maximum(base, 1e-37))
+        )
         return (exponent * logarithm).apply("Exp")
     powers = np.ravel(exponent).astype(np.float64)
     first = float(powers[0])
     if (powers == first).all() and (2 * first).is_integer() and 0 < abs(first) <= 16:
         factors = [base] * int(abs(first)) + [base.apply("Sqrt")] * (not first.is_integer())
-        product: Tensor = reduce(operator.mul, factors)
+        product: PortableTensor = reduce(operator.mul, factors)
         return product if first > 0 else 1.0 / product
-    magnitude: Tensor = (base.apply("Abs").clip(low=1e-37).apply("Log") * powers).apply("Exp")
+    magnitude: PortableTensor = (base.apply("Abs").clip(low=1e-37).apply("Log") * powers).apply("Exp")
     odd = powers % 2 == 1
     return magnitude * (base.apply("Sign") * odd + ~odd) if odd.any() else magnitude
 
@@ -116,7 +120,7 @@ _modulo = elementwise(lambda a, b: a - floor_of(a / b) * b, np.mod)
 _remainder = elementwise(lambda a, b: a - truncated(a / b) * b, np.fmod)
 
 
-def _clip(call: Call) -> Value:
+def _clip(call: OperatorCall) -> Value:
     value = call[0]
     for index, name, bound_by in ((1, "min", maximum), (2, "max", minimum)):
         if (bound := call.get(name, call.optional(index))) is not None:

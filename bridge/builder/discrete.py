@@ -25,7 +25,7 @@ class Chosen:
     indices: list[Tensor]
 
 
-class Chooser(nn.Module):
+class DiscreteSelector(nn.Module):
     """Chooses for one head. `groups` gives, for each of the head's branches, the branches of Unity's that it spans."""
 
     def __init__(self, head: Discrete, groups: Sequence[tuple[int, ...]]) -> None:
