@@ -15,7 +15,8 @@ from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.errors import InputError
 from bridge.runner.actions import Actions, branch_probabilities, choose
-from bridge.runner.feeding import Masks, Observations, allowed_actions, other_input, sensor_feed
+from bridge.runner.feeding import Observations, default_input, sensor_feed
+from bridge.runner.masks import Masks, allowed_actions
 from bridge.runner.reading import parse_model, read_model
 from bridge.runner.session import Engine, open_engine
 from bridge.runner.signature import MAX_ROW, Signature, read_signature
@@ -62,7 +63,7 @@ class Runner:
         self._others = {name: value for name, value in signature.inputs.items() if name not in signature.sensor_inputs}
         # Format 2 has no deterministic outputs, so its greedy action is the one that it takes without noise.
         greedy = deterministic and signature.legacy
-        self._continuous, self._discrete = signature.action_outputs(deterministic and not greedy)
+        self._continuous, self._discrete = signature.action_outputs(deterministic=deterministic and not greedy)
         if problem := self._problem():
             raise InputError(f"{self._name} {problem}. {_SEE_CHECK}", code="not-runnable")
         self.behavior: Behavior = dataclasses.replace(signature.behavior, branches=self._branches(branches))
@@ -105,7 +106,7 @@ class Runner:
             elif name == contract.ACTION_MASKS and allowed is not None:
                 feed[target.name] = allowed.astype(target.dtype, copy=False)
             else:
-                feed[target.name] = other_input(name, target, agents, self._noise)
+                feed[target.name] = default_input(name, target, agents, self._noise)
 
         outputs = self._step(feed, agents)
         actions = self._decode(outputs, agents)

@@ -1,25 +1,24 @@
 """What a model declares, under the names that Unity looks for. Reading it never fails, however broken the model."""
 
-import contextlib
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 import onnx
-from onnx import numpy_helper
 
 from bridge import contract
 from bridge.arrays import Array
 from bridge.behavior import Behavior, Sensor
 from bridge.errors import InputError
+from bridge.onnx_graph import GraphIndex, Node, to_array
 from bridge.runner.session import open_engine
 from bridge.runtimes.operators import RANDOM
 
-Layout = Literal["plain", "channel_last", "swapped"]
+InputLayout = Literal["plain", "channel_last", "swapped"]
 
 # One agent's share of an input, in floats, beyond which we allocate nothing for it.
 MAX_ROW = 1 << 23
@@ -28,9 +27,10 @@ _KEEPS_AXES = frozenset(("Identity", "Cast", "Add", "Sub", "Mul", "Div"))
 
 
 @dataclass(frozen=True)
-class Input:
-    """`name` is as the file spells it. `dims` holds a size, the name of a dynamic axis, or "" for an unnamed one.
+class ModelInput:
+    """One input of a model file.
 
+    `name` is as the file spells it. `dims` holds a size, the name of a dynamic axis, or "" for an unnamed one.
     `layout` is what the graph expects: an image as [H, W, C] (`channel_last`), or a buffer as Barracuda fills it
     (`swapped`).
     """
@@ -39,7 +39,7 @@ class Input:
     dtype: np.dtype[Any]
     dims: tuple[int | str, ...]
     used: bool
-    layout: Layout
+    layout: InputLayout
 
     @cached_property
     def row(self) -> tuple[int, ...]:
@@ -49,15 +49,32 @@ class Input:
     @cached_property
     def sensed(self) -> tuple[int, ...]:
         """The shape of the sensor that feeds this input."""
-        return (self.row[2], *self.row[:2]) if self.layout == "channel_last" else self.row
+        if self.layout == "channel_last":
+            height, width, channels = self.row
+            return (channels, height, width)
+        return self.row
+
+    @property
+    def fillable(self) -> bool:
+        """Whether it holds numbers, and few enough of them to allocate."""
+        size = math.prod(max(length, 1) for length in self.row)
+        return self.dtype.kind in "biuf" and size <= MAX_ROW
 
     def full(self, agents: int, value: float) -> Array:
-        return np.full((agents, *self.row) if self.dims else (), value, self.dtype)
+        """An array for this input that holds `value` everywhere."""
+        shape = (agents, *self.row) if self.dims else ()
+        return np.full(shape, value, self.dtype)
+
+
+Input = ModelInput
 
 
 @dataclass(frozen=True)
-class Constant:
-    """`listed` says that it is a graph output; `computed_by` names its operator where it is not simply stored."""
+class ContractConstant:
+    """One of the contract's constants, such as `memory_size`.
+
+    `listed` says that it is a graph output; `computed_by` names its operator where it is not simply stored.
+    """
 
     values: tuple[int, ...]
     dtype: np.dtype[Any]
@@ -67,29 +84,38 @@ class Constant:
 
 @dataclass(frozen=True)
 class Signature:
-    """Keys are names without TensorFlow's `:0`. `outputs` gives the file's spelling of each one that has a producer.
+    """The inputs, outputs and constants of a model, by their names without TensorFlow's `:0`.
 
-    `tensors` and `metadata` are the file's other names. `random` says that the graph has random operators.
+    `outputs` gives the file's spelling of each output that has a producer. `tensors` and `metadata` are the file's
+    other names. `random` says that the graph has random operators, and `runnable` that running it on made-up inputs
+    is sure to end and to fit in memory.
     """
 
-    inputs: dict[str, Input]
+    inputs: dict[str, ModelInput]
     outputs: dict[str, str]
     output_dtypes: dict[str, np.dtype[Any]]
-    constants: dict[str, Constant]
+    constants: dict[str, ContractConstant]
     unproduced: tuple[str, ...]
     tensors: tuple[str, ...]
     metadata: tuple[str, ...]
     tensorflow: bool
     random: bool
+    runnable: bool
 
     def number(self, name: str) -> int:
         """The value of a constant, or 0 if there is none."""
-        return self.constants[name].values[0] if name in self.constants else 0
+        if name not in self.constants:
+            return 0
+        return self.constants[name].values[0]
+
+    def has_output(self, names: Iterable[str]) -> bool:
+        """Whether any of these names is an output."""
+        return not self.outputs.keys().isdisjoint(names)
 
     @property
     def foreign(self) -> bool:
         """Whether nothing shows that the file was made for ML-Agents."""
-        return not self.constants and not any(name in self.outputs for name in contract.ACTION_OUTPUTS)
+        return not self.constants and not self.has_output(contract.ACTION_OUTPUTS)
 
     @property
     def legacy(self) -> bool:
@@ -99,16 +125,19 @@ class Signature:
     @property
     def single_output(self) -> bool:
         """Whether the actions are in the oldest output, `action`, for want of the named ones."""
-        return contract.LEGACY_ACTION in self.outputs and not any(n in self.outputs for n in contract.ACTION_OUTPUTS)
+        return contract.LEGACY_ACTION in self.outputs and not self.has_output(contract.ACTION_OUTPUTS)
 
     @property
     def unsized(self) -> bool:
         """Whether there are actions whose size constant is missing."""
-        sized = contract.SIZED_OUTPUTS.items()
-        return any(size not in self.constants and name in self.outputs for size, names in sized for name in names)
+        for size, outputs in contract.SIZED_OUTPUTS.items():
+            if size not in self.constants and self.has_output(outputs):
+                return True
+        return False
 
     @property
     def memory_size(self) -> int:
+        """The number of floats that Unity keeps for each agent."""
         return max(self.number(contract.MEMORY_SIZE), 0)
 
     @cached_property
@@ -118,10 +147,13 @@ class Signature:
         for name, value in self.inputs.items():
             match = _NUMBERED.fullmatch(name)
             if match and match[1] == contract.OBSERVATION_PREFIX:
+                # Format 2 uses these names for buffers only.
                 if not self.legacy or len(value.row) == 2:
                     found[name] = int(match[2])
-            elif self.legacy and (match or name == contract.VECTOR_OBSERVATION):
-                found[name] = int(match[2]) if match else None
+            elif match and self.legacy:
+                found[name] = int(match[2])
+            elif name == contract.VECTOR_OBSERVATION and self.legacy:
+                found[name] = None
         return found
 
     @cached_property
@@ -130,30 +162,55 @@ class Signature:
 
         Format 2 records only the places of buffers, so images are put before its one joined vector.
         """
-        numbers = self.sensor_inputs
-        placed = {n or 0: name for name, n in numbers.items() if name.startswith(contract.OBSERVATION_PREFIX)}
-        loose = sorted(set(numbers) - set(placed.values()), key=lambda name: (numbers[name] is None, numbers[name]))
+        by_place = {}
+        images = {}
+        for name, number in self.sensor_inputs.items():
+            if number is None:
+                continue
+            if name.startswith(contract.OBSERVATION_PREFIX):
+                by_place[number] = name
+            else:
+                images[number] = name
+        unplaced = [images[number] for number in sorted(images)]
+        if contract.VECTOR_OBSERVATION in self.sensor_inputs:
+            unplaced.append(contract.VECTOR_OBSERVATION)
+
         order: list[str | None] = []
-        while placed or loose:
-            order.append(placed.pop(len(order), None) or (loose.pop(0) if loose else None))
+        while by_place or unplaced:
+            if len(order) in by_place:
+                order.append(by_place.pop(len(order)))
+            elif unplaced:
+                order.append(unplaced.pop(0))
+            else:
+                order.append(None)
         return tuple(order)
 
     @cached_property
     def behavior(self) -> Behavior:
         """The agent that the model expects. Format 2 shows all its branches as one, since it records only their sum."""
-        sensors = tuple(
-            Sensor(self.inputs[name].sensed, name) if name else Sensor((0,), "not read") for name in self.sensor_order
-        )
+        sensors = []
+        for name in self.sensor_order:
+            if name:
+                sensors.append(Sensor(self.inputs[name].sensed, name))
+            else:
+                sensors.append(Sensor((0,), "not read"))
+        continuous, branches = self._declared_actions()
+        if sum(branches) <= 0:
+            branches = ()
+        elif self.legacy:
+            branches = (sum(branches),)
+        return Behavior(tuple(sensors), max(continuous, 0), branches)
+
+    def _declared_actions(self) -> tuple[int, tuple[int, ...]]:
         if self.single_output:
             size = self.number(contract.LEGACY_ACTION_SHAPE)
-            continuous, sizes = (size, ()) if self.number(contract.LEGACY_IS_CONTINUOUS) > 0 else (0, (size,))
-        else:
-            continuous, discrete = self.number(contract.CONTINUOUS_SHAPE), self.constants.get(contract.DISCRETE_SHAPE)
-            sizes = discrete.values if discrete else ()  # type: ignore[assignment]
-        branches: tuple[int, ...] = () if sum(sizes) <= 0 else (sum(sizes),) if self.legacy else sizes
-        return Behavior(sensors, max(continuous, 0), branches)
+            if self.number(contract.LEGACY_IS_CONTINUOUS) > 0:
+                return size, ()
+            return 0, (size,)
+        discrete = self.constants.get(contract.DISCRETE_SHAPE)
+        return self.number(contract.CONTINUOUS_SHAPE), discrete.values if discrete else ()
 
-    def action_outputs(self, deterministic: bool) -> tuple[str, str]:
+    def action_outputs(self, *, deterministic: bool) -> tuple[str, str]:
         """The names under which Unity looks for continuous and for discrete actions."""
         if self.single_output:
             return contract.LEGACY_ACTION, contract.LEGACY_ACTION
@@ -162,45 +219,47 @@ class Signature:
         return contract.CONTINUOUS, contract.DISCRETE
 
 
-def read_signature(model: onnx.ModelProto) -> Signature:
-    graph = model.graph
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    producers: dict[str, onnx.NodeProto] = {}
-    readers: dict[str, list[onnx.NodeProto]] = {}
-    random = False
-    for node in graph.node:
-        random = random or node.op_type in RANDOM
-        for name in node.output:
-            producers[name] = node
-        for name in node.input:
-            readers.setdefault(name, []).append(node)
-    inputs = {
-        contract.unity_name(value.name): _input(value, readers) for value in graph.input if value.name not in weights
-    }
-    known = {*weights, *producers, *(value.name for value in inputs.values())}
-    produced = [value for value in graph.output if value.name in known]
-    outputs = {contract.unity_name(value.name): value.name for value in produced}
+def read_signature(model: onnx.ModelProto, graph: GraphIndex | None = None) -> Signature:
+    """Read what `model` declares. `graph` is its index, if one has been made already."""
+    graph = graph or GraphIndex(model.graph)
+    inputs = {}
+    for value in model.graph.input:
+        if value.name not in graph.initializers:
+            inputs[contract.unity_name(value.name)] = _read_input(value, graph)
 
+    known = {*graph.initializers, *graph.producers, *graph.inputs}
+    outputs = {}
+    output_dtypes = {}
+    for value in model.graph.output:
+        if value.name in known:
+            outputs[contract.unity_name(value.name)] = value.name
+            output_dtypes[contract.unity_name(value.name)] = _dtype(value)
+
+    operators = {node.op for node in graph.nodes}
+    inputs_fit = all(value.fillable and len(value.dims) <= 8 for value in inputs.values())
+    runnable = inputs_fit and operators.isdisjoint(("Loop", "Scan", "If"))
     constants = {}
     for name in contract.CONSTANTS:
         spelling = outputs.get(name, name)
-        value, computed_by = _stored(spelling, weights, producers), None
-        if value is None and name in outputs and spelling in producers:
-            value, computed_by = _computed(model, spelling, list(inputs.values())), producers[spelling].op_type
-        if value is not None and 0 < value.size <= MAX_ROW and value.dtype.kind in "biuf":
-            numbers = tuple(int(number) if math.isfinite(number) else 0 for number in value.ravel().tolist())
-            constants[name] = Constant(numbers, value.dtype, name in outputs, computed_by)
+        values = _stored_value(graph, spelling)
+        computed_by = None
+        if values is None and name in outputs and spelling in graph.producers and runnable:
+            values = _value_on_zeros(model, spelling, inputs.values())
+            computed_by = graph.producer(spelling).op
+        if values is not None and 0 < values.size <= MAX_ROW and values.dtype.kind in "biuf":
+            constants[name] = ContractConstant(_whole_numbers(values), values.dtype, name in outputs, computed_by)
 
     return Signature(
         inputs=inputs,
         outputs=outputs,
-        output_dtypes={contract.unity_name(value.name): _dtype(value) for value in produced},
+        output_dtypes=output_dtypes,
         constants=constants,
-        unproduced=tuple(value.name for value in graph.output if value.name not in known),
-        tensors=(*weights, *producers),
+        unproduced=tuple(name for name in graph.outputs if name not in known),
+        tensors=(*graph.initializers, *graph.producers),
         metadata=tuple(entry.key for entry in model.metadata_props if isinstance(entry.key, str)),
         tensorflow=model.producer_name == "tf2onnx",
-        random=random,
+        random=not operators.isdisjoint(RANDOM),
+        runnable=runnable,
     )
 
 
@@ -211,67 +270,78 @@ def _dtype(value: onnx.ValueInfoProto) -> np.dtype[Any]:
         return np.dtype(np.float32)
 
 
-def _input(value: onnx.ValueInfoProto, readers: dict[str, list[onnx.NodeProto]]) -> Input:
-    dims = tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else str(dim.dim_param)
-        for dim in value.type.tensor_type.shape.dim
-    )
-    layout: Layout = "plain"
-    first = _first_readers(value.name, readers) if len(dims) > 2 else []
-    if len(dims) == 4:
-        tensorflow = value.name.startswith(contract.VISUAL_OBSERVATION_PREFIX) and value.name != contract.unity_name(
-            value.name
-        )
-        if tensorflow or (first and all(_transposes(node, [0, 3, 1, 2]) for node in first)):
-            layout = "channel_last"
-    elif len(dims) == 3 and first and all(_transposes(node, [0, 2, 1]) for node in first):
-        then = [after for node in first for name in node.output for after in _first_readers(name, readers)]
-        if then and all(node.op_type in ("Reshape", "Flatten") for node in then):
-            layout = "swapped"
-    return Input(value.name, _dtype(value), dims, value.name in readers, layout)
+def _read_input(value: onnx.ValueInfoProto, graph: GraphIndex) -> ModelInput:
+    dims: list[int | str] = []
+    for dim in value.type.tensor_type.shape.dim:
+        if dim.HasField("dim_value") and dim.dim_value >= 0:
+            dims.append(dim.dim_value)
+        else:
+            dims.append(str(dim.dim_param))
+    layout: InputLayout = "plain"
+    if len(dims) == 4 and _is_channel_last(graph, value.name):
+        layout = "channel_last"
+    elif len(dims) == 3 and _is_swapped(graph, value.name):
+        layout = "swapped"
+    return ModelInput(value.name, _dtype(value), tuple(dims), bool(graph.consumers(value.name)), layout)
 
 
-def _first_readers(name: str, readers: dict[str, list[onnx.NodeProto]]) -> list[onnx.NodeProto]:
+def _is_channel_last(graph: GraphIndex, image: str) -> bool:
+    if image.startswith(contract.VISUAL_OBSERVATION_PREFIX) and image.endswith(contract.TENSORFLOW_SUFFIX):
+        return True
+    return _all_transpose(_first_consumers(graph, image), [0, 3, 1, 2])
+
+
+def _is_swapped(graph: GraphIndex, buffer: str) -> bool:
+    """Whether the graph begins with Transpose(0, 2, 1) and a reshape, which undoes Barracuda's order of a buffer."""
+    transposes = _first_consumers(graph, buffer)
+    if not _all_transpose(transposes, [0, 2, 1]):
+        return False
+    operators = set()
+    for transpose in transposes:
+        operators.update(node.op for node in _first_consumers(graph, transpose.output))
+    return bool(operators) and operators <= {"Reshape", "Flatten"}
+
+
+def _first_consumers(graph: GraphIndex, name: str) -> list[Node]:
     """The nodes that read the values of `name`, looking past a short run of casts and scalings."""
-    nodes: list[onnx.NodeProto] = []
+    nodes: list[Node] = []
     for _ in range(8):
-        nodes = [node for node in readers.get(name, ()) if node.op_type != "Shape"]
-        if len(nodes) != 1 or nodes[0].op_type not in _KEEPS_AXES or not nodes[0].output:
+        nodes = [node for node in graph.consumers(name) if node.op != "Shape"]
+        if len(nodes) != 1 or nodes[0].op not in _KEEPS_AXES or not nodes[0].output:
             break
-        name = nodes[0].output[0]
+        name = nodes[0].output
     return nodes
 
 
-def _transposes(node: onnx.NodeProto, order: list[int]) -> bool:
-    return node.op_type == "Transpose" and any(list(attribute.ints) == order for attribute in node.attribute)
+def _all_transpose(nodes: list[Node], order: list[int]) -> bool:
+    return bool(nodes) and all(node.op == "Transpose" and node.attrs.get("perm") == order for node in nodes)
 
 
-def _stored(name: str, weights: dict[str, onnx.TensorProto], producers: dict[str, onnx.NodeProto]) -> Array | None:
+def _stored_value(graph: GraphIndex, name: str) -> Array | None:
     """The value of an initializer or a Constant node, through any Identity nodes."""
-    for _ in range(len(producers)):
-        if name in weights or name not in producers or producers[name].op_type != "Identity":
+    for _ in graph.nodes:  # A damaged graph may hold a circle of them.
+        if name in graph.initializers or graph.producer(name).op != "Identity":
             break
-        name = next(iter(producers[name].input), "")
-    with contextlib.suppress(ValueError, TypeError, KeyError, IndexError, OverflowError):
-        value: Any = weights.get(name)
-        if value is None and producers[name].op_type == "Constant":
-            value = onnx.helper.get_attribute_value(producers[name].attribute[0])
-        if isinstance(value, onnx.TensorProto):
-            return None if value.data_location == value.EXTERNAL else numpy_helper.to_array(value)
-        return None if value is None else np.asarray(value)
-    return None
+        name = graph.producer(name).input(0)
+    if name in graph.initializers:
+        return to_array(graph.initializers[name])
+    node = graph.producer(name)
+    if node.op != "Constant" or not node.attrs:
+        return None
+    value = next(iter(node.attrs.values()))
+    if isinstance(value, onnx.TensorProto):
+        return to_array(value)
+    return np.asarray(value)
 
 
-def _computed(model: onnx.ModelProto, name: str, inputs: Sequence[Input]) -> Array | None:
+def _value_on_zeros(model: onnx.ModelProto, name: str, inputs: Iterable[ModelInput]) -> Array | None:
     """The value that ML-Agents 3.0 would find: it runs the model on zeros."""
-    if can_probe(model, inputs):
-        with contextlib.suppress(InputError):
-            return np.asarray(open_engine(model)({value.name: value.full(1, 0) for value in inputs})[name])
-    return None
+    zeros = {value.name: value.full(1, 0) for value in inputs}
+    try:
+        return np.asarray(open_engine(model)(zeros)[name])
+    except InputError:
+        return None
 
 
-def can_probe(model: onnx.ModelProto, inputs: Sequence[Input]) -> bool:
-    """Whether running the model on made-up inputs is sure to end, and those inputs to fit in memory."""
-    loops = any(node.op_type in ("Loop", "Scan", "If") for node in model.graph.node)
-    sized = all(len(value.dims) <= 8 and math.prod(max(n, 1) for n in value.row) <= MAX_ROW for value in inputs)
-    return sized and not loops and all(value.dtype.kind in "biuf" for value in inputs)
+def _whole_numbers(values: Array) -> tuple[int, ...]:
+    return tuple(int(number) if math.isfinite(number) else 0 for number in values.ravel().tolist())

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 from bridge import contract
 from bridge.behavior import Behavior
-from bridge.checks.contract import agent, constants, inputs, outputs
+from bridge.checks.contract import constants, inputs, outputs
 from bridge.checks.faults import Fault, as_findings
+from bridge.checks.fit import compare_with_agent
 from bridge.findings import Finding
 from bridge.runner import Signature
 from bridge.runtimes import Runtime
@@ -68,4 +69,4 @@ def _faults(signature: Signature, behavior: Behavior | None) -> list[Fault]:
     if signature.foreign:
         return [constants.foreign(signature)]
     faults = [fault for rule in _MODEL_RULES for fault in rule(signature)]
-    return [*faults, *agent.fit(signature, behavior)] if behavior else faults
+    return [*faults, *compare_with_agent(signature, behavior).faults] if behavior else faults

@@ -12,7 +12,6 @@ from bridge.errors import InputError, UnsupportedError
 from bridge.findings import Finding
 from bridge.runner import Signature
 from bridge.runner.session import Engine
-from bridge.runner.signature import can_probe
 from bridge.runtimes import Runtime
 
 __all__ = ["check_dynamic"]
@@ -36,7 +35,7 @@ def check_dynamic(
     """
     if signature.foreign:
         return []
-    if not can_probe(model, list(signature.inputs.values())):
+    if not signature.runnable:
         reason = "it has control flow, or inputs that are too large or not numbers"
         return as_findings([Fault("not-run", "warning", f"{_NOT_RUN}: {reason}.")], runtimes, deterministic)
     graph = flow.Flow(model, signature)

@@ -11,7 +11,7 @@ from bridge import contract
 from bridge.arrays import Array
 from bridge.errors import InputError
 from bridge.runner import Signature
-from bridge.runner.feeding import other_input, sensor_feed
+from bridge.runner.feeding import default_input, sensor_feed
 from bridge.runner.session import Engine, open_engine
 
 Tensors = dict[str, Array]
@@ -67,7 +67,7 @@ class Probe:
     def zeros(self, agents: int) -> Tensors:
         """New agents that sense nothing and mask nothing."""
         inputs = self.signature.inputs.items()
-        return {value.name: other_input(name, value, agents, self.random) for name, value in inputs}
+        return {value.name: default_input(name, value, agents, self.random) for name, value in inputs}
 
     def made_up(self, scales: Array, *, flags: bool = False) -> Tensors:
         """One agent for each scale. Pairs share their random memory and noise, so only what they see differs."""
@@ -123,6 +123,8 @@ def action_names(signature: Signature) -> tuple[list[str], list[str]]:
     behavior = signature.behavior
     continuous, discrete = (
         [name for name in dict.fromkeys(names) if name in signature.outputs]
-        for names in zip(signature.action_outputs(False), signature.action_outputs(True), strict=True)
+        for names in zip(
+            signature.action_outputs(deterministic=False), signature.action_outputs(deterministic=True), strict=True
+        )
     )
     return continuous if behavior.continuous else [], discrete if behavior.branches else []
