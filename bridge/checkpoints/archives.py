@@ -30,10 +30,11 @@ class Archive:
             raise _damaged(label, error) from error
         members = [member for member in self._zip.infolist() if not member.filename.endswith(("/", "\\"))]
         self.size = sum(member.file_size for member in members)
-        _limit(label, len(members), self.size, len(data))
+        _check_size(label, len(members), self.size, len(data))
         self.names = [member.filename for member in members]
 
     def read(self, name: str) -> bytes:
+        """The contents of one file."""
         try:
             member = self._zip.getinfo(name)
             if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # No limit holds on the others.
@@ -43,10 +44,11 @@ class Archive:
         except Exception as error:
             raise _damaged(self.label, error) from error
 
-    def spelling(self, name: str) -> str:
-        """Finder and `zip` write names in UTF-8 without saying so."""
-        with contextlib.suppress(UnicodeError):
-            return name if self._zip.getinfo(name).flag_bits & _UTF8_FLAG else name.encode("cp437").decode()
+    def decoded_name(self, name: str) -> str:
+        """A file's name as its author typed it. Finder and `zip` write names in UTF-8 without saying so."""
+        if not self._zip.getinfo(name).flag_bits & _UTF8_FLAG:
+            with contextlib.suppress(UnicodeError):
+                return name.encode("cp437").decode()
         return name
 
 
@@ -59,6 +61,7 @@ def zip_names(path: Path) -> list[str] | None:
 
 
 def is_packed(path: Path) -> bool:
+    """Whether a file starts as a zip, tar or gzip file does."""
     start = peek(path, 512)
     return start.startswith((ZIP_MAGIC, _GZIP_MAGIC)) or _is_tar(start)
 
@@ -67,18 +70,16 @@ def unpack(path: Path, folder: Path) -> None:
     """Write the regular files of a zip, tar or gzip file into `folder`, and nowhere else."""
     for name, data in _members(path):
         parts = [part for part in re.split(r"[\\/]", name) if part not in ("", ".")]
-        if (
-            name.startswith(("/", "\\"))
-            or not parts
-            or any(part.strip(". ") == "" for part in parts)
-            or ":" in name[:2]
-        ):
+        is_absolute = name.startswith(("/", "\\")) or ":" in name[:2]
+        goes_up = any(part.strip(". ") == "" for part in parts)
+        if is_absolute or goes_up or not parts:
             raise InputError(
                 f"{path} holds {name!r}, which points outside the archive. Check where it came from.",
                 code="unsafe-path",
             )
-        if parts[0] != "__MACOSX" and not parts[-1].startswith("._") and parts[-1] != ".DS_Store":
-            write_atomically(folder.joinpath(*(part.replace(":", "_") for part in parts)), data)
+        if parts[0] == "__MACOSX" or parts[-1].startswith("._") or parts[-1] == ".DS_Store":
+            continue
+        write_atomically(folder.joinpath(*(part.replace(":", "_") for part in parts)), data)
 
 
 def _open_zip(file: Path | io.BytesIO) -> zipfile.ZipFile:
@@ -98,7 +99,8 @@ def _members(path: Path) -> Iterator[tuple[str, bytes]]:
     data = read_bytes(path)
     if data.startswith(ZIP_MAGIC):
         archive = Archive(data, str(path))
-        yield from ((archive.spelling(name), archive.read(name)) for name in archive.names)
+        for name in archive.names:
+            yield archive.decoded_name(name), archive.read(name)
         return
     try:
         plain = _gunzip(data, str(path)) if data.startswith(_GZIP_MAGIC) else data
@@ -109,7 +111,7 @@ def _members(path: Path) -> Iterator[tuple[str, bytes]]:
             total = 0
             for count, member in enumerate(tar, 1):
                 total += member.size
-                _limit(str(path), count, total, len(data))
+                _check_size(str(path), count, total, len(data))
                 if member.isfile() and (file := tar.extractfile(member)):
                     yield member.name, file.read()
             # tarfile takes a cut between two members for the end.
@@ -126,11 +128,11 @@ def _gunzip(data: bytes, label: str) -> bytes:
     plain = io.BytesIO()
     with gzip.GzipFile(fileobj=io.BytesIO(data)) as file:
         while plain.write(file.read(1 << 20)):
-            _limit(label, 1, plain.tell(), len(data))
+            _check_size(label, 1, plain.tell(), len(data))
     return plain.getvalue()
 
 
-def _limit(label: str, members: int, unpacked: int, packed: int) -> None:
+def _check_size(label: str, members: int, unpacked: int, packed: int) -> None:
     if members > MAX_MEMBERS or unpacked > min(MAX_FILE_BYTES, max(64 << 20, MAX_RATIO * packed)):
         raise InputError(
             f"{label} unpacks to {unpacked >> 20:,} MiB or more, in {members:,} files. The limit is {MAX_RATIO} times "

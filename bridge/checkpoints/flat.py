@@ -1,6 +1,6 @@
 """Everything in a saved value under one dotted name each, however it was nested."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from bridge.checkpoints.records import Record
@@ -21,18 +21,18 @@ def flatten(saved: Any, label: str, containers: list[str] | None = None) -> dict
     pending: list[tuple[str, Any, tuple[int, ...], bool]] = [("", saved, (), False)]
     visits = 0
     while pending:
-        name, value, above, in_module = pending.pop()
+        name, value, ancestors, in_module = pending.pop()
         children = None if name.endswith(EXTRA_STATE) else _children(value)
         if children is None:
             found[name] = value
-        elif id(value) not in above:
+        elif id(value) not in ancestors:
             if containers is not None and not in_module:
                 containers.append(name)
             in_module = in_module or _is_module(value)
-            inside = [(f"{name}.{key}".strip("."), child, (*above, id(value)), in_module) for key, child in children]
-            pending += reversed(inside)
-            visits += len(inside)
-        if visits > MAX_NAMES or len(name) > MAX_NAME_LENGTH or len(above) > 200:
+            for key, child in reversed(children):
+                pending.append((f"{name}.{key}".strip("."), child, (*ancestors, id(value)), in_module))
+            visits += len(children)
+        if visits > MAX_NAMES or len(name) > MAX_NAME_LENGTH or len(ancestors) > 200:
             raise InputError(
                 f"{label} holds over {MAX_NAMES:,} values, or nests them too deeply. Save the weights by themselves.",
                 code="too-large",
@@ -44,19 +44,33 @@ def _is_module(value: Any) -> bool:
     return isinstance(value, Record) and isinstance(value.get("_modules"), dict)
 
 
-def _children(value: Any) -> Iterable[tuple[Any, Any]] | None:
+def _children(value: Any) -> list[tuple[Any, Any]] | None:
+    """The key and the value of each thing in a container, or None if `value` is no container."""
     if isinstance(value, Mapping):
         return [(key, child) for key, child in value.items() if isinstance(key, str | int)]
-    if isinstance(value, list | tuple):  # A list of numbers, such as a history of rewards, stays one value.
-        return None if all(isinstance(child, int | float) for child in value) else enumerate(value)
-    if not isinstance(value, Record):
-        return None
+    if isinstance(value, list | tuple):
+        if all(isinstance(child, int | float) for child in value):
+            return None  # A list of numbers, such as a history of rewards, stays one value.
+        return list(enumerate(value))
     if _is_module(value):
-        unsaved = value.get("_non_persistent_buffers_set")
-        if isinstance(unsaved, Record):  # Before protocol 4, a set is a call with a list.
-            unsaved = unsaved.args[0] if unsaved.args else ()
-        unsaved = unsaved if isinstance(unsaved, list | set) else ()
-        parts = [value.get(part) for part in ("_parameters", "_buffers", "_modules")]
-        pairs = [pair for part in parts if isinstance(part, dict) for pair in _children(part) or ()]
-        return [(key, child) for key, child in pairs if key not in unsaved]
-    return [("", part) for part in (value.items, value.state) if isinstance(part, dict)]
+        return _module_children(value)
+    if isinstance(value, Record):
+        return [("", part) for part in (value.items, value.state) if isinstance(part, dict)]
+    return None
+
+
+def _module_children(module: Record) -> list[tuple[Any, Any]]:
+    """The parameters, buffers and submodules that a pickled module's state dict would hold."""
+    unsaved = module.get("_non_persistent_buffers_set")
+    if isinstance(unsaved, Record) and unsaved.args:  # Before protocol 4, a set is a call with a list.
+        unsaved = unsaved.args[0]
+    if not isinstance(unsaved, list | set):
+        unsaved = ()
+    children = []
+    for attribute in ("_parameters", "_buffers", "_modules"):
+        members = module.get(attribute)
+        if isinstance(members, dict):
+            for key, child in members.items():
+                if isinstance(key, str | int) and key not in unsaved:
+                    children.append((key, child))
+    return children

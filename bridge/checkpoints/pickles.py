@@ -3,48 +3,45 @@
 import io
 import pickle
 import struct
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from bridge.checkpoints.limits import CONTAINERS, MAX_VALUES, OverLimitError, check_limits, too_large
 from bridge.checkpoints.records import Record, call, set_state
 from bridge.errors import InputError
 from bridge.files import read_bytes
 
-MAX_DEPTH = 100
-MAX_VALUES = 5_000_000
 MAX_NUMBERS_PER_BYTE = 8
-_CONTAINERS = (dict, list, tuple, set, frozenset)
+_MAX_KEY_DEPTH = 8
 
 
 def read_pickle(path: Path) -> Any:
+    """The value in a pickle file; see `load_pickle`."""
     return load_pickle(read_bytes(path), str(path))
 
 
 def load_pickle(
     data: bytes | io.BytesIO, label: str, storage: Callable[[Any], Any] | None = None, stored: int = 0
 ) -> Any:
-    """The value in a pickle, as containers, arrays and `Record`s.
+    """The value in a pickle, as containers, arrays and `Record`s. `label` names the file in errors.
 
-    `storage` resolves persistent ids, to arrays of `stored` bytes in all.
+    torch keeps its tensors' numbers outside the pickle. `storage` finds them by their persistent id, and `stored` is
+    how many bytes they take in all.
     """
     stream = io.BytesIO(data) if isinstance(data, bytes) else data
-    machine = _Machine(stream, encoding="latin1")
-    machine.storage = storage
+    unpickler = _InertUnpickler(stream, encoding="latin1")
+    unpickler.storage = storage
     try:
-        value = machine.load()
-        _measure(value, max(1 << 24, MAX_NUMBERS_PER_BYTE * (stream.tell() + stored)))
+        value = unpickler.load()
+        check_limits(value, max_numbers=max(1 << 24, MAX_NUMBERS_PER_BYTE * (stream.tell() + stored)))
     except InputError:
         raise
-    except (_TooLargeError, RecursionError, MemoryError) as error:
-        raise InputError(
-            f"{label} holds more than {MAX_VALUES:,} values, is nested more than {MAX_DEPTH} deep or claims arrays "
-            "far larger than itself, which no real checkpoint does. Check where it came from.",
-            code="too-large",
-        ) from error
-    except Exception as error:
+    except (OverLimitError, RecursionError, MemoryError) as error:
+        raise too_large(label) from error
+    except Exception as error:  # A damaged pickle makes Python's unpickler raise errors of any class.
         raise InputError(
             f"{label} is cut off, damaged or not a pickle ({type(error).__name__}: {str(error)[:100]}). "
             "Copy or save it again.",
@@ -53,14 +50,10 @@ def load_pickle(
     return value
 
 
-class _TooLargeError(Exception):
-    pass
+class _InertUnpickler(pickle._Unpickler):
+    """Python's own unpickler, with every opcode that calls, mutates, hashes or allocates replaced.
 
-
-class _Machine(pickle._Unpickler):
-    """Python's own pickle machine, with every instruction that calls, mutates, hashes or allocates replaced.
-
-    The C machine cannot be changed like this, and a few bytes make it allocate gigabytes.
+    The C unpickler cannot be changed like this, and a few bytes make it allocate gigabytes.
     """
 
     dispatch = pickle._Unpickler.dispatch.copy()
@@ -68,135 +61,113 @@ class _Machine(pickle._Unpickler):
     stack: list[Any]
     pop_mark: Callable[[], list[Any]]
     read: Callable[[int], bytes]
-    budget = MAX_VALUES
+    remaining_values = MAX_VALUES
 
     def find_class(self, module: str, name: str) -> Record:
         return Record(f"{module}.{name}")
 
     def persistent_load(self, key: Any) -> Any:
-        return self.storage(key) if self.storage else Record("persistent id", (key,))
+        if self.storage is None:
+            return Record("persistent id", (key,))
+        return self.storage(key)
 
     def get_extension(self, code: int) -> None:
         self.stack.append(Record("extension", (code,)))
 
-    def spend(self, values: int = 1) -> None:
-        self.budget -= values
-        if self.budget < 0:
-            raise _TooLargeError
+    def count(self, values: int) -> None:
+        self.remaining_values -= values
+        if self.remaining_values < 0:
+            raise OverLimitError
 
     def _instantiate(self, maker: Any, args: Any, kwargs: Any = None) -> None:
         if not isinstance(maker, Record) or not isinstance(args, tuple | list):
             raise ValueError("a call to something that is no class or function")
         # Rebuilding may copy an argument, and one argument can be used again and again.
-        sizes = [len(arg) if isinstance(arg, _CONTAINERS) else len(arg) >> 9 for arg in args if _sized(arg)]
-        self.spend(1 + len(args) + sum(sizes))
+        cost = 1 + len(args)
+        for argument in args:
+            if isinstance(argument, CONTAINERS):
+                cost += len(argument)
+            elif isinstance(argument, str):
+                cost += len(argument) // 512
+        self.count(cost)
         self.stack.append(call(maker, tuple(args), kwargs if isinstance(kwargs, dict) else {}))
 
     def pop(self, count: int) -> list[Any]:
-        return [self.stack.pop() for _ in range(count)][::-1]
+        """The top `count` values of the stack, in the order in which they were pushed."""
+        values = [self.stack.pop() for _ in range(count)]
+        values.reverse()
+        return values
 
     def build(self) -> None:
         state = self.stack.pop()
-        set_state(self.stack[-1], state)
-        if isinstance(self.stack[-1], np.ndarray):
-            self.spend(self.stack[-1].nbytes >> 10)
+        target = self.stack[-1]
+        set_state(target, state)
+        if isinstance(target, np.ndarray):
+            self.count(target.nbytes // 1024)
 
-    def hashable(self, keys: list[Any], depth: int = 0) -> list[Any]:
-        """`keys`, unless hashing them would overflow the stack or take for ever."""
-        self.spend(len(keys) if depth < 8 else MAX_VALUES + 1)
+    def check_keys(self, keys: list[Any], depth: int = 0) -> None:
+        """Refuse keys whose hashing would overflow the stack or take for ever."""
+        if depth >= _MAX_KEY_DEPTH:
+            raise OverLimitError
+        self.count(len(keys))
         for key in keys:
             if isinstance(key, tuple | frozenset):
-                self.hashable(list(key), depth + 1)
+                self.check_keys(list(key), depth + 1)
             elif isinstance(key, int) and key.bit_length() > 256:
-                raise _TooLargeError
-        return keys
+                raise OverLimitError
 
-    def set_items(self, flat: list[Any]) -> None:
+    def set_items(self, keys_and_values: list[Any]) -> None:
+        keys, values = keys_and_values[::2], keys_and_values[1::2]
+        self.check_keys(keys)
         target = self.stack[-1]
-        pairs = zip(self.hashable(flat[::2]), flat[1::2], strict=True)
-        dict.update(target.items if isinstance(target, Record) else target, pairs)
+        dict.update(target.items if isinstance(target, Record) else target, zip(keys, values, strict=True))
 
     def new_dict(self) -> None:
-        flat = self.pop_mark()
+        keys_and_values = self.pop_mark()
         self.stack.append({})
-        self.set_items(flat)
+        self.set_items(keys_and_values)
 
     def extend(self, values: list[Any]) -> None:
         target = self.stack[-1]
         list.extend(target.elements if isinstance(target, Record) else target, values)
 
     def add_to_set(self) -> None:
-        values = self.hashable(self.pop_mark())
-        set.update(self.stack[-1], values)
+        members = self.pop_mark()
+        self.check_keys(members)
+        set.update(self.stack[-1], members)
 
-    def push(self, value: Any) -> None:
-        self.stack.append(value)
+    def new_frozenset(self) -> None:
+        members = self.pop_mark()
+        self.check_keys(members)
+        self.stack.append(frozenset(members))
 
-    def push_empty(self, kind: type) -> None:
-        self.spend(4)  # One byte of pickle, and up to 200 of memory.
-        self.stack.append(kind())
+    def new_empty(self, container: type) -> None:
+        self.count(4)  # One byte of pickle, and up to 200 of memory.
+        self.stack.append(container())
+
+    def new_bytearray(self) -> None:
+        """Python would allocate the stated length before it reads."""
+        (length,) = struct.unpack("<Q", self.read(8))
+        self.stack.append(self.read(length))
 
 
-def _sized(value: Any) -> bool:
-    return isinstance(value, (*_CONTAINERS, str))
-
-
-_INSTRUCTIONS: dict[bytes, Callable[[_Machine], None]] = {
-    pickle.REDUCE: lambda m: m._instantiate(*m.pop(2)),
-    pickle.NEWOBJ: lambda m: m._instantiate(*m.pop(2)),
-    pickle.NEWOBJ_EX: lambda m: m._instantiate(*m.pop(3)),
-    pickle.BUILD: _Machine.build,
-    pickle.SETITEM: lambda m: m.set_items(m.pop(2)),
-    pickle.SETITEMS: lambda m: m.set_items(m.pop_mark()),
-    pickle.DICT: _Machine.new_dict,
-    pickle.APPEND: lambda m: m.extend(m.pop(1)),
-    pickle.APPENDS: lambda m: m.extend(m.pop_mark()),
-    pickle.ADDITEMS: _Machine.add_to_set,
-    pickle.FROZENSET: lambda m: m.push(frozenset(m.hashable(m.pop_mark()))),
-    pickle.EMPTY_SET: lambda m: m.push_empty(set),
-    pickle.EMPTY_DICT: lambda m: m.push_empty(dict),
-    pickle.EMPTY_LIST: lambda m: m.push_empty(list),
-    pickle.BYTEARRAY8: lambda m: m.push(m.read(struct.unpack("<Q", m.read(8))[0])),
-    pickle.READONLY_BUFFER: lambda m: None,
+_OPCODES: dict[bytes, Callable[[_InertUnpickler], None]] = {
+    pickle.REDUCE: lambda self: self._instantiate(*self.pop(2)),
+    pickle.NEWOBJ: lambda self: self._instantiate(*self.pop(2)),
+    pickle.NEWOBJ_EX: lambda self: self._instantiate(*self.pop(3)),
+    pickle.BUILD: _InertUnpickler.build,
+    pickle.SETITEM: lambda self: self.set_items(self.pop(2)),
+    pickle.SETITEMS: lambda self: self.set_items(self.pop_mark()),
+    pickle.DICT: _InertUnpickler.new_dict,
+    pickle.APPEND: lambda self: self.extend(self.pop(1)),
+    pickle.APPENDS: lambda self: self.extend(self.pop_mark()),
+    pickle.ADDITEMS: _InertUnpickler.add_to_set,
+    pickle.FROZENSET: _InertUnpickler.new_frozenset,
+    pickle.EMPTY_SET: lambda self: self.new_empty(set),
+    pickle.EMPTY_DICT: lambda self: self.new_empty(dict),
+    pickle.EMPTY_LIST: lambda self: self.new_empty(list),
+    pickle.BYTEARRAY8: _InertUnpickler.new_bytearray,
+    pickle.READONLY_BUFFER: lambda self: None,
 }
-_Machine.dispatch.update({code[0]: action for code, action in _INSTRUCTIONS.items()})  # type: ignore[misc]
-
-
-def _measure(root: Any, max_numbers: int) -> None:
-    """Refuse containers that, written out in full, are too deep or too large, so that readers may walk them freely.
-
-    Records may refer to each other in circles; whoever follows them sets their own limit. `max_numbers` is for what
-    arrays hold: by views and reuse, a small file could claim any amount.
-    """
-    known: dict[int, tuple[int, int, int]] = {}
-    records = [Record("root", state=root)]
-
-    def visit(value: Any, depth: int) -> tuple[int, int, int]:
-        if depth > MAX_DEPTH:
-            raise _TooLargeError
-        if id(value) not in known:
-            size, height, numbers = 1, 0, 0
-            if isinstance(value, Record):
-                records.append(value)
-            else:
-                parts: Iterable[Any] = value.values() if isinstance(value, dict) else value
-                for part in parts:
-                    if isinstance(part, (*_CONTAINERS, Record)):
-                        inner_size, inner_height, inner_numbers = visit(part, depth + 1)
-                        size, height = size + inner_size, max(height, inner_height + 1)
-                        numbers += inner_numbers
-                    else:
-                        size += 1
-                        numbers += part.size if isinstance(part, np.ndarray) else 0
-            if size > MAX_VALUES or height > MAX_DEPTH or numbers > max_numbers:
-                raise _TooLargeError
-            known[id(value)] = size, height, numbers
-        return known[id(value)]
-
-    while records:
-        record = records.pop()
-        for part in (record.args, record.kwargs, record.state, record.items, record.elements, record.maker):
-            if isinstance(part, (*_CONTAINERS, Record)):
-                visit(part, 0)
-            elif isinstance(part, np.ndarray) and part.size > max_numbers:
-                raise _TooLargeError
+for _opcode, _action in _OPCODES.items():
+    _InertUnpickler.dispatch[_opcode[0]] = _action  # type: ignore[assignment]

@@ -7,47 +7,54 @@ from typing import Any
 from bridge.arrays import Array
 from bridge.checkpoints.torch_files import decode_numbers, read_torch_file
 from bridge.errors import InputError, UnsupportedError
-from bridge.files import read_bytes, read_text
+from bridge.files import read_bytes, read_json
 
-_TYPES = (
-    ("<f8", "float64", "F64"),
-    ("<f4", "float32", "F32"),
-    ("<f2", "float16", "F16"),
-    ("<u2", "bfloat16", "BF16"),
-    ("<i8", "int64", "I64"),
-    ("<i4", "int32", "I32"),
-    ("<i2", "int16", "I16"),
-    ("i1", "int8", "I8"),
-    ("u1", "uint8", "U8"),
-    ("?", "bool", "BOOL"),
-)
+# numpy's code for each type, by safetensors' name and by torch's.
+_DTYPES = {
+    "F64": "<f8", "float64": "<f8",
+    "F32": "<f4", "float32": "<f4",
+    "F16": "<f2", "float16": "<f2",
+    "BF16": "<u2", "bfloat16": "<u2",
+    "I64": "<i8", "int64": "<i8",
+    "I32": "<i4", "int32": "<i4",
+    "I16": "<i2", "int16": "<i2",
+    "I8": "i1", "int8": "i1",
+    "U8": "u1", "uint8": "u1",
+    "BOOL": "?", "bool": "?",
+}  # fmt: skip
 _DAMAGE = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
 
 
 def load_safetensors(data: bytes, label: str) -> dict[str, Array | None]:
-    start = 8 + int.from_bytes(data[:8], "little")
+    """The tensors in a safetensors file's bytes, by name. `label` names the file in errors."""
+    header_end = 8 + int.from_bytes(data[:8], "little")
+    body = memoryview(data)[header_end:]
+    tensors = {}
+    used = 0
     try:
-        index = {name: entry for name, entry in json.loads(data[8:start]).items() if name != "__metadata__"}
-        body = memoryview(data)[start:]
-        parts = {name: body[slice(*entry["data_offsets"])] for name, entry in index.items()}
-        if sum(map(len, parts.values())) > len(body):
-            raise ValueError("its tensors overlap")
-        return {name: _array(parts[name], entry) for name, entry in index.items()}
+        for name, entry in json.loads(data[8:header_end]).items():
+            if name == "__metadata__":
+                continue
+            start, end = entry["data_offsets"]
+            used += len(body[start:end])
+            if used > len(body):
+                raise ValueError("its tensors overlap")
+            tensors[name] = _array(body[start:end], entry)
     except _DAMAGE as error:
         raise _damaged(label, error) from error
+    return tensors
 
 
 def read_checkpoint_folder(folder: Path) -> dict[str, Any]:
-    """The state dict of each component. Replay buffers and plain values are left out."""
+    """The state dict of each component of a TorchRL checkpoint. Replay buffers and plain values are left out."""
+    state_dicts = {}
     try:
-        components = json.loads(read_text(folder / "manifest.json"))["components"]
-        return {
-            name: _component(_within(folder, entry["path"]), entry["files"])
-            for name, entry in components.items()
-            if entry["adapter"] == "torchrl.state_dict"
-        }
+        for name, entry in read_json(folder / "manifest.json")["components"].items():
+            if entry["adapter"] == "torchrl.state_dict":
+                state_dicts[name] = _component(_within(folder, entry["path"]), entry["files"])
     except _DAMAGE as error:
         raise _damaged(str(folder), error) from error
+    return state_dicts
 
 
 def _component(folder: Path, files: list[str]) -> Any:
@@ -57,7 +64,7 @@ def _component(folder: Path, files: list[str]) -> Any:
         raise UnsupportedError(
             f"{folder} is packed as {', '.join(files)}. Save it with the payload_format `directory` or `torch`."
         )
-    index = json.loads(read_text(_within(folder, "state/meta.json")))
+    index = read_json(_within(folder, "state/meta.json"))
     arrays: dict[str, Array | None] = {}
 
     def decode(value: dict[str, Any]) -> Any:
@@ -69,9 +76,11 @@ def _component(folder: Path, files: list[str]) -> Any:
             return arrays[key]
         if value["kind"] in ("dict", "ordered_dict"):
             return {str(decode(key)): decode(item) for key, item in value["items"]}
-        return [decode(item) for item in value["items"]] if value["kind"] in ("list", "tuple") else value.get("value")
+        if value["kind"] in ("list", "tuple"):
+            return [decode(item) for item in value["items"]]
+        return value.get("value")
 
-    return decode(json.loads(read_text(_within(folder, "state.json"))))
+    return decode(read_json(_within(folder, "state.json")))
 
 
 def _within(folder: Path, name: str) -> Path:
@@ -85,8 +94,10 @@ def _within(folder: Path, name: str) -> Path:
 
 def _array(data: memoryview, entry: dict[str, Any]) -> Array | None:
     """None for a type that no policy's weights have."""
-    dtype = next((row[0] for row in _TYPES if entry["dtype"].removeprefix("torch.") in row[1:]), None)
-    return None if dtype is None else decode_numbers(data, dtype).reshape(entry["shape"])
+    dtype = _DTYPES.get(entry["dtype"].removeprefix("torch."))
+    if dtype is None:
+        return None
+    return decode_numbers(data, dtype).reshape(entry["shape"])
 
 
 def _damaged(label: str, error: Exception) -> InputError:

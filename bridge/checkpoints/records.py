@@ -28,6 +28,7 @@ class Record:
 
     @property
     def short_name(self) -> str:
+        """`name` without its module."""
         return self.name.rpartition(".")[2]
 
     @property
@@ -52,7 +53,8 @@ class Record:
 
     def get(self, attribute: str, default: Any = None) -> Any:
         """An attribute of the pickled object."""
-        for part in self.state if isinstance(self.state, tuple) else (self.state,):  # A tuple is (__dict__, slots).
+        parts = self.state if isinstance(self.state, tuple) else (self.state,)  # A tuple is (__dict__, slots).
+        for part in parts:
             if isinstance(part, dict) and attribute in part:
                 return part[attribute]
         return default
@@ -73,35 +75,39 @@ def class_name(value: Any) -> str:
 def call(maker: Record, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What stands for `maker(*args, **kwargs)`."""
     name = maker.name.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
-    rebuild = _REBUILDERS.get(name) if maker.args is None else None
-    if rebuild and (value := rebuild(*args)) is not None:
-        return value
+    if maker.args is None and name in _REBUILDERS:
+        value = _REBUILDERS[name](*args)
+        if value is not None:
+            return value
     if name in ("copyreg._reconstructor", "copy_reg._reconstructor") and isinstance(args[0], Record):
         return Record(args[0].name, (), maker=args[0])
     return Record(maker.name, args, kwargs, maker=maker)
 
 
 def set_state(target: Any, state: Any) -> None:
+    """What stands for `target.__setstate__(state)`. Only a record and a new, empty array take a state."""
     if isinstance(target, Record):
         target.state = state
     elif isinstance(target, np.ndarray) and target.size == 0 and target.base is None:
-        shape, described, fortran, data = state[-4:]
+        shape, pickled_dtype, fortran_order, data = state[-4:]
         # numpy trusts the state of a dtype, so only a plain numeric one is ever handed to it.
-        if (dtype := numeric_dtype(described)) is not None:
-            data = data.encode("latin1") if isinstance(data, str) else bytes(memoryview(data))
-            if math.prod(_sizes(shape)) * dtype.itemsize != len(data):
-                raise ValueError("an array's data does not match its shape")
-            target.__setstate__((1, shape, dtype, bool(fortran), data))  # type: ignore[arg-type]
+        dtype = numeric_dtype(pickled_dtype)
+        if dtype is None:
+            return
+        data = data.encode("latin1") if isinstance(data, str) else bytes(memoryview(data))
+        if math.prod(_sizes(shape)) * dtype.itemsize != len(data):
+            raise ValueError("an array's data does not match its shape")
+        target.__setstate__((1, shape, dtype, bool(fortran_order), data))  # type: ignore[arg-type]
 
 
-def numeric_dtype(described: Any) -> np.dtype[Any] | None:
+def numeric_dtype(pickled: Any) -> np.dtype[Any] | None:
     """The dtype that a record of `numpy.dtype` describes, if it is one of numbers."""
-    if not (isinstance(described, Record) and described.name == "numpy.dtype" and described.args):
+    if not (isinstance(pickled, Record) and pickled.name == "numpy.dtype" and pickled.args):
         return None
-    code = described.args[0]
+    code = pickled.args[0]
     if code not in ("b1", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f2", "f4", "f8"):
         return None
-    big_endian = isinstance(described.state, tuple) and described.state[1:2] == (">",)
+    big_endian = isinstance(pickled.state, tuple) and pickled.state[1:2] == (">",)
     return np.dtype(f">{code}" if big_endian else code)
 
 
@@ -111,22 +117,28 @@ def _sizes(values: Any) -> tuple[int, ...]:
     return tuple(values)
 
 
-def _from_buffer(data: Any, described: Any, shape: Any, order: Any, axes: Any = None) -> Array | None:
-    if (dtype := numeric_dtype(described)) is None or not isinstance(data, bytes):
+def _from_buffer(data: Any, pickled_dtype: Any, shape: Any, order: Any, axes: Any = None) -> Array | None:
+    dtype = numeric_dtype(pickled_dtype)
+    if dtype is None or not isinstance(data, bytes):
         return None
     flat = np.frombuffer(data, dtype)
-    return flat.reshape(_sizes(shape)).transpose(axes) if order == "K" else flat.reshape(_sizes(shape), order=order)
+    if order == "K":
+        return flat.reshape(_sizes(shape)).transpose(axes)
+    return flat.reshape(_sizes(shape), order=order)
 
 
-def _scalar(described: Any, data: Any = None) -> Any:
-    array = _from_buffer(data.encode("latin1") if isinstance(data, str) else data, described, (), "C")
+def _scalar(pickled_dtype: Any, data: Any = None) -> Any:
+    if isinstance(data, str):
+        data = data.encode("latin1")
+    array = _from_buffer(data, pickled_dtype, (), "C")
     return None if array is None else array.item()
 
 
 def _tensor(storage: Any, offset: Any, shape: Any, strides: Any, *_: Any) -> Array | None:
     if not (isinstance(storage, np.ndarray) and storage.ndim == 1 and storage.size and storage.flags.c_contiguous):
         return None
-    shape, (offset, *strides) = _sizes(shape), _sizes((offset, *strides))
+    shape = _sizes(shape)
+    offset, *strides = _sizes((offset, *strides))
     # The constructor refuses a view that reaches outside the storage.
     steps = [stride * storage.itemsize for stride in strides]
     return np.ndarray(shape, storage.dtype, storage.data, offset * storage.itemsize, steps)
@@ -136,6 +148,7 @@ def _mapping(pairs: Any = ()) -> dict[Any, Any] | None:
     return dict(pairs) if all(isinstance(pair[0], str | int) for pair in pairs) else None
 
 
+# The calls that are carried out, by our own code. One that returns None leaves a record instead.
 _REBUILDERS: dict[str, Callable[..., Any]] = {
     "_codecs.encode": lambda text, encoding: text.encode("latin1") if encoding == "latin1" else None,
     "builtins.bytes": lambda *args: None if args else b"",

@@ -17,7 +17,7 @@ MAX_SIZE = 1 << 23
 
 @dataclass(frozen=True, eq=False)
 class Box:
-    """`low` and `high` have the space's shape."""
+    """A Box space. `low` and `high` have the space's shape."""
 
     low: Array
     high: Array
@@ -29,6 +29,7 @@ class Box:
 
     @property
     def bounded(self) -> bool:
+        """Whether every bound is finite."""
         return bool(np.isfinite(self.low).all() and np.isfinite(self.high).all())
 
 
@@ -65,24 +66,26 @@ Space = Leaf | CompositeSpace
 
 
 def read_space(space: Any, label: str) -> Space:
-    """`label` names the file or object, for errors."""
-    budget, room = MAX_SPACES, MAX_SIZE
+    """A live or pickled space as plain values. `label` names the file or object, for errors."""
+    remaining_spaces, remaining_size = MAX_SPACES, MAX_SIZE
 
     def read(space: Any, depth: int) -> Space:
-        nonlocal budget, room
-        budget -= 1
-        if budget < 0 or depth > 32:
+        nonlocal remaining_spaces, remaining_size
+        remaining_spaces -= 1
+        if remaining_spaces < 0 or depth > 32:
             raise space_too_large(label)
         kinds = _kinds(space)
         if "Dict" in kinds:
             parts = _get(space, "spaces")
             numbered = all(isinstance(key, int | np.integer) for key in parts)
-            return CompositeSpace({str(key): read(part, depth + 1) for key, part in parts.items()}, False, numbered)
+            spaces = {str(key): read(part, depth + 1) for key, part in parts.items()}
+            return CompositeSpace(spaces, is_tuple=False, numbered=numbered)
         if "Tuple" in kinds:
-            return CompositeSpace({str(i): read(part, depth + 1) for i, part in enumerate(_get(space, "spaces"))}, True)
+            spaces = {str(index): read(part, depth + 1) for index, part in enumerate(_get(space, "spaces"))}
+            return CompositeSpace(spaces, is_tuple=True)
         leaf = _leaf(space, kinds, label)
-        room -= flat_size(leaf)
-        if room < 0:
+        remaining_size -= flat_size(leaf)
+        if remaining_size < 0:
             raise space_too_large(label)
         return leaf
 
@@ -93,6 +96,7 @@ def read_space(space: Any, label: str) -> Space:
 
 
 def space_too_large(label: str) -> InputError:
+    """The error for a space that is over the limits."""
     return InputError(
         f"{label} holds a space of more than {MAX_SPACES:,} parts or {MAX_SIZE:,} values, which no real agent has. "
         "Check where it came from.",
@@ -104,19 +108,22 @@ def leaves(space: Space, *, sort: bool = False) -> dict[str, Leaf]:
     """The leaves, depth first, by their keys joined with dots; a lone leaf has the key "". `sort` orders Dict keys."""
     if not isinstance(space, CompositeSpace):
         return {"": space}
-    keys = sorted(space.spaces, key=int if space.numbered else str) if sort and not space.is_tuple else space.spaces
-    return {
-        f"{key}.{inner}" if inner else key: leaf
-        for key in keys
-        for inner, leaf in leaves(space.spaces[key], sort=sort).items()
-    }
+    keys = list(space.spaces)
+    if sort and not space.is_tuple:
+        keys.sort(key=int if space.numbered else str)
+    found = {}
+    for key in keys:
+        for inner_key, leaf in leaves(space.spaces[key], sort=sort).items():
+            found[f"{key}.{inner_key}" if inner_key else key] = leaf
+    return found
 
 
 def flat_size(space: Space) -> int:
-    """The width of the space when flattened, with each choice one-hot."""
-    return sum(
-        sum(leaf.sizes) if isinstance(leaf, DiscreteSpace) else math.prod(leaf.shape) for leaf in leaves(space).values()
-    )
+    """The width of the space when flattened, with each Discrete one-hot."""
+    size = 0
+    for leaf in leaves(space).values():
+        size += sum(leaf.sizes) if isinstance(leaf, DiscreteSpace) else math.prod(leaf.shape)
+    return size
 
 
 def _kinds(space: Any) -> list[str]:
@@ -125,34 +132,52 @@ def _kinds(space: Any) -> list[str]:
         return [kind.__name__ for kind in type(space).__mro__]
     if "." not in space.name or space.name.startswith(("gym.", "gymnasium.", "ray.rllib.")):
         return [space.short_name]
-    marks = {
-        "bounded_below": "Box",
-        "nvec": "MultiDiscrete",
-        "n": "MultiBinary" if _get(space, "_shape") else "Discrete",
-        "spaces": "Dict" if isinstance(_get(space, "spaces"), dict) else "Tuple",
-    }
-    return [kind for mark, kind in marks.items() if space.get(mark) is not None] or [space.short_name]
+    if space.get("bounded_below") is not None:
+        return ["Box"]
+    if space.get("nvec") is not None:
+        return ["MultiDiscrete"]
+    if space.get("n") is not None:
+        return ["MultiBinary" if _get(space, "_shape") else "Discrete"]
+    if space.get("spaces") is not None:
+        return ["Dict" if isinstance(_get(space, "spaces"), dict) else "Tuple"]
+    return [space.short_name]
 
 
 def _leaf(space: Any, kinds: list[str], label: str) -> Leaf:
     if "Box" in kinds:
-        shape = _shape(next(s for s in (_get(space, "_shape"), _get(space, "shape"), ()) if s is not None))
-        low, high = (np.broadcast_to(np.asarray(_get(space, end), np.float64), shape) for end in ("low", "high"))
-        dtype = _get(space, "dtype")
-        return Box(low, high, np.dtype(dtype if isinstance(dtype, np.dtype) else numeric_dtype(dtype) or np.float32))
+        return _box(space)
     if "MultiBinary" in kinds:
         return MultiBinarySpace(_shape(np.ravel(_get(space, "n"))))
-    if "Discrete" in kinds or "MultiDiscrete" in kinds:
-        multi, start = "MultiDiscrete" in kinds, _get(space, "start")
-        sizes = tuple(int(size) for size in np.ravel(_get(space, "nvec" if multi else "n")))
-        if not sizes or min(sizes) < 1:
-            raise ValueError("an impossible number of choices")
-        starts = np.broadcast_to(np.ravel(0 if start is None else start), len(sizes))
-        return DiscreteSpace(sizes, tuple(map(int, starts)), multi)
+    if "MultiDiscrete" in kinds:
+        return _discrete(space, multi=True)
+    if "Discrete" in kinds:
+        return _discrete(space, multi=False)
     raise UnsupportedError(
         f"{label} uses a {kinds[0]} space, which ML-Agents has no sensor or action for. "
         "Train with Box, Discrete, MultiDiscrete, MultiBinary, Tuple or Dict spaces."
     )
+
+
+def _box(space: Any) -> Box:
+    shape = _get(space, "_shape")
+    if shape is None:  # Its name in older versions of gym.
+        shape = _get(space, "shape")
+    shape = _shape(() if shape is None else shape)
+    low = np.broadcast_to(np.asarray(_get(space, "low"), np.float64), shape)
+    high = np.broadcast_to(np.asarray(_get(space, "high"), np.float64), shape)
+    dtype = _get(space, "dtype")
+    if not isinstance(dtype, np.dtype):
+        dtype = numeric_dtype(dtype) or np.dtype(np.float32)
+    return Box(low, high, dtype)
+
+
+def _discrete(space: Any, *, multi: bool) -> DiscreteSpace:
+    sizes = tuple(int(size) for size in np.ravel(_get(space, "nvec" if multi else "n")))
+    if not sizes or min(sizes) < 1:
+        raise ValueError("an impossible number of choices")
+    start = _get(space, "start")
+    starts = np.broadcast_to(np.ravel(0 if start is None else start), len(sizes))
+    return DiscreteSpace(sizes, tuple(map(int, starts)), multi)
 
 
 def _shape(values: Any) -> tuple[int, ...]:

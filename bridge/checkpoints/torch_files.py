@@ -16,19 +16,33 @@ from bridge.errors import InputError
 from bridge.files import peek, read_bytes
 
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
-_TYPES = {
-    **{"Float": "<f4", "Double": "<f8", "Half": "<f2", "BFloat16": "<u2", "Bool": "?"},
-    **{"Long": "<i8", "Int": "<i4", "Short": "<i2", "Char": "i1", "Byte": "u1"},
+# numpy's code for the type of each of torch's storage classes.
+_DTYPES = {
+    "FloatStorage": "<f4",
+    "DoubleStorage": "<f8",
+    "HalfStorage": "<f2",
+    "BFloat16Storage": "<u2",
+    "BoolStorage": "?",
+    "LongStorage": "<i8",
+    "IntStorage": "<i4",
+    "ShortStorage": "<i2",
+    "CharStorage": "i1",
+    "ByteStorage": "u1",
 }
 
 
 def read_torch_file(path: Path) -> Any:
+    """The value in a torch file or a plain pickle; see `load_torch_file`."""
     return load_torch_file(read_bytes(path), str(path))
 
 
 def starts_as_torch_zip(start: bytes) -> bool:
-    """By the name of its first member, which even a half-copied zip has. A zip that holds a torch file is none."""
-    name = start[30 : 30 + int.from_bytes(start[26:28], "little")]
+    """Whether these first bytes are those of a torch zip, and not of a zip that holds a torch file.
+
+    The name of the first member tells, which even a half-copied zip has.
+    """
+    name_length = int.from_bytes(start[26:28], "little")
+    name = start[30 : 30 + name_length]
     return start.startswith(ZIP_MAGIC) and name.partition(b"/")[2] == b"data.pkl"
 
 
@@ -47,31 +61,37 @@ def peek_index(path: Path) -> bytes:
 
 def load_torch_file(data: bytes, label: str) -> Any:
     """The saved value, with every tensor as a numpy array, whatever device it was on. A plain pickle is read too."""
-    return _load_zip(Archive(data, label), label) if data.startswith(ZIP_MAGIC) else _load_legacy(data, label)
+    if data.startswith(ZIP_MAGIC):
+        return _load_zip(Archive(data, label), label)
+    return _load_legacy(data, label)
 
 
 def decode_numbers(data: bytes | memoryview, dtype: str) -> Array:
-    """`<u2` stands for bfloat16, which numpy lacks, and which is the upper half of a float32."""
+    """Raw bytes as a flat array. `<u2` stands for bfloat16, which numpy lacks: it is the upper half of a float32."""
     values = np.frombuffer(data, dtype)
-    return (values.astype(np.uint32) << 16).view(np.float32) if dtype == "<u2" else values
+    if dtype == "<u2":
+        return (values.astype(np.uint32) << 16).view(np.float32)
+    return values
 
 
 def _load_zip(archive: Archive, label: str) -> Any:
-    index = next((name for name in archive.names if name.count("/") == 1 and name.endswith("/data.pkl")), None)
-    if index is None:
+    pickles = [name for name in archive.names if name.partition("/")[2] == "data.pkl"]
+    if not pickles:
         raise InputError(f"{label} is a zip file, but not one that torch.save wrote. Check the path.")
+    folder = pickles[0].removesuffix(".pkl")
     storages: dict[str, Array] = {}
 
-    def storage(described: Any) -> Array | None:
-        kind, key = _kind(described[1]), str(described[2])
-        if kind and key not in storages:
-            storages[key] = _decode(archive.read(f"{index.removesuffix('.pkl')}/{key}"), kind)
+    def storage(persistent_id: Any) -> Array | None:
+        dtype, key = _dtype_of(persistent_id[1]), str(persistent_id[2])
+        if dtype and key not in storages:
+            storages[key] = decode_numbers(archive.read(f"{folder}/{key}"), dtype)
         return storages.get(key)
 
-    return load_pickle(archive.read(index), label, storage, archive.size)
+    return load_pickle(archive.read(pickles[0]), label, storage, archive.size)
 
 
 def _load_legacy(data: bytes, label: str) -> Any:
+    """Five pickles in a row (magic number, protocol, system, value, storage keys), then each storage's numbers."""
     stream = io.BytesIO(data)
     first = load_pickle(stream, label)
     if not (isinstance(first, int) and first == _LEGACY_MAGIC):
@@ -79,23 +99,24 @@ def _load_legacy(data: bytes, label: str) -> Any:
     storages: dict[str, tuple[str, Array]] = {}
     room = len(data)
 
-    def storage(described: Any) -> Array:
+    def storage(persistent_id: Any) -> Array:
         """The numbers follow the pickle, so tensors are views of arrays that are filled afterwards."""
         nonlocal room
-        kind, key, count = _kind(described[1]), str(described[2]), int(described[4])
+        dtype, key, count = _dtype_of(persistent_id[1]), str(persistent_id[2]), int(persistent_id[4])
         if key not in storages:
             room -= count
-            if room < 0 or not kind:
+            if room < 0 or not dtype:
                 raise ValueError("a storage is larger than the file, or of an unknown type")
-            storages[key] = kind, np.zeros(count, _decode(b"", kind).dtype)
+            storages[key] = dtype, np.zeros(count, decode_numbers(b"", dtype).dtype)
         return storages[key][1]
 
     _protocol, _system, value, keys = (load_pickle(stream, label, storage, len(data)) for _ in range(4))
     try:
         for key in keys:
-            kind, array = storages.pop(key)
-            stream.read(8)
-            array[:] = _decode(stream.read(array.size * np.dtype(_TYPES[kind]).itemsize), kind).reshape(array.shape)
+            dtype, array = storages.pop(key)
+            stream.read(8)  # The count, again.
+            numbers = stream.read(array.size * np.dtype(dtype).itemsize)
+            array[:] = decode_numbers(numbers, dtype).reshape(array.shape)
         if storages:
             raise ValueError("a storage has no data")
     except (KeyError, TypeError, ValueError) as error:
@@ -103,10 +124,7 @@ def _load_legacy(data: bytes, label: str) -> Any:
     return value
 
 
-def _kind(storage_class: Any) -> str:
-    kind = storage_class.short_name.removesuffix("Storage") if isinstance(storage_class, Record) else ""
-    return kind if kind in _TYPES else ""
-
-
-def _decode(data: bytes, kind: str) -> Array:
-    return decode_numbers(data, _TYPES[kind])
+def _dtype_of(storage_class: Any) -> str | None:
+    if isinstance(storage_class, Record):
+        return _DTYPES.get(storage_class.short_name)
+    return None

@@ -6,9 +6,9 @@ import msgpack
 import numpy as np
 import pytest
 
+from bridge.checkpoints.msgpack_files import load_msgpack
 from bridge.checkpoints.raw_tensors import load_safetensors
 from bridge.errors import InputError
-from bridge.sources.rllib.message_pack import load_message_pack
 from tests.mutations import mutations
 
 WEIGHT = np.arange(6, dtype="<f4").reshape(2, 3)
@@ -28,7 +28,7 @@ def message_pack():
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-@pytest.mark.parametrize(("load", "write"), [(load_safetensors, safetensors), (load_message_pack, message_pack)])
+@pytest.mark.parametrize(("load", "write"), [(load_safetensors, safetensors), (load_msgpack, message_pack)])
 def test_damage_gives_a_value_or_our_error(load, write):
     np.testing.assert_array_equal(load(write(), "file")["weight"], WEIGHT)
     outcomes = set()
@@ -39,3 +39,18 @@ def test_damage_gives_a_value_or_our_error(load, write):
         except InputError as error:
             outcomes.add(error.code)
     assert outcomes == {"read", "damaged-file"}
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"\x91" * 200 + b"\xc0",
+        b"\xdd" + (5_000_001).to_bytes(4, "big") + b"\xc0" * 5_000_001,
+        b"\x96" + (b"\xdd" + (1_000_000).to_bytes(4, "big") + b"\xc0" * 1_000_000) * 6,
+    ],
+    ids=["deep", "one long list", "many lists"],
+)
+def test_msgpack_over_a_limit_is_refused(data):
+    with pytest.raises(InputError) as caught:
+        load_msgpack(data, "file")
+    assert caught.value.code == "too-large"

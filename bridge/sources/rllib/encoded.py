@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from bridge.arrays import Array
+from bridge.checkpoints.msgpack_files import load_msgpack
 from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import MAX_SIZE, MAX_SPACES, Space, read_space, space_too_large
 from bridge.checkpoints.torch_files import read_torch_file
@@ -18,7 +19,6 @@ from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.files.tracking import find
 from bridge.sources.rllib.find import incomplete
-from bridge.sources.rllib.message_pack import load_message_pack
 from bridge.sources.rllib.saved import Filter, as_dict
 
 _KINDS = {"multi-discrete": "MultiDiscrete", "multi-binary": "MultiBinary"}
@@ -33,7 +33,7 @@ def read_state(folder: Path, stem: str) -> Any:
 
 
 def read_state_file(file: Path) -> Any:
-    return load_message_pack(read_bytes(file), str(file)) if file.suffix.startswith(".msgp") else read_torch_file(file)
+    return load_msgpack(read_bytes(file), str(file)) if file.suffix.startswith(".msgp") else read_torch_file(file)
 
 
 def decode_array(value: Any) -> Array:
