@@ -31,17 +31,20 @@ class Continuous:
 
     @property
     def width(self) -> int:
-        return self.size * (2 if isinstance(self.log_std, str) else 1)
+        """How many of the network's outputs this head takes."""
+        return 2 * self.size if isinstance(self.log_std, str) else self.size
 
     @property
     def samples(self) -> bool:
+        """Whether there is a distribution to sample from."""
         return self.log_std is not None
 
     def choose(self, parameters: Tensor, noise: Tensor | None) -> Tensor:
-        """The action before `mapping`, [batch, size]. `noise` is standard normal, or None for the greedy action."""
+        """Pick the action before `mapping`, [batch, size]. `noise` is standard normal, or None to act greedily."""
         mean = parameters[:, : self.size]
         if noise is None or self.log_std is None:
-            greedy: Tensor = (self.squash if self.greedy_squash is None else self.greedy_squash)(mean)
+            squash = self.squash if self.greedy_squash is None else self.greedy_squash
+            greedy: Tensor = squash(mean)
             return greedy
         log_std = parameters[:, self.size :] if isinstance(self.log_std, str) else self.log_std
         if self.log_std_range:
@@ -61,6 +64,7 @@ class Discrete:
 
     @property
     def width(self) -> int:
+        """How many of the network's outputs this head takes."""
         return sum(self.branches)
 
 

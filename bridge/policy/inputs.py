@@ -25,21 +25,26 @@ class Input:
 
     @property
     def size(self) -> int:
+        """How many values it holds."""
         return math.prod(self.shape)
 
     def __str__(self) -> str:
-        kind = f" ({self.layout.upper()} image)" if self.layout else ""
-        kind += f" (index into {list(self.categories)})" if self.categories else ""
-        return f"{self.key} {list(self.shape)}{kind}".lstrip()
+        text = f"{self.key} {list(self.shape)}".lstrip()
+        if self.layout:
+            text += f" ({self.layout.upper()} image)"
+        if self.categories:
+            text += f" (index into {list(self.categories)})"
+        return text
 
 
 def input_of(key: str, space: Leaf, layout: Layout | None = None) -> Input:
-    """The input for one leaf of an observation space. Without `layout`, an image's smaller end is its channels."""
+    """Describe one leaf of an observation space. Without `layout`, an image's smaller end is its channels."""
     if isinstance(space, DiscreteSpace):
         return Input((len(space.sizes),), key, categories=space.sizes)
     if not isinstance(space, Box) or len(space.shape) != 3:
         return Input(space.shape or (1,), key)
     bounds = float(space.low.min()), float(space.high.max())
     pixel_range = bounds if bounds in ((0, 1), (0, 255)) else None
-    layout = layout or ("chw" if space.shape[0] < space.shape[2] else "hwc")
+    if layout is None:
+        layout = "chw" if space.shape[0] < space.shape[2] else "hwc"
     return Input(space.shape, key, layout=layout, pixel_range=pixel_range)

@@ -1,6 +1,5 @@
 """The shape that stock networks share, and their recurrent cells."""
 
-import itertools
 from collections.abc import Sequence
 
 import torch
@@ -21,23 +20,24 @@ class Cell(nn.Module):
 
     def forward(self, x: Tensor, state: Tensor) -> tuple[Tensor, Tensor]:
         h = state[:, : self.hidden]
-        given, kept = self.from_input(x), self.from_hidden(h)
+        from_input, from_hidden = self.from_input(x), self.from_hidden(h)
         if self.is_lstm:
-            write, forget, candidate, read = (given + kept).split(self.hidden, 1)
-            c = forget.sigmoid() * state[:, self.hidden :] + write.sigmoid() * candidate.tanh()
-            h = read.sigmoid() * c.tanh()
+            input_gate, forget_gate, candidate, output_gate = (from_input + from_hidden).split(self.hidden, 1)
+            c = forget_gate.sigmoid() * state[:, self.hidden :] + input_gate.sigmoid() * candidate.tanh()
+            h = output_gate.sigmoid() * c.tanh()
             return h, torch.cat([h, c], 1)
-        edge = 2 * self.hidden
-        reset, update = (given[:, :edge] + kept[:, :edge]).sigmoid().split(self.hidden, 1)
-        candidate = (given[:, edge:] + reset * kept[:, edge:]).tanh()
+        gates = 2 * self.hidden
+        reset, update = (from_input[:, :gates] + from_hidden[:, :gates]).sigmoid().split(self.hidden, 1)
+        candidate = (from_input[:, gates:] + reset * from_hidden[:, gates:]).tanh()
         h = candidate + update * (h - candidate)
         return h, h
 
 
 class Network(nn.Module):
-    """One encoder for each input; their flat results joined; `trunk`; any previous action appended; `cells`; `head`.
+    """The network of a stock policy.
 
-    The state is that of each cell in turn.
+    Each input goes through its encoder. The results are flattened and joined, and go through `trunk`. Any previous
+    action is appended, and then come the recurrent `cells` and `head`. The state is that of each cell in turn.
     """
 
     def __init__(
@@ -49,11 +49,13 @@ class Network(nn.Module):
     ) -> None:
         super().__init__()
         self.encoders, self.cells = nn.ModuleList(encoders), nn.ModuleList(cells)
-        self.trunk, self.head = (nn.Identity() if part is None else part for part in (trunk, head))
+        self.trunk = nn.Identity() if trunk is None else trunk
+        self.head = nn.Identity() if head is None else head
         self.state_sizes = [cell.state_size for cell in cells]
 
     @property
     def initial_state(self) -> Tensor | None:
+        """The state at the start of an episode, or None without cells."""
         return torch.zeros(sum(self.state_sizes)) if self.state_sizes else None
 
     def forward(
@@ -65,20 +67,27 @@ class Network(nn.Module):
         if state is None:
             return self.head(x), None
         states = []
-        for cell, own in zip(self.cells, split(state, self.state_sizes), strict=True):
-            x, own = cell(x, own)
-            states.append(own)
+        for cell, cell_state in zip(self.cells, split(state, self.state_sizes), strict=True):
+            x, next_state = cell(x, cell_state)
+            states.append(next_state)
         return self.head(x), join(states)
 
 
 def join(parts: Sequence[Tensor]) -> Tensor:
+    """Concatenate along axis 1."""
     return parts[0] if len(parts) == 1 else torch.cat(list(parts), 1)
 
 
 def split(x: Tensor, sizes: Sequence[int]) -> list[Tensor]:
-    """The reverse of `join`."""
-    ends = itertools.pairwise([0, *itertools.accumulate(sizes)])
-    return [x] if len(sizes) == 1 else [x[:, start:end] for start, end in ends]
+    """Cut along axis 1 into parts of these sizes: the reverse of `join`."""
+    if len(sizes) == 1:
+        return [x]
+    parts = []
+    start = 0
+    for size in sizes:
+        parts.append(x[:, start : start + size])
+        start += size
+    return parts
 
 
 class Preceded(nn.Module):

@@ -1,14 +1,20 @@
 """What every source returns."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
+import torch
 from torch import Tensor, nn
 
 from bridge.arrays import Array
 from bridge.findings import Finding
 from bridge.policy.heads import Head
 from bridge.policy.inputs import Input
+from bridge.policy.stepped import SteppedNetwork
+from bridge.policy.steps import Step, run_numpy
 
 Reference = Callable[[Sequence[Array]], tuple[Array | None, Array | None]]
 """The original model playing one episode greedily, with nothing masked.
@@ -20,7 +26,7 @@ It takes one [steps, *shape] array for each input, and returns the continuous ac
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Policy:
-    """A policy, whole.
+    """All that happens between an observation and an action.
 
     `network(inputs, state, previous)` returns `(parameters, next_state)`:
     - `inputs` is a list of one float32 [batch, *shape] tensor for each of `inputs`, as the environment gave them;
@@ -31,6 +37,9 @@ class Policy:
 
     `description` is one line on what was read. `facts` are short lines on what was found and baked in. `frames` counts
     the observations that the policy itself stacks. `user_code` says that the network runs code that is not ours.
+    `checkpoint_values` is the checkpoint's contents by name, where a profile may point at statistics among them.
+
+    `inputs`, `network` and `reference` always begin at the same place, the environment's side of any `steps`.
     """
 
     inputs: tuple[Input, ...]
@@ -44,3 +53,48 @@ class Policy:
     reference: Reference | None = None
     frames: int = 1
     user_code: bool = False
+    checkpoint_values: Mapping[str, Any] | None = None
+
+    @property
+    def steps(self) -> tuple[tuple[Step, ...], ...]:
+        """For each input, the steps that `with_steps` has put ahead of the network, in running order."""
+        steps: list[tuple[Step, ...]] = [() for _ in self.inputs]
+        network = self.network
+        while isinstance(network, SteppedNetwork):
+            steps = [outer + inner for outer, inner in zip(steps, network.steps, strict=True)]
+            network = network.network
+        return tuple(steps)
+
+    def with_steps(
+        self, steps: Sequence[Sequence[Step]], *, inputs: Sequence[Input] | None = None, facts: Sequence[str] = ()
+    ) -> "Policy":
+        """Put steps between the environment and this policy: ahead of its network, and of its reference too.
+
+        `steps` has a list for each input, in running order. `inputs` is what the environment gives the first of them,
+        if that is not this policy's `inputs`. Steps of a later call run earlier, as a later wrapper is further out.
+        """
+        inputs = self.inputs if inputs is None else tuple(inputs)
+        policy = dataclasses.replace(self, inputs=inputs, facts=(*self.facts, *facts))
+        if not any(len(own) for own in steps):
+            return policy
+
+        network = SteppedNetwork(inputs, steps, self.network)
+        initial_state = self.initial_state
+        if network.state_size:
+            history = torch.zeros(network.state_size)
+            initial_state = history if initial_state is None else torch.cat([history, initial_state])
+        if network.frames > 1:
+            fact = f"the last {network.frames} observations are kept in memory, so Unity must not stack them"
+            policy = dataclasses.replace(policy, facts=(*policy.facts, fact), frames=self.frames * network.frames)
+        reference = None if self.reference is None else _after_steps(network.steps, self.reference)
+        return dataclasses.replace(policy, network=network, initial_state=initial_state, reference=reference)
+
+
+def _after_steps(steps: Sequence[Sequence[Step]], reference: Reference) -> Reference:
+    def play(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
+        observations = []
+        for own, values in zip(steps, episode, strict=True):
+            observations.append(np.ascontiguousarray(run_numpy(own, values), np.float32))
+        return reference(observations)
+
+    return play

@@ -12,15 +12,7 @@ from bridge.profile.sb3 import Sb3Keys
 from bridge.profile.section import Section
 from bridge.profile.torch import TorchKeys
 from bridge.profile.torchrl import TorchRLKeys
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What a batch needs to know of a checkpoint before converting it. `policies` is empty where they have no names."""
-
-    policies: tuple[str, ...] = ()
-    step: int | None = None
-    run: str | None = None
+from bridge.sources.contents import Contents as Contents
 
 
 @dataclass(frozen=True)
