@@ -5,21 +5,46 @@ import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
-from bridge.errors import BridgeError, CheckError, InputError
+from bridge.behavior import Behavior, Sensor
+from bridge.errors import (
+    ActionMismatchError,
+    BridgeError,
+    CheckError,
+    InputError,
+    MissingKeyError,
+    ObservationMismatchError,
+    PlayerError,
+    UnsupportedError,
+)
+from bridge.findings import Finding, Result
 from bridge.version import __version__
 
 if TYPE_CHECKING:
     from bridge.batch import convert_many
-    from bridge.check import check
-    from bridge.convert import build, convert
+    from bridge.check import CheckResult, check
+    from bridge.convert import ConversionResult, build, convert
+    from bridge.policy import Policy
     from bridge.runner import Runner
-    from bridge.validate import validate
+    from bridge.validate import ValidationResult, validate
 
 __all__ = [
+    "ActionMismatchError",
+    "Behavior",
     "BridgeError",
     "CheckError",
+    "CheckResult",
+    "ConversionResult",
+    "Finding",
     "InputError",
+    "MissingKeyError",
+    "ObservationMismatchError",
+    "PlayerError",
+    "Policy",
+    "Result",
     "Runner",
+    "Sensor",
+    "UnsupportedError",
+    "ValidationResult",
     "__version__",
     "build",
     "check",
@@ -29,26 +54,38 @@ __all__ = [
 ]
 
 # Imported on first use, so that nobody waits for torch or gRPC who does not need them.
-_HOMES = {
-    "Runner": "runner",
-    "build": "convert",
-    "check": "check",
-    "convert": "convert",
-    "convert_many": "batch",
-    "validate": "validate",
+_LAZY_NAMES = {
+    "CheckResult": "bridge.check",
+    "ConversionResult": "bridge.convert",
+    "Policy": "bridge.policy",
+    "Runner": "bridge.runner",
+    "ValidationResult": "bridge.validate",
+    "build": "bridge.convert",
+    "check": "bridge.check",
+    "convert": "bridge.convert",
+    "convert_many": "bridge.batch",
+    "validate": "bridge.validate",
 }
 
 
 class _Package(ModuleType):
+    """This package. `check`, `convert` and `validate` are each a function and a module, and users need both."""
+
     def __getattr__(self, name: str) -> Any:
-        if name not in _HOMES:
+        if name not in _LAZY_NAMES:
             raise AttributeError(f"module 'bridge' has no attribute {name!r}")
-        return getattr(importlib.import_module(f"bridge.{_HOMES[name]}"), name)
+        module = importlib.import_module(_LAZY_NAMES[name])
+        value = getattr(module, name)
+        if module.__name__ == f"bridge.{name}":
+            # `import bridge.convert.pipeline as p` looks for `pipeline` on the function, so they share attributes.
+            value.__dict__ = module.__dict__
+        return value
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Importing the module bridge.convert would otherwise hide the function of that name.
-        if not (name in _HOMES and isinstance(value, ModuleType)):
-            super().__setattr__(name, value)
+        if name in _LAZY_NAMES and isinstance(value, ModuleType):
+            return
+        super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *__all__})

@@ -1,4 +1,4 @@
-"""What a Unity agent senses and does."""
+"""The observations and actions of a Unity agent."""
 
 import math
 from collections.abc import Sequence
@@ -15,14 +15,21 @@ class Sensor:
 
     @property
     def kind(self) -> Literal["vector", "buffer", "image"]:
-        return "image" if len(self.shape) == 3 else "buffer" if len(self.shape) == 2 else "vector"
+        if len(self.shape) == 3:
+            return "image"
+        if len(self.shape) == 2:
+            return "buffer"
+        return "vector"
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
 
     def __str__(self) -> str:
-        return f"{self.kind} {list(self.shape)}" + (f" ({self.name})" if self.name else "")
+        text = f"{self.kind} {list(self.shape)}"
+        if self.name:
+            text += f" ({self.name})"
+        return text
 
 
 @dataclass(frozen=True)
@@ -47,8 +54,11 @@ class Behavior:
 
     def __str__(self) -> str:
         sensors = ", ".join(map(str, self.sensors)) or "none"
-        actions = [f"{self.continuous} continuous"] * bool(self.continuous)
-        actions += [f"branches {list(self.branches)}"] * bool(self.branches)
+        actions = []
+        if self.continuous:
+            actions.append(f"{self.continuous} continuous")
+        if self.branches:
+            actions.append(f"branches {list(self.branches)}")
         return f"sensors: {sensors}; actions: {' and '.join(actions) or 'none'}"
 
 

@@ -29,11 +29,15 @@ class Result:
 
     @property
     def ok(self) -> bool:
+        """Whether no finding is an error."""
         return not any(finding.severity == "error" for finding in self.findings)
 
     @property
     def exit_status(self) -> int:
-        return 0 if self.ok else 2 if self.bad_input else 1
+        """0 for success, 2 for bad input, and 1 for any other failure."""
+        if self.ok:
+            return 0
+        return 2 if self.bad_input else 1
 
 
 def failure(input: object, error: BridgeError) -> Result:

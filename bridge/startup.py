@@ -7,7 +7,10 @@ from collections.abc import Iterator
 
 @contextlib.contextmanager
 def quick_imports() -> Iterator[None]:
-    """Imports make a million objects that live for ever. The collector would go through them again and again."""
+    """Pause the garbage collector for a block of imports.
+
+    They make a million objects that live forever, which it would otherwise scan again and again.
+    """
     gc.disable()
     try:
         yield
