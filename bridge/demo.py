@@ -20,5 +20,5 @@ def run_demo(output: Path) -> tuple[ConversionResult, ValidationResult]:
     """As `convert` would run the profile, but random actions are scored too."""
     profile, _ = as_profile(demo_profile(), output=output)
     converted = convert_profile(profile, None, str(demo_profile()))
-    options = profile.validation.model_dump(exclude_none=True) if profile.validation else {}
+    options = profile.validation.model_dump(exclude_unset=True) if profile.validation else {}
     return converted, validate(output, baseline=True, **options)

@@ -19,7 +19,7 @@ from typer.testing import CliRunner
 
 import bridge
 from bridge.cli import app
-from bridge.convert.evidence import recorded_episode
+from bridge.convert.episodes import recorded_episode
 from bridge.files.tracking import Dependencies, watch
 from bridge.profile import load_profile
 from bridge.sources.read import read_policy

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bridge.batch.discover import discover, is_glob
 from bridge.convert.naming import default_name, has_fields, output_path, survey
-from bridge.convert.request import amend, named_after
+from bridge.convert.request import amend, with_default_output
 from bridge.convert.result import ConversionResult, failed
 from bridge.errors import InputError
 from bridge.profile import Profile, is_profile, make_profile
@@ -129,8 +129,8 @@ def _expand(path: Path, where: Path | None, changes: dict[str, object]) -> Itera
             continue
         alone = len(entries) == 1 and found == [pattern]
         if described and profile.output is None:
-            whole = alone and profile.source.policy != "all"
-            profile = named_after(profile, path) if whole else profile.model_copy(update={"output": path.parent})
+            one = alone and profile.source.policy != "all"
+            profile = with_default_output(profile, path) if one else profile.model_copy(update={"output": path.parent})
         for checkpoint in found:
             yield from _policies(Job(str(path if alone else checkpoint), _with_source(profile, checkpoint=checkpoint)))
 

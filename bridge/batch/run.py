@@ -13,7 +13,7 @@ from bridge.batch.steps import convert_step, job_failed, validate_step, watched_
 from bridge.batch.worker import Worker
 from bridge.convert.result import ConversionResult
 from bridge.errors import BridgeError
-from bridge.files import remove_drafts
+from bridge.files import remove_partial_files
 from bridge.sources.detect import located
 from bridge.startup import quick_imports
 
@@ -35,7 +35,7 @@ def run_plan(
     ]
     todo = {at: entry for at, entry in enumerate(entries) if isinstance(entry, Job)}
     done = {at: entry for at, entry in enumerate(entries) if not isinstance(entry, Job)}
-    remove_drafts(job.output for job in todo.values())
+    remove_partial_files(job.output for job in todo.values())
     with contextlib.ExitStack() as stack:
         run: Callable[[Job, float, bool], ConversionResult] = run_elsewhere
         if executor is None:

@@ -5,9 +5,9 @@ import traceback
 from collections.abc import Callable
 
 from bridge.batch.plan import Job
-from bridge.convert.naming import identify, survey
-from bridge.convert.playing import validated
+from bridge.convert.naming import output_fields, survey
 from bridge.convert.result import ConversionResult, failed
+from bridge.convert.validation import add_validation
 from bridge.files.tracking import Dependencies, note_file, watch
 
 
@@ -29,7 +29,7 @@ def watched_convert_step(job: Job, verbose: bool) -> tuple[ConversionResult, Dep
 
 
 def validate_step(job: Job, result: ConversionResult, verbose: bool) -> ConversionResult:
-    return _attempt(job, lambda: validated(result, job.profile), verbose)
+    return _attempt(job, lambda: add_validation(result, job.profile), verbose)
 
 
 def job_failed(job: Job, error: BaseException) -> ConversionResult:
@@ -42,7 +42,7 @@ def _convert(job: Job) -> ConversionResult:
 
     result = convert_profile(job.profile, None, job.label)
     with watch(None):  # The model does not depend on what only names it.
-        identity = identify(job.profile, survey(job.profile))
+        identity = output_fields(job.profile, survey(job.profile))
     return dataclasses.replace(result, run=identity.run, policy=identity.policy, step=identity.step)
 
 

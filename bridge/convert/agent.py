@@ -2,6 +2,7 @@
 
 import dataclasses
 
+from bridge.arrays import Array
 from bridge.behavior import Behavior, within
 from bridge.errors import InputError
 from bridge.findings import Finding
@@ -9,13 +10,16 @@ from bridge.profile import Observation, Profile
 
 
 def read_agent(profile: Profile) -> Behavior | None:
+    """The agent in the profile's prefab, scene or demo. Of several, one named like the policy is taken."""
     if profile.behavior is None:
         return None
     from bridge.unity.assets import read_behavior, read_behaviors
 
-    name, policy = profile.behavior_name, profile.source.policy
-    if name is None and policy is not None and any(one.name == policy for one in read_behaviors(profile.behavior)):
-        name = policy
+    name = profile.behavior_name
+    if name is None and profile.source.policy is not None:
+        names = [behavior.name for behavior in read_behaviors(profile.behavior)]
+        if profile.source.policy in names:
+            name = profile.source.policy
     agent = read_behavior(profile.behavior, name)
     # Old demos end in an empty vector sensor, which no supported version of ML-Agents gives an agent.
     sensors = tuple(sensor for sensor in agent.sensors if sensor.size)
@@ -40,6 +44,7 @@ def with_agent(profile: Profile, agent: Behavior) -> Profile:
 
 
 def check_fit(model: Behavior, agent: Behavior, profile: Profile) -> list[Finding]:
+    """Refuse a model that the agent cannot use, and warn where the agent's file does not show all of it."""
     # With gaps the real agent may have more, but it has at least what the file shows.
     could_fit = (
         within([sensor.shape for sensor in agent.sensors], [sensor.shape for sensor in model.sensors])
@@ -52,5 +57,20 @@ def check_fit(model: Behavior, agent: Behavior, profile: Profile) -> list[Findin
             "Correct `observations` and `actions`, or leave them out to take the agent's.",
             code="behavior-mismatch",
         )
+    if not agent.gaps:
+        return []
     message = f"{profile.behavior} cannot show the whole agent, so compare the rest yourself. {' '.join(agent.gaps)}"
-    return [Finding("behavior-incomplete", "warning", message)] if agent.gaps else []
+    return [Finding("behavior-incomplete", "warning", message)]
+
+
+def demo_observations(profile: Profile, behavior: Behavior) -> list[Array] | None:
+    """The observations that the game recorded, if the profile's agent comes from a demo that fits `behavior`."""
+    if profile.behavior is None:
+        return None
+    from bridge.unity.assets import read_observations
+
+    observations = [values for values in read_observations(profile.behavior) or () if values.size]
+    shapes = [values.shape[1:] for values in observations]
+    if not observations or shapes != [sensor.shape for sensor in behavior.sensors]:
+        return None
+    return observations

@@ -56,7 +56,9 @@ def parity_subject(module: ContractModule, runner: Runner) -> Subject:
         return {name: values.numpy() for name, values in outputs.items()}, [values.numpy() for values in scores]
 
     rounded = functools.partial(_with_rounding_noise, module)
-    return Subject(run_file, run_module, rounded, module.senses.examples, module.input_shapes, module.behavior.branches)
+    return Subject(
+        run_file, run_module, rounded, module.observations.examples, module.input_shapes, module.behavior.branches
+    )
 
 
 @contextlib.contextmanager

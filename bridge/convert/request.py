@@ -14,32 +14,39 @@ def as_profile(input: object, **changes: Any) -> tuple[Profile, object | None]:
     """The profile, with `changes`, and the live object if `input` is one."""
     if isinstance(input, Profile):
         return amend(input, **changes), None
+    keys = _as_keys(changes)
+    if isinstance(input, Mapping):
+        return make_profile(merge(input, keys)), None
     if isinstance(input, str | os.PathLike):
         path = resolve_path(os.fspath(input), Path())
         if is_profile(path):
-            return amend(named_after(load_profile(path), path), **changes), None
-        return make_profile(merge({"source": {"checkpoint": path}}, _as_keys(changes))), None
-    if isinstance(input, Mapping):
-        return make_profile(merge(input, _as_keys(changes))), None
-    return make_profile(merge({"source": {"checkpoint": type(input).__name__}}, _as_keys(changes))), input
+            return amend(with_default_output(load_profile(path), path), **changes), None
+        return make_profile(merge({"source": {"checkpoint": path}}, keys)), None
+    # A live object has no path, so its class names it.
+    return make_profile(merge({"source": {"checkpoint": type(input).__name__}}, keys)), input
 
 
 def amend(profile: Profile, **changes: Any) -> Profile:
     """`profile` with other values for some keys. `policy` is `source.policy`, and None changes nothing."""
-    if not (keys := _as_keys(changes)):
+    keys = _as_keys(changes)
+    if not keys:
         return profile
     return make_profile(merge(profile.model_dump(exclude_unset=True, by_alias=True), keys))
 
 
-def named_after(profile: Profile, path: Path) -> Profile:
-    """A profile with no `output` writes beside itself."""
+def with_default_output(profile: Profile, path: Path) -> Profile:
+    """A profile with no `output` writes beside its own file, `path`."""
+    if profile.output:
+        return profile
     output = path.with_suffix(".onnx")
     if output.absolute() == profile.source.checkpoint.absolute():
         output = path.with_suffix(".unity.onnx")
-    return profile if profile.output else profile.model_copy(update={"output": output})
+    return profile.model_copy(update={"output": output})
 
 
 def _as_keys(changes: Mapping[str, Any]) -> dict[str, Any]:
     keys = {key: value for key, value in changes.items() if value is not None}
-    policy = keys.pop("policy", None)
-    return keys if policy is None else dict(merge(keys, {"source": {"policy": str(policy)}}))
+    if "policy" in keys:
+        policy = keys.pop("policy")
+        keys = merge(keys, {"source": {"policy": str(policy)}})
+    return keys

@@ -32,4 +32,5 @@ class ConversionResult(Result):
 
 
 def failed(input: object, error: BaseException) -> ConversionResult:
+    """The result of a conversion that ended in `error`."""
     return ConversionResult(**vars(failure(input, BridgeError.wrap(error))))

@@ -16,7 +16,7 @@ def add_validation(result: ConversionResult, profile: Profile) -> ConversionResu
     from bridge.validate import validate
 
     try:
-        played = validate(Path(result.output), **profile.validation.model_dump(exclude_none=True))
+        played = validate(Path(result.output), **profile.validation.model_dump(exclude_unset=True))
     except BridgeError as error:
         failed = failure(result.input, error)
         return dataclasses.replace(result, findings=(*result.findings, *failed.findings), bad_input=failed.bad_input)

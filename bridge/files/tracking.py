@@ -18,11 +18,17 @@ class Dependencies:
     searches: list[tuple[str, str, list[str]]] = field(default_factory=list)
 
     def unchanged(self) -> bool:
+        """Whether every search still finds the same names, and every file still has the same contents."""
         try:
-            same = all(_search(Path(folder), pattern) == found for folder, pattern, found in self.searches)
-            return same and all(digest(Path(path).read_bytes()) == known for path, known in self.files.items())
-        except (OSError, ValueError):
+            for folder, pattern, found in self.searches:
+                if _search(Path(folder), pattern) != found:
+                    return False
+            for path, known in self.files.items():
+                if digest(Path(path).read_bytes()) != known:
+                    return False
+        except (OSError, ValueError, NotImplementedError, re.error):
             return False
+        return True
 
 
 _current: ContextVar[Dependencies | None] = ContextVar("dependencies", default=None)
@@ -39,6 +45,7 @@ def watch(seen: Dependencies | None) -> Iterator[None]:
 
 
 def note_file(path: Path, data: bytes) -> None:
+    """Record that the conversion depends on `path`, which holds `data`."""
     if seen := _current.get():
         seen.files[str(path.absolute())] = digest(data)
 
@@ -48,7 +55,8 @@ def find(folder: Path, pattern: str | re.Pattern[str]) -> list[Path]:
 
     A regular expression is matched against the names in the folder.
     """
-    pattern = pattern if isinstance(pattern, str) else f"/{pattern.pattern}"  # No glob starts with a slash.
+    if isinstance(pattern, re.Pattern):
+        pattern = f"/{pattern.pattern}"  # Records mark a regular expression by a slash, with which no glob starts.
     found = _search(folder, pattern)
     if seen := _current.get():
         seen.searches.append((str(folder.absolute()), pattern, found))
@@ -56,6 +64,7 @@ def find(folder: Path, pattern: str | re.Pattern[str]) -> list[Path]:
 
 
 def digest(data: bytes) -> str:
+    """The SHA-256 of `data`, in hexadecimal."""
     return hashlib.sha256(data).hexdigest()
 
 
