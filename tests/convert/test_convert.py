@@ -54,13 +54,13 @@ def widen_the_clip(model):
 
 @pytest.mark.parametrize("spoil", [scale_a_weight, weaken_the_mask, swap_the_outputs, widen_the_clip])
 def test_a_wrong_graph_is_never_written(tmp_path, monkeypatch, spoil):
-    def lower(*arguments, real=pipeline.lower):
+    def lower(*arguments, real=pipeline.lower_module):
         model, findings = real(*arguments)
         spoil(model)
         return model, findings
 
     (tmp_path / "m.onnx").write_text("the last good model")
-    monkeypatch.setattr(pipeline, "lower", lower)
+    monkeypatch.setattr(pipeline, "lower_module", lower)
     with pytest.raises(bridge.CheckError, match="differs from the torch module"):
         bridge.convert(recurrent_hybrid(), tmp_path / "m.onnx")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the last good model"]
