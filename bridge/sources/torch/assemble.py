@@ -15,12 +15,13 @@ from bridge.policy.network import join, split
 from bridge.profile import Profile
 from bridge.sources.code import user_code
 from bridge.sources.described import Description, described_heads
-from bridge.sources.diagnosis import check_policy, examples, undisturbed
 from bridge.sources.statistics import look_up
 from bridge.sources.torch.actor import Actor
 from bridge.sources.torch.call import ModuleActor
 from bridge.sources.torch.normalizers import forgotten, statistics_of
 from bridge.sources.torch.saved import Saved, check_finite
+from bridge.sources.user_code import undisturbed
+from bridge.sources.user_code.purity import check_policy, examples
 
 # An action that the network itself rules out with -inf must still beat one that Unity forbids.
 _LOWEST_SCORE = -1e20

@@ -18,11 +18,12 @@ from bridge.messages import listing
 from bridge.policy import Input
 from bridge.profile import Profile
 from bridge.sources.described import Output, meanings
-from bridge.sources.diagnosis import any_batch, examples, watch
 from bridge.sources.torch.actor import Actor
 from bridge.sources.torch.distributions import Reader
 from bridge.sources.torch.draws import Draws
 from bridge.sources.torch.observations import found_input, given_inputs, sensor_keys
+from bridge.sources.user_code import call_user_code
+from bridge.sources.user_code.purity import any_batch, examples, watch
 
 _WORDS = ("observation", "state", "mask", "zeros", "ones")
 
@@ -176,7 +177,11 @@ class ModuleActor(Actor):
 
         arguments, method, draws = argument(self.arguments), self._method(), Draws()
         with draws if self.drawn else contextlib.nullcontext():
-            results = method(**arguments) if isinstance(arguments, dict) else method(*arguments)
+            results = (
+                call_user_code(method, **arguments)
+                if isinstance(arguments, dict)
+                else call_user_code(method, *arguments)
+            )
         return {name: draws.behind(x) if name in self.drawn else x for name, x in _leaves(results)}
 
     def _read_results(self, few: dict[str, Any], more: dict[str, Any], run: Callable[[int], dict[str, Any]]) -> None:

@@ -15,6 +15,7 @@ from bridge.errors import InputError, MissingKeyError
 from bridge.messages import listing
 from bridge.profile import Profile
 from bridge.sources.torch.observations import given_inputs
+from bridge.sources.user_code import call_user_code
 
 _ENVIRONMENT = ("env", "envs", "observation_space", "action_space")
 
@@ -33,7 +34,7 @@ def construct(factory: Any, profile: Profile) -> Any:
     env = _environment(profile) if wanted else SimpleNamespace()
     arguments = {name: getattr(env, name, env) for name in wanted} | copy.deepcopy(source.kwargs)
     try:
-        return factory(*copy.deepcopy(source.args), **arguments)
+        return call_user_code(factory, *copy.deepcopy(source.args), **arguments)
     except AttributeError as error:
         if wanted and error.obj is env.action_space and error.name in ("low", "high"):
             message = f"{source.factory} reads the bounds of the actions."

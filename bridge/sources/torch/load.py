@@ -11,7 +11,6 @@ from bridge.errors import InputError, MissingKeyError
 from bridge.policy import Policy
 from bridge.profile import Profile
 from bridge.sources.code import imported
-from bridge.sources.diagnosis import examples, undisturbed
 from bridge.sources.torch.assemble import actor_of, assemble
 from bridge.sources.torch.factory import along, construct, prepared
 from bridge.sources.torch.find import program_kind
@@ -21,6 +20,8 @@ from bridge.sources.torch.programs import open_program
 from bridge.sources.torch.saved import Saved, fill, is_under, read_saved
 from bridge.sources.torch.trunk import doubting_head
 from bridge.sources.torchrl.find import recognize as is_torchrl
+from bridge.sources.user_code import undisturbed
+from bridge.sources.user_code.purity import examples
 
 _CALLING = {"submodule", "method", "inputs", "state"}
 

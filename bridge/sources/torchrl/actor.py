@@ -16,11 +16,11 @@ from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.findings import Finding
 from bridge.policy import Input
 from bridge.profile import Profile
-from bridge.sources.diagnosis import examples
 from bridge.sources.torch.actor import Actor
 from bridge.sources.torch.observations import found_input, given_inputs, sensor_keys
 from bridge.sources.torchrl.endings import Endings, Team, acting
 from bridge.sources.torchrl.steps import BOOKKEEPING, EXPLORERS, RECURRENT, Key, dotted, mask_key, plan, reads
+from bridge.sources.user_code.purity import examples
 
 _IS_INIT = "is_init"
 

@@ -10,7 +10,7 @@ from torch import nn
 
 import bridge
 from bridge.errors import UnsupportedError
-from bridge.sources.diagnosis import check_policy
+from bridge.sources.user_code import check_policy
 from tests.paths import CASES
 from tests.policies import File, simple_policy
 
