@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from bridge.arrays import Array
+from bridge.checkpoints.contents import Contents
 from bridge.findings import Finding
 from bridge.policy.heads import Head
 from bridge.policy.inputs import Input
@@ -38,6 +39,7 @@ class Policy:
     `description` is one line on what was read. `facts` are short lines on what was found and baked in. `frames` counts
     the observations that the policy itself stacks. `user_code` says that the network runs code that is not ours.
     `checkpoint_values` is the checkpoint's contents by name, where a profile may point at statistics among them.
+    `contents` is what the source's `survey` would say, where that would otherwise read the checkpoint a second time.
 
     `inputs`, `network` and `reference` always begin at the same place, the environment's side of any `steps`.
     """
@@ -54,6 +56,7 @@ class Policy:
     frames: int = 1
     user_code: bool = False
     checkpoint_values: Mapping[str, Any] | None = None
+    contents: Contents | None = None
 
     @property
     def steps(self) -> tuple[tuple[Step, ...], ...]:

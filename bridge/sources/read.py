@@ -12,6 +12,7 @@ from bridge.profile import Profile
 from bridge.profile.model import CommonKeys
 from bridge.sources.detect import located
 from bridge.sources.diagnosis import check_policy
+from bridge.sources.statistics import normalizers
 from bridge.sources.table import FRAMEWORKS, Framework
 
 
@@ -53,6 +54,10 @@ def _in_archive(policy: Policy, unpacked: Path, archive: Path) -> Policy:
 def _finish(policy: Policy, profile: Profile) -> Policy:
     if policy.user_code:
         check_policy(policy)
+    if policy.checkpoint_values is not None:
+        statistics = normalizers(profile, policy.inputs, policy.checkpoint_values)
+        steps = [list(own.children()) for own in statistics.steps]
+        policy = policy.with_steps(steps, facts=statistics.facts)  # type: ignore[arg-type]
     frames = profile.source.frame_stack
     return stack_frames(policy, frames) if frames > 1 and policy.frames == 1 else policy
 

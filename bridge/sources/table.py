@@ -4,6 +4,7 @@ import importlib
 from dataclasses import dataclass
 from types import ModuleType
 
+from bridge.checkpoints.contents import Contents as Contents
 from bridge.profile.network import CodeKeys, NetworkKeys
 from bridge.profile.onnx import OnnxKeys
 from bridge.profile.rllib import RllibKeys
@@ -12,7 +13,6 @@ from bridge.profile.sb3 import Sb3Keys
 from bridge.profile.section import Section
 from bridge.profile.torch import TorchKeys
 from bridge.profile.torchrl import TorchRLKeys
-from bridge.sources.contents import Contents as Contents
 
 
 @dataclass(frozen=True)
