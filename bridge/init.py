@@ -14,9 +14,10 @@ from bridge.convert.request import as_profile
 from bridge.errors import InputError, MissingKeyError
 from bridge.files import write_atomically
 from bridge.findings import Finding, Result
-from bridge.profile import Profile, Source, is_profile
-from bridge.sources.detect import located
-from bridge.sources.table import Framework
+from bridge.profile import Profile, is_profile
+from bridge.profile.frameworks import FRAMEWORKS, Framework
+from bridge.profile.model import source_keys
+from bridge.sources.detect import open_checkpoint
 
 if TYPE_CHECKING:
     from bridge.builder import ContractModule
@@ -48,15 +49,15 @@ def draft_profile(checkpoint: Path, output: Path | None, *, policy: str | None, 
         raise InputError(f"A profile's name must end in .yaml, and {path} does not. Choose another.")
     if path.exists() and not force:
         raise InputError(f"{path} exists, and may hold your edits. Choose another name with -o, or pass --force.")
-    with located(profile.source) as (framework, _):
-        pass
     module, gap = None, MissingKeyError("")
-    try:
-        assembly = assemble(profile, None)
-        module, findings = assembly.module, assembly.findings
-    except MissingKeyError as error:
-        message = f"{error.reason} Fill in {', '.join(error.keys)}, marked FILL IN in {path}."
-        gap, findings = error, (Finding(error.code, "warning", message),)
+    with open_checkpoint(profile.source) as opened:
+        framework = opened.framework
+        try:
+            assembly = assemble(profile, opened)
+            module, findings = assembly.module, assembly.findings
+        except MissingKeyError as error:
+            message = f"{error.reason} Fill in {', '.join(error.keys)}, marked FILL IN in {path}."
+            gap, findings = error, (Finding(error.code, "warning", message),)
     missing = tuple(gap.keys)
     if module and any(sensor.kind == "buffer" for sensor in module.behavior.sensors):
         message = f"No one file with a buffer sensor serves every runtime. Fill in target, marked FILL IN in {path}."
@@ -74,16 +75,16 @@ def _source(
         yield from _comment(found)
     yield "source:"
     yield f"  checkpoint: {_quoted(_relative(profile.source.checkpoint, path.parent))}"
-    if not any(key.startswith("source.framework") for key in gap.keys) and framework.name != "torch":
+    # The last row takes any torch file, so that detection says nothing worth keeping.
+    if not any(key.startswith("source.framework") for key in gap.keys) and framework is not FRAMEWORKS[-1]:
         yield f"  framework: {framework.name}"
     if profile.source.policy:
         yield f"  policy: {_quoted(profile.source.policy)}"
     yield from (f"  {line}" for line in _to_fill(gap, "source."))
-    optional = ["frame_stack", *(key for section in framework.keys for key in section.model_fields)]
     yield "  # Optional:"
-    for key in optional:
-        if f"source.{key}" not in gap.keys:
-            yield from (f"  {line}" for line in _comment(f"  {key}: {Source.model_fields[key].description}"))
+    for key, description in source_keys(framework).items():
+        if key not in ("checkpoint", "framework", "policy") and f"source.{key}" not in gap.keys:
+            yield from (f"  {line}" for line in _comment(f"  {key}: {description}"))
 
 
 def _agent(module: "ContractModule | None", gap: MissingKeyError) -> Iterator[str]:

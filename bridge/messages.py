@@ -23,3 +23,9 @@ def listing(names: Iterable[str], limit: int = 6, separator: str = ", ") -> str:
     if len(names) > limit:
         text += f" and {len(names) - limit} more"
     return text or "nothing"
+
+
+def alternatives(names: Iterable[str]) -> str:
+    """All of `names` as "a, b or c"."""
+    *others, last = names
+    return f"{', '.join(others)} or {last}" if others else last

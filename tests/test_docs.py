@@ -14,10 +14,10 @@ from typer.testing import CliRunner
 
 import bridge
 from bridge.cli import app
-from bridge.profile import Profile, Source, load_profiles
+from bridge.profile import Profile, load_profiles
+from bridge.profile.frameworks import FRAMEWORKS
 from bridge.profile.load import merge
 from bridge.profile.schema import json_schema
-from bridge.sources.table import FRAMEWORKS
 from bridge.unity import simulated
 from tests.paths import CASES, ROOT
 from tests.sweeps import PPO
@@ -114,11 +114,6 @@ def test_the_profile_reference_has_every_key_and_no_other():
     keys = [key for section in (schema, *schema["$defs"].values()) for key in section["properties"]]
     rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/profile.md").read_text(encoding="utf-8"), re.MULTILINE)
     assert sorted(rows) == sorted([*keys, "continuous", "discrete", "masks"])  # The last are a recording's arrays.
-
-
-def test_no_two_sources_give_one_key_different_meanings():
-    keys = [key for section in Source.__bases__ for key in section.model_fields]
-    assert len(keys) == len(set(keys))
 
 
 def test_the_published_schema_is_current_and_takes_the_examples():

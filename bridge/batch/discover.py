@@ -68,7 +68,7 @@ def _converts_bare(path: Path) -> bool:
     if path.suffix.lower() == ".zip":
         return True
     framework = recognize(path)
-    return framework is not None and framework.name not in ("torch", "torchrl")
+    return framework is not None and framework.converts_bare
 
 
 def _natural(path: Path) -> list[str]:

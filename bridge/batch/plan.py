@@ -16,6 +16,7 @@ from bridge.profile import Profile, is_profile, make_profile
 from bridge.profile.load import read_entries
 from bridge.profile.section import resolve_path
 from bridge.runtimes import resolve_target
+from bridge.sources.detect import open_checkpoint
 
 
 @dataclass(frozen=True)
@@ -64,14 +65,8 @@ def foresee(entry: Job | ConversionResult) -> Job | ConversionResult:
         return entry
     try:
         resolve_target(entry.profile.target)
-        names, wanted = survey(entry.profile).policies, entry.profile.source.policy
-        # Sample Factory's p1 may also be given as 1 or checkpoint_p1.
-        if len(names) > 1 and not (wanted and any(name.endswith(wanted) or wanted.endswith(name) for name in names)):
-            raise InputError(
-                f"{entry.profile.source.checkpoint} holds the policies {', '.join(names)}. Name one of them with "
-                "--policy or source.policy, or `all` for each.",
-                code="unknown-policy" if wanted else "missing-key",
-            )
+        with open_checkpoint(entry.profile.source) as checkpoint:
+            checkpoint.check_policy_name(entry.profile.source.policy)
     except Exception as error:
         return failed(entry.label, error)
     return entry

@@ -14,7 +14,7 @@ from bridge.batch.worker import Worker
 from bridge.convert.result import ConversionResult
 from bridge.errors import BridgeError
 from bridge.files import remove_partial_files
-from bridge.sources.detect import located
+from bridge.sources.detect import open_checkpoint
 from bridge.startup import quick_imports
 
 DEFAULT_TIMEOUT = 120.0
@@ -74,7 +74,7 @@ def preview(entry: Job | ConversionResult, force: bool) -> ConversionResult:
     if not isinstance(entry, Job):
         return entry
     try:
-        with located(entry.profile.source):
+        with open_checkpoint(entry.profile.source):
             pass
     except BridgeError as error:
         return job_failed(entry, error)
@@ -98,7 +98,7 @@ def run_here(entry: Job | ConversionResult, verbose: bool) -> ConversionResult:
 
 def run_elsewhere(job: Job, timeout: float, verbose: bool) -> ConversionResult:
     """A job on the caller's executor. Stock checkpoints are only data; user code gets a process of its own."""
-    if not _runs_user_code(job) or multiprocessing.current_process().daemon:
+    if not job.profile.source.runs_code or multiprocessing.current_process().daemon:
         return _run(job, None, timeout, verbose)
     return _run(job, Worker(share_imports=False), timeout, verbose)
 
@@ -140,13 +140,9 @@ def _run(job: Job, worker: Worker | None, timeout: float, verbose: bool) -> Conv
     except BridgeError as error:
         return job_failed(job, error)
     finally:
-        if worker and _runs_user_code(job):  # It may have changed anything in its process.
+        if worker and job.profile.source.runs_code:  # It may have changed anything in its process.
             worker.stop()
     return state.remember(job, result, seen) if result.ok else result
-
-
-def _runs_user_code(job: Job) -> bool:
-    return bool(job.profile.source.model_fields_set & {"factory", "program", "activation_fn"})
 
 
 def _lost(error: BaseException) -> BridgeError:

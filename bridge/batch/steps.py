@@ -5,7 +5,6 @@ import traceback
 from collections.abc import Callable
 
 from bridge.batch.plan import Job
-from bridge.convert.naming import output_fields, survey
 from bridge.convert.result import ConversionResult, failed
 from bridge.convert.validation import add_validation
 from bridge.files.tracking import Dependencies, note_file, watch
@@ -40,10 +39,7 @@ def job_failed(job: Job, error: BaseException) -> ConversionResult:
 def _convert(job: Job) -> ConversionResult:
     from bridge.convert.pipeline import convert_profile
 
-    result = convert_profile(job.profile, None, job.label)
-    with watch(None):  # The model does not depend on what only names it.
-        identity = output_fields(job.profile, survey(job.profile))
-    return dataclasses.replace(result, run=identity.run, policy=identity.policy, step=identity.step)
+    return convert_profile(job.profile, None, job.label, identify=True)
 
 
 def _attempt(job: Job, step: Callable[[], ConversionResult], verbose: bool) -> ConversionResult:

@@ -5,10 +5,10 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from bridge.checkpoints.contents import Contents
 from bridge.errors import InputError
 from bridge.profile import Profile
-from bridge.sources.detect import located
-from bridge.sources.table import Contents
+from bridge.sources.detect import OpenCheckpoint, open_checkpoint
 
 _FIELD = re.compile(r"\{(\w+)(?::(0?\d{1,2})d?)?\}")
 # What no system allows in a file's name, braces, and a dot or space where Windows or Unity would trip over it.
@@ -28,9 +28,8 @@ class OutputFields:
 
 def survey(profile: Profile) -> Contents:
     """The policies, step and run that the profile's checkpoint records, read without its weights."""
-    with located(profile.source) as (framework, path):
-        contents: Contents = framework.module("find").survey(path)
-    return contents
+    with open_checkpoint(profile.source) as checkpoint:
+        return checkpoint.contents
 
 
 def default_name(checkpoint: Path) -> str:
@@ -60,7 +59,7 @@ def has_fields(output: Path | None) -> bool:
     return output is not None and _FIELD.search(str(output)) is not None
 
 
-def output_path(profile: Profile, *, is_live: bool = False) -> Path:
+def output_path(profile: Profile, opened: OpenCheckpoint | None = None, *, is_live: bool = False) -> Path:
     """The profile's `output` with its fields filled; a folder, or none, gets the checkpoint's name."""
     checkpoint = profile.source.checkpoint
     output = profile.output or Path()
@@ -70,7 +69,7 @@ def output_path(profile: Profile, *, is_live: bool = False) -> Path:
     if used:
         contents = Contents()
         if used != {"name"} and not is_live:
-            contents = survey(profile)
+            contents = opened.contents if opened else survey(profile)
         output = _fill_pattern(output, output_fields(profile, contents))
     if not is_live and os.path.realpath(output) == os.path.realpath(checkpoint):
         raise InputError(f"The output {output} is the checkpoint itself, which would be lost. Choose another name.")

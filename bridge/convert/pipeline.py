@@ -1,8 +1,10 @@
 """One conversion: read, build, trace, lower, check and write."""
 
 import contextlib
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import onnx
 
@@ -15,7 +17,7 @@ from bridge.checks.portable import portable_faults
 from bridge.convert.agent import check_fit, demo_observations, read_agent, with_agent
 from bridge.convert.already_converted import copy_if_converted
 from bridge.convert.episodes import recorded_episode, reference_episode
-from bridge.convert.naming import output_path
+from bridge.convert.naming import output_fields, output_path
 from bridge.convert.parity import parity_subject, run_once
 from bridge.convert.result import ConversionResult
 from bridge.errors import CheckError, InputError
@@ -25,8 +27,10 @@ from bridge.policy import Policy
 from bridge.profile import Profile
 from bridge.runner import Runner
 from bridge.runtimes import Runtime, resolve_target
-from bridge.sources.diagnosis import undisturbed
+from bridge.runtimes.targets import Target
+from bridge.sources.detect import OpenCheckpoint, open_checkpoint
 from bridge.sources.read import read_object, read_policy
+from bridge.sources.user_code import undisturbed
 
 
 @dataclass(frozen=True)
@@ -38,19 +42,35 @@ class Assembly:
     findings: tuple[Finding, ...]
 
 
-def convert_profile(profile: Profile, live: object | None, label: str) -> ConversionResult:
-    """Convert the profile's checkpoint, or the `live` object in its place. `label` names the input in the result."""
-    output = output_path(profile, is_live=live is not None)
-    target = resolve_target(profile.target)
-    if live is None:
-        copied = copy_if_converted(profile, output, target, label)
-        if copied:
-            return copied
+def convert_profile(profile: Profile, live: object | None, label: str, *, identify: bool = False) -> ConversionResult:
+    """Convert the profile's checkpoint, or the `live` object in its place. `label` names the input in the result.
 
-    with contextlib.nullcontext() if live is None else undisturbed():
-        assembly = assemble(profile, live)
-        module = assembly.module
-        data, findings = export(module, target.runtimes, profile)
+    With `identify`, the result also has the checkpoint's run, policy and step.
+    """
+    target = resolve_target(profile.target)
+    if live is not None:
+        output = output_path(profile, is_live=True)
+        with undisturbed():
+            return _write(assemble(profile, live), profile, output, target, label)
+
+    with open_checkpoint(profile.source) as checkpoint:
+        output = output_path(profile, checkpoint)
+        result = copy_if_converted(profile, output, target, label)
+        contents = None
+        if result is None:
+            assembly = assemble(profile, checkpoint)
+            contents = assembly.module.policy.contents
+            result = _write(assembly, profile, output, target, label)
+        if not identify:
+            return result
+        fields = output_fields(profile, contents or checkpoint.contents)
+    return dataclasses.replace(result, run=fields.run, policy=fields.policy, step=fields.step)
+
+
+def _write(assembly: Assembly, profile: Profile, output: Path, target: Target, label: str) -> ConversionResult:
+    """Export and check the module, and write the file only if every check passed."""
+    module = assembly.module
+    data, findings = export(module, target.runtimes, profile)
     errors = [finding for finding in findings if finding.severity == "error"]
     if errors:
         problems = " ".join(finding.message for finding in errors)
@@ -75,14 +95,20 @@ def convert_profile(profile: Profile, live: object | None, label: str) -> Conver
     )
 
 
-def assemble(profile: Profile, live: object | None) -> Assembly:
-    """The contract module for a profile, fitted to its agent."""
+def assemble(profile: Profile, given: object | None) -> Assembly:
+    """The contract module for a profile, fitted to its agent.
+
+    `given` is a live object, a `Policy` or the profile's open checkpoint. Without it, the checkpoint is opened here.
+    """
+    if given is None:
+        with open_checkpoint(profile.source) as checkpoint:
+            return assemble(profile, checkpoint)
     agent = read_agent(profile)
     if agent is None:
-        module = _build_module(profile, live)
+        module = _build_module(profile, given)
         fit_findings = []
     else:
-        module = _build_module_for_agent(profile, agent, live)
+        module = _build_module_for_agent(profile, agent, given)
         fit_findings = check_fit(module.behavior, agent, profile)
     return Assembly(module, agent, (*module.policy.findings, *module.observations.findings, *fit_findings))
 
@@ -118,20 +144,20 @@ def export(module: ContractModule, runtimes: Sequence[Runtime], profile: Profile
     return data, findings
 
 
-def _build_module(profile: Profile, live: object | None) -> ContractModule:
-    if live is None:
-        policy = read_policy(profile)
-    elif isinstance(live, Policy):
-        policy = live
+def _build_module(profile: Profile, given: object) -> ContractModule:
+    if isinstance(given, OpenCheckpoint):
+        policy = read_policy(profile, given)
+    elif isinstance(given, Policy):
+        policy = given
     else:
-        policy = read_object(live, profile)
+        policy = read_object(given, profile)
     return ContractModule(policy, profile.observations, profile.actions, deterministic=profile.deterministic)
 
 
-def _build_module_for_agent(profile: Profile, agent: Behavior, live: object | None) -> ContractModule:
+def _build_module_for_agent(profile: Profile, agent: Behavior, given: object) -> ContractModule:
     filled = with_agent(profile, agent)
     try:
-        return _build_module(filled, live)
+        return _build_module(filled, given)
     except InputError as error:
         if error.code not in ("observation-mismatch", "action-mismatch"):
             raise
@@ -139,5 +165,5 @@ def _build_module_for_agent(profile: Profile, agent: Behavior, live: object | No
             raise InputError(f"{error} {profile.behavior} has {agent}.", code="behavior-mismatch") from error
     # What the agent's file cannot show may be just what is missing: a sensor, or else an actuator too.
     with contextlib.suppress(InputError):
-        return _build_module(profile.model_copy(update={"actions": filled.actions}), live)
-    return _build_module(profile, live)
+        return _build_module(profile.model_copy(update={"actions": filled.actions}), given)
+    return _build_module(profile, given)

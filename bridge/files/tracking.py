@@ -50,6 +50,13 @@ def note_file(path: Path, data: bytes) -> None:
         seen.files[str(path.absolute())] = digest(data)
 
 
+def forget_under(folder: Path) -> None:
+    """Drop what was recorded inside a temporary folder, which a later run will not have."""
+    if seen := _current.get():
+        seen.files = {path: known for path, known in seen.files.items() if not Path(path).is_relative_to(folder)}
+        seen.searches = [search for search in seen.searches if not Path(search[0]).is_relative_to(folder)]
+
+
 def find(folder: Path, pattern: str | re.Pattern[str]) -> list[Path]:
     """`folder.glob(pattern)`, sorted. Use it wherever a file that appears later would change the result.
 

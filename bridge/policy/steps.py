@@ -41,7 +41,7 @@ class Normalize(Step):
     scale: Tensor
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, clip: float | None = None, *, origin: str = "") -> None:
-        mean, std = np.array(mean, np.float64), np.array(std, np.float64)
+        mean, std = np.asarray(mean, np.float64), np.asarray(std, np.float64)
         with np.errstate(all="ignore"):
             scale = (1 / std).astype(np.float32)
             residue = mean - mean.astype(np.float32)
@@ -53,7 +53,7 @@ class Normalize(Step):
         # Statistics are float64. Where an input hardly varies, what float32 rounds off its mean is a visible error.
         residue_shows = np.abs(residue * scale).max() > 1e-6
         super().__init__(mean=mean, scale=scale, residue=residue if residue_shows else None)
-        self.statistics = (mean, std)
+        self.statistics = (mean.copy(), std.copy())
         self.clip = None if clip is None or clip >= _FLOAT32_LIMIT else clip
         self.origin = origin
 

@@ -1,61 +1,64 @@
 """The keys of a profile."""
 
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from bridge.profile.network import CodeKeys, NetworkKeys
-from bridge.profile.onnx import OnnxKeys
-from bridge.profile.rllib import RllibKeys
-from bridge.profile.sample_factory import SampleFactoryKeys
-from bridge.profile.sb3 import Sb3Keys
+from bridge.profile.frameworks import FRAMEWORKS, Framework, FrameworkKeys
 from bridge.profile.section import FilePath, Numbers, Section, Sizes, base_of, resolve_path, spelling
-from bridge.profile.torch import TorchKeys
-from bridge.profile.torchrl import TorchRLKeys
 from bridge.profile.validation import Validation
 
-_ALIASES = {
-    **dict.fromkeys(("stable_baselines3", "stable_baselines_3", "stablebaselines3", "sb3_contrib"), "sb3"),
-    **dict.fromkeys(("sf", "samplefactory"), "sample_factory"),
-    **dict.fromkeys(("ray", "ray_rllib"), "rllib"),
-    "pytorch": "torch",
-    "torch_rl": "torchrl",
-}
 
-
-def _framework(value: Any) -> Any:
-    return _ALIASES.get(spelling(value), spelling(value)) if isinstance(value, str) else value
+def _framework_name(value: Any) -> Any:
+    value = spelling(value)
+    return next((framework.name for framework in FRAMEWORKS if value in framework.aliases), value)
 
 
 def _path_if_there(value: str, info: ValidationInfo) -> str:
     """For keys that take a word or a path."""
     path = resolve_path(value, base_of(info))
     is_path = any(mark in value for mark in "/\\") or value.startswith((".", "~"))
-    return str(path) if is_path or (path / "ProjectSettings").is_dir() or (path / "Packages").is_dir() else value
+    is_project = (path / "ProjectSettings").is_dir() or (path / "Packages").is_dir()
+    return str(path) if is_path or is_project else value
 
 
 def _text(value: Any) -> Any:
     return str(value) if hasattr(value, "__fspath__") else value
 
 
-Framework = Annotated[
-    Literal["rllib", "sb3", "sample_factory", "torchrl", "torch", "onnx"], BeforeValidator(_framework)
-]
+if TYPE_CHECKING:
+    FrameworkName = str
+else:
+    FrameworkName = Annotated[Literal[tuple(row.name for row in FRAMEWORKS)], BeforeValidator(_framework_name)]
 
 
 class CommonKeys(Section):
+    """The keys under `source` that every framework takes."""
+
     checkpoint: FilePath = Field(description="The checkpoint: a file, a folder or a zip of one. May be a glob.")
-    framework: Framework | None = Field(None, description="Detected if left out.")
+    framework: FrameworkName | None = Field(None, description="Detected if left out.")
     policy: str | None = Field(None, description="Which policy, where there are several; `all` converts each.")
     frame_stack: int = Field(
         1, ge=1, le=1024, description="Keep this many frames in the model's memory. Without it, Unity stacks."
     )
 
 
-class Source(
-    OnnxKeys, TorchRLKeys, TorchKeys, NetworkKeys, CodeKeys, SampleFactoryKeys, Sb3Keys, RllibKeys, CommonKeys
-):
+class Source(FrameworkKeys, CommonKeys):
     """Where the policy comes from."""
+
+    @property
+    def runs_code(self) -> bool:
+        """Whether a key is set that makes us run the user's code."""
+        return any(self.model_fields_set.intersection(framework.code_keys) for framework in FRAMEWORKS)
+
+
+def source_keys(framework: Framework) -> dict[str, str]:
+    """List the keys under `source` that a framework takes, each with its description."""
+    keys = {}
+    for section in (CommonKeys, *framework.keys):
+        for name, field in section.model_fields.items():
+            keys[name] = str(field.description)
+    return keys
 
 
 class Observation(Section):

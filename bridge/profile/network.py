@@ -45,6 +45,12 @@ class CodeKeys(Section):
     kwargs: dict[str, Any] = Field({}, description="Keyword arguments for `factory`.")
 
 
+class ConfigKeys(Section):
+    config: FilePath | None = Field(
+        None, description="The run's settings file, such as config.json, for a checkpoint that was moved away from it."
+    )
+
+
 class Normalizer(Section):
     """`(x - mean) / sqrt(var + epsilon)`, or `(x - mean) / (std + epsilon)`."""
 

@@ -1,7 +1,12 @@
 """Sources turn a framework's files or live objects into a neutral `Policy`.
 
-Each is a subpackage with a row in `table.py`, an empty `__init__` and up to three modules:
-- `find`, which does not import torch: `recognize(path) -> bool` and `survey(path) -> Contents`;
-- `load`: `load(profile) -> Policy`;
-- `live`: `from_object(value, profile) -> Policy`.
+Each has a row in `bridge.profile.frameworks`, and these functions:
+- `load(profile) -> Policy`;
+- `survey(path) -> Contents`, if its checkpoints have steps, runs or named policies;
+- `policy_name(text) -> str`, if a policy's name has several spellings;
+- `from_object(value, profile) -> Policy`, if it has live objects.
+
+A stock framework is one file with all of them, and is detected by the `signs` in its row. A larger source is a package
+with an empty `__init__`: `load.py`, `live.py`, and a `find.py` that does not import torch, with `survey`, `policy_name`
+and `recognize(path) -> bool`.
 """

@@ -1,57 +1,147 @@
-"""Which framework a path belongs to. Nothing here imports torch."""
+"""Which framework a path belongs to. Telling that never imports torch."""
 
 import contextlib
+import functools
+import importlib
 import itertools
+import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
+from types import ModuleType
 
 from bridge.checkpoints.archives import is_packed, unpack
+from bridge.checkpoints.contents import Contents, choose_policy
+from bridge.checkpoints.torch_files import peek_index
 from bridge.errors import InputError
 from bridge.files import is_lfs_pointer, peek, read_bytes, scratch_folder
-from bridge.files.tracking import watch
+from bridge.files.tracking import find, forget_under, watch
+from bridge.messages import alternatives
 from bridge.profile import Source
-from bridge.sources.table import FRAMEWORKS, Framework
+from bridge.profile.frameworks import FRAMEWORKS, Framework, Signs
+from bridge.profile.model import source_keys
+
+
+@dataclass(frozen=True)
+class OpenCheckpoint:
+    """A checkpoint whose framework is known. For an archive, `path` lies in the temporary folder `unpacked_in`."""
+
+    framework: Framework
+    path: Path
+    unpacked_in: Path | None = None
+
+    @functools.cached_property
+    def contents(self) -> Contents:
+        """Its policies, step and run, as far as its source can tell without building a policy."""
+        survey = getattr(source_module(self.framework, "find"), "survey", None)
+        if survey is None:
+            return Contents()
+        with watch(None):  # A model does not depend on what only names it.
+            contents: Contents = survey(self.path)
+        return contents
+
+    def check_policy_name(self, wanted: str | None) -> None:
+        """Raise what converting would, if the checkpoint holds several policies and `wanted` is none of them."""
+        if len(self.contents.policies) < 2:
+            return
+        policy_name = getattr(source_module(self.framework, "find"), "policy_name", str)
+        choose_policy(self.contents.policies, None if wanted is None else policy_name(wanted), self.path)
+
+
+def source_module(framework: Framework, part: str) -> ModuleType:
+    """Import the `find`, `load` or `live` part of a source. A source that is one file is all three."""
+    name = f"bridge.sources.{framework.name}"
+    return importlib.import_module(name if framework.signs else f"{name}.{part}")
 
 
 def recognize(path: Path) -> Framework | None:
-    return next((row for row in FRAMEWORKS if row.module("find").recognize(path)), None)
+    """Find the first framework in the table that takes `path` for its own."""
+    return next((framework for framework in FRAMEWORKS if _recognizes(framework, path)), None)
 
 
 def recognize_run(folder: Path) -> Framework | None:
-    """The framework of a plain folder of numbered checkpoint folders. As one model, it stands for the latest."""
-    return next(
-        filter(None, (recognize(inner) for inner in folder.glob("checkpoint[_-][0-9]*") if inner.is_dir())), None
-    )
+    """Find the framework of a plain folder of numbered checkpoint folders. As one model, it stands for the latest."""
+    for inner in folder.glob("checkpoint[_-][0-9]*"):
+        if inner.is_dir() and (framework := recognize(inner)):
+            return framework
+    return None
 
 
 @contextlib.contextmanager
-def located(source: Source) -> Iterator[tuple[Framework, Path]]:
-    """The framework and the path to read. An archive of a checkpoint is unpacked for the length of the block."""
+def open_checkpoint(source: Source) -> Iterator[OpenCheckpoint]:
+    """Detect a profile's checkpoint. An archive of one is unpacked for the length of the block."""
     path = source.checkpoint
-    named = next((row for row in FRAMEWORKS if row.name == source.framework), None)
     if not path.is_dir() and (len(peek(path)) < 64 or is_lfs_pointer(path)):
         read_bytes(path)  # Says why: missing, empty, unreadable or a Git LFS pointer.
-    found = named if named and named.module("find").recognize(path) else recognize(path)
+    named = next((framework for framework in FRAMEWORKS if framework.name == source.framework), None)
+    found = named if named and _recognizes(named, path) else _detect(path, source)
     if found or not is_packed(path):
-        yield named or found or recognize_run(path) or _unknown(path), path
+        framework = named or found or recognize_run(path)
+        if framework is None:
+            raise _unknown_checkpoint(path)
+        yield OpenCheckpoint(framework, path)
         return
+
     with scratch_folder() as folder:
-        inner = folder / path.name
-        unpack(path, inner)
-        with watch(None):
-            try:
-                while not (found := recognize(inner) or recognize_run(inner)) and (deeper := _way_in(inner)):
-                    inner = deeper
-                yield named or found or _unknown(inner), inner
-            except InputError as error:
-                error.args = (str(error).replace(str(folder), str(path.parent)),)
-                raise
+        unpack(path, folder / path.name)
+        try:
+            found, inner = _search_archive(folder / path.name, source)
+            framework = named or found
+            if framework is None:
+                raise _unknown_checkpoint(inner)
+            yield OpenCheckpoint(framework, inner, folder)
+        except InputError as error:
+            # Files are named by their place in the archive, since the temporary folder will be gone.
+            error.args = (str(error).replace(str(folder), str(path.parent)),)
+            raise
+        finally:
+            forget_under(folder)
 
 
-def _way_in(folder: Path) -> Path | None:
-    """An archive's one checkpoint, or else its one folder or file, whatever notes and thumbnails lie beside it."""
+def _recognizes(framework: Framework, path: Path) -> bool:
+    if framework.signs is None:
+        return bool(source_module(framework, "find").recognize(path))
+    if not path.is_dir():
+        return _shows(framework.signs, path)
+    for pattern in framework.signs.files:
+        # A few, so that one file that is still being written does not hide a run.
+        if any(_shows(framework.signs, file) for file in find(path, pattern)[:4]):
+            return True
+    return False
+
+
+def _shows(signs: Signs, file: Path) -> bool:
+    index = peek_index(file)
+    return all(re.search(word, index) for word in signs.words)
+
+
+def _detect(path: Path, source: Source) -> Framework | None:
+    """A framework's torch file is read as a plain one if the profile has the keys for that, such as `layers`."""
+    found = recognize(path)
+    if found is None or found.signs is None:
+        return found
+    for framework in FRAMEWORKS[FRAMEWORKS.index(found) :]:
+        if source.model_fields_set <= source_keys(framework).keys() and _recognizes(framework, path):
+            return framework
+    return found
+
+
+def _search_archive(path: Path, source: Source) -> tuple[Framework | None, Path]:
+    """Go down through the folders that an archive puts around its checkpoint."""
+    while True:
+        if found := _detect(path, source) or recognize_run(path):
+            return found, path
+        deeper = _only_entry(path)
+        if deeper is None:
+            return None, path
+        path = deeper
+
+
+def _only_entry(folder: Path) -> Path | None:
+    """A folder's one checkpoint, or else its one folder or file, whatever notes and thumbnails lie beside it."""
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    if len(known := [entry for entry in entries if recognize(entry)]) > 1:
+    known = [entry for entry in entries if recognize(entry)]
+    if len(known) > 1:
         raise InputError(
             f"{folder} holds {len(known)} checkpoints, such as {known[0].name} and {known[1].name}. Unpack it, and "
             "convert the folder or one of them.",
@@ -61,14 +151,13 @@ def _way_in(folder: Path) -> Path | None:
     return choices[0] if len(choices) == 1 else None
 
 
-def _unknown(path: Path) -> Framework:
-    what = "is damaged, or is no checkpoint that we know"
+def _unknown_checkpoint(path: Path) -> InputError:
+    problem = "is damaged, or is no checkpoint that we know"
     if path.is_dir():
-        what = "holds no checkpoint that we know, or one that was only partly copied"
-        for pointer in filter(is_lfs_pointer, itertools.islice(path.glob("*"), 1000)):
-            read_bytes(pointer)
-    raise InputError(
-        f"{path} {what}. Point at an RLlib checkpoint, trial or experiment, an SB3 zip, a Sample Factory experiment, "
-        "a torch file or an ONNX file, or set source.framework in a profile.",
-        code="unknown-checkpoint",
-    )
+        problem = "holds no checkpoint that we know, or one that was only partly copied"
+        for entry in itertools.islice(path.glob("*"), 1000):
+            if is_lfs_pointer(entry):
+                read_bytes(entry)  # Raises the error that explains Git LFS.
+    known = alternatives(framework.checkpoints for framework in FRAMEWORKS if framework.checkpoints)
+    message = f"{path} {problem}. Point at {known}, or set source.framework in a profile."
+    return InputError(message, code="unknown-checkpoint")

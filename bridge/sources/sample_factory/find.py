@@ -44,6 +44,11 @@ def survey(path: Path) -> Contents:
     )
 
 
+def policy_name(text: str) -> str:
+    """p1 may also be given as 1 or checkpoint_p1."""
+    return "p" + text.removeprefix("checkpoint_").removeprefix("p")
+
+
 def policy_folders(path: Path) -> dict[str, Path]:
     """The folders of checkpoints that `path` means, by policy: p0, p1..."""
     if not path.is_dir():

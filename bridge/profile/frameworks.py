@@ -1,0 +1,135 @@
+"""The table of frameworks: one row holds all that is known of each, short of reading its checkpoints.
+
+It lies here because a profile's `source` is made from it. The code for a row is `bridge.sources.NAME`.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, create_model
+
+from bridge.profile.network import CodeKeys, ConfigKeys, NetworkKeys
+from bridge.profile.onnx import OnnxKeys
+from bridge.profile.rllib import RllibKeys
+from bridge.profile.sample_factory import SampleFactoryKeys
+from bridge.profile.sb3 import Sb3Keys
+from bridge.profile.section import Section
+from bridge.profile.torch import TorchKeys
+from bridge.profile.torchrl import TorchRLKeys
+
+
+@dataclass(frozen=True)
+class Signs:
+    """How to tell a framework's torch files without importing torch, for a source that is one file.
+
+    A file is the framework's if every regular expression in `words` occurs in its pickle, which holds the names of its
+    keys and weights. A folder is if one of the globs in `files` finds such a file in it.
+    """
+
+    words: tuple[bytes, ...]
+    files: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Framework:
+    """One row of the table.
+
+    - `aliases`: other spellings of `name` in `source.framework`.
+    - `keys`: the keys under `source` that it reads, beside the common ones. `code_keys` are those that run user code.
+    - `checkpoints`, `live_objects`: what messages call the things that it converts. Empty where another row says it.
+    - `packages`: a live object is the framework's if one of its classes is from one of these.
+    - `converts_bare`: whether a checkpoint can convert with no profile, so that a batch takes it from a folder.
+    - `signs`: for a source that is one file. A source that is a package tells its checkpoints in `find.recognize`.
+    """
+
+    name: str
+    aliases: tuple[str, ...] = ()
+    keys: tuple[type[Section], ...] = ()
+    code_keys: tuple[str, ...] = ()
+    checkpoints: str = ""
+    live_objects: str = ""
+    packages: tuple[str, ...] = ()
+    converts_bare: bool = True
+    signs: Signs | None = None
+
+
+# In the order of detection: the last takes any torch file or module.
+FRAMEWORKS = (
+    Framework(
+        name="rllib",
+        aliases=("ray", "ray_rllib"),
+        keys=(RllibKeys, CodeKeys),
+        code_keys=("factory",),
+        checkpoints="an RLlib checkpoint, trial or experiment",
+        live_objects="an RLModule",
+        packages=("ray",),
+    ),
+    Framework(
+        name="sb3",
+        aliases=("stable_baselines3", "stable_baselines_3", "stablebaselines3", "sb3_contrib"),
+        keys=(Sb3Keys, CodeKeys),
+        code_keys=("factory", "activation_fn"),
+        checkpoints="an SB3 zip",
+        live_objects="an SB3 model",
+        packages=("stable_baselines3", "sb3_contrib"),
+    ),
+    Framework(
+        name="sample_factory",
+        aliases=("sf", "samplefactory"),
+        keys=(ConfigKeys, SampleFactoryKeys),
+        checkpoints="a Sample Factory experiment",
+    ),
+    Framework(name="onnx", keys=(OnnxKeys, NetworkKeys), checkpoints="an ONNX file"),
+    Framework(
+        name="torchrl",
+        aliases=("torch_rl",),
+        keys=(CodeKeys, TorchRLKeys, TorchKeys, NetworkKeys),
+        code_keys=("factory", "program"),
+        live_objects="a TorchRL policy",
+        packages=("torchrl", "tensordict"),
+        converts_bare=False,
+    ),
+    Framework(
+        name="torch",
+        aliases=("pytorch",),
+        keys=(CodeKeys, TorchKeys, NetworkKeys, TorchRLKeys),
+        code_keys=("factory", "program"),
+        checkpoints="a torch file",
+        live_objects="a torch module",
+        packages=("torch",),
+        converts_bare=False,
+    ),
+)
+
+
+def join_keys(frameworks: tuple[Framework, ...]) -> type[Section]:
+    """Make one section of the keys of all frameworks, since a profile is read before its framework is known.
+
+    Several may use one name, each with its own description, if they agree on its type and its default.
+    """
+    sections: list[type[Section]] = []
+    for framework in frameworks:
+        sections += [section for section in framework.keys if section not in sections]
+    seen: dict[str, Any] = {}
+    shared: dict[str, Any] = {}
+    for section in sections:
+        for name, field in section.model_fields.items():
+            if name in seen:
+                first = seen[name]
+                if (first.annotation, first.default) != (field.annotation, field.default):
+                    raise TypeError(f"{section.__name__}.{name} differs in type or default from another framework's.")
+                earlier = shared[name][1] if name in shared else first
+                description = f"{earlier.description} {field.description}"
+                shared[name] = (first.rebuild_annotation(), Field(first.default, description=description))
+            seen.setdefault(name, field)
+    return create_model("FrameworkKeys", __base__=tuple(reversed(sections)), **shared)
+
+
+if TYPE_CHECKING:
+    # mypy cannot follow `join_keys`, so it is told of the sections whose keys are read as attributes.
+    class FrameworkKeys(
+        OnnxKeys, TorchRLKeys, TorchKeys, NetworkKeys, CodeKeys, ConfigKeys, SampleFactoryKeys, Sb3Keys, RllibKeys
+    ): ...
+
+else:
+    FrameworkKeys = join_keys(FRAMEWORKS)
