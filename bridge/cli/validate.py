@@ -20,6 +20,7 @@ _NAMED_MODEL = re.compile(r"([^=/\\]+?(?:\?team=-?\d+)?)(?<!\?team)=(.+)")
 
 
 def validate(
+    context: typer.Context,
     models: Annotated[
         list[str],
         typer.Argument(metavar="MODEL", help="An ONNX file, or NAME=FILE for each behavior (NAME may end in ?team=N)."),
@@ -68,44 +69,31 @@ def validate(
 
     Example: mlagents-bridge validate Agent.onnx --build builds/Game --episodes 50 --min-mean-reward 10
     """
+    from bridge.profile.validation import Validation
     from bridge.report.text import open_console, progress_bar
     from bridge.report.validation import show_validation
-    from bridge.validate.job import validate as play
-    from bridge.validate.result import ValidationResult
+    from bridge.validate import ValidationResult, run_validation
 
     def job() -> ValidationResult:
         if report and report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--report is {report}. Give a file name that ends in .html.")
-        if editor and not build:
+        arguments = dict(context.params)
+        arguments["environment_parameters"] = dict(map(_parameter, env_param or ()))
+        arguments["player_args"] = player_arg
+        settings = Validation.from_arguments(arguments, command_line=True)
+        if settings.editor:
             open_console(stderr=True).print(f"Press Play in the Unity Editor within {timeout:g} s.")
         with progress_bar("Episodes") as progress:
-            result = play(
-                _models(models),
-                build,
-                editor=editor,
-                behavior_name=behavior_name,
-                episodes=episodes,
-                min_mean_reward=min_mean_reward,
-                seed=seed,
-                timeout=timeout,
-                deterministic=deterministic,
-                in_engine=in_engine,
-                tolerance=tolerance,
-                time_scale=time_scale,
-                environment_parameters=dict(map(_parameter, env_param or ())),
-                graphics=graphics,
-                baseline=baseline,
-                player_args=player_arg or (),
-                max_steps=max_steps,
-                port=port,
-                progress=progress,
-            )
-        return _with_report(result, report) if report else result
+            result = run_validation(_models(models), settings, progress)
+        if report:
+            return _with_report(result, report)
+        return result
 
     finish([attempt(", ".join(models), job, verbose=verbose)], ValidationResult, show_validation, json=json)
 
 
 def _models(arguments: list[str]) -> str | dict[str, str]:
+    """One model's path, or the paths by behavior name. A file that exists is never taken for NAME=FILE."""
     named: dict[str, str] = {}
     for argument in arguments:
         match = None if os.path.lexists(argument) else _NAMED_MODEL.fullmatch(argument)

@@ -1,34 +1,131 @@
-"""The settings of a validation."""
+"""The settings of a validation. One model serves `bridge.validate`, the command and a profile's `validate` block."""
 
 import os
-from typing import Annotated, Any
+from collections.abc import Mapping
+from typing import Annotated, Any, TypeVar
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationError,
+    ValidationInfo,
+    model_validator,
+)
 
-from bridge.profile.section import Section, base_of, resolve_path
+from bridge.errors import InputError
+from bridge.profile.section import Section, one_or_more, resolve_path
+
+# The link to a player carries int32 and float32.
+_MAX_INT32 = 2**31 - 1
+_MAX_FLOAT32 = 3e38
+# Options that are repeated on the command line have singular names there.
+_FLAGS = {"environment_parameters": "--env-param", "player_args": "--player-arg"}
 
 
-def _text(value: Any) -> Any:
+def _path_as_text(value: Any) -> Any:
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
+def _from_profile_folder(value: str, info: ValidationInfo) -> str:
+    """A path in a profile starts at the profile's folder. An argument stays as it was given."""
+    base = (info.context or {}).get("base")
+    if base is None:
+        return value
+    return str(resolve_path(value, base))
+
+
 def _build(value: str, info: ValidationInfo) -> str:
-    return value if value.lower().partition(":")[0] == "simulated" else str(resolve_path(value, base_of(info)))
+    if value.lower() == "simulated":
+        return value
+    return _from_profile_folder(value, info)
 
 
-class Validation(Section):
+def _ascii_names(parameters: dict[str, float]) -> dict[str, float]:
+    if not all(name and name.isascii() for name in parameters):
+        raise ValueError("should have ASCII names, since ML-Agents can send no others")
+    return parameters
+
+
+def _spelled(name: str, *, command_line: bool) -> str:
+    if command_line:
+        return _FLAGS.get(name, "--" + name.replace("_", "-"))
+    return f"`{name}`"
+
+
+Text = Annotated[str, BeforeValidator(_path_as_text)]
+Finite = Annotated[float, Field(gt=-_MAX_FLOAT32, lt=_MAX_FLOAT32, allow_inf_nan=False)]
+Positive = Annotated[float, Field(gt=0, lt=_MAX_FLOAT32, allow_inf_nan=False)]
+SettingsT = TypeVar("SettingsT", bound="PlayerSettings")
+
+
+class PlayerSettings(Section):
+    """How to start a player, or wait for the Editor, and talk to it."""
+
+    build: Annotated[Text, AfterValidator(_build)] | None = Field(
+        None, description="The headless player, or `simulated`."
+    )
+    editor: bool = Field(False, description="Wait for Play in the Unity Editor, in place of a build.")
+    seed: int = Field(0, ge=0, le=_MAX_INT32, description="Seeds the player and the sampling.")
+    timeout: Positive = Field(60.0, description="Seconds to wait for the player.")
+    time_scale: Positive = Field(20.0, description="Unity's time scale.")
+    environment_parameters: Annotated[dict[str, Finite], AfterValidator(_ascii_names)] = Field(
+        default_factory=dict, description="Values for the Academy's parameters."
+    )
+    graphics: bool = Field(False, description="Start the player with graphics, which cameras need.")
+    player_args: Annotated[tuple[Text, ...], one_or_more(str)] = Field((), description="More arguments for the player.")
+    port: int | None = Field(None, ge=0, le=65535, description="The loopback port; by default, a free one.")
+
+    _command_line: bool = PrivateAttr(default=False)
+
+    @classmethod
+    def from_arguments(cls: type[SettingsT], arguments: Mapping[str, Any], *, command_line: bool = False) -> SettingsT:
+        """The settings among a function's or a command's `arguments`. A bad one raises `InputError` with its name."""
+        values = {name: value for name, value in arguments.items() if name in cls.model_fields}
+        try:
+            return cls.model_validate(values, context={"command_line": command_line})
+        except ValidationError as error:
+            raise InputError(_explain(error.errors()[0], command_line=command_line)) from error
+
+    def option(self, name: str) -> str:
+        """A setting's name for a message, as the user would type it: with dashes if these came from a command."""
+        return _spelled(name, command_line=self._command_line)
+
+    @model_validator(mode="after")
+    def _check_together(self: SettingsT, info: ValidationInfo) -> SettingsT:
+        self._command_line = (info.context or {}).get("command_line", False)
+        self._check_where_to_play()
+        return self
+
+    def _check_where_to_play(self) -> None:
+        if self.editor == bool(self.build):
+            raise ValueError(
+                f"should say where to play, with one of {self.option('build')} (a Unity player's path, or `simulated` "
+                f"for the built-in simulated player) and {self.option('editor')} (wait for Play in the Unity Editor)"
+            )
+
+
+class Validation(PlayerSettings):
     """Play the converted model in a build."""
 
-    build: Annotated[str, BeforeValidator(_text), AfterValidator(_build)] = Field(
-        description="The headless player, or `simulated`."
-    )
     behavior_name: str | None = Field(None, description="Which behavior, where the build has several.")
-    episodes: int | None = Field(None, ge=1, description="How many episodes to play.")
-    min_mean_reward: float | None = Field(None, description="Fail below this mean reward.")
-    seed: int | None = Field(None, description="Seeds the player and the sampling.")
-    timeout: float | None = Field(None, gt=0, description="Seconds to wait for the player.")
-    deterministic: bool | None = Field(None, description="Play the greedy actions.")
-    in_engine: bool | None = Field(None, description="Run the model in the player's own engine, and compare.")
-    time_scale: float | None = Field(None, gt=0, description="Unity's time scale.")
-    environment_parameters: dict[str, float] | None = Field(None, description="Values for the Academy's parameters.")
-    graphics: bool | None = Field(None, description="Start the player with graphics, which cameras need.")
+    episodes: int = Field(24, ge=1, le=_MAX_INT32, description="How many episodes to play.")
+    min_mean_reward: Finite | None = Field(None, description="Fail below this mean reward.")
+    deterministic: bool = Field(False, description="Play the greedy actions.")
+    baseline: bool = Field(False, description="Also score random actions.")
+    in_engine: bool = Field(False, description="Run the model in the player's own engine, and compare.")
+    tolerance: Positive = Field(1e-4, description="The largest difference allowed in a comparison.")
+    max_steps: int = Field(
+        10_000, ge=1, le=_MAX_INT32, description="Steps to wait for an episode to end or a behavior to appear."
+    )
+
+
+def _explain(error: Mapping[str, Any], *, command_line: bool) -> str:
+    """One of pydantic's errors as a sentence about an argument."""
+    wanted = error["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    if not error["loc"]:
+        return f"You {wanted}."
+    name, *inside = error["loc"]
+    subject = " ".join([_spelled(name, command_line=command_line), *map(str, inside)])
+    return f"{subject} is {error['input']!r}. It {wanted}."

@@ -62,8 +62,10 @@ def verdict(result: "ValidationResult") -> str:
     if result.mean_reward is None:
         return f"{word}: no episode was finished."
     minimum = "no minimum was set" if result.min_mean_reward is None else f"the minimum is {result.min_mean_reward:g}"
-    errors = ", ".join(dict.fromkeys(finding.code for finding in result.findings if finding.severity == "error"))
-    return f"{word}{f' ({errors})' * bool(errors)}: mean reward {', '.join(_means(result))}; {minimum}."
+    errors = dict.fromkeys(finding.code for finding in result.findings if finding.severity == "error")
+    if errors:
+        word += f" ({', '.join(errors)})"
+    return f"{word}: mean reward {', '.join(_means(result))}; {minimum}."
 
 
 def _means(result: "ValidationResult") -> Iterator[str]:
@@ -74,7 +76,8 @@ def _means(result: "ValidationResult") -> Iterator[str]:
             rewards.setdefault(behavior.model, []).extend(behavior.rewards)
     for model, values in rewards.items():
         of = f" for {model}" if model != result.input else ""
-        yield f"{statistics.fmean(values):.4g} over {len(values)} episode{'s' * (len(values) != 1)}{of}"
+        episodes = "1 episode" if len(values) == 1 else f"{len(values)} episodes"
+        yield f"{statistics.fmean(values):.4g} over {episodes}{of}"
 
 
 def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
@@ -95,8 +98,10 @@ def action_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
         yield f"action {index}", f"from {action.min:.3g} to {action.max:.3g}, mean {action.mean:.3g}"
     for index, counts in enumerate(behavior.branch_counts):
         taken = [choice for choice, count in enumerate(counts) if count]
-        shares = ", ".join(f"{counts[choice] / sum(counts):.0%} chose {choice}" for choice in taken[:12])
-        yield f"branch {index}", shares if len(taken) <= 12 else f"{len(taken)} of its {len(counts)} actions were taken"
+        if len(taken) > 12:
+            yield f"branch {index}", f"{len(taken)} of its {len(counts)} actions were taken"
+        else:
+            yield f"branch {index}", ", ".join(f"{counts[choice] / sum(counts):.0%} chose {choice}" for choice in taken)
 
 
 def _difference_row(row: "EngineDifference") -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """Play a model in a Unity player and score it. See docs/validate.md."""
 
-from bridge.validate.job import validate
+from bridge.validate.job import run_validation, validate
 from bridge.validate.result import ValidationResult
 
-__all__ = ["ValidationResult", "validate"]
+__all__ = ["ValidationResult", "run_validation", "validate"]

@@ -1,12 +1,12 @@
 """The actions that were sent: their ranges and histograms, and whether the agent may take them."""
 
 from collections.abc import Sequence
-from itertools import accumulate
-from typing import Any
+from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
+from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.errors import CheckError
 from bridge.runner import Actions
@@ -17,7 +17,10 @@ _PENDING_STEPS = 256
 
 
 class ActionLog:
-    """Uses the same memory however long the run. `forbidden` counts the choices that a mask had ruled out."""
+    """Tallies one behavior's actions, in the same memory however long the run.
+
+    `forbidden` counts the choices that a mask had ruled out. `who` names the model and the behavior in errors.
+    """
 
     def __init__(self, behavior: Behavior, bounds: Sequence[tuple[float, float]], who: str) -> None:
         self.forbidden = 0
@@ -25,36 +28,47 @@ class ActionLog:
         self._branches = np.array(behavior.branches, int)
         self._offsets = np.array([0, *accumulate(behavior.branches)])
         self._choices = np.zeros(self._offsets[-1], int)
-        self._pending: list[NDArray[Any]] = []
+        self._pending: list[Array] = []
         self._histograms = [_Histogram(limits) for limits in bounds]
 
     def record(self, actions: Actions, masks: NDArray[np.float32] | None) -> None:
         """Raises `CheckError` for actions that no game could use, since Unity would pass them on unchecked."""
         if self._histograms:
-            if not np.isfinite(actions.continuous).all():
-                raise self._unusable("a continuous action that is NaN or infinite")
-            self._pending.append(actions.continuous)
-            if len(self._pending) >= _PENDING_STEPS:
-                self._fold()
+            self._record_continuous(actions.continuous)
         if len(self._branches):
-            if (outside := (actions.discrete < 0) | (actions.discrete >= self._branches)).any():
-                row = actions.discrete[outside.any(axis=1)][0]
-                raise self._unusable(f"the action {row.tolist()} for the branches {self._branches.tolist()}")
-            columns = actions.discrete + self._offsets[:-1]
-            self._choices += np.bincount(columns.ravel(), minlength=len(self._choices))
-            if masks is not None:
-                self.forbidden += columns.size - int(masks[np.arange(len(columns))[:, None], columns].sum())
+            self._record_discrete(actions.discrete, masks)
 
     def continuous(self) -> tuple[ContinuousAction, ...]:
-        self._fold()
+        self._flush()
         return tuple(histogram.summary() for histogram in self._histograms if histogram.total)
 
     def branch_counts(self) -> tuple[tuple[int, ...], ...]:
-        return tuple(tuple(part.tolist()) for part in np.split(self._choices, self._offsets[1:])[:-1])
+        """How often each action of each branch was chosen."""
+        return tuple(tuple(self._choices[start:end].tolist()) for start, end in pairwise(self._offsets))
 
-    def _fold(self) -> None:
+    def _record_continuous(self, values: Array) -> None:
+        if not np.isfinite(values).all():
+            raise self._unusable("a continuous action that is NaN or infinite")
+        self._pending.append(values)
+        if len(self._pending) >= _PENDING_STEPS:
+            self._flush()
+
+    def _record_discrete(self, choices: Array, masks: NDArray[np.float32] | None) -> None:
+        outside = (choices < 0) | (choices >= self._branches)
+        if outside.any():
+            row = choices[outside.any(axis=1)][0]
+            raise self._unusable(f"the action {row.tolist()} for the branches {self._branches.tolist()}")
+        columns = choices + self._offsets[:-1]
+        self._choices += np.bincount(columns.ravel(), minlength=len(self._choices))
+        if masks is not None:
+            allowed = np.take_along_axis(masks, columns, axis=1)
+            self.forbidden += columns.size - int(allowed.sum())
+
+    def _flush(self) -> None:
+        """Move the pending steps into the histograms, which would be slow one step at a time."""
         if self._pending:
-            for histogram, values in zip(self._histograms, np.concatenate(self._pending, dtype=float).T, strict=True):
+            columns = np.concatenate(self._pending, dtype=float).T
+            for histogram, values in zip(self._histograms, columns, strict=True):
                 histogram.add(values)
             self._pending = []
 
@@ -99,9 +113,14 @@ class RandomPolicy:
     def act(self, observations: object, masks: NDArray[np.float32] | None, agent_ids: Sequence[int]) -> Actions:
         agents = len(agent_ids)
         continuous = self._random.uniform(self._low, self._high, (agents, len(self._low))).astype(np.float32)
-        scores = self._random.random((agents, self._offsets[-1])) + (0 if masks is None else masks)
-        choices = [part.argmax(axis=1) for part in np.split(scores, self._offsets[1:], axis=1)[:-1]]
-        return Actions(continuous, np.array(choices, np.int32).reshape(len(choices), agents).T)
+        # Each branch takes its highest score, and an allowed action always scores above a masked one.
+        scores = self._random.random((agents, self._offsets[-1]))
+        if masks is not None:
+            scores += masks
+        discrete = np.zeros((agents, len(self._offsets) - 1), np.int32)
+        for branch, (start, end) in enumerate(pairwise(self._offsets)):
+            discrete[:, branch] = scores[:, start:end].argmax(axis=1)
+        return Actions(continuous, discrete)
 
     def reset(self, agent_ids: Sequence[int]) -> None:
         """It remembers nothing."""

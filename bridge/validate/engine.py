@@ -4,20 +4,17 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-import onnx
 
 from bridge import contract
 from bridge.arrays import Array
 from bridge.errors import CheckError
-from bridge.files import read_bytes
 from bridge.findings import Finding
+from bridge.onnx_graph import GraphIndex
 from bridge.runner import Runner
-from bridge.runner.reading import MAX_MODEL_BYTES
 from bridge.runner.session import Engine
-from bridge.runner.signature import Input
-from bridge.runtimes.operators import RANDOM
+from bridge.runner.signature import ModelInput
 from bridge.unity.probe import Probe
-from bridge.validate.models import Model
+from bridge.validate.models import LoadedModel
 from bridge.validate.result import EngineDifference
 
 _NUDGES = 16
@@ -31,20 +28,22 @@ class _Tally:
     failed: int = 0
 
 
-class Comparison:
+class EngineComparison:
     """One model in the engine. A number fails if it is off by over `tolerance` x max(1, its size); an index, at all."""
 
-    def __init__(self, probe: Probe, model: Model, tolerance: float) -> None:
+    def __init__(self, probe: Probe, model: LoadedModel, tolerance: float) -> None:
         self._model, self._runtime, self._tolerance = model, probe.runtime, tolerance
         # The file as it is on disk, since a player knows a prepared model by its digest.
-        self._engine = probe.load(read_bytes(model.path, MAX_MODEL_BYTES), str(model.path))
+        self._engine = probe.load(model.data, str(model.path))
         spelled = model.signature.outputs
         wanted = dict.fromkeys((*contract.ACTION_OUTPUTS, contract.LEGACY_ACTION, contract.RECURRENT_OUT))
         self._outputs = [spelled[name] for name in wanted if name in spelled]
-        indices = () if model.signature.legacy else (contract.DISCRETE, contract.DETERMINISTIC_DISCRETE)
-        random = _fed_by_random_nodes(model.proto.graph)
+        random = GraphIndex(model.proto.graph).random_tensors
         self._tallies = {name: _Tally() for name in self._outputs if name not in random}
-        self._indices = [name for name in self._tallies if name in indices]
+        self._indices: list[str] = []
+        if not model.signature.legacy:  # Format 2 gives log-probabilities in place of indices.
+            discrete = (contract.DISCRETE, contract.DETERMINISTIC_DISCRETE)
+            self._indices = [name for name in self._tallies if name in discrete]
         self._ties = 0
         self._random = np.random.default_rng(0)
 
@@ -54,7 +53,8 @@ class Comparison:
 
         def run(feed: dict[str, Array]) -> Mapping[str, Array]:
             expected = runner.run(feed)
-            answers = self._engine.run({name: _as_sensed(inputs[name], feed[name]) for name in feed}, self._outputs)
+            sensed = {name: _as_sensed(inputs[name], values) for name, values in feed.items()}
+            answers = self._engine.run(sensed, self._outputs)
             found = {name: self._shaped(name, answers[name], expected[name]) for name in self._outputs}
             self._compare(found, expected, self._tied_rows(runner, feed, found, expected))
             return found
@@ -62,22 +62,27 @@ class Comparison:
         return run
 
     def differences(self) -> list[EngineDifference]:
-        path = str(self._model.path)
-        return [EngineDifference(path, name, t.largest, t.compared, t.failed) for name, t in self._tallies.items()]
+        rows = []
+        for name, tally in self._tallies.items():
+            rows.append(EngineDifference(str(self._model.path), name, tally.largest, tally.compared, tally.failed))
+        return rows
 
     def findings(self) -> list[Finding]:
         findings, path = [], self._model.path
-        if failed := {name: tally for name, tally in self._tallies.items() if tally.failed}:
-            where = "; ".join(
-                f"`{name}` by up to {tally.largest:.3g}, on {tally.failed} of {tally.compared} decisions"
-                for name, tally in failed.items()
-            )
+        failures = []
+        for name, tally in self._tallies.items():
+            if tally.failed:
+                how_often = f"on {tally.failed} of {tally.compared} decisions"
+                failures.append(f"`{name}` by up to {tally.largest:.3g}, {how_often}")
+        if failures:
+            where = "; ".join(failures)
             message = (
                 f"The engine, {self._runtime}, differs from onnxruntime on {path}: {where}. The tolerance is "
                 f"{self._tolerance:g}. `mlagents-bridge check` names the operators that a runtime computes wrongly."
             )
             findings.append(Finding("engine-mismatch", "error", message))
-        if skipped := [f"`{name}`" for name in self._outputs if name not in self._tallies]:
+        skipped = [f"`{name}`" for name in self._outputs if name not in self._tallies]
+        if skipped:
             message = (
                 f"Not compared: {', '.join(skipped)} of {path}, which each engine draws with its own random numbers. "
                 "A model from `mlagents-bridge convert` takes its noise as an input, and can be compared in full."
@@ -99,11 +104,13 @@ class Comparison:
 
     def _compare(self, found: Mapping[str, Array], expected: Mapping[str, Array], tied: list[int]) -> None:
         for name, tally in self._tallies.items():
-            ours, theirs = (np.delete(_rows(values[name]), tied, axis=0) for values in (expected, found))
+            ours = np.delete(_rows(expected[name]), tied, axis=0)
+            theirs = np.delete(_rows(found[name]), tied, axis=0)
             with np.errstate(invalid="ignore"):
                 gaps = np.where(ours == theirs, 0, np.abs(theirs - ours))
             gaps[np.isnan(gaps)] = np.inf
-            allowed = 0 if name in self._indices else self._tolerance * np.maximum(1, np.abs(np.nan_to_num(ours)))
+            tolerance = 0 if name in self._indices else self._tolerance
+            allowed = tolerance * np.maximum(1, np.abs(np.nan_to_num(ours)))
             tally.largest = max(tally.largest, float(gaps.max(initial=0)))
             tally.compared += len(gaps)
             tally.failed += int((gaps > allowed).any(axis=1).sum())
@@ -114,14 +121,19 @@ class Comparison:
         """The rows where the engine chose another action, and onnxruntime does too after a rounding-sized nudge."""
 
         def differing(outputs: Mapping[str, Array]) -> set[int]:
-            rows = ((_rows(outputs[name]) != _rows(found[name])).any(axis=1) for name in self._indices)
-            return {row for marks in rows for row in np.flatnonzero(marks).tolist()}
+            rows: set[int] = set()
+            for name in self._indices:
+                differs = (_rows(outputs[name]) != _rows(found[name])).any(axis=1)
+                rows.update(np.flatnonzero(differs).tolist())
+            return rows
 
-        suspects = unexplained = differing(expected)
+        suspects = differing(expected)
         if not suspects or any(tally.failed for tally in self._tallies.values()):
             return []
+        unexplained = set(suspects)
         for _ in range(_NUDGES):
-            unexplained = unexplained & differing(runner.run({name: self._nudged(feed[name]) for name in feed}))
+            nudged = {name: self._nudged(values) for name, values in feed.items()}
+            unexplained &= differing(runner.run(nudged))
         self._ties += len(suspects - unexplained)
         return sorted(suspects - unexplained)
 
@@ -136,16 +148,10 @@ def _rows(values: Array) -> Array:
     return values.reshape(len(values), -1).astype(np.float64)
 
 
-def _as_sensed(target: Input, values: Array) -> Array:
+def _as_sensed(target: ModelInput, values: Array) -> Array:
     """Undoes the runner's arranging. The probe lays a sensor out as ML-Agents does, whatever the model expects."""
     if target.layout == "channel_last":
         return values.transpose(0, 3, 1, 2)
-    return values.transpose(0, 2, 1).reshape(values.shape) if target.layout == "swapped" else values
-
-
-def _fed_by_random_nodes(graph: onnx.GraphProto) -> set[str]:
-    random: set[str] = set()
-    for node in graph.node:
-        if node.op_type in RANDOM or (node.op_type != "Shape" and not random.isdisjoint(node.input)):
-            random.update(node.output)
-    return random
+    if target.layout == "swapped":
+        return values.transpose(0, 2, 1).reshape(values.shape)
+    return values

@@ -1,102 +1,117 @@
-"""The loop: reports in, actions out, until every model has played its episodes."""
+"""The loop with a connected player: reports in, actions out, until every model has played its episodes."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from bridge.behavior import Behavior
 from bridge.errors import BridgeError, CheckError
-from bridge.runner import Runner
-from bridge.validate.actions import ActionLog, RandomPolicy
-from bridge.validate.episodes import EpisodeLog
-from bridge.validate.models import Cast, Model
+from bridge.profile.validation import Validation
+from bridge.runner import Actions, Runner
+from bridge.validate.actions import RandomPolicy
+from bridge.validate.assignment import ModelAssignment
+from bridge.validate.models import LoadedModel
+from bridge.validate.scores import BehaviorLog
 
 if TYPE_CHECKING:
-    from bridge.unity.player.reports import Report
+    from bridge.unity.player.reports import StepReport
     from bridge.unity.player.session import Player
 
+# Gets the episodes done and the episodes in all.
 Progress = Callable[[int, int], None]
-Policies = Callable[[Model, Behavior, int], Runner | RandomPolicy]
+# Gets the model, the behavior that it is to play, and a seed.
+PolicyFactory = Callable[[LoadedModel, Behavior, int], Runner | RandomPolicy]
 
 # How long a model with no behavior named waits for one that fits. Usually none will come: it is the wrong model.
 UNNAMED_PATIENCE = 300
 
 
-@dataclass
-class Seat:
-    """One behavior of one team, and the model that plays it."""
-
-    model: Model
-    policy: Runner | RandomPolicy
-    episodes: EpisodeLog
-    actions: ActionLog
-    replaced: int = 0
-
-
 class Rollout:
-    """`seats` and `steps` stay readable when `play` ends in an error. `policies` gets each seat's number last."""
+    """`logs` holds what each behavior with a model has played. It stays readable when `play` ends in an error."""
 
-    def __init__(self, cast: Cast, episodes: int, max_steps: int, timeout: float) -> None:
-        self.seats: dict[str, Seat] = {}
+    def __init__(
+        self, models: Mapping[str | None, LoadedModel], settings: Validation, make_policy: PolicyFactory
+    ) -> None:
+        self.logs: dict[str, BehaviorLog] = {}
         self.behaviors: dict[str, Behavior] = {}
         self.steps = 0
-        self._cast, self._episodes, self._max_steps, self._timeout = cast, episodes, max_steps, timeout
+        self._assignment = ModelAssignment(models, settings)
+        self._settings = settings
+        self._make_policy = make_policy
+        self._policies: dict[str, Runner | RandomPolicy] = {}
 
-    def play(self, player: "Player", reports: dict[str, "Report"], policies: Policies, progress: Progress) -> None:
-        """`reports` are those of the reset that starts the episodes."""
-        seats, done, last_step, last_time = self.seats, -1, 0, 0.0
+    def play(self, player: "Player", reports: dict[str, "StepReport"], progress: Progress) -> None:
+        """Play until every model has its episodes. `reports` are those of the reset that starts them."""
+        episodes = self._settings.episodes
+        done = -1
+        step_of_progress, time_of_progress = 0, 0.0
         while True:
             if not reports.keys() <= self.behaviors.keys():
-                self._admit(player.behaviors, policies)
-            for name, report in reports.items():
-                if seat := seats.get(name):
-                    seat.episodes.record(report)
-                    if report.ended.agent_ids:
-                        seat.policy.reset(report.ended.agent_ids)
+                self._add_behaviors(player.behaviors)
+            self._record(reports)
 
-            missing, waiting = sum(seat.episodes.missing for seat in seats.values()), self._cast.waiting
-            if (now_done := len(seats) * self._episodes - missing) != done:
-                done, last_step, last_time = now_done, self.steps, time.monotonic()
-                progress(done, (len(seats) + len(waiting)) * self._episodes)
-            idle = self.steps - last_step
-            if missing and idle >= self._max_steps:
-                self._settle_for_later_episodes()
-            if not missing or idle >= self._max_steps:
-                if not waiting:
-                    return
-                patience = min(UNNAMED_PATIENCE, self._max_steps) if None in waiting else self._max_steps
-                if idle >= patience or time.monotonic() - last_time >= self._timeout:
-                    raise self._cast.absence(self.behaviors, self.steps)
+            finished = sum(len(log.episodes.finished) for log in self.logs.values())
+            if finished != done:
+                done, step_of_progress, time_of_progress = finished, self.steps, time.monotonic()
+                progress(done, (len(self.logs) + len(self._assignment.waiting)) * episodes)
+            if self._is_over(self.steps - step_of_progress, time.monotonic() - time_of_progress):
+                return
 
-            actions = {}
-            for name, report in reports.items():
-                if (seat := seats.get(name)) and report.deciding.agent_ids:
-                    actions[name] = seat.policy.act(report.observations, report.masks, report.deciding.agent_ids)
-                    seat.actions.record(actions[name], report.masks)
-            reports = player.step(actions)
+            reports = player.step(self._act(reports))
             self.steps += 1
 
-    def misfit(self) -> BridgeError | None:
+    def mismatch(self) -> BridgeError | None:
         """Why a model has not played yet, if it fits none of the behaviors that have appeared."""
-        return self._cast.absence(self.behaviors, self.steps) if self.behaviors and None in self._cast.waiting else None
+        if self.behaviors and None in self._assignment.waiting:
+            return self._assignment.why_waiting(self.behaviors, self.steps)
+        return None
 
-    def _admit(self, behaviors: dict[str, Behavior], policies: Policies) -> None:
+    def _add_behaviors(self, behaviors: dict[str, Behavior]) -> None:
         self.behaviors = behaviors
-        for name, model in self._cast.assign(behaviors).items():
-            if name not in self.seats:
-                policy = policies(model, behaviors[name], len(self.seats))
-                actions = ActionLog(behaviors[name], model.bounds, f"{model.path}, playing {name},")
-                self.seats[name] = Seat(model, policy, EpisodeLog(self._episodes), actions)
+        for name, model in self._assignment.assign(behaviors).items():
+            if name not in self.logs:
+                # Each behavior gets noise of its own.
+                self._policies[name] = self._make_policy(model, behaviors[name], self._settings.seed + len(self.logs))
+                self.logs[name] = BehaviorLog(name, behaviors[name], model, self._settings.episodes)
 
-    def _settle_for_later_episodes(self) -> None:
-        for seat in self.seats.values():
-            seat.replaced += seat.episodes.use_spares()
-        for name, seat in self.seats.items():
-            if seat.episodes.missing:
+    def _record(self, reports: dict[str, "StepReport"]) -> None:
+        for name, report in reports.items():
+            if name in self.logs:
+                self.logs[name].episodes.record(report)
+                if report.ended.agent_ids:
+                    self._policies[name].reset(report.ended.agent_ids)
+
+    def _act(self, reports: dict[str, "StepReport"]) -> dict[str, Actions]:
+        actions = {}
+        for name, report in reports.items():
+            if name in self.logs and report.deciding.agent_ids:
+                actions[name] = self._policies[name].act(report.observations, report.masks, report.deciding.agent_ids)
+                self.logs[name].actions.record(actions[name], report.masks)
+        return actions
+
+    def _is_over(self, idle_steps: int, idle_seconds: float) -> bool:
+        """Whether all is played, given how long no episode has ended. Raises if waiting longer would not help."""
+        max_steps = self._settings.max_steps
+        if any(log.episodes.missing for log in self.logs.values()):
+            if idle_steps < max_steps:
+                return False
+            self._use_later_episodes()
+        waiting = self._assignment.waiting
+        if not waiting:
+            return True
+        patience = min(UNNAMED_PATIENCE, max_steps) if None in waiting else max_steps
+        if idle_steps >= patience or idle_seconds >= self._settings.timeout:
+            raise self._assignment.why_waiting(self.behaviors, self.steps)
+        return False
+
+    def _use_later_episodes(self) -> None:
+        for log in self.logs.values():
+            log.episodes.use_spares()
+        for log in self.logs.values():
+            if log.episodes.missing:
                 raise CheckError(
-                    f"Only {len(seat.episodes.finished)} of {self._episodes} episodes of {name} ended, and then none "
-                    f"in {self._max_steps} steps. Set Max Step on the agent or call EndEpisode; if its episodes are "
-                    "just long, raise --max-steps.",
+                    f"Only {len(log.episodes.finished)} of {log.episodes.wanted} episodes of {log.name} ended, and "
+                    f"then none in {self._settings.max_steps} steps. Set Max Step on the agent or call EndEpisode; if "
+                    f"its episodes are just long, raise {self._settings.option('max_steps')}.",
                     code="episodes-unfinished",
                 )

@@ -10,8 +10,8 @@ import pytest
 
 from bridge.errors import PlayerError, UnsupportedError
 from bridge.unity.probe import Probe, wire
-from bridge.unity.probe.responder import Responder
 from bridge.unity.probe.wire import Answer, Kind, Request, Status
+from bridge.unity.simulated.responder import Responder
 from tests.mutations import rounds
 
 MODEL = onnx.parser.parse_model("""

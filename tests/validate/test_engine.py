@@ -5,7 +5,7 @@ import pytest
 
 from bridge import contract
 from bridge.behavior import Behavior, Sensor
-from bridge.unity.probe.responder import Responder
+from bridge.unity.simulated.responder import Responder
 from bridge.validate import validate
 from tests.unity.simulated.scripted import ScriptedGame, Team, editor, floats
 from tests.validate.models import Graph, linear_model

@@ -1,13 +1,17 @@
 """Scores and findings, against games whose outcome is known."""
 
+import inspect
 import struct
 
 import numpy as np
 import pytest
+import typer
 
 from bridge import contract
 from bridge.behavior import Behavior, Sensor
+from bridge.cli import app
 from bridge.errors import InputError
+from bridge.profile import Validation
 from bridge.unity.player import envs
 from bridge.unity.simulated.client import Client, side_messages
 from bridge.validate import validate
@@ -116,7 +120,7 @@ def test_a_lone_model_plays_every_team_of_the_behavior_that_it_fits(model):
 
 
 def test_a_model_that_fits_several_behaviors_needs_a_name(model):
-    with pytest.raises(InputError, match=r"A, B.*--behavior-name"):
+    with pytest.raises(InputError, match=r"A, B.*`behavior_name`"):
         play(model(), Team("A?team=0"), Team("B?team=0"))
     assert play(model(), Team("A?team=0"), Team("B?team=0"), behavior_name="B").behaviors[0].name == "B?team=0"
 
@@ -137,7 +141,6 @@ def test_a_player_that_steps_without_agents_fails(model):
         Team(continuous=2),
         Team(branches=(2,)),
         Team(observations=(floats([1, 2]),)),
-        Team(observations=(floats([1]), floats([1]))),
     ],
 )
 def test_a_model_for_another_agent_fails_with_both_descriptions(model, team, name):
@@ -232,20 +235,20 @@ def test_a_format_2_model_takes_its_branches_from_the_player(tmp_path):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"build": None}, "--build"),
-        ({"editor": True}, "--editor"),
+        ({"build": None}, "`build`"),
+        ({"editor": True}, "`editor`"),
         ({"build": "no/such/build"}, "does not exist"),
-        ({"episodes": 0}, "--episodes"),
-        ({"episodes": 2.5}, "--episodes"),
-        ({"seed": 2**31}, "--seed"),
-        ({"timeout": 0}, "--timeout"),
-        ({"port": 70000}, "--port"),
-        ({"time_scale": float("inf")}, "--time-scale"),
-        ({"min_mean_reward": float("nan")}, "--min-mean-reward"),
+        ({"episodes": 0}, "`episodes`"),
+        ({"episodes": 2.5}, "`episodes`"),
+        ({"seed": 2**31}, "`seed`"),
+        ({"timeout": 0}, "`timeout`"),
+        ({"port": 70000}, "`port`"),
+        ({"time_scale": float("inf")}, "`time_scale`"),
+        ({"min_mean_reward": float("nan")}, "`min_mean_reward`"),
         ({"environment_parameters": {"größe": 1}}, "ASCII"),
         ({"environment_parameters": {"size": "big"}}, "size"),
         ({"model": {}}, "no model"),
-        ({"model": {"A": "a.onnx"}, "behavior_name": "A"}, "--behavior-name"),
+        ({"model": {"A": "a.onnx"}, "behavior_name": "A"}, "`behavior_name`"),
         ({"model": "missing.onnx"}, "missing.onnx"),
         ({"model": __file__}, "not an ONNX file"),
     ],
@@ -253,3 +256,25 @@ def test_a_format_2_model_takes_its_branches_from_the_player(tmp_path):
 def test_bad_arguments_are_named(model, options, words):
     with pytest.raises(InputError, match=words):
         validate(**{"model": model(BALL), "build": "simulated"} | options)
+
+
+def test_a_named_behavior_may_have_a_sensor_that_the_model_ignores(model):
+    team = Team(observations=(floats([1]), floats([1])))
+    assert codes(play(model(), team, max_steps=5)) == ["behavior-mismatch"]
+    result = play(model(), team, behavior_name="Agent")
+    assert result.ok and codes(result) == ["sensor-ignored"]
+
+
+def test_the_function_and_the_command_take_every_setting_with_its_default():
+    function = inspect.signature(validate).parameters
+    command = {option.opts[0]: option.default for option in typer.main.get_command(app).commands["validate"].params}
+    settings = Validation.from_arguments({"build": "Game"}, command_line=True)
+    for name in Validation.model_fields.keys() - {"build"}:
+        default = getattr(settings, name) or None
+        assert (function[name].default or None) == (command[settings.option(name)] or None) == default, name
+
+
+def test_numpy_numbers_and_paths_are_arguments_too(tmp_path):
+    given = {"build": tmp_path, "episodes": np.int64(3), "timeout": np.float32(2), "player_args": [tmp_path]}
+    settings = Validation.from_arguments(given)
+    assert (settings.episodes, settings.timeout, settings.player_args) == (3, 2, (str(tmp_path),))

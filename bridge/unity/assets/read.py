@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from bridge.behavior import Behavior
 from bridge.errors import InputError
 from bridge.unity.assets.agents import read_agents
-from bridge.unity.assets.demo import Demo
+from bridge.unity.demonstration import Demonstration
 
 SUFFIXES = (".prefab", ".unity", ".demo")
 
@@ -19,13 +19,17 @@ def read_behaviors(path: Path) -> list[Behavior]:
     if suffix not in SUFFIXES:
         fix = f"Give {path.stem}, which it describes." if suffix == ".meta" else "Give the one that holds the agent."
         raise InputError(f"{path} is not a .prefab, .unity or .demo file. {fix}", code="not-an-asset")
-    return [Demo(path).behavior()] if suffix == ".demo" else read_agents(path)
+    if suffix == ".demo":
+        return [Demonstration(path).behavior()]
+    return read_agents(path)
 
 
 def read_behavior(path: Path, name: str | None = None) -> Behavior:
     """The file's only behavior, or the one called `name`, with or without Python's `?team=0`."""
     behaviors = read_behaviors(path)
-    chosen = [behavior for behavior in behaviors if name is None or behavior.name == name.partition("?team=")[0]]
+    chosen = behaviors
+    if name is not None:
+        chosen = [behavior for behavior in behaviors if behavior.name == name.partition("?team=")[0]]
     if len(chosen) == 1:
         return chosen[0]
     listing = "".join(f"\n  {behavior.name!r}: {behavior}" for behavior in chosen or behaviors)
@@ -40,4 +44,6 @@ def read_behavior(path: Path, name: str | None = None) -> Behavior:
 
 def read_observations(path: Path) -> list[NDArray[np.float32]] | None:
     """A demo's observations, [steps, *shape] for each sensor, images as [C, H, W] in 0..1; None for other files."""
-    return Demo(path).observations() if path.suffix.lower() == ".demo" else None
+    if path.suffix.lower() != ".demo":
+        return None
+    return Demonstration(path).observations()

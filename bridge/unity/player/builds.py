@@ -8,8 +8,16 @@ import sys
 from pathlib import Path
 
 from bridge.errors import InputError
+from bridge.unity import simulated
 
 _SYSTEMS = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windows"}
+
+
+def player_command(build: str) -> list[str]:
+    """The command that starts a build, or the simulated player."""
+    if simulated.is_named_by(build):
+        return simulated.command()
+    return [str(find_program(Path(build)))]
 
 
 def find_program(build: Path, platform: str = sys.platform) -> Path:
@@ -18,9 +26,7 @@ def find_program(build: Path, platform: str = sys.platform) -> Path:
     try:
         path = _choose(build, _candidates(build.absolute()), system)
         if path.is_dir():
-            inside = [file for file in sorted((path / "Contents" / "MacOS").glob("*")) if file.is_file()]
-            named = [file for file in inside if file.name == path.stem]
-            path = _choose(build, named or [file for file in inside if not file.name.startswith(".")], system)
+            path = _choose(build, _programs_in_bundle(path), system)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the build {build}: {error}. Check the path.", code="bad-build") from error
     if system != "Windows" and not os.access(path, os.X_OK):
@@ -29,6 +35,12 @@ def find_program(build: Path, platform: str = sys.platform) -> Path:
             code="bad-build",
         )
     return path
+
+
+def _programs_in_bundle(bundle: Path) -> list[Path]:
+    files = [file for file in sorted((bundle / "Contents" / "MacOS").glob("*")) if file.is_file()]
+    named_after_bundle = [file for file in files if file.name == bundle.stem]
+    return named_after_bundle or [file for file in files if not file.name.startswith(".")]
 
 
 def _candidates(path: Path) -> list[Path]:
@@ -53,7 +65,8 @@ def _is_player(path: Path) -> bool:
 def _choose(build: Path, candidates: list[Path], system: str) -> Path:
     native = [path for path in candidates if _SYSTEMS.get(path.suffix.lower(), system) == system]
     with_data = [path for path in native if path.with_name(f"{path.stem}_Data").is_dir()]
-    if len(chosen := with_data or native) == 1:
+    chosen = with_data or native
+    if len(chosen) == 1:
         return chosen[0]
     if chosen:
         problem = f"holds several players: {', '.join(path.name for path in chosen)}. Name one of them."
@@ -61,7 +74,9 @@ def _choose(build: Path, candidates: list[Path], system: str) -> Path:
         other = _SYSTEMS[candidates[0].suffix.lower()]
         problem = f"is built for {other}, and this is {system}. Build the player for {system}, or validate on {other}."
     elif (build / "ProjectSettings").is_dir():
-        problem = "is a Unity project, not a build. Run `mlagents-bridge unity build` on it first, or use --editor."
+        problem = (
+            "is a Unity project, not a build. Run `mlagents-bridge unity build` on it first, or play in the Editor."
+        )
     else:
         problem = "holds no Unity player (.x86_64, .app or .exe). Give the folder that Unity built into."
     raise InputError(f"{build} {problem}", code="bad-build")

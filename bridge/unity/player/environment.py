@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from google.protobuf.message import DecodeError
 
-from bridge.errors import PlayerError
+from bridge.errors import MAY_BE_OURS, PlayerError
 from bridge.unity.player import envs
 from bridge.unity.player.link import Link
-from bridge.unity.player.reports import Report, ReportReader
+from bridge.unity.player.reports import ReportReader, StepReport
 
 
 class Environment(envs.UnityEnvironment):  # type: ignore[misc]
@@ -21,7 +21,7 @@ class Environment(envs.UnityEnvironment):  # type: ignore[misc]
     def __init__(self, link: Link, seed: int, side_channels: list[Any]) -> None:
         self._link = link
         self.readers: dict[str, ReportReader] = {}
-        self.reports: dict[str, Report] = {}
+        self.reports: dict[str, StepReport] = {}
         try:
             super().__init__(base_port=link.port, seed=seed, side_channels=side_channels)
         except envs.UnityException as error:
@@ -37,13 +37,15 @@ class Environment(envs.UnityEnvironment):  # type: ignore[misc]
         """One step. `actions` holds (continuous, discrete) by behavior; the agents of any other get zeros."""
         message = envs.UnityInputProto(rl_input={"command": envs.STEP})
         for name, report in self.reports.items():
-            if not (agents := len(report.deciding.agent_ids)):
+            agents = len(report.deciding.agent_ids)
+            if not agents:
                 continue
-            behavior = self.readers[name].behavior
-            continuous, discrete = actions.get(name) or (
-                np.zeros((agents, behavior.continuous), np.float32),
-                np.zeros((agents, len(behavior.branches)), np.int32),
-            )
+            if name in actions:
+                continuous, discrete = actions[name]
+            else:
+                behavior = self.readers[name].behavior
+                continuous = np.zeros((agents, behavior.continuous), np.float32)
+                discrete = np.zeros((agents, len(behavior.branches)), np.int32)
             # From lists, since `step` hands protobuf one numpy scalar at a time, which costs more than a model does.
             add = message.rl_input.agent_actions[name].value.add
             for floats, indices in zip(continuous.tolist(), discrete.tolist(), strict=True):
@@ -61,8 +63,8 @@ class Environment(envs.UnityEnvironment):  # type: ignore[misc]
         for name, spec in self._env_specs.items():
             if name not in self.readers:
                 self.readers[name] = ReportReader(name, spec, self._link.greeting.package_version)
-            if name in output.agentInfos and (agents := output.agentInfos[name].value):
-                self.reports[name] = self.readers[name].read(agents)
+            if name in output.agentInfos and output.agentInfos[name].value:
+                self.reports[name] = self.readers[name].read(output.agentInfos[name].value)
 
 
 @contextlib.contextmanager
@@ -79,6 +81,6 @@ def decoding() -> Iterator[None]:
     except (envs.UnityException, DecodeError, ValueError, IndexError, TypeError, struct.error) as error:
         raise PlayerError(
             f"The player sent a message that cannot be read: {str(error).rstrip('.')}. Check that all agents of one "
-            "behavior have the same sensors, and that the build uses com.unity.ml-agents 2.0 to 4.x.",
+            f"behavior have the same sensors, and that the build uses com.unity.ml-agents 2.0 to 4.x. {MAY_BE_OURS}",
             code="player-protocol",
         ) from error

@@ -19,7 +19,13 @@ from numpy.typing import NDArray
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # Dimension properties: 1 is none, 2 is translational equivariance, which marks height and width.
-_CHANNELS_FIRST = {(1, 2, 2): True, (2, 2, 1): False}
+CHANNELS_FIRST = (1, 2, 2)
+CHANNELS_LAST = (2, 2, 1)
+
+
+def version_numbers(package_version: str) -> tuple[int, ...]:
+    """(2, 3, 0) for 2.3.0-exp.3, and () if the version is not known."""
+    return tuple(int(part) for part in re.findall(r"\d{1,9}", package_version)[:3])
 
 
 @dataclass(frozen=True)
@@ -32,11 +38,19 @@ class ImageLayout:
 
     @staticmethod
     def of(shape: Sequence[int], properties: Sequence[int], package_version: str) -> "ImageLayout":
-        version = tuple(int(part) for part in re.findall(r"\d{1,9}", package_version)[:3])
-        first = _CHANNELS_FIRST.get((properties[0], properties[1], properties[2]), version >= (3,))
-        floats_last = not first or version < (4, 0, 1)
-        channels, height, width = shape if first else (shape[2], shape[0], shape[1])
-        return ImageLayout((channels, height, width), floats_last, first and floats_last and channels > 1)
+        """The layout of a sensor, from the shape and dimension properties that it reports."""
+        version = version_numbers(package_version)
+        channels_first = version >= (3,)
+        if tuple(properties[:3]) in (CHANNELS_FIRST, CHANNELS_LAST):
+            channels_first = tuple(properties[:3]) == CHANNELS_FIRST
+        if not channels_first:
+            height, width, channels = shape
+            return ImageLayout((channels, height, width), floats_channels_last=True, scrambled=False)
+        channels, height, width = shape
+        mislabeled = version < (4, 0, 1)
+        return ImageLayout(
+            (channels, height, width), floats_channels_last=mislabeled, scrambled=mislabeled and channels > 1
+        )
 
     def from_floats(self, floats: NDArray[np.float32]) -> NDArray[np.float32]:
         """[agents, C * H * W] to [agents, C, H, W]."""
@@ -54,12 +68,13 @@ class ImageLayout:
         files = list(_split(data))
         # The count is checked first, since `channels` is only a claim.
         if not mapping and channels <= 3 * len(files):
-            mapping = [0, 0, 0] if channels == 1 else [*range(channels), *[-1] * (3 * len(files) - channels)]
+            mapping = _usual_mapping(channels, 3 * len(files))
         if not channels <= len(mapping) == 3 * len(files) or set(mapping) - {-1} != set(range(channels)):
             raise ValueError(f"{len(files)} PNGs with the channel map {mapping[:30]} do not give {channels} channels")
         picture = np.zeros(self.shape, np.float32)
         shares = np.zeros((channels, 1, 1), np.float32)
-        for plane, channel in zip((plane for file in files for plane in self._planes(file)), mapping, strict=True):
+        planes = np.concatenate([self._planes(file) for file in files])
+        for plane, channel in zip(planes, mapping, strict=True):
             if channel >= 0:
                 picture[channel] += plane
                 shares[channel] += 255
@@ -76,6 +91,13 @@ class ImageLayout:
             return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
         except (OSError, SyntaxError, ValueError, struct.error) as error:
             raise ValueError(f"a PNG cannot be decoded ({error})") from error
+
+
+def _usual_mapping(channels: int, planes: int) -> list[int]:
+    """What a sensor means by sending no map: gray is the mean of three planes, and otherwise the first ones count."""
+    if channels == 1:
+        return [0, 0, 0]
+    return list(range(channels)) + [-1] * (planes - channels)
 
 
 def _split(data: bytes) -> Iterator[bytes]:

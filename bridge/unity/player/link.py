@@ -22,10 +22,12 @@ _FAREWELL: bytes = envs.UnityMessageProto(header={"status": envs.STATUS_CLOSED})
 class Link:
     """Python serves and Unity calls: each call brings observations, and its answer carries the next actions.
 
-    `initialize`, `exchange` and `close` are what `UnityEnvironment` asks of a communicator.
+    `initialize`, `exchange` and `close` are what `UnityEnvironment` asks of a communicator. `option` spells the
+    name of a setting for messages.
     """
 
-    def __init__(self, port: int, timeout: float) -> None:
+    def __init__(self, port: int, timeout: float, option: Callable[[str], str] = str) -> None:
+        self._option = option
         self.timeout = timeout
         self.has_exited: Callable[[], bool] = lambda: False
         self.greeting: Any = None
@@ -44,7 +46,7 @@ class Link:
         except RuntimeError as error:
             raise PlayerError(
                 f"Cannot listen on port {port}: it is in use. Stop the trainer or validation that holds it, "
-                "or choose another with --port.",
+                f"or choose another with {option('port')}.",
                 code="port-in-use",
             ) from error
         self._server.start()
@@ -98,21 +100,28 @@ class Link:
                 when = ("before it connected", "during the handshake", "before any agent had reported", "in mid-play")
                 raise PlayerError(f"The player exited {when[min(self._received, 3)]}.", code="player-exited")
             if time.monotonic() >= deadline:
-                raise PlayerError(self._silence(), code="player-timeout")
+                raise PlayerError(self._timeout_message(), code="player-timeout")
 
-    def _silence(self) -> str:
-        cause, advice = (
-            (
-                f"did not connect to port {self.port}",
+    def _timeout_message(self) -> str:
+        if self._received == 0:
+            cause = f"did not connect to port {self.port}"
+            advice = (
                 "Check that its first scene holds an ML-Agents Agent and needs no click to start; "
-                "in the Editor, press Play.",
-            ),
-            ("connected, but did not finish the handshake", "It seems to hang at start."),
-            (
-                "connected, but no agent asked for a decision",
+                "in the Editor, press Play."
+            )
+        elif self._received == 1:
+            cause = "connected, but did not finish the handshake"
+            advice = "It seems to hang at start."
+        elif self._received == 2:
+            cause = "connected, but no agent asked for a decision"
+            advice = (
                 "Set Behavior Type to Default (InferenceOnly and HeuristicOnly agents report nothing), "
-                "and give the agent a Decision Requester.",
-            ),
-            ("did not answer a step", "It hangs, is paused, or has no agent left that asks for decisions."),
-        )[min(self._received, 3)]
-        return f"Timed out: the player {cause} within {self.timeout:g} s. {advice} If it is only slow, raise --timeout."
+                "and give the agent a Decision Requester."
+            )
+        else:
+            cause = "did not answer a step"
+            advice = "It hangs, is paused, or has no agent left that asks for decisions."
+        return (
+            f"Timed out: the player {cause} within {self.timeout:g} s. {advice} If it is only slow, raise "
+            f"{self._option('timeout')}."
+        )

@@ -28,9 +28,9 @@ for pid in sys.stdin.read().split():
         os.killpg(int(pid), 9)
 """
 # A group of its own, so that Ctrl-C reaches only us, and so that one signal ends the player's children too.
-_APART: dict[str, Any] = {"start_new_session": True}
+_OWN_GROUP: dict[str, Any] = {"start_new_session": True}
 if sys.platform == "win32":
-    _APART = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
+    _OWN_GROUP = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 
 
 @dataclass(frozen=True)
@@ -45,14 +45,18 @@ class PlayerProcess:
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.popen.wait(seconds)
 
-    def account(self) -> str:
+    def describe_end(self) -> str:
         """The exit code and the end of the log, to follow the cause of a fault."""
         code = self.popen.poll()
         state = "The player had no exit code: it was still running, and has been stopped."
         if code is not None:
             state = f"The player's exit code is {code}{_meaning(code)}."
-        lines = [f"    {line}" for log in self.logs for line in log_tail(log, _LOG_BYTES)[-LOG_LINES:]]
-        return "\n".join([f"{state} Its log {'ends with:' if lines else 'is empty.'}", *lines])
+        lines = []
+        for log in self.logs:
+            lines += log_tail(log, _LOG_BYTES)[-LOG_LINES:]
+        if not lines:
+            return f"{state} Its log is empty."
+        return "\n    ".join([f"{state} Its log ends with:", *lines])
 
 
 @contextlib.contextmanager
@@ -62,13 +66,15 @@ def launch(command: Sequence[str], arguments: Sequence[str], *, port: int, graph
         stack.enter_context(_unwinding_on_signals())
         folder = stack.enter_context(scratch_folder())
         log, output = folder / "Player.log", folder / "output.log"
-        usual = [*([] if graphics else ["-nographics", "-batchmode"]), "--mlagents-port", str(port)]
-        if own_log := [value for flag, value in pairwise(arguments) if flag.lower() == "-logfile"]:
+        usual = [] if graphics else ["-nographics", "-batchmode"]
+        usual += ["--mlagents-port", str(port)]
+        own_log = [value for flag, value in pairwise(arguments) if flag.lower() == "-logfile"]
+        if own_log:
             log = Path(own_log[0])
         else:
             usual += ["-logFile", str(log)]
 
-        quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **_APART}
+        quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **_OWN_GROUP}
         guard = subprocess.Popen([sys.executable, "-I", "-S", "-c", _GUARD], stdin=subprocess.PIPE, bufsize=0, **quiet)
         player = None
         try:
@@ -96,13 +102,13 @@ def log_tail(log: Path, size: int) -> list[str]:
 
 def _start(command: list[str], output: Path) -> subprocess.Popen[bytes]:
     # gRPC sends even a connection to localhost through a proxy that the environment names.
-    direct = {
-        name: f"localhost,127.0.0.1,{os.environ.get(name, '')}".strip(",") for name in ("no_proxy", "no_grpc_proxy")
-    }
+    environment = dict(os.environ)
+    for name in ("no_proxy", "no_grpc_proxy"):
+        environment[name] = f"localhost,127.0.0.1,{environment.get(name, '')}".strip(",")
     with output.open("wb") as file:
         try:
             return subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=os.environ | direct, **_APART
+                command, stdin=subprocess.DEVNULL, stdout=file, stderr=file, env=environment, **_OWN_GROUP
             )
         except (OSError, ValueError) as error:
             raise InputError(
@@ -132,6 +138,10 @@ def _unwinding_on_signals() -> Iterator[None]:
 
 
 def _meaning(code: int) -> str:
+    """What to add to an exit code so that it can be looked up."""
     if code > 255:  # Windows' crash codes are known by their hexadecimal form.
         return f" (0x{code:X})"
-    return next((f" ({known.name})" for known in signal.Signals if known == -code), "")
+    for known in signal.Signals:
+        if known == -code:
+            return f" ({known.name})"
+    return ""

@@ -28,7 +28,7 @@ class Rewards:
 
 
 @dataclass(frozen=True)
-class Report:
+class StepReport:
     """One behavior on one step. An agent may be in both `ended` and `deciding`: its episode ended first.
 
     `interrupted` marks the ended agents that reached their step limit. `observations` (images as [C, H, W], 0..1) and
@@ -68,7 +68,7 @@ class ReportReader:
         """The images that a trainer on mlagents-envs gets with their pixels out of place."""
         return [self.behavior.sensors[index] for index in sorted(self._uncompressed) if self._images[index].scrambled]
 
-    def read(self, agents: Sequence[Any]) -> Report:
+    def read(self, agents: Sequence[Any]) -> StepReport:
         """`agents` are the behavior's `AgentInfoProto`s; there is at least one."""
         spec = self._spec
         if self._images:
@@ -76,9 +76,8 @@ class ReportReader:
             self._uncompressed = {i for i in self._images if agents[0].observations[i].compression_type != envs.PNG}
             sensors = list(spec.observation_specs)
             for index, layout in self._images.items():
-                sensors[index] = sensors[index]._replace(
-                    shape=(math.prod(layout.shape) * (index in self._uncompressed),)
-                )
+                size = math.prod(layout.shape) if index in self._uncompressed else 0
+                sensors[index] = sensors[index]._replace(shape=(size,))
             spec = spec._replace(observation_specs=sensors)
         deciding, ended = envs.steps_from_proto(agents, spec)
         observations = deciding.obs
@@ -86,10 +85,8 @@ class ReportReader:
             if index in self._uncompressed:
                 observations[index] = layout.from_floats(observations[index])
             else:
-                sent = [agent.observations[index] for agent in agents if not agent.done]
-                pictures = [layout.from_png(one.compressed_data, list(one.compressed_channel_mapping)) for one in sent]
-                observations[index] = np.array(pictures, np.float32).reshape(len(sent), *layout.shape)
-        report = Report(
+                observations[index] = _decode_pngs(layout, [one.observations[index] for one in agents if not one.done])
+        report = StepReport(
             _rewards(ended), ended.interrupted.tolist(), _rewards(deciding), observations, self._allowed(deciding)
         )
         if len(set(report.deciding.agent_ids)) < len(report.deciding.agent_ids):
@@ -108,6 +105,12 @@ class ReportReader:
                     code="player-mask",
                 )
         return np.asarray(~np.concatenate(deciding.action_mask, axis=1), np.float32)
+
+
+def _decode_pngs(layout: ImageLayout, observations: Sequence[Any]) -> NDArray[np.float32]:
+    """One compressed sensor of several agents, as [agents, C, H, W]."""
+    pictures = [layout.from_png(one.compressed_data, list(one.compressed_channel_mapping)) for one in observations]
+    return np.array(pictures, np.float32).reshape(len(pictures), *layout.shape)
 
 
 def _rewards(steps: Any) -> Rewards:

@@ -2,43 +2,30 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 from bridge.behavior import Behavior, Sensor
 from bridge.errors import PlayerError
+from bridge.profile.validation import PlayerSettings
 from bridge.unity.player import envs
+from bridge.unity.player.builds import player_command
 from bridge.unity.player.environment import Environment, decoding
 from bridge.unity.player.link import Link
 from bridge.unity.player.process import PlayerProcess, launch
-from bridge.unity.player.reports import Report
+from bridge.unity.player.reports import StepReport
 
 EDITOR_PORT: int = envs.UnityEnvironment.DEFAULT_EDITOR_PORT
 _QUIT_SECONDS = 2.0
 
 
-@dataclass(frozen=True, kw_only=True)
-class Launch:
-    """How to start a player. With no `command`, we wait for the Editor to enter Play mode instead."""
-
-    command: Sequence[str] = ()
-    arguments: Sequence[str] = ()
-    graphics: bool = False
-    port: int | None = None
-    timeout: float = 60.0
-    seed: int = 0
-    time_scale: float = 20.0
-    parameters: Mapping[str, float] = field(default_factory=dict)
-
-
 class Player:
     """Call `reset` first. It and `step` return the reports of the behaviors that had something to say, by name."""
 
-    def __init__(self, link: Link, settings: Launch) -> None:
+    def __init__(self, link: Link, settings: PlayerSettings) -> None:
         engine, parameters = envs.EngineConfigurationChannel(), envs.EnvironmentParametersChannel()
         # The frame rates are those of Unity's trainer: game time then passes alike on a slow and a fast machine.
         engine.set_configuration_parameters(time_scale=settings.time_scale, target_frame_rate=-1, capture_frame_rate=60)
-        for name, value in settings.parameters.items():
+        for name, value in settings.environment_parameters.items():
             parameters.set_float_parameter(name, value)
         self.link = link
         with decoding():
@@ -54,13 +41,13 @@ class Player:
     def scrambled_images(self, behavior: str) -> list[Sensor]:
         return self._environment.readers[behavior].scrambled
 
-    def reset(self) -> dict[str, Report]:
+    def reset(self) -> dict[str, StepReport]:
         """Start every episode afresh. No agent reports the end of its current one."""
         with decoding():
             self._environment.reset()
         return self._environment.reports
 
-    def step(self, actions: Mapping[str, Any]) -> dict[str, Report]:
+    def step(self, actions: Mapping[str, Any]) -> dict[str, StepReport]:
         """`actions` holds (continuous, discrete) by behavior, a row for each deciding agent; the default is zeros."""
         with decoding():
             self._environment.advance(actions)
@@ -74,21 +61,26 @@ class Player:
 
 
 @contextlib.contextmanager
-def open_player(settings: Launch) -> Iterator[Player]:
-    """Any `PlayerError` that leaves the block gains the player's exit code and the end of its log."""
+def open_player(settings: PlayerSettings, flags: Sequence[str] = ()) -> Iterator[Player]:
+    """Start the build with `flags` and connect to it, or wait for the Editor. Leaving the block ends the player.
+
+    Any `PlayerError` that leaves the block gains the player's exit code and the end of its log.
+    """
+    command = player_command(settings.build) if settings.build else None
+    default_port = 0 if command else EDITOR_PORT
     with contextlib.ExitStack() as stack:
-        link = Link(settings.port or (0 if settings.command else EDITOR_PORT), settings.timeout)
+        link = Link(settings.port or default_port, settings.timeout, settings.option)
         stack.callback(link.stop)
-        if settings.command:
-            started = launch(settings.command, settings.arguments, port=link.port, graphics=settings.graphics)
-            process = stack.enter_context(started)
+        if command:
+            arguments = [*flags, *settings.player_args]
+            process = stack.enter_context(launch(command, arguments, port=link.port, graphics=settings.graphics))
             link.has_exited = process.has_exited
-            stack.enter_context(_dismissing(link, process))
+            stack.enter_context(_asking_to_quit(link, process))
         yield Player(link, settings)
 
 
 @contextlib.contextmanager
-def _dismissing(link: Link, process: PlayerProcess) -> Iterator[None]:
+def _asking_to_quit(link: Link, process: PlayerProcess) -> Iterator[None]:
     """Give a player that still answers a moment to quit in its own way, which completes its log."""
     fault, patience = None, min(_QUIT_SECONDS, link.timeout)
     try:
@@ -103,4 +95,4 @@ def _dismissing(link: Link, process: PlayerProcess) -> Iterator[None]:
             link.close()
             process.wait(patience)
     if fault:
-        raise PlayerError(f"{fault}\n{process.account()}", code=fault.code) from fault
+        raise PlayerError(f"{fault}\n{process.describe_end()}", code=fault.code) from fault

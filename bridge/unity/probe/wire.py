@@ -31,7 +31,7 @@ PART_BYTES = 3 << 20
 MAX_ITEMS = 1024
 MAX_RANK = 8
 
-Tensors = Mapping[str, NDArray[np.float32]]
+ProbeTensors = Mapping[str, NDArray[np.float32]]
 E = TypeVar("E", bound=enum.IntEnum)
 
 
@@ -55,7 +55,7 @@ class Request:
     kind: Kind
     model: str = ""
     onnx: bytes = b""
-    inputs: Tensors = field(default_factory=dict)
+    inputs: ProbeTensors = field(default_factory=dict)
     outputs: tuple[str, ...] = ()
 
     def encode(self) -> bytes:
@@ -64,7 +64,7 @@ class Request:
 
     @staticmethod
     def decode(data: bytes) -> "Request":
-        reader = _Reader(data)
+        reader = _MessageReader(data)
         kind, model, onnx, inputs = reader.choice(Kind), reader.text(), reader.sized(), reader.tensors()
         outputs = tuple(reader.text() for _ in range(reader.count(MAX_ITEMS)))
         reader.end()
@@ -79,7 +79,7 @@ class Answer:
     runtime: str
     model: str = ""
     error: str = ""
-    outputs: Tensors = field(default_factory=dict)
+    outputs: ProbeTensors = field(default_factory=dict)
 
     def encode(self) -> bytes:
         texts = b"".join(map(_text, (self.runtime, self.model, self.error)))
@@ -87,7 +87,7 @@ class Answer:
 
     @staticmethod
     def decode(data: bytes) -> "Answer":
-        reader = _Reader(data)
+        reader = _MessageReader(data)
         answer = Answer(reader.choice(Status), reader.text(), reader.text(), reader.text(), reader.tensors())
         reader.end()
         return answer
@@ -95,7 +95,9 @@ class Answer:
 
 def parts(request: bytes) -> Iterator[bytes]:
     for start in range(0, len(request), PART_BYTES):
-        yield bytes([start + PART_BYTES < len(request)]) + request[start : start + PART_BYTES]
+        end = start + PART_BYTES
+        more_follow = b"\x01" if end < len(request) else b"\x00"
+        yield more_follow + request[start:end]
 
 
 def frame(message: bytes) -> bytes:
@@ -137,21 +139,22 @@ def _text(text: str) -> bytes:
     return _sized(text.encode("utf-8", "replace"))
 
 
-def _tensors(tensors: Tensors) -> bytes:
-    return _ints(len(tensors)) + b"".join(
-        _text(name) + _ints(values.ndim, *values.shape) + values.astype("<f4").tobytes()
-        for name, values in tensors.items()
-    )
+def _tensors(tensors: ProbeTensors) -> bytes:
+    pieces = [_ints(len(tensors))]
+    for name, values in tensors.items():
+        pieces += [_text(name), _ints(values.ndim, *values.shape), values.astype("<f4").tobytes()]
+    return b"".join(pieces)
 
 
-class _Reader:
+class _MessageReader:
     """Reads a message from its start, believing no length until the bytes are there."""
 
     def __init__(self, data: bytes) -> None:
         self._rest = memoryview(data)
         if len(data) > MAX_MESSAGE_BYTES:
             raise damaged(f"it is over the limit of {MAX_MESSAGE_BYTES >> 20} MiB")
-        if (protocol := self.count()) != PROTOCOL:
+        protocol = self.count()
+        if protocol != PROTOCOL:
             raise damaged(f"it is in version {protocol} of the protocol, and this release speaks version {PROTOCOL}")
 
     def take(self, size: int) -> memoryview:
@@ -175,7 +178,7 @@ class _Reader:
     def text(self) -> str:
         return self.sized().decode("utf-8", "replace")
 
-    def tensors(self) -> Tensors:
+    def tensors(self) -> ProbeTensors:
         tensors = {}
         for _ in range(self.count(MAX_ITEMS)):
             name = self.text()

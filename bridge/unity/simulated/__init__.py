@@ -7,6 +7,11 @@ BUILD = "simulated"
 PLAYER_NAME = "mlagents-bridge simulated player"
 
 
+def is_named_by(build: str | None) -> bool:
+    """Whether the `build` setting asks for the simulated player."""
+    return build is not None and build.lower() == BUILD
+
+
 def command() -> list[str]:
     """Starts the simulated player with our own import path; `-m` would put the user's folder first."""
     path = [str(entry) for entry in sys.path]

@@ -5,10 +5,10 @@ import sys
 from collections.abc import Callable
 
 from bridge.unity.probe import PROBE_FLAG
-from bridge.unity.probe.responder import Responder
 from bridge.unity.simulated import PLAYER_NAME
 from bridge.unity.simulated.client import Client, Game
 from bridge.unity.simulated.game import BalanceGame
+from bridge.unity.simulated.responder import Responder
 
 
 def main(game: Callable[[], Game] = BalanceGame, connect: Callable[[int], Client] = Client) -> None:
@@ -20,7 +20,9 @@ def main(game: Callable[[], Game] = BalanceGame, connect: Callable[[int], Client
     parser.add_argument("--no-probe", action="store_true", help="Play a build that lacks the probe.")
     parser.add_argument("--engine-error", type=float, default=0.0, help="Add this to every answer of the probe.")
     arguments, _ = parser.parse_known_args()  # Like Unity, it ignores what it does not know.
-    probe = Responder(error=arguments.engine_error) if arguments.probe and not arguments.no_probe else None
+    probe = None
+    if arguments.probe and not arguments.no_probe:
+        probe = Responder(error=arguments.engine_error)
     sys.stdout.write(f"This is the {PLAYER_NAME}, not Unity.\n")
     sys.stdout.flush()
     try:

@@ -11,7 +11,7 @@ from bridge.unity.simulated import PLAYER_NAME
 import grpc  # isort: skip  (envs quietens it first)
 
 if TYPE_CHECKING:
-    from bridge.unity.probe.responder import Responder
+    from bridge.unity.simulated.responder import Responder
 
 _PARAMETERS: UUID = envs.EnvironmentParametersChannel().channel_id
 _HEADER = struct.Struct("<16si")
@@ -51,8 +51,8 @@ class Client:
             seed = self.exchange(_message(rl_initialization_output=self._greeting)).rl_initialization_input.seed
             order = self.exchange(_message()).rl_input
             while True:
-                while probe and (answer := probe.reply(order.side_channel)) is not None:
-                    order = self.exchange(_message(rl_output={"side_channel": answer})).rl_input
+                if probe:
+                    order = self._answer_probe(probe, order)
                 parameters.update(_float_parameters(order.side_channel))
                 if order.command == envs.RESET:
                     game.reset(seed, parameters)
@@ -65,6 +65,14 @@ class Client:
             pass
         finally:
             self._channel.close()
+
+    def _answer_probe(self, probe: "Responder", order: Any) -> Any:
+        """Answer the probe's requests while the game stands still. Returns the first order that is for the game."""
+        while True:
+            answer = probe.reply(order.side_channel)
+            if answer is None:
+                return order
+            order = self.exchange(_message(rl_output={"side_channel": answer})).rl_input
 
     def exchange(self, message: Any) -> Any:
         answer = envs.UnityMessageProto.FromString(self.call(message.SerializeToString()))

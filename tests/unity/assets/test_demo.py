@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from bridge.behavior import Behavior, Sensor
 from bridge.errors import InputError
 from bridge.unity.assets import read_behavior, read_observations
+from tests.paths import ROOT
 from tests.unity.assets import writing as w
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 5, 6), dtype=np.uint8)
@@ -93,3 +96,9 @@ def test_every_cut_is_called_cut_off(save):
 def test_bad_observations(save, steps, message):
     with pytest.raises(InputError, match=message):
         read_observations(save(w.demo(steps)))
+
+
+def test_reading_a_demo_does_not_import_grpc(save):
+    path = save(w.demo([[w.observation([1], [0])]]))
+    code = "import sys, pathlib; from bridge.unity.assets import read_behavior as read; read(pathlib.Path(sys.argv[1]))"
+    subprocess.run([sys.executable, "-c", f"{code}; sys.exit('grpc' in sys.modules)", path], cwd=ROOT, check=True)

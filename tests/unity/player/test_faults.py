@@ -14,9 +14,9 @@ from pathlib import Path
 import pytest
 
 from bridge.errors import InputError, PlayerError
-from bridge.unity import simulated
+from bridge.profile.validation import PlayerSettings
 from bridge.unity.player.link import Link
-from bridge.unity.player.session import Launch, open_player
+from bridge.unity.player.session import open_player
 from bridge.unity.simulated.task import BalanceTask
 from tests.paths import ROOT
 from tests.unity.simulated import faulty
@@ -34,7 +34,7 @@ def record(tmp_path):
 def play(tmp_path, record):
     def play(fault, **options):
         arguments = ["--fault", fault, "--record", str(record)]
-        with open_player(Launch(command=[str(faulty.build(tmp_path))], arguments=arguments, **options)) as player:
+        with open_player(PlayerSettings(build=faulty.build(tmp_path), player_args=arguments, **options)) as player:
             player.reset()
             return [player.step({}) for _ in range(5)]
 
@@ -137,7 +137,7 @@ def test_a_message_over_4_mib_on_an_unknown_side_channel_passes_in_silence(play,
 def test_a_file_that_is_no_program_is_bad_input(tmp_path):
     (tmp_path / "Game.x86_64").write_bytes(b"\x00not a program")
     (tmp_path / "Game.x86_64").chmod(0o755)
-    with pytest.raises(InputError, match="Cannot start"), open_player(Launch(command=[str(tmp_path / "Game.x86_64")])):
+    with pytest.raises(InputError, match="Cannot start"), open_player(PlayerSettings(build=tmp_path)):
         pass
 
 
@@ -165,7 +165,7 @@ def test_the_link_listens_on_one_loopback_address():
 
 def test_two_players_run_at_once_each_with_its_own_seed():
     def first_observations(seed):
-        with open_player(Launch(command=simulated.command(), seed=seed)) as player:
+        with open_player(PlayerSettings(build="simulated", seed=seed)) as player:
             both_connected.wait(60)
             return player.reset()["3DBall?team=0"].observations[0]
 

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 from bridge.errors import PlayerError
+from bridge.profile.validation import PlayerSettings
 from bridge.unity.player import envs
 from bridge.unity.player.link import Link
-from bridge.unity.player.session import Launch, Player
+from bridge.unity.player.session import Player
 from tests.mutations import rounds
 from tests.unity.simulated.scripted import ScriptedGame, Team, floats, pngs
 
@@ -48,7 +49,7 @@ def calls(team, version="4.0.0"):
 
 
 def first_report(team, version="4.0.0"):
-    player = Player(Replay(calls(team, version)), Launch())
+    player = Player(Replay(calls(team, version)), PlayerSettings(editor=True))
     return player.reset()[NAME], player
 
 
@@ -122,7 +123,9 @@ def test_mutated_messages_are_read_or_refused():
             at = draw.randrange(len(data))
             data[at : at + draw.choice([0, 1, 1, 1, 1, 1, 4])] = [draw.choice([0, 1, 127, 255, draw.randrange(256)])]
         try:
-            player = Player(Replay([*sound[:which], bytes(data), *sound[which + 1 :], sound[2]]), Launch())
+            player = Player(
+                Replay([*sound[:which], bytes(data), *sound[which + 1 :], sound[2]]), PlayerSettings(editor=True)
+            )
             for name, report in player.reset().items():
                 agents, sensed = len(report.deciding.agent_ids), player.behaviors[name].sensors
                 assert [each.shape for each in report.observations] == [(agents, *each.shape) for each in sensed]

@@ -52,14 +52,12 @@ class Responder:
         outputs = self._run(request) if request.kind == Kind.RUN else {}
         return Answer(Status.OK, self.runtime, request.model, outputs=outputs)
 
-    def _run(self, request: Request) -> wire.Tensors:
+    def _run(self, request: Request) -> wire.ProbeTensors:
         session = self._sessions[request.model]
-        feeds = {
-            each.name: self._lay_out(each.name, request.inputs[unity_name(each.name)]).astype(
-                _DTYPES.get(each.type, np.float32)
-            )
-            for each in session.get_inputs()
-        }
+        feeds = {}
+        for each in session.get_inputs():
+            values = self._lay_out(each.name, request.inputs[unity_name(each.name)])
+            feeds[each.name] = values.astype(_DTYPES.get(each.type, np.float32))
         names = {unity_name(each.name): each.name for each in session.get_outputs()}
         results = session.run([names[name] for name in request.outputs], feeds)
         return {name: self._read(values) for name, values in zip(request.outputs, results, strict=True)}

@@ -1,0 +1,89 @@
+"""Which of the game's behaviors each model plays."""
+
+from collections.abc import Mapping
+
+from bridge.behavior import Behavior
+from bridge.errors import BridgeError, CheckError, InputError, PlayerError
+from bridge.profile.validation import Validation
+from bridge.validate.models import LoadedModel
+
+
+class ModelAssignment:
+    """Gives each behavior its model, by full name, then by name without team.
+
+    A model under the name None takes the one behavior that it fits.
+    """
+
+    def __init__(self, models: Mapping[str | None, LoadedModel], settings: Validation) -> None:
+        self._models = dict(models)
+        self._option = settings.option
+        self._used: set[str] = set()
+
+    @property
+    def waiting(self) -> list[str | None]:
+        """The names under which no behavior has appeared yet."""
+        return [name for name in self._models if name not in self._used]
+
+    def assign(self, behaviors: Mapping[str, Behavior]) -> dict[str, LoadedModel]:
+        """The models for those of `behaviors` that have one."""
+        if None in self._models:
+            self._find_name(self._models[None], behaviors)
+        assigned = {}
+        for name, behavior in behaviors.items():
+            key = name if name in self._models else without_team(name)
+            model = self._models.get(key)
+            if model is None:
+                continue
+            if not model.fit(behavior).ok:
+                raise _mismatch(model, {name: behavior})
+            self._used.add(key)
+            assigned[name] = model
+        return assigned
+
+    def why_waiting(self, behaviors: Mapping[str, Behavior], steps: int) -> BridgeError:
+        """The error for the first model that found no behavior among `behaviors`."""
+        name = self.waiting[0]
+        if not behaviors:
+            return PlayerError(
+                f"The player took {steps} steps, but no agent asked for a decision. Set Behavior Type to Default, and "
+                "give the agent a Decision Requester.",
+                code="player-no-agents",
+            )
+        if name is None:
+            advice = f" If its behavior appears late, give {self._option('behavior_name')}."
+            return _mismatch(self._models[None], behaviors, advice)
+        return InputError(
+            f"The player showed no behavior named {name} in {steps} steps. It has: {', '.join(behaviors)}. Use one of "
+            f"these names, with or without its team; if it appears later, raise {self._option('max_steps')} and "
+            f"{self._option('timeout')}.",
+            code="unknown-behavior",
+        )
+
+    def _find_name(self, model: LoadedModel, behaviors: Mapping[str, Behavior]) -> None:
+        """Give the model that has no name that of the behavior which it fits, if one has appeared."""
+        fits = {without_team(name): model.fit(behavior) for name, behavior in behaviors.items()}
+        # A behavior with further sensors can be played too, but only where it is asked for by name.
+        fitting = sorted(name for name, fit in fits.items() if fit.exact)
+        if len(fitting) > 1:
+            raise InputError(
+                f"{model.path} fits several of the game's behaviors: {', '.join(fitting)}. "
+                f"Choose one with {self._option('behavior_name')}, or give a model for each as NAME=MODEL.",
+                code="several-behaviors",
+            )
+        if fitting:
+            self._models[fitting[0]] = self._models.pop(None)
+
+
+def without_team(name: str) -> str:
+    return name.partition("?team=")[0]
+
+
+def _mismatch(model: LoadedModel, behaviors: Mapping[str, Behavior], advice: str = "") -> CheckError:
+    lines = [
+        f"{model.path} does not fit the game's agents. Convert it with the agent's `observations` and `actions` in "
+        f"the profile, or use the game that it was trained for.{advice}",
+        f"    The model has {model.signature.behavior}",
+    ]
+    for name, behavior in behaviors.items():
+        lines.append(f"    {name} has {behavior}")
+    return CheckError("\n".join(lines), code="behavior-mismatch")
