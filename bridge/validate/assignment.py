@@ -62,8 +62,9 @@ class ModelAssignment:
     def _find_name(self, model: LoadedModel, behaviors: Mapping[str, Behavior]) -> None:
         """Give the model that has no name that of the behavior which it fits, if one has appeared."""
         fits = {without_team(name): model.fit(behavior) for name, behavior in behaviors.items()}
-        # A behavior with further sensors can be played too, but only where it is asked for by name.
         fitting = sorted(name for name, fit in fits.items() if fit.exact)
+        if not fitting:
+            fitting = sorted(name for name, fit in fits.items() if fit.ok)
         if len(fitting) > 1:
             raise InputError(
                 f"{model.path} fits several of the game's behaviors: {', '.join(fitting)}. "

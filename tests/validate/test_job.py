@@ -258,11 +258,11 @@ def test_bad_arguments_are_named(model, options, words):
         validate(**{"model": model(BALL), "build": "simulated"} | options)
 
 
-def test_a_named_behavior_may_have_a_sensor_that_the_model_ignores(model):
+def test_a_sensor_that_the_model_ignores_is_a_warning_and_an_exact_fit_comes_first(model):
     team = Team(observations=(floats([1]), floats([1])))
-    assert codes(play(model(), team, max_steps=5)) == ["behavior-mismatch"]
-    result = play(model(), team, behavior_name="Agent")
+    result = play(model(), team)
     assert result.ok and codes(result) == ["sensor-ignored"]
+    assert [score.name for score in play(model(), team, Team("Exact?team=0")).behaviors] == ["Exact?team=0"]
 
 
 def test_the_function_and_the_command_take_every_setting_with_its_default():

@@ -8,7 +8,6 @@ from numpy.typing import NDArray
 from bridge.behavior import Behavior
 from bridge.errors import InputError
 from bridge.unity.assets.agents import read_agents
-from bridge.unity.demonstration import Demonstration
 
 SUFFIXES = (".prefab", ".unity", ".demo")
 
@@ -20,6 +19,8 @@ def read_behaviors(path: Path) -> list[Behavior]:
         fix = f"Give {path.stem}, which it describes." if suffix == ".meta" else "Give the one that holds the agent."
         raise InputError(f"{path} is not a .prefab, .unity or .demo file. {fix}", code="not-an-asset")
     if suffix == ".demo":
+        from bridge.unity.demonstration import Demonstration  # A prefab needs no protobuf.
+
         return [Demonstration(path).behavior()]
     return read_agents(path)
 
@@ -46,4 +47,6 @@ def read_observations(path: Path) -> list[NDArray[np.float32]] | None:
     """A demo's observations, [steps, *shape] for each sensor, images as [C, H, W] in 0..1; None for other files."""
     if path.suffix.lower() != ".demo":
         return None
+    from bridge.unity.demonstration import Demonstration
+
     return Demonstration(path).observations()
