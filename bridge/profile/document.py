@@ -22,36 +22,41 @@ _SCALARS = (
 )
 
 
-class Plain(str):
-    """An unquoted scalar, or any key. `line` is where it stands; `anchors` marks a key whose value is used again."""
+class PlainScalar(str):
+    """An unquoted scalar, or any key. `line` is where it stands; `is_anchor` marks a key whose value is used again."""
 
     line = 0
-    anchors = False
+    is_anchor = False
 
 
 def typed(value: Any) -> Any:
-    """`value` with unquoted numbers and truth values as such."""
+    """Turn the unquoted numbers and truth values in `value` from text into what they are."""
     if isinstance(value, dict):
-        return {str(key) if isinstance(key, Plain) else key: typed(item) for key, item in value.items()}
+        return {str(key) if isinstance(key, PlainScalar) else key: typed(item) for key, item in value.items()}
     if isinstance(value, list):
         return [typed(item) for item in value]
-    if isinstance(value, Plain):
-        return next((parse(value) for pattern, parse in _SCALARS if pattern.fullmatch(value)), str(value))
+    if isinstance(value, PlainScalar):
+        for pattern, parse in _SCALARS:
+            if pattern.fullmatch(value):
+                return parse(value)
+        return str(value)
     return value
 
 
 def read_document(path: Path) -> Any:
-    text = re.sub(r'"[^"\n]*\\[^"\n]*"', _keep_backslashes, _as_typed(read_text(path, MAX_BYTES)))
+    """Read a YAML file into dicts, lists and text."""
+    text = _without_web_marks(read_text(path, MAX_BYTES))
+    text = re.sub(r'"[^"\n]*\\[^"\n]*"', _keep_backslashes, text)
     try:
         _limit_events(text, path)
         root = yaml.compose(text, yaml.BaseLoader)
     except yaml.YAMLError as error:
         raise _syntax_error(error, text, path) from error
-    return None if root is None else _Builder(path).build_root(root)
+    return None if root is None else _ValueBuilder(path).build_root(root)
 
 
-def _as_typed(text: str) -> str:
-    """Without what copying from a web page adds: code fences, and no-break spaces as layout. Lines keep their place."""
+def _without_web_marks(text: str) -> str:
+    """Remove what copying from a web page adds: code fences, and no-break spaces as layout. Lines keep their place."""
     text = re.sub(r"(?m)^```\w* *$", "", text)
     layout = r"(?m)^[- \xa0]+|[:,][ \xa0]+|(?<![ \xa0])[ \xa0]+(?=#|$)"
     return re.sub(layout, lambda spaces: spaces[0].replace("\xa0", " "), text) if "\xa0" in text else text
@@ -66,7 +71,10 @@ def _keep_backslashes(match: re.Match[str]) -> str:
 def _limit_events(text: str, path: Path) -> None:
     depth = 0
     for count, event in enumerate(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))):
-        depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+        if isinstance(event, yaml.CollectionStartEvent):
+            depth += 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            depth -= 1
         if depth > MAX_DEPTH or count > MAX_VALUES:
             raise _too_large(path)
 
@@ -95,7 +103,9 @@ def _syntax_error(error: yaml.YAMLError, text: str, path: Path) -> InputError:
     return InputError(f"{path}, line {mark.line + 1}: {problem}. {fix}", code="bad-profile")
 
 
-class _Builder:
+class _ValueBuilder:
+    """Makes values of YAML's nodes, and counts them, since aliases let a small file stand for a vast one."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.budget = MAX_VALUES
@@ -106,7 +116,7 @@ class _Builder:
         if isinstance(document, dict):
             reused = {key.value for key, value in root.value if self.visits[id(value)] > 1}
             for key in document:
-                key.anchors = key in reused
+                key.is_anchor = key in reused
         return document
 
     def build(self, node: yaml.Node, depth: int) -> Any:
@@ -124,9 +134,9 @@ class _Builder:
             return node.value
         return None if node.value in ("", "~", "null", "Null", "NULL") else _plain(node)
 
-    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[Plain, Any]:
-        own: dict[Plain, Any] = {}
-        merged: dict[Plain, Any] = {}
+    def mapping(self, node: yaml.MappingNode, depth: int) -> dict[PlainScalar, Any]:
+        own: dict[PlainScalar, Any] = {}
+        merged: dict[PlainScalar, Any] = {}
         for key, item in node.value:
             if not isinstance(key, yaml.ScalarNode):
                 raise self.error(key, "a key must be a word. Put a value that starts with { in quotes")
@@ -147,7 +157,7 @@ class _Builder:
         return InputError(f"{self.path}, line {node.start_mark.line + 1}: {problem}.", code="bad-profile")
 
 
-def _plain(node: yaml.Node) -> Plain:
-    text = Plain(node.value)
+def _plain(node: yaml.Node) -> PlainScalar:
+    text = PlainScalar(node.value)
     text.line = node.start_mark.line + 1
     return text

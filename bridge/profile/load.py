@@ -17,10 +17,12 @@ _BATCH_KEYS = ("defaults", "models")
 
 
 def is_profile(path: Path) -> bool:
+    """Tell a profile from a checkpoint, by its suffix."""
     return path.suffix.lower() in (".yaml", ".yml")
 
 
 def load_profile(path: Path) -> Profile:
+    """Read a file that holds the profile of one model."""
     profiles = load_profiles(path)
     if len(profiles) != 1:
         raise InputError(f"{path} is a batch of {len(profiles)} models. Name a profile of one model here.")
@@ -28,6 +30,7 @@ def load_profile(path: Path) -> Profile:
 
 
 def load_profiles(path: Path) -> list[Profile]:
+    """Read a file that holds one profile, or a batch of them."""
     return [make_profile(values, path.parent, str(path)) for values in read_entries(path)]
 
 
@@ -38,7 +41,9 @@ def read_entries(path: Path) -> list[Any]:
         raise InputError(f"{path} is not a profile. It must start with `source:`, or `models:`.", code="bad-profile")
     known = [*_keys(Profile), *_BATCH_KEYS]
     # A top-level key may exist only to hold an anchor.
-    document = {key: value for key, value in document.items() if key in known or not (key.anchors or key[:2] == "x-")}
+    for key in list(document):
+        if key not in known and (key.is_anchor or key.startswith("x-")):
+            del document[key]
     if not any(key in document for key in _BATCH_KEYS):
         return [document]
     for key in document:
@@ -59,17 +64,20 @@ def make_profile(values: Any, base: Path = Path(), label: str = "The profile") -
         return Profile.model_validate(values, context={"base": base})
     except ValidationError as error:
         problems: dict[str, str] = {}
-        errors = sorted(error.errors(), key=lambda one: one["type"] != "extra_forbidden")
-        for one in errors:
-            # A misspelt key also shows as a missing one.
-            echo = one["type"] == "missing" and errors[0]["type"] == "extra_forbidden"
-            # A list with one bad item also shows as too short.
-            if not echo and not (one["type"] == "too_short" and one["input"]):
-                problems.setdefault(*_explain(one, values, label))
+        unknown_keys = [one for one in error.errors() if one["type"] == "extra_forbidden"]
+        others = [one for one in error.errors() if one["type"] != "extra_forbidden"]
+        for one in (*unknown_keys, *others):
+            if one["type"] == "missing" and unknown_keys:  # A misspelled key also shows as a missing one.
+                continue
+            if one["type"] == "too_short" and one["input"]:  # A list with one bad item also shows as too short.
+                continue
+            key, message = _explain(one, values, label)
+            problems.setdefault(key, message)
         raise InputError("\n".join(list(problems.values())[:10]), code="bad-profile") from error
 
 
 def merge(base: Any, changes: Any) -> Any:
+    """Lay `changes` over `base`. Mappings are merged key by key, and anything else is replaced."""
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes
     kept = {key: value for key, value in base.items() if key not in changes}
@@ -85,33 +93,41 @@ def _long_form(entry: Any) -> Any:
 
 
 def _explain(error: Mapping[str, Any], values: Any, label: str) -> tuple[str, str]:
-    """The dotted key that `error` is about, and the message."""
+    """Turn one of pydantic's errors into the dotted key that it is about, and a message."""
+    # Follow the error's location through the user's values. Parts that are not among them name members of a union.
     section: type[Section] | None = Profile
-    names, line, siblings = [], 0, _keys(Profile)
+    siblings = _keys(Profile)
+    key, line = "", 0
     for part in error["loc"]:
         if isinstance(part, int) and isinstance(values, list | tuple) and part < len(values):
-            names.append(f"[{part}]")
+            key += f"[{part}]"
             values = values[part]
         elif isinstance(values, Mapping) and (part in values or error["type"] == "missing"):
-            names.append(f".{part}")
-            line = next((getattr(key, "line", line) for key in values if key == part), line)
-            siblings, values = _keys(section) if section else {}, values.get(part)
+            key += f".{part}"
+            line = next((getattr(name, "line", line) for name in values if name == part), line)
+            values = values.get(part)
+            siblings = _keys(section) if section else {}
             section = siblings.get(part)
-    key = "".join(names).lstrip(".") or "the profile"
+    key = key.lstrip(".") or "the profile"
     where = f"{label}, line {line}" if line else label
+
     if error["type"] == "extra_forbidden":
-        name = str(error["loc"][-1])
-        homes = [
-            f"It belongs under `{home}`." for home, inner in _keys(Profile).items() if inner and name in _keys(inner)
-        ]
-        homes += ["It belongs at the top level, with no indentation."] * (name in _keys(Profile))
-        fix = (homes and homes[0]) or _suggest(name, list(siblings)) or f"The keys here are: {', '.join(siblings)}."
-        return key, f"{where}: unknown key {key}. {fix}"
+        return key, f"{where}: unknown key {key}. {_fix_for_unknown(str(error['loc'][-1]), list(siblings))}"
     if error["type"] == "missing":
         return key, f"{where}: {key} is missing. Add it."
     wanted = "Input should be a mapping of keys" if error["type"] == "model_type" else error["msg"]
     wanted = wanted.removeprefix("Value error, ").replace("Input should", "should").replace("tuple", "list")
-    return key, f"{where}: {key} {wanted}, but is {'empty' if values is None else str(values)[:80]}. Correct it."
+    found = "empty" if values is None else str(values)[:80]
+    return key, f"{where}: {key} {wanted}, but is {found}. Correct it."
+
+
+def _fix_for_unknown(name: str, siblings: Sequence[str]) -> str:
+    for home, section in _keys(Profile).items():
+        if section and name in _keys(section):
+            return f"It belongs under `{home}`."
+    if name in _keys(Profile):
+        return "It belongs at the top level, with no indentation."
+    return _suggest(name, siblings) or f"The keys here are: {', '.join(siblings)}."
 
 
 def _keys(section: type[Section]) -> dict[str, type[Section] | None]:
@@ -122,8 +138,12 @@ def _keys(section: type[Section]) -> dict[str, type[Section] | None]:
 def _section_in(annotation: Any) -> type[Section] | None:
     if typing.get_origin(annotation) is None and isinstance(annotation, type) and issubclass(annotation, Section):
         return annotation
-    return next(filter(None, map(_section_in, typing.get_args(annotation))), None)
+    for argument in typing.get_args(annotation):
+        if section := _section_in(argument):
+            return section
+    return None
 
 
 def _suggest(name: str, choices: Sequence[str]) -> str:
-    return "".join(f"Did you mean {match}?" for match in difflib.get_close_matches(name.lower(), choices, 1))
+    matches = difflib.get_close_matches(name.lower(), choices, 1)
+    return f"Did you mean {matches[0]}?" if matches else ""

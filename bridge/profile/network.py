@@ -25,16 +25,19 @@ Meaning = Annotated[
 ]
 
 
-def _plain(value: Any) -> Any:
+def _flat_list(value: Any) -> Any:
     """A training script has its numbers in arrays and tensors."""
     return value.reshape(-1).tolist() if hasattr(value, "reshape") else value
 
 
 def _several(value: Any) -> Any:
-    return () if is_none(value) else value if isinstance(value, list | tuple) else [value]
+    """`none` is an empty list, and one item may stand alone."""
+    if is_none(value):
+        return ()
+    return value if isinstance(value, list | tuple) else [value]
 
 
-NumbersOrName = Annotated[Numbers | str, BeforeValidator(_plain)]
+NumbersOrName = Annotated[Numbers | str, BeforeValidator(_flat_list)]
 
 
 class CodeKeys(Section):

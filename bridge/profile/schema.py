@@ -6,23 +6,23 @@ from bridge.profile.model import Profile
 
 
 def json_schema() -> dict[str, Any]:
-    """One profile, or a batch whose `defaults` and `models` each give any part of one."""
+    """Build the schema of one profile, or of a batch whose `defaults` and `models` each give any part of one."""
     whole = Profile.model_json_schema()
     parts = whole.pop("$defs")
     source = parts["Source"]["properties"]
     source["framework"] = _or_text(source["framework"])  # It has many spellings.
     # YAML editors read these as numbers; we read them as written.
-    for owner, key in (
-        (source, "policy"),
-        (parts["Observation"]["properties"], "key"),
-        (whole["properties"], "target"),
-    ):
-        owner[key]["anyOf"].append({"type": "number"})
+    for schema in (source["policy"], parts["Observation"]["properties"]["key"], whole["properties"]["target"]):
+        schema["anyOf"].append({"type": "number"})
     for name in ("Source", "Validation"):
         parts[f"{name}Part"] = {key: value for key, value in parts[name].items() if key != "required"}
-    loose = {"source": _reference("SourcePart"), "validate": _reference("ValidationPart")}
-    short = {key: source[key] for key in ("checkpoint", "policy")}
-    parts["Part"] = {"type": "object", "additionalProperties": False, "properties": whole["properties"] | loose | short}
+    optional_keys = {"source": _reference("SourcePart"), "validate": _reference("ValidationPart")}
+    short_keys = {key: source[key] for key in ("checkpoint", "policy")}
+    parts["Part"] = {
+        "type": "object",
+        "additionalProperties": False,
+        "properties": whole["properties"] | optional_keys | short_keys,
+    }
     models = {"type": "array", "minItems": 1, "items": {"anyOf": [_reference("Part"), {"type": "string"}]}}
     batch = {
         "type": "object",

@@ -22,7 +22,7 @@ from bridge.profile.document import typed
 
 
 class Section(BaseModel):
-    """Give each key a `Field(description=...)`: the schema and `init` are made from them."""
+    """A group of keys. Give each a `Field(description=...)`: the schema and `init` are made from them."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True, coerce_numbers_to_str=True)
 
@@ -49,7 +49,7 @@ def _takes_values(annotation: Any) -> bool:
 
 
 def resolve_path(value: str | Path, base: Path) -> Path:
-    """A path as typed on any system, from `base`."""
+    """Find a path, as typed on any system, from the folder `base`."""
     text = os.path.expanduser(str(value).replace("\\", "/"))  # noqa: PTH111 (Path's raises for an unknown user)
     # macOS and Windows spell an accent in different ways, which Linux takes for different names.
     spellings = [base / value, *(base / unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]
@@ -61,6 +61,7 @@ def resolve_path(value: str | Path, base: Path) -> Path:
 
 
 def base_of(info: ValidationInfo) -> Path:
+    """The folder that a profile's relative paths start from."""
     base: Path = (info.context or {}).get("base", Path())
     return base
 
@@ -76,13 +77,15 @@ def _code(value: str, info: ValidationInfo) -> str:
     if not where or not re.fullmatch(r"[^\W\d][\w.]*", name):
         raise ValueError("must be file.py:name or module:name")
     beside = base_of(info) / f"{where.replace('.', '/')}.py"
-    if where.endswith(".py") or os.path.isfile(beside):  # noqa: PTH113 (never raises)
-        where = str(resolve_path(where, base_of(info)) if where.endswith(".py") else beside)
+    if where.endswith(".py"):
+        where = str(resolve_path(where, base_of(info)))
+    elif os.path.isfile(beside):  # noqa: PTH113 (never raises)
+        where = str(beside)
     return f"{where}:{name}"
 
 
 def spelling(value: Any) -> Any:
-    """A choice in any case, with hyphens or spaces for underscores."""
+    """Let a choice be typed in any case, and with hyphens or spaces for underscores."""
     return re.sub(r"[- ]", "_", value.strip().lower()) if isinstance(value, str) else value
 
 
@@ -92,14 +95,14 @@ def is_none(value: Any) -> bool:
 
 
 def one_or_more(item: Any) -> BeforeValidator:
-    """For a list whose only item may stand alone."""
+    """Let the only item of a list stand without brackets."""
     return BeforeValidator(
         lambda value: value if isinstance(value, list | tuple | dict) else [value],
         json_schema_input_type=item | list[item],
     )
 
 
-def _plain(value: Any) -> Any:
+def _from_numpy(value: Any) -> Any:
     """A training script has its sizes in numpy, as a space's `n` and `nvec`."""
     if isinstance(value, list | tuple):
         return [item.tolist() if hasattr(item, "tolist") else item for item in value]
@@ -115,5 +118,5 @@ FileOrNone = Annotated[
     BeforeValidator(lambda value: "none" if is_none(value) else value, json_schema_input_type=str | bool),
 ]
 Names = Annotated[tuple[str, ...], one_or_more(str)]
-Sizes = Annotated[tuple[Size, ...], one_or_more(Size), BeforeValidator(_plain)]
+Sizes = Annotated[tuple[Size, ...], one_or_more(Size), BeforeValidator(_from_numpy)]
 Numbers = float | tuple[float, ...]

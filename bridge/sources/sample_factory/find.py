@@ -1,15 +1,14 @@
 """An experiment's layout: `config.json` beside one `checkpoint_p<n>` folder for each policy."""
 
-import json
 import re
 from pathlib import Path
 from typing import Any
 
+from bridge.checkpoints.contents import Contents, choose_policy
 from bridge.checkpoints.torch_files import peek_index, read_torch_file
-from bridge.errors import InputError, MissingKeyError
-from bridge.files import read_text
+from bridge.errors import InputError
+from bridge.files import read_json
 from bridge.files.tracking import find
-from bridge.sources.table import Contents
 
 _CONFIGS = ("config.json", "cfg.json")
 _POLICY = re.compile(r"checkpoint_(p\d{1,6})")
@@ -17,6 +16,7 @@ _FILE = re.compile(r"(checkpoint|best)_(\d{1,18})_(\d{1,18})(_.*)?\.pth")
 
 
 def recognize(path: Path) -> bool:
+    """Tell whether `path` is an experiment, its config, a policy's folder or a checkpoint."""
     if path.is_dir():
         return bool(policy_folders(path))
     if path.name in _CONFIGS:
@@ -29,19 +29,32 @@ def recognize(path: Path) -> bool:
 
 
 def survey(path: Path) -> Contents:
+    """Find the policies, the latest step and the experiment's name."""
     folders = policy_folders(path.parent if path.name in _CONFIGS else path)
-    config = find_config(next(iter(folders.values()), path))
-    settings = read_config(config) if config else {}
     if not folders:
-        files = [path]
-    else:
-        kind = str(settings.get("load_checkpoint_kind"))
-        files = [found[-1] for folder in folders.values() if (found := _files(folder, kind) or _files(folder, None))]
+        return contents_of(path, None if _FILE.fullmatch(path.name) else read_torch_file(path))
+    config = find_config(next(iter(folders.values())))
+    kind = str(read_config(config).get("load_checkpoint_kind")) if config else "latest"
+    steps = []
+    for folder in folders.values():
+        if files := _files(folder, kind) or _files(folder, None):
+            steps.append(_counters(files[-1])[1])
     return Contents(
         policies=tuple(folders) if len(folders) > 1 else (),
-        step=max((step for file in files if (step := _step(file)) is not None), default=None),
+        step=max(steps, default=None),
         run=config.parent.name if config else None,
     )
+
+
+def contents_of(file: Path, content: Any) -> Contents:
+    """Find the step and the experiment of one checkpoint. Its `content` is needed only if it was renamed."""
+    step = None
+    if _FILE.fullmatch(file.name):
+        step = _counters(file)[1]
+    elif isinstance(content, dict) and isinstance(content.get("env_steps"), int):
+        step = content["env_steps"]
+    config = find_config(file)
+    return Contents(step=step, run=config.parent.name if config else None)
 
 
 def policy_name(text: str) -> str:
@@ -55,10 +68,17 @@ def policy_folders(path: Path) -> dict[str, Path]:
         return {}
     if name := _policy_of(path.absolute()):
         return {name: path}
-    found = {match[1]: one for one in find(path, "checkpoint_p*") if (match := _POLICY.fullmatch(one.name))}
-    folders = {name: found[name] for name in sorted(found, key=lambda name: int(name[1:])) if found[name].is_dir()}
-    flattened = not folders and any((path / name).is_file() for name in _CONFIGS) and _files(path, None)
-    return {"p0": path} if flattened else folders
+    numbered = []
+    for folder in find(path, "checkpoint_p*"):
+        match = _POLICY.fullmatch(folder.name)
+        if match and folder.is_dir():
+            numbered.append((int(match[1][1:]), match[1], folder))
+    if numbered:
+        return {name: folder for _, name, folder in sorted(numbered)}
+    # The checkpoints may have been copied up beside the config.
+    if any((path / name).is_file() for name in _CONFIGS) and _files(path, None):
+        return {"p0": path}
+    return {}
 
 
 def choose_folder(path: Path, policy: str | None) -> Path:
@@ -67,18 +87,14 @@ def choose_folder(path: Path, policy: str | None) -> Path:
     if not folders and path.is_dir():
         raise InputError(f"{path} has no checkpoint_p0 folder. Point at an experiment.", code="unknown-checkpoint")
     folders = folders or {_policy_of(path.absolute().parent) or "p0": path}
-    if policy is None and len(folders) > 1:
-        message = f"{path} holds the policies {', '.join(folders)}. Choose one with --policy, or `all` for each."
-        raise MissingKeyError(message, {"source.policy": next(iter(folders))})
-    name = next(iter(folders)) if policy is None else f"p{policy.removeprefix('checkpoint_').removeprefix('p')}"
-    if name not in folders:
-        raise InputError(f"{path} has no policy {policy}. It has: {', '.join(folders)}.", code="unknown-policy")
-    return folders[name]
+    return folders[choose_policy(folders, None if policy is None else policy_name(policy), path)]
 
 
-def choose_file(folder: Path, kind: str, insist: bool) -> Path:
+def choose_file(folder: Path, kind: str, *, insist: bool) -> Path:
     """The last checkpoint of that kind, `latest` or `best`; unless we `insist`, the other kind will do."""
-    files = _files(folder, kind) or ([] if insist else _files(folder, None))
+    files = _files(folder, kind)
+    if not files and not insist:
+        files = _files(folder, None)
     if not files:
         name = "best_*.pth" if kind == "best" else "checkpoint_*.pth"
         raise InputError(f"{folder} holds no {name}. Point at the file to convert.", code="missing-file")
@@ -91,14 +107,16 @@ def find_config(path: Path) -> Path | None:
     folders = [folder]
     while _policy_of(folders[-1]):
         folders.append(folders[-1].parent)
-    return next((found for one in folders for name in _CONFIGS for found in find(one, name)), None)
+    for folder in folders:
+        for name in _CONFIGS:
+            if found := find(folder, name):
+                return found[0]
+    return None
 
 
 def read_config(path: Path) -> dict[str, Any]:
-    try:
-        config = json.loads(read_text(path, 16 << 20))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is cut off or not JSON ({error}). Copy it again.", code="damaged-file") from error
+    """Read an experiment's config.json."""
+    config = read_json(path, 16 << 20)
     if not isinstance(config, dict) or "nonlinearity" not in config:
         raise InputError(f"{path} is not a Sample Factory config. Name the experiment's own as source.config.")
     return config
@@ -112,13 +130,10 @@ def _policy_of(folder: Path) -> str | None:
 def _files(folder: Path, kind: str | None) -> list[Path]:
     """In the order of training. `kind` None takes both kinds."""
     prefix = {None: "", "best": "best"}.get(kind, "checkpoint")
-    named = [(match, path) for path in find(folder, f"{prefix}*.pth") if (match := _FILE.fullmatch(path.name))]
-    return [path for _, path in sorted(named, key=lambda pair: (int(pair[0][2]), int(pair[0][3])))]
+    return sorted((path for path in find(folder, f"{prefix}*.pth") if _FILE.fullmatch(path.name)), key=_counters)
 
 
-def _step(file: Path) -> int | None:
-    if match := _FILE.fullmatch(file.name):
-        return int(match[3])
-    content = read_torch_file(file)
-    step = content.get("env_steps") if isinstance(content, dict) else None
-    return step if isinstance(step, int) else None
+def _counters(file: Path) -> tuple[int, int]:
+    """The training step and the environment steps in a checkpoint's name."""
+    train_step, env_steps = file.stem.split("_")[1:3]
+    return int(train_step), int(env_steps)

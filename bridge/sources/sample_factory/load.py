@@ -1,93 +1,111 @@
 """A policy from a Sample Factory experiment, or from one of its checkpoints."""
 
+import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from torch import nn
+from torch import Tensor, nn
 
 from bridge.checkpoints.torch_files import read_torch_file
-from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.errors import InputError, MissingKeyError
 from bridge.findings import Finding
 from bridge.policy import Continuous, Discrete, Head, Network, Policy
-from bridge.policy.layers import Affine
+from bridge.policy.layers import Linear
+from bridge.policy.steps import Affine
 from bridge.policy.weights import Weights
 from bridge.profile import Profile, Source
-from bridge.sources.sample_factory.actions import Part, action_parts, traced_parts, written
-from bridge.sources.sample_factory.encoders import encoder, mlp
-from bridge.sources.sample_factory.find import choose_file, choose_folder, find_config, read_config
-from bridge.sources.sample_factory.observations import sensing
+from bridge.sources.sample_factory.actions import Subspace, action_space, describe, infer_from_optimizer
+from bridge.sources.sample_factory.encoders import in_features
+from bridge.sources.sample_factory.find import choose_file, choose_folder, contents_of, find_config, read_config
+from bridge.sources.sample_factory.observations import build_encoders, find_inputs, with_normalizer
 
 _LOG_STD_RANGE = (math.log(1e-4), math.log(1e4))
-_NOT_THE_ACTOR = ("critic_", "returns_normalizer.")
-_MOMENTS = "obs_normalizer.running_mean_std.running_mean_std"
+_STATISTICS = "obs_normalizer.running_mean_std.running_mean_std"
+_NOT_LAYERS_OF_THE_ACTOR = ("critic_", "returns_normalizer.", _STATISTICS)
 _HEAD = "action_parameterization.distribution_linear"
+_CUSTOM_ADVICE = (
+    "It is a custom model, or from before Sample Factory 2. Its forward pass is your code: wrap it in a torch module "
+    "and use `framework: torch`, or export it to ONNX and convert that."
+)
 
 
 def load(profile: Profile) -> Policy:
-    file, config, doubts = _locate(profile.source)
+    """Rebuild the actor of Sample Factory's stock model."""
+    file, config, file_findings = _locate(profile.source)
     content = read_torch_file(file)
     if not isinstance(content, dict) or not isinstance(content.get("model"), dict):
         raise InputError(f"{file} is not a checkpoint that Sample Factory wrote. Check the path.", code="damaged-file")
     weights = Weights(content["model"], str(file))
-    separate = any(name.startswith("actor_") for name in weights.names)
-    encoders, core, decoder = (
-        weights.under(f"{'actor_' * separate}{name}") for name in ("encoder.encoders", "core.core", "decoder.mlp")
-    )
-    cells, (layers, decoded, _) = core.cells(), mlp(decoder, config)
-    last = weights.under(_HEAD).linear() if weights.under(_HEAD) else None
+    prefix = "actor_" if any(name.startswith("actor_") for name in weights.names) else ""
+    statistics = weights.under(_STATISTICS)
+
+    encoders = build_encoders(weights.under(f"{prefix}encoder.encoders"), statistics, config, profile)
+    cells = weights.under(f"{prefix}core.core").cells()
+    decoder = weights.under(f"{prefix}decoder.mlp").mlp(config["nonlinearity"], activate_last=True)
     log_std = weights.optional("action_parameterization.learned_stddev")
-    for key in {name.partition(".")[0] for name in encoders.names}:
-        encoder(encoders.under(key), config)  # Custom code is named before anything is asked of the user.
-    left = [name for name in weights.unused if not name.startswith((*_NOT_THE_ACTOR, _MOMENTS))]
-    if left or last is None:
-        raise UnsupportedError(
-            f"{file} holds a custom model, or one from before Sample Factory 2: the stock one has no place for "
-            f"{', '.join(left[:4]) or 'its head'}. Its forward pass is your code: wrap it in a torch module and use "
-            "`framework: torch`, or export it to ONNX and convert that.",
-            code="unknown-weights",
-        )
-    _check_config(config, bool(cells), bool(weights.under(_MOMENTS)), file)
-    features = cells[0].from_input.weight.shape[1] if cells else decoded or last.weight.shape[1]
-    senses = sensing(encoders, weights.under(_MOMENTS), config, features, profile)
+    # Custom code is named before anything is asked of the user.
+    weights.refuse_unused("Sample Factory", _CUSTOM_ADVICE, ignore=(*_NOT_LAYERS_OF_THE_ACTOR, f"{_HEAD}."))
+    last = weights.under(_HEAD).linear()
+    weights.under(_HEAD).refuse_unused("Sample Factory", _CUSTOM_ADVICE)
+    _check_config(config, file, recurrent=bool(cells), normalized=bool(statistics))
 
-    head, shape = nn.Sequential(layers, last), tuple(last.weight.shape)
-    heads: list[Head]
-    if log_std is None:
-        parts, findings = action_parts(profile, shape[0], traced_parts(content.get("optimizer"), shape), str(file))
-        heads = [
-            Continuous(part.size, "head", _LOG_STD_RANGE) if part.kind == "Box" else Discrete((part.size,))
-            for part in parts
-        ]
-    else:
-        # Only a lone Box has a learned deviation, so here the action space is known.
-        parts, findings = [Part("Box", shape[0])], []
-        if profile.source.action_space:
-            action_parts(profile, 2 * shape[0], parts, str(file))
-        heads = [Continuous(shape[0], log_std.reshape(shape[0]), _LOG_STD_RANGE)]
-        if (limit := float(config.get("continuous_tanh_scale") or 0)) > 0:
-            head.extend([Affine(1 / limit), nn.Tanh(), Affine(limit)])
+    features = cells[0].from_input.weight.shape[1] if cells else in_features(decoder) or last.weight.shape[1]
+    inputs = find_inputs(encoders, statistics, config, features, profile)
+    space, action_findings = _action_space(last, log_std, content.get("optimizer"), profile, str(file))
+    head = nn.Sequential(decoder, last)
+    limit = 0.0 if log_std is None else float(config.get("continuous_tanh_scale") or 0)
+    if limit > 0:
+        head.extend([Affine(1 / limit), nn.Tanh(), Affine(limit)])
 
-    network = Network(senses.modules, cells=cells, head=head)
-    unclipped = any(part.kind == "Box" for part in parts) and profile.actions.low is profile.actions.high is None
-    steps = content.get("env_steps")
-    return Policy(
-        inputs=senses.inputs,
+    description = f"Sample Factory, {file.name}"
+    if isinstance(content.get("env_steps"), int):
+        description += f", {content['env_steps']:,} steps"
+    network = Network([encoder.module for encoder in encoders.values()], cells=cells, head=head)
+    policy = Policy(
+        inputs=inputs,
         network=network,
-        heads=tuple(heads),
+        heads=_heads(space, log_std),
         initial_state=network.initial_state,
-        description=f"Sample Factory, {file.name}" + (f", {steps:,} steps" if isinstance(steps, int) else ""),
-        facts=(
-            *senses.facts,
-            f"the action space is {written(parts)}",
-            *["actions are not clipped, as in Sample Factory; actions.low and actions.high add a clip"] * unclipped,
-        ),
-        findings=(*doubts, *findings),
+        description=description,
+        findings=(*file_findings, *action_findings),
+        contents=contents_of(file, content) if profile.source.checkpoint == file else None,
     )
+    policy = with_normalizer(policy, statistics, config)
+    facts = [*policy.facts, f"the action space is {describe(space)}"]
+    if any(part.kind == "Box" for part in space) and profile.actions.low is None and profile.actions.high is None:
+        facts.append("actions are not clipped, as in Sample Factory; actions.low and actions.high add a clip")
+    return dataclasses.replace(policy, facts=tuple(facts))
+
+
+def _action_space(
+    last: Linear, log_std: Tensor | None, optimizer: Any, profile: Profile, label: str
+) -> tuple[Sequence[Subspace], list[Finding]]:
+    width = len(last.weight)
+    if log_std is None:
+        return action_space(profile, width, infer_from_optimizer(optimizer, tuple(last.weight.shape)), label)
+    # Only a lone Box has a learned deviation, so here the action space is known.
+    space = [Subspace("Box", width)]
+    if profile.source.action_space:
+        action_space(profile, 2 * width, space, label)  # Refuses one of another size.
+    return space, []
+
+
+def _heads(space: Sequence[Subspace], log_std: Tensor | None) -> tuple[Head, ...]:
+    heads: list[Head] = []
+    for part in space:
+        if part.kind == "Discrete":
+            heads.append(Discrete((part.size,)))
+        elif log_std is None:
+            heads.append(Continuous(part.size, "head", _LOG_STD_RANGE))
+        else:
+            heads.append(Continuous(part.size, log_std.reshape(part.size), _LOG_STD_RANGE))
+    return tuple(heads)
 
 
 def _locate(source: Source) -> tuple[Path, dict[str, Any], list[Finding]]:
+    """Find the file to convert and its config."""
     place = choose_folder(source.checkpoint, source.policy)
     path = source.config or find_config(place)
     if path is None:
@@ -113,7 +131,7 @@ def _locate(source: Source) -> tuple[Path, dict[str, Any], list[Finding]]:
     return file, config, [Finding("checkpoint-kind-assumed", "warning", message)]
 
 
-def _check_config(config: Mapping[str, Any], recurrent: bool, normalized: bool, file: Path) -> None:
+def _check_config(config: Mapping[str, Any], file: Path, *, recurrent: bool, normalized: bool) -> None:
     """The activation and the scaling are taken on the config's word, so it must be this run's."""
     for key, found in (("use_rnn", recurrent), ("normalize_input", normalized)):
         stated = bool(config.get(key, found))

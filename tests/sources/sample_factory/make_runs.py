@@ -2,7 +2,7 @@
 
 Sample Factory pins an older numpy and gymnasium, so run this in an environment of its own:
 
-    python make_runs.py FOLDER
+    python make_runs.py FOLDER [RUN...]
 """
 
 import io
@@ -61,6 +61,7 @@ RUNS = {
     ),
     "mixed_tuple": ({"obs": vector(4)}, Tuple([Discrete(3), vector(2), Discrete(4), vector(1)]), {"use_rnn": False}),
     "no_layers": ({"obs": vector(4)}, Discrete(6), {"encoder_mlp_layers": [], "normalize_input": False}),
+    "limits": ({"obs": vector(4)}, vector(4), {"use_rnn": False}),
 }
 
 
@@ -72,6 +73,17 @@ def randomize(model):
         elif not name.endswith("count"):
             scale = 1.3 / values[0].numel() ** 0.5 if values.ndim > 1 and "running" not in name else 0.3
             values.copy_(torch.randint(-1, 2, values.shape) * scale)
+
+
+def drive_to_limits(model):
+    """Log-stds beyond both ends of their range, and variances far below the normalizer's epsilon."""
+    for name, values in model.state_dict().items():
+        if name.endswith("distribution_linear.bias"):
+            values[4:] = torch.tensor([-20.0, 20.0, -7.0, 7.0])
+        elif name.endswith("obs.running_var"):
+            values.fill_(1e-7)
+        elif name.endswith("obs.running_mean"):
+            values.zero_()
 
 
 def play(model, cfg, observations):
@@ -97,6 +109,9 @@ def make(name, spaces, actions, settings):
         else random.normal(0, 2, (STEPS, *space.shape)).astype(np.float32)
         for key, space in sorted(spaces.items())
     }
+    if name == "limits":
+        drive_to_limits(model)
+        observations["obs"] /= 200  # Most stay within the normalizer's clip, and some do not.
     optimizer = torch.optim.Adam(model.parameters(), lr=0.0)
     if "mixed" in name:
         sum(one.log_prob(one.sample().detach()).sum() for one in play(model, cfg, observations)).backward()
@@ -110,6 +125,9 @@ def make(name, spaces, actions, settings):
             rows += map(argmax_actions, choices), (one.probs for one in choices)
             for column, row in zip(columns.values(), rows, strict=True):
                 column.append([value for values in row for value in values.ravel().tolist()])
+        if name == "limits":
+            first = next(play(model, cfg, observations))
+            columns["sampled_std"] = [torch.cat([first.sample() for _ in range(20_000)]).std(0).tolist()]
     checkpoint, reference = io.BytesIO(), io.BytesIO()
     counters = {"train_step": 1, "env_steps": 32, "best_performance": np.float64(1.0)}
     torch.save(counters | {"model": model.state_dict(), "optimizer": optimizer.state_dict()}, checkpoint)
@@ -123,7 +141,7 @@ def make(name, spaces, actions, settings):
 
 
 if __name__ == "__main__":
-    for name, run in RUNS.items():
+    for name in sys.argv[2:] or RUNS:
         with zipfile.ZipFile(Path(sys.argv[1]) / f"{name}.zip", "w", zipfile.ZIP_DEFLATED, compresslevel=9) as archive:
-            for member, data in make(name, *run).items():
+            for member, data in make(name, *RUNS[name]).items():
                 archive.writestr(member, data)

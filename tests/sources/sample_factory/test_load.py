@@ -26,6 +26,7 @@ PROFILES = {
     "separate_fixed_std": {},
     "mixed_tuple": {"actions": MIXED},
     "no_layers": {"source": {"action_space": "Discrete(6)"}},
+    "limits": {"actions": {"continuous": 4}},
 }
 
 
@@ -72,6 +73,14 @@ def test_greedy_and_sampled_actions_are_sample_factorys(name, tmp_path):
             np.bincount(column, minlength=n) for column, n in zip(discrete.T, result.behavior.branches, strict=True)
         ]
         np.testing.assert_allclose(np.concatenate(counts) / count, reference["probabilities"][0], atol=2 / count**0.5)
+
+
+def test_samples_spread_as_sample_factorys_own_do_at_both_limits_of_the_std(tmp_path):
+    reference, observations = episode(unpacked("limits", tmp_path))
+    result = bridge.convert(tmp_path / "limits", tmp_path / "model.onnx", **PROFILES["limits"])
+    samples = bridge.Runner(result.output, seed=0).act([observations[0][[0] * 8000]]).continuous
+    np.testing.assert_allclose(reference["sampled_std"][0, :2], [1e-4, 1e4], rtol=0.03)
+    np.testing.assert_allclose(samples.astype(float).std(0), reference["sampled_std"][0], rtol=0.04)
 
 
 def test_a_masked_action_gives_way_to_the_next_most_likely(tmp_path):
@@ -164,7 +173,7 @@ def test_several_policies(tmp_path):
         read(experiment, actions=actions)
     for name in ("1", "p1", "checkpoint_p1"):
         assert "best_" in read(experiment, {"policy": name}, actions=actions).description
-    with pytest.raises(InputError, match="no policy 2"):
+    with pytest.raises(InputError, match="no policy p2"):
         read(experiment, {"policy": "2"}, actions=actions)
 
 
