@@ -15,6 +15,7 @@ VENV = ROOT / ".venv"
 SCRIPTS, SUFFIX = (VENV / "Scripts", ".exe") if os.name == "nt" else (VENV / "bin", "")
 PYTHON = str(SCRIPTS / f"python{SUFFIX}")
 TORCH = "torch==2.13.0"
+NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "DOTNET_CLI_TELEMETRY_OPTOUT": "1"}
 
 # For each task: the extra that it needs, and its commands. The last command gets any further arguments.
 TASKS: dict[str, tuple[str, list[list[str]]]] = {
@@ -34,7 +35,8 @@ TASKS: dict[str, tuple[str, list[list[str]]]] = {
 
 
 def run(command: list[str]) -> None:
-    if status := subprocess.call(command, cwd=ROOT):
+    status = subprocess.call(command, cwd=ROOT, env=NO_TELEMETRY | os.environ)
+    if status:
         sys.exit(status)
 
 
@@ -61,8 +63,9 @@ def main(arguments: list[str]) -> None:
         sys.exit(f"mlagents-bridge needs Python 3.10 to 3.13, and this is {sys.version.split()[0]}.")
     extras, commands = TASKS[arguments[0]]
     install(extras)
-    for command in commands:
-        run(command + arguments[1:] if command is commands[-1] else command)
+    for command in commands[:-1]:
+        run(command)
+    run(commands[-1] + arguments[1:])
 
 
 if __name__ == "__main__":
