@@ -1,11 +1,14 @@
 """Runs ours and the baseline in turn, and prints ratios against their goals. Name rows to run only those.
 
-python dev.py bench [one] [batch] [check] [model] [validation] [size]
+python dev.py bench [one] [batch] [release] [check] [model] [validation] [size]
 """
 
 import functools
+import io
+import subprocess
 import sys
 import tempfile
+import zipfile
 from pathlib import Path
 
 import onnx
@@ -17,11 +20,12 @@ from tests.benchmarks import checkpoints, validation_loop
 from tests.benchmarks.inference import seconds_a_decision
 from tests.benchmarks.processes import in_turn
 from tests.command import COMMAND
-from tests.paths import SHARED
+from tests.paths import ROOT, SHARED
 from tests.sweeps import rllib_variant, sb3_variant
 
 UNITYS_MODEL = SHARED / "unity/assets/3.0.0/3DBall.onnx"
 FRAMEWORKS = ("rllib", "sb3")
+RELEASE = "06c02c0"
 
 
 def row(work, ratio, detail, *, least=None, most=None):
@@ -58,15 +62,19 @@ def one(folder):
         row(f"`--help` against the {framework} baseline", helps.seconds / theirs.seconds, helps, most=0.1)
 
 
+@functools.cache
+def sweep(folder, framework, count):
+    """A folder of `count` distinct checkpoints."""
+    vary, suffix = (sb3_variant, ".zip") if framework == "sb3" else (rllib_variant, "")
+    for seed in range(count):
+        vary(folder / f"{framework}{count}/checkpoint_{seed:06}{suffix}", seed, saved(folder, framework))
+    return folder / f"{framework}{count}"
+
+
 def batch(folder):
     for framework in FRAMEWORKS:
-        vary, suffix = (sb3_variant, ".zip") if framework == "sb3" else (rllib_variant, "")
-        for count in (100, 1000):
-            for seed in range(count):
-                vary(folder / f"{framework}{count}/checkpoint_{seed:06}{suffix}", seed, saved(folder, framework))
-        few, many = (
-            convert(folder / f"{framework}{count}", folder / f"out-{framework}{count}") for count in (100, 1000)
-        )
+        few = convert(sweep(folder, framework, 100), folder / f"out-{framework}100")
+        many = convert(sweep(folder, framework, 1000), folder / f"out-{framework}1000")
         hundred, theirs = in_turn([*few, "--force"], baseline(folder, framework), rounds=3, workers=True)
         (again,) = in_turn(few)
         (thousand,) = in_turn([*many, "--force"], rounds=1, workers=True)
@@ -75,6 +83,22 @@ def batch(folder):
         row(f"1,000 against 100, {framework}: time", thousand.seconds / hundred.seconds, thousand, most=11)
         row(f"1,000 against 100, {framework}: memory", thousand.mib / hundred.mib, "", most=1.2)
         row(f"100 unchanged against one baseline, {framework}", again.seconds / theirs.seconds, again, most=1 / 3)
+
+
+def release(folder):
+    """This checkout against release 0.1.0, which is taken from the git history."""
+    archive = subprocess.check_output(["git", "archive", "--format=zip", RELEASE, "bridge"], cwd=ROOT)
+    zipfile.ZipFile(io.BytesIO(archive)).extractall(folder / "release")
+    in_release = ["env", "-C", folder / "release", f"PYTHONPATH={folder / 'release'}"]
+    for framework in FRAMEWORKS:
+        command = convert(saved(folder, framework), folder / "m.onnx")
+        now, then = in_turn(command, [*in_release, *command], rounds=7)
+        row(f"One conversion against 0.1.0, {framework}: time", now.seconds / then.seconds, f"{now}; {then}", most=1)
+        row(f"One conversion against 0.1.0, {framework}: memory", now.mib / then.mib, "", most=1)
+        command = convert(sweep(folder, framework, 100), folder / f"out-{framework}100", "--force")
+        now, then = in_turn(command, [*in_release, *command])
+        detail = f"{now.seconds:.2f} s; {then.seconds:.2f} s"
+        row(f"100 checkpoints against 0.1.0, {framework}: time", now.seconds / then.seconds, detail, most=0.7)
 
 
 def check(folder):
@@ -117,7 +141,7 @@ def size(folder):
     row("20 million weights against 2: memory", (large.mib - floor.mib) / (small.mib - floor.mib), "", most=12)
 
 
-ROWS = {work.__name__: work for work in (one, batch, check, model, validation, size)}
+ROWS = {work.__name__: work for work in (one, batch, release, check, model, validation, size)}
 
 if __name__ == "__main__":
     if set(sys.argv[1:]) - set(ROWS):
