@@ -1,15 +1,14 @@
 """From what the user calls a target to the runtimes meant."""
 
 import difflib
-import json
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from bridge.errors import InputError, UnsupportedError
-from bridge.files import read_text
+from bridge.files import read_json
 from bridge.files.tracking import find
 from bridge.findings import Finding
 from bridge.runtimes.table import RUNTIMES, Runtime
@@ -57,20 +56,24 @@ def resolve_target(target: str | Path | None) -> Target:
     name = re.sub(r"[\s_@]+", "-", text.lower()).removeprefix("com.unity.").replace("ai.inference", "inference-engine")
     if name == "all":
         return Target(RUNTIMES)
-    if found := tuple(runtime for runtime in RUNTIMES if re.match(rf"{re.escape(name)}($|[-.])", runtime.name)):
-        return Target(found)
-    if (version := _package_version(name)) and (release := _from_release(version)):
+    named = tuple(runtime for runtime in RUNTIMES if re.match(rf"{re.escape(name)}($|[-.])", runtime.name))
+    if named:
+        return Target(named)
+    version = _package_version(name)
+    release = _from_release(version) if version else None
+    if release:
         return release
     # os.path, unlike pathlib, does not raise on an unknown ~user or an overlong name.
-    if text and os.path.exists(folder := os.path.expanduser(text)):  # noqa: PTH110, PTH111
+    folder = os.path.expanduser(text)  # noqa: PTH111
+    if text and os.path.exists(folder):  # noqa: PTH110
         return _from_project(Path(folder))
     names = [runtime.name for runtime in RUNTIMES]
-    versions = [release for runtime in RUNTIMES for release in runtime.mlagents]
+    versions = list(_listed_releases())
     nearest = difflib.get_close_matches(name[:100], names + versions, n=1, cutoff=0.5)
+    suggestion = f"Did you mean {nearest[0]}? " if nearest else ""
     raise InputError(
-        f"The target {text!r} is not a runtime, an ML-Agents version that we know, or a folder. "
-        + (f"Did you mean {nearest[0]}? " if nearest else "")
-        + f"Give a runtime ({', '.join(names)}), a package version ({', '.join(versions)}) or your Unity project's "
+        f"The target {text!r} is not a runtime, an ML-Agents version that we know, or a folder. {suggestion}"
+        f"Give a runtime ({', '.join(names)}), a package version ({', '.join(versions)}) or your Unity project's "
         "folder.",
         code="unknown-target",
     )
@@ -80,8 +83,10 @@ def find_project(path: Path) -> Path | None:
     """The Unity project that `path` is, or is inside."""
     path = Path(os.path.realpath(path))
     marks = ("Packages/manifest.json", "Packages/packages-lock.json", "ProjectSettings/ProjectVersion.txt")
-    inside = (top for top in (path, *path.parents) if any(os.path.isfile(top / mark) for mark in marks))  # noqa: PTH113
-    return next(inside, None)
+    for folder in (path, *path.parents):
+        if any(os.path.isfile(folder / mark) for mark in marks):  # noqa: PTH113
+            return folder
+    return None
 
 
 def installed_versions(project: Path) -> dict[str, str]:
@@ -94,11 +99,13 @@ def installed_versions(project: Path) -> dict[str, str]:
         locked = _mapping(lock.get(name))
         wanted = locked.get("version") or manifest.get(name) or needed.get(name)
         package = next((own for own in embedded if own.get("name") == name), None) or _package(project, name, wanted)
-        if re.fullmatch(_VERSION, version := str(package.get("version")).lower()):
+        version = str(package.get("version")).lower()
+        if re.fullmatch(_VERSION, version):
             # Unity takes the higher of what the project and ML-Agents ask for.
             floor = str(needed.get(name))
-            raised = not locked and version == wanted and re.fullmatch(_VERSION, floor)
-            versions[name] = max(version, floor, key=_numbers) if raised else version
+            if not locked and version == wanted and re.fullmatch(_VERSION, floor):
+                version = max(version, floor, key=_numbers)
+            versions[name] = version
         if name == MLAGENTS:
             needed = _mapping(package.get("dependencies") or locked.get("dependencies"))
     return versions
@@ -111,7 +118,8 @@ def _numbers(version: str) -> tuple[int, ...]:
 
 def _package_version(name: str) -> str | None:
     name = re.sub(r"^ml-?agents[-=]*", "", name)
-    if release := re.fullmatch(r"release-?(\d{1,3})", name):
+    release = re.fullmatch(r"release-?(\d{1,3})", name)
+    if release:
         return _GITHUB_RELEASES.get(int(release[1]))
     version = re.fullmatch(rf"v?({_VERSION})(?:\.x)?", name)
     return version[1] if version else None
@@ -123,26 +131,48 @@ def _from_release(version: str) -> Target | None:
     _refuse_old(version)
     if numbers[0] not in _PACKAGE_OF_MAJOR:
         return None
-    listed = {release: runtime for runtime in RUNTIMES for release in runtime.mlagents}
+    listed = _listed_releases()
     if version in listed:
         return Target((listed[version],))
-    pins = _OTHER_PINS | {release: runtime.version for release, runtime in listed.items()}
     if len(numbers) < 3 and "-" not in version:
-        matches = [release for release in listed if _numbers(release)[: len(numbers)] == numbers]
-        # "3.0" is 3.0.0, not its preview; "2" is both 2.0.1 and 2.3, which was never more than a preview.
-        if matches := [release for release in matches if "-" not in release or release.split("-")[0] not in listed]:
-            return Target(tuple(listed[release] for release in matches))
-    ordered = sorted((release for release in pins if _numbers(release)[0] == numbers[0]), key=_order)
-    same = [release for release in ordered if _numbers(release)[: len(numbers[:2])] == numbers[:2]]
-    earlier = [release for release in same or ordered if _order(release) <= _order(version)]
-    release = earlier[-1] if earlier else (same or ordered)[0]
+        runtimes = []
+        for release, runtime in listed.items():
+            # "3.0" is 3.0.0, not its preview; "2" is both 2.0.1 and 2.3, which was never more than a preview.
+            superseded = "-" in release and release.partition("-")[0] in listed
+            if _numbers(release)[: len(numbers)] == numbers and not superseded:
+                runtimes.append(runtime)
+        if runtimes:
+            return Target(tuple(runtimes))
+    pins = _OTHER_PINS | {release: runtime.version for release, runtime in listed.items()}
+    release = _nearest_release(version, list(pins))
     package = _PACKAGE_OF_MAJOR[numbers[0]]
-    runtimes, exact = _closest(package, pins[release], release)
-    known = "" if release == version else f"{version} is not a release that we know; the nearest, "
-    message = f"ML-Agents {known}{release}{',' if known else ''} uses {package} {pins[release]}"
-    if exact and not known:
-        return Target(runtimes, (Finding("target-near", "note", f"{message}.", _names(runtimes)),))
-    return Target(runtimes, (_inexact(message, runtimes),))
+    closest, exact = _closest(package, pins[release], release)
+    uses = f"uses {package} {pins[release]}"
+    if release != version:
+        message = f"ML-Agents {version} is not a release that we know; the nearest, {release}, {uses}"
+        return Target(closest, (_inexact(message, closest),))
+    if not exact:
+        return Target(closest, (_inexact(f"ML-Agents {release} {uses}", closest),))
+    return Target(closest, (Finding("target-near", "note", f"ML-Agents {release} {uses}.", _names(closest)),))
+
+
+def _listed_releases() -> dict[str, Runtime]:
+    """The ML-Agents releases that the table lists, each with the runtime that it pins."""
+    listed = {}
+    for runtime in RUNTIMES:
+        for release in runtime.mlagents:
+            listed[release] = runtime
+    return listed
+
+
+def _nearest_release(version: str, releases: list[str]) -> str:
+    """The last release up to `version`, or else the first; among those of its minor version, if there are any."""
+    major_minor = _numbers(version)[:2]
+    same_major = [release for release in releases if _numbers(release)[0] == major_minor[0]]
+    same_minor = [release for release in same_major if _numbers(release)[: len(major_minor)] == major_minor]
+    candidates = sorted(same_minor or same_major, key=_order)
+    earlier = [release for release in candidates if _order(release) <= _order(version)]
+    return earlier[-1] if earlier else candidates[0]
 
 
 def _from_project(folder: Path) -> Target:
@@ -155,12 +185,15 @@ def _from_project(folder: Path) -> Target:
         )
     versions = installed_versions(project)
     findings = _stale_lock(project)
-    if mlagents := versions.pop(MLAGENTS, None):
+    mlagents = versions.pop(MLAGENTS, None)
+    if mlagents:
         _refuse_old(mlagents)
         # A project can hold a second runtime for other uses; ML-Agents compiles against only one.
-        if used := _PACKAGE_OF_MAJOR.get(_numbers(mlagents)[0]):
+        used = _PACKAGE_OF_MAJOR.get(_numbers(mlagents)[0])
+        if used:
             versions = {name: version for name, version in versions.items() if name == used}
-        if not versions and (release := _from_release(mlagents)):
+        release = None if versions else _from_release(mlagents)
+        if release:
             return Target(release.runtimes, (*findings, *release.findings))
     elif versions and not _is_listed(project):
         message = f"No version of {MLAGENTS} was found in {project}, so the target is the runtime installed there."
@@ -180,6 +213,7 @@ def _from_project(folder: Path) -> Target:
     if mlagents and _numbers(mlagents) < _FIRST_WITH_SWITCH and runtimes[0].deterministic_switch:
         message = f"{project} has ML-Agents {mlagents}, which has no Deterministic Inference box on any runtime."
         findings.append(Finding("target-no-switch", "note", message, _names(runtimes)))
+        runtimes = tuple(replace(runtime, deterministic_switch=False) for runtime in runtimes)
     return Target(runtimes, tuple(findings))
 
 
@@ -188,8 +222,8 @@ def _stale_lock(project: Path) -> list[Finding]:
     manifest, lock = (_dependencies(project / "Packages" / name) for name in _PACKAGE_LISTS)
     findings = []
     for name in (MLAGENTS, *_PACKAGE_OF_MAJOR.values()):
-        asked, locked = versions = str(manifest.get(name)), str(_mapping(lock.get(name)).get("version"))
-        if all(re.fullmatch(_VERSION, version) for version in versions) and _order(asked) > _order(locked):
+        asked, locked = str(manifest.get(name)), str(_mapping(lock.get(name)).get("version"))
+        if re.fullmatch(_VERSION, asked) and re.fullmatch(_VERSION, locked) and _order(asked) > _order(locked):
             message = f"{project} asks for {name} {asked}, but still has {locked}. Open it in Unity, then run again."
             findings.append(Finding("target-stale-lock", "warning", message))
     return findings
@@ -203,14 +237,16 @@ def _is_listed(project: Path) -> bool:
 def _closest(package: str, version: str, mlagents: str | None) -> tuple[tuple[Runtime, ...], bool]:
     """The row for a runtime version and True, or else its neighbors on either side and False."""
     rows = sorted((runtime for runtime in RUNTIMES if runtime.package == package), key=lambda row: _order(row.version))
-    if exact := [row for row in rows if row.version in (version, _PUBLISHED_AS.get((package, version)))]:
+    exact = [row for row in rows if row.version in (version, _PUBLISHED_AS.get((package, version)))]
+    if exact:
         return tuple(exact), True
     if mlagents:
         switch = _numbers(mlagents) >= _FIRST_WITH_SWITCH
         rows = [row for row in rows if row.deterministic_switch == switch] or rows
     rows = [row for row in rows if _numbers(row.version)[0] == _numbers(version)[0]] or rows
     below = [row for row in rows if _order(row.version) < _order(version)]
-    return (*below[-1:], *rows[len(below) : len(below) + 1]), False
+    above = rows[len(below) :]
+    return (*below[-1:], *above[:1]), False
 
 
 def _inexact(found: str, runtimes: tuple[Runtime, ...]) -> Finding:
@@ -239,19 +275,19 @@ def _package(project: Path, name: str, wanted: object) -> dict[str, Any]:
     # A path that starts with two slashes would make Windows contact another machine.
     folders = [project / "Packages" / local] if wanted.startswith("file:") and not local.startswith("//") else []
     for folder in (*folders, *find(project / "Library" / "PackageCache", f"{name}@*")):
-        if (package := _json(folder / "package.json")).get("name", name) == name and package:
+        package = _json(folder / "package.json")
+        if package and package.get("name", name) == name:
             return package
     label = re.search(r"-(\d[^/]{0,40})\.tgz$|#([^#]{1,40})$", wanted.lower())
-    return {"version": _package_version((label[1] or label[2]).replace("_", "-"))} if label else {}
+    if not label:
+        return {}
+    return {"version": _package_version((label[1] or label[2]).replace("_", "-"))}
 
 
 def _json(path: Path) -> dict[str, Any]:
     if not (find(path.parent, path.name) and os.path.isfile(path)):  # noqa: PTH113
         return {}
-    try:
-        return _mapping(json.loads(read_text(path, _MAX_JSON_BYTES)))
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid JSON: {error}. Mend or restore it.", code="damaged-file") from error
+    return _mapping(read_json(path, _MAX_JSON_BYTES))
 
 
 def _dependencies(path: Path) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import get_args
 
 from bridge.errors import InputError, PlayerError
-from bridge.files import read_text, scratch_folder, write_atomically
+from bridge.files import read_json, scratch_folder, write_atomically
 from bridge.findings import Finding, Severity
 from bridge.runtimes import RUNTIMES
 from bridge.unity.player.process import launch, log_tail
@@ -27,13 +27,13 @@ _CAUSES = {
         f"Our package was not compiled; it needs ML-Agents 2.0, 2.3, 3.0 or 4.0 in the project. {_REINSTALL}"
     ),
     r"No valid Unity Editor license|has not been activated with a valid License": (
-        "The Editor has no licence. Sign in with Unity Hub."
+        "The Editor has no license. Sign in with Unity Hub."
     ),
 }
 
 
 @dataclass(frozen=True)
-class Report:
+class EditorReport:
     """`findings` pairs each finding with the position of its model in the job, or with -1 for the whole job."""
 
     runtime: str
@@ -42,7 +42,7 @@ class Report:
 
 def run_editor(
     editor: Path, project: Path, method: str, job: Mapping[str, object], timeout: float, *arguments: str
-) -> Report:
+) -> EditorReport:
     """Call `method` of our BatchMode class with `job`. The Editor's log stays in the project's Logs folder."""
     log = project / "Logs" / "mlagents-bridge.log"
     write_atomically(log, b"")
@@ -57,7 +57,9 @@ def run_editor(
             with launch([str(editor)], command, port=0, graphics=False) as process:
                 process.wait(timeout)
                 status = process.popen.poll()
-                lines = [line for file in reversed(process.logs) for line in log_tail(file, _LOG_TAIL_BYTES)]
+                lines = []
+                for file in reversed(process.logs):
+                    lines += log_tail(file, _LOG_TAIL_BYTES)
         except InputError as error:
             raise InputError(
                 f"Cannot start {editor}: {error.__cause__}. Name a Unity Editor for this system with --unity.",
@@ -72,9 +74,9 @@ def run_editor(
         return read_report(report_file)
 
 
-def read_report(file: Path) -> Report:
+def read_report(file: Path) -> EditorReport:
     try:
-        report = json.loads(read_text(file, 16 << 20))
+        report = read_json(file, 16 << 20)
         if report["protocol"] != PROTOCOL:
             raise ValueError(f"it is in version {report['protocol']} of the protocol, not {PROTOCOL}")
         runtime = str(report["runtime"])
@@ -85,9 +87,9 @@ def read_report(file: Path) -> Report:
                 raise ValueError(f"{row['severity']!r} is no severity")
             finding = Finding(str(row["code"]), row["severity"], str(row["message"]), runtimes)
             findings.append((int(row["model"]), finding))
-    except (InputError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+    except (InputError, ValueError, TypeError, KeyError, OverflowError) as error:
         raise PlayerError(f"The Editor's report cannot be read: {error}. {_REINSTALL}", code="editor-failed") from error
-    return Report(runtime, tuple(findings))
+    return EditorReport(runtime, tuple(findings))
 
 
 def _failure(status: int | None, timeout: float, lines: list[str], log: Path) -> PlayerError:
@@ -96,10 +98,11 @@ def _failure(status: int | None, timeout: float, lines: list[str], log: Path) ->
         message = f"The Editor had not finished after {timeout:g} s, and was stopped. Raise --timeout if it needs more."
     shown = lines[-_LOG_LINES:]
     for pattern, cause in _CAUSES.items():
-        if telling := list(dict.fromkeys(line for line in lines if re.search(pattern, line))):
-            message, shown = f"{message} {cause}", telling[:_LOG_LINES]
+        matching = list(dict.fromkeys(line for line in lines if re.search(pattern, line)))
+        if matching:
+            message, shown = f"{message} {cause}", matching[:_LOG_LINES]
             break
+    if not shown:
+        return PlayerError(f"{message} Its log is {log}, and is empty.", code="editor-failed")
     excerpt = "".join(f"\n    {line[:300]}" for line in shown)
-    return PlayerError(
-        f"{message} Its log is {log}{':' if shown else ', and is empty.'}{excerpt}", code="editor-failed"
-    )
+    return PlayerError(f"{message} Its log is {log}:{excerpt}", code="editor-failed")

@@ -22,8 +22,6 @@ PLATFORMS = {
 }
 _HOST = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 
-PathLike = str | Path
-
 
 @dataclass(frozen=True, kw_only=True)
 class EditorResult(Result):
@@ -33,12 +31,12 @@ class EditorResult(Result):
 
 
 def check_in_editor(
-    project: PathLike,
-    models: Sequence[PathLike],
+    project: str | Path,
+    models: Sequence[str | Path],
     *,
-    behaviors: Sequence[PathLike] = (),
+    behaviors: Sequence[str | Path] = (),
     behavior_name: str | None = None,
-    unity: PathLike | None = None,
+    unity: str | Path | None = None,
     timeout: float = TIMEOUT,
 ) -> list[Result]:
     """Import each model and run Unity's model check on it; one result for each model.
@@ -58,7 +56,10 @@ def check_in_editor(
         job = {"models": list(files.values()), "assets": assets, "behaviorName": behavior_name or ""}
         report = run_editor(editor, root, "Check", job, timeout)
         for index, position in enumerate(files):
-            findings = [finding for model, finding in report.findings if model == index or not 0 <= model < len(files)]
+            findings = []
+            for model_index, finding in report.findings:
+                if model_index == index or not 0 <= model_index < len(files):
+                    findings.append(finding)
             # A pass is a finding too, so silence means that the check did not run.
             if not any(finding.severity == "error" or finding.code == "unity-model-check" for finding in findings):
                 findings.append(Finding("editor-failed", "error", "The Editor did not run its check on this model."))
@@ -69,14 +70,14 @@ def check_in_editor(
 
 
 def build_player(
-    project: PathLike,
-    output: PathLike | None = None,
+    project: str | Path,
+    output: str | Path | None = None,
     *,
-    models: Sequence[PathLike] = (),
-    scenes: Sequence[PathLike] = (),
+    models: Sequence[str | Path] = (),
+    scenes: Sequence[str | Path] = (),
     platform: str | None = None,
     development: bool = False,
-    unity: PathLike | None = None,
+    unity: str | Path | None = None,
     timeout: float = TIMEOUT,
 ) -> EditorResult:
     """Build a player that `validate` can run headless, with `models` prepared for `--in-engine`.
@@ -112,7 +113,7 @@ def build_player(
     return dataclasses.replace(result, output=str(program), findings=findings)
 
 
-def _open(project: PathLike, unity: PathLike | None, timeout: float) -> tuple[Path, Path]:
+def _open(project: str | Path, unity: str | Path | None, timeout: float) -> tuple[Path, Path]:
     if not 0 < timeout < 1e6:
         raise InputError(f"--timeout is {timeout:g}. Give a number of seconds above 0 and below a million.")
     root = open_project(Path(project))
@@ -143,7 +144,7 @@ def _asset(project: Path, path: Path, suffixes: tuple[str, ...]) -> str:
     raise InputError(f"{path} is not a file in the project {project}. Check the path.", code="missing-file")
 
 
-def _program(project: Path, output: PathLike | None, system: str) -> Path:
+def _program(project: Path, output: str | Path | None, system: str) -> Path:
     suffix = PLATFORMS[system][2]
     path = (project / "Builds" / system if output is None else Path(output)).resolve()
     if path.suffix.lower() != suffix:

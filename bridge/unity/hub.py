@@ -1,14 +1,13 @@
 """Finding the Unity Editor for a project."""
 
 import contextlib
-import json
 import os
 import re
 import sys
 from pathlib import Path
 
 from bridge.errors import InputError
-from bridge.files import read_text
+from bridge.files import read_json, read_text
 
 # The program, from a version's folder, its Editor folder or its macOS bundle.
 _PROGRAMS = (
@@ -27,7 +26,8 @@ def find_editor(project: Path, given: Path | None = None, platform: str = sys.pl
     No other version is ever chosen, because opening a project in one rewrites it.
     """
     if given is not None:
-        if program := _program(given):
+        program = _program(given)
+        if program:
             return program
         raise InputError(
             f"{given} is not a Unity Editor. Give --unity its program, its Unity.app, or its version's folder.",
@@ -35,7 +35,12 @@ def find_editor(project: Path, given: Path | None = None, platform: str = sys.pl
         )
     version = project_version(project)
     roots = hub_folders(platform)
-    installed = {folder.name: program for root in roots for folder in _children(root) if (program := _program(folder))}
+    installed = {}
+    for root in roots:
+        for folder in _children(root):
+            program = _program(folder)
+            if program:
+                installed[folder.name] = program
     # On a Mac, Hub adds the processor to the folder's name when it has the Editor for both.
     for name in (version, f"{version}-arm64", f"{version}-x86_64"):
         if name in installed:
@@ -50,8 +55,10 @@ def find_editor(project: Path, given: Path | None = None, platform: str = sys.pl
 
 def project_version(project: Path) -> str:
     file = project / "ProjectSettings" / "ProjectVersion.txt"
-    if file.is_file() and (found := re.search(r"m_EditorVersion:[ \t]*([\w.]+)", read_text(file, 1 << 20))):
-        return found[1]
+    if file.is_file():
+        found = re.search(r"m_EditorVersion:[ \t]*([\w.]+)", read_text(file, 1 << 20))
+        if found:
+            return found[1]
     raise InputError(
         f"{file} does not give the project's Unity version. Open the project once, or name an Editor with --unity.",
         code="editor-not-found",
@@ -69,8 +76,8 @@ def hub_folders(platform: str) -> list[Path]:
     else:
         base, settings = home, Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
     folders = [base / "Unity" / "Hub" / "Editor"]
-    with contextlib.suppress(InputError, ValueError, RecursionError):
-        chosen = json.loads(read_text(settings / "UnityHub" / "secondaryInstallPath.json", 1 << 20))
+    with contextlib.suppress(InputError):
+        chosen = read_json(settings / "UnityHub" / "secondaryInstallPath.json", 1 << 20)
         if isinstance(chosen, str) and chosen:
             folders.append(Path(chosen))
     return folders

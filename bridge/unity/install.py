@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.errors import InputError, UnsupportedError
-from bridge.files import read_text, write_atomically
+from bridge.files import read_json, read_text, write_atomically
 from bridge.findings import Finding, Result
 from bridge.runtimes.targets import MLAGENTS, find_project, installed_versions
 
@@ -118,13 +118,12 @@ def _update(folder: Path, findings: list[Finding]) -> list[Path]:
 def _add_sample(project: Path, changed: list[Path]) -> str:
     """The sample is the user's to edit and move, so only missing files are written. Returns its scene."""
     files = _files(templates() / SAMPLE)
-    mark = "Balance.unity.meta"
-    earlier = (
-        meta.parent
-        for meta in sorted((project / "Assets").rglob(mark))
-        if _identity(mark, meta.read_bytes()) == _identity(mark, files[mark])
-    )
-    folder = next(earlier, project / "Assets" / "MLAgentsBridgeSample")
+    scene_meta = "Balance.unity.meta"
+    folder = project / "Assets" / "MLAgentsBridgeSample"
+    for meta in sorted((project / "Assets").rglob(scene_meta)):
+        if _identity(scene_meta, meta.read_bytes()) == _identity(scene_meta, files[scene_meta]):
+            folder = meta.parent
+            break
     for name, data in files.items():
         if not (folder / name).exists():
             write_atomically(folder / name, data)
@@ -147,8 +146,8 @@ def _identity(name: str, data: bytes) -> str:
 def _read_record(folder: Path) -> dict[str, object]:
     """Without a readable record, every file that differs counts as the user's, and is kept."""
     try:
-        record = json.loads(read_text(folder / _RECORD, 1 << 20))
-    except (InputError, ValueError, RecursionError):
+        record = read_json(folder / _RECORD, 1 << 20)
+    except InputError:
         return {}
     return record if isinstance(record, dict) else {}
 

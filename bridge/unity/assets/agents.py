@@ -10,7 +10,7 @@ from bridge.errors import InputError
 from bridge.unity.assets import components
 from bridge.unity.assets.documents import Document, Fields, read_documents
 from bridge.unity.assets.guids import TEXTURES, Guids
-from bridge.unity.assets.hierarchy import Asset, Key, Opaque
+from bridge.unity.assets.hierarchy import Asset, ObjectKey, OpaqueSource
 from bridge.unity.assets.scripts import BEHAVIOR_PARAMETERS, Script, Scripts
 
 MAX_VISITS = 1_000_000
@@ -21,10 +21,13 @@ _KEEP_META = "Read the file inside its project, with the .meta files."
 
 def read_agents(path: Path) -> list[Behavior]:
     """The distinct behaviors in a file. Inactive agents count only where no active one has their name."""
-    reader = _Reader(path)
+    reader = _AgentReader(path)
     agents = list(reader.agents())
     if not agents:
-        missing = [guid for guid, source in reader.sources.items() if isinstance(source, Opaque) and source.missing]
+        missing = []
+        for guid, source in reader.sources.items():
+            if isinstance(source, OpaqueSource) and source.missing:
+                missing.append(guid)
         fix = "Give the prefab or scene that holds the agent."
         if missing:
             fix = f"It may be in a source prefab that was not found (guid {', '.join(missing[:5])}). {_KEEP_META}"
@@ -32,20 +35,22 @@ def read_agents(path: Path) -> list[Behavior]:
     playing = {behavior.name for behavior, active in agents if active}
     distinct: dict[object, Behavior] = {}
     for behavior, active in agents:
-        if active or behavior.name not in playing:
-            identity = (behavior.name, *(s.shape for s in behavior.sensors), behavior.continuous, behavior.branches)
-            first = distinct.setdefault(identity, behavior)
-            deterministic = first.deterministic if first.deterministic == behavior.deterministic else None
-            gaps = tuple(dict.fromkeys(first.gaps + behavior.gaps))
-            distinct[identity] = replace(first, deterministic=deterministic, gaps=gaps)
+        if not active and behavior.name in playing:
+            continue
+        shapes = tuple(sensor.shape for sensor in behavior.sensors)
+        first = distinct.setdefault((behavior.name, shapes, behavior.continuous, behavior.branches), behavior)
+        deterministic = first.deterministic if first.deterministic == behavior.deterministic else None
+        gaps = tuple(dict.fromkeys(first.gaps + behavior.gaps))
+        merged = replace(first, deterministic=deterministic, gaps=gaps)
+        distinct[behavior.name, shapes, behavior.continuous, behavior.branches] = merged
     return list(distinct.values())
 
 
-class _Reader:
+class _AgentReader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.guids = Guids(path)
-        self.sources: dict[str, Asset | Opaque] = {}
+        self.sources: dict[str, Asset | OpaqueSource] = {}
         self.asset = Asset(path, self.guids, self.sources)
         self.scripts = Scripts(self.guids)
         self.textures: dict[str, Fields | None] = {}
@@ -54,91 +59,120 @@ class _Reader:
     def agents(self) -> Iterator[tuple[Behavior, bool]]:
         """Each agent's behavior, and whether the agent is active."""
         for key in self.asset.scripts_of_kind(BEHAVIOR_PARAMETERS):
-            lineage: dict[Key, None] = {}
-            # A damaged file can lack the GameObject; the component then stands for it, and has nothing attached.
-            ancestor: Key | None = self.asset.owner(key) or key
-            while ancestor and ancestor not in lineage:
-                lineage[self._visit(ancestor)] = None
-                ancestor = self.asset.parent(ancestor)
-            if (document := self.asset.document(key)) and not any(map(self.asset.is_removed, lineage)):
+            ancestors = self._ancestors(key)
+            document = self.asset.document(key)
+            if document and not any(map(self.asset.is_removed, ancestors)):
                 parameters = self._fields(key, document, "m_BehaviorName")
-                yield self._behavior(next(iter(lineage)), parameters), all(map(self._is_active, lineage))
+                yield self._behavior(ancestors[0], parameters), all(map(self._is_active, ancestors))
 
-    def _behavior(self, agent: Key, parameters: Fields) -> Behavior:
-        child_sensors = bool(parameters.number("m_UseChildSensors", 1))
-        child_actuators = bool(parameters.number("m_UseChildActuators", 1))
-        found: list[Sensor | str] = []
+    def _ancestors(self, component: ObjectKey) -> list[ObjectKey]:
+        """The GameObject that a component is on, then its parent, and so on."""
+        found: dict[ObjectKey, None] = {}
+        # A damaged file can lack the GameObject; the component then stands for it, and has nothing attached.
+        ancestor: ObjectKey | None = self.asset.owner(component) or component
+        while ancestor and ancestor not in found:
+            found[self._visit(ancestor)] = None
+            ancestor = self.asset.parent(ancestor)
+        return list(found)
+
+    def _behavior(self, agent: ObjectKey, parameters: Fields) -> Behavior:
+        sensors: list[Sensor] = []
+        gaps: list[str] = []
         if self.asset.document(agent) is parameters.document:
-            found.append("The agent's GameObject is not in the file, which may be cut off.")
-        for holder in self._family(agent) if child_sensors or child_actuators else [agent]:
-            found += self._unseen(holder, agent, child_sensors or child_actuators)
-            for key in self.asset.scripts(holder):
-                if document := self.asset.document(self._visit(key)):
-                    script = self.scripts.identify(document)
-                    senses = script.senses and (child_sensors or holder == agent)
-                    acts = script.acts and (child_actuators or holder == agent)
-                    if senses or acts:
-                        found.append(self._contribution(key, document, replace(script, senses=senses, acts=acts)))
-                    if script.resizes:
-                        found.append(f"The script {script.name} changes sensors or actions while the game runs.")
-                    if script.observable and holder == agent and parameters.number("m_ObservableAttributeHandling"):
-                        found.append("Observable attributes are on, and [Observable] members add sensors from code.")
-        sensors = [item for item in found if isinstance(item, Sensor)] + components.own_sensors(parameters)
+            gaps.append("The agent's GameObject is not in the file, which may be cut off.")
+        for item in self._sensors_and_gaps(agent, parameters):
+            if isinstance(item, Sensor):
+                sensors.append(item)
+            else:
+                gaps.append(item)
+        sensors += components.own_sensors(parameters)
         sensors.sort(key=lambda sensor: components.name_order(sensor.name))
-        gaps = [item for item in found if isinstance(item, str)]
-        gaps += [
-            f"Two sensors are called {first.name!r}, so their order in Unity is undefined. Rename one."
-            for first, second in pairwise(sensors)
-            if first.name == second.name and first.shape != second.shape
-        ]
+        for first, second in pairwise(sensors):
+            if first.name == second.name and first.shape != second.shape:
+                gaps.append(f"Two sensors are called {first.name!r}, so their order in Unity is undefined. Rename one.")
         continuous, branches = components.own_actions(parameters)
         name = parameters.text("m_BehaviorName", "My Behavior")
         deterministic = bool(parameters.number("m_DeterministicInference"))
         return Behavior(tuple(sensors), continuous, branches, name, deterministic, tuple(gaps))
 
-    def _contribution(self, key: Key, document: Document, script: Script) -> Sensor | str:
+    def _sensors_and_gaps(self, agent: ObjectKey, parameters: Fields) -> Iterator[Sensor | str]:
+        """The sensors of the agent's components, and a sentence for each thing that the files cannot show."""
+        child_sensors = bool(parameters.number("m_UseChildSensors", 1))
+        child_actuators = bool(parameters.number("m_UseChildActuators", 1))
+        uses_children = child_sensors or child_actuators
+        holders = self._with_descendants(agent) if uses_children else [agent]
+        for holder in holders:
+            yield from self._hidden_parts(holder, agent, uses_children=uses_children)
+            for key in self.asset.scripts(holder):
+                document = self.asset.document(self._visit(key))
+                if document is None:
+                    continue
+                script = self.scripts.identify(document)
+                if holder != agent and not child_sensors:
+                    script = replace(script, adds_sensors=False)
+                if holder != agent and not child_actuators:
+                    script = replace(script, adds_actions=False)
+                if script.adds_sensors or script.adds_actions:
+                    yield self._component_sensor(key, document, script)
+                if script.resizes:
+                    yield f"The script {script.name} changes sensors or actions while the game runs."
+                if script.observable and holder == agent and parameters.number("m_ObservableAttributeHandling"):
+                    yield "Observable attributes are on, and [Observable] members add sensors from code."
+
+    def _component_sensor(self, key: ObjectKey, document: Document, script: Script) -> Sensor | str:
         """A component's sensor, or the gap that it leaves."""
         if script.stock and script.name in components.SENSORS:
             read, late_field = components.SENSORS[script.name]
             return read(self._fields(key, document, late_field))
         if script.stock and script.name == "RenderTextureSensorComponent":
             fields = self._fields(key, document, "m_Compression")
-            if texture := self._texture(fields.text("m_RenderTexture.guid").lower()):
+            texture = self._texture(fields.text("m_RenderTexture.guid").lower())
+            if texture:
                 return components.render_texture(fields, texture)
             name = fields.text("m_SensorName", "RenderTextureSensor")
             return f"The size of the sensor {name!r} is that of a render texture, which is unset or was not found."
-        adds = " or ".join(["sensors"] * script.senses + ["actions"] * script.acts)
+        adds = "sensors or actions"
+        if not script.adds_actions:
+            adds = "sensors"
+        elif not script.adds_sensors:
+            adds = "actions"
         if script.stock:
             return f"A {script.name} adds {adds} whose sizes are worked out while the game runs."
         return f"The script {script.name} may add {adds}, whose sizes only its code knows."
 
-    def _unseen(self, holder: Key, agent: Key, uses_children: bool) -> list[str]:
+    def _hidden_parts(self, holder: ObjectKey, agent: ObjectKey, *, uses_children: bool) -> list[str]:
         """The gaps left by a GameObject that the files do not show whole."""
         source = self.asset.source(holder)
-        if isinstance(source, Opaque) and source.missing:
+        if isinstance(source, OpaqueSource) and source.missing:
             return [f"Part of the agent is in a prefab that was not found (guid {source.guid}). {_KEEP_META}"]
-        if isinstance(source, Opaque) and holder == agent and uses_children and holder[-1:] != source.root:
+        if isinstance(source, OpaqueSource) and holder == agent and uses_children and holder[-1:] != source.root:
             return ["The agent is on a part of an imported model, and the file does not show which parts are below."]
         if not self.asset.is_whole(holder):
             return ["The agent lists components or children that are not in the file, which may be cut off."]
         return []
 
-    def _family(self, agent: Key) -> list[Key]:
+    def _with_descendants(self, agent: ObjectKey) -> list[ObjectKey]:
         """The agent and its active descendants. Unity also takes the sensors of components that are switched off."""
-        family: dict[Key, None] = {}
+        found: dict[ObjectKey, None] = {}
         pending = [agent]
         while pending:
-            if (holder := self._visit(pending.pop())) not in family and (holder == agent or self._is_active(holder)):
-                family[holder] = None
+            holder = self._visit(pending.pop())
+            if holder not in found and (holder == agent or self._is_active(holder)):
+                found[holder] = None
                 pending += reversed(self.asset.children(holder))
-        return list(family)
+        return list(found)
 
-    def _is_active(self, key: Key) -> bool:
+    def _is_active(self, key: ObjectKey) -> bool:
         document = self.asset.document(key)
-        layers = ((document.values,) if document else ()) + self.asset.overrides(key)
-        return next((layer["isactive"] for layer in reversed(layers) if "isactive" in layer), "1") != "0"
+        layers = list(self.asset.overrides(key))
+        if document:
+            layers.insert(0, document.values)
+        for layer in reversed(layers):
+            if "isactive" in layer:
+                return layer["isactive"] != "0"
+        return True
 
-    def _fields(self, key: Key, document: Document, late_field: str) -> Fields:
+    def _fields(self, key: ObjectKey, document: Document, late_field: str) -> Fields:
         # Absent fields take their defaults, which must not hide a file that stops in the middle of a component.
         source = self.asset.source(key)
         is_last = isinstance(source, Asset) and next(reversed(source.documents)) == document.file_id
@@ -148,13 +182,19 @@ class _Reader:
 
     def _texture(self, guid: str) -> Fields | None:
         if guid not in self.textures:
-            path = self.guids.find(guid, TEXTURES) if guid else None
-            documents = read_documents(path).values() if path else ()
-            found = (Fields(item, (item.values,)) for item in documents if item.class_id in _RENDER_TEXTURES)
-            self.textures[guid] = next(found, None)
+            self.textures[guid] = self._read_texture(guid)
         return self.textures[guid]
 
-    def _visit(self, key: Key) -> Key:
+    def _read_texture(self, guid: str) -> Fields | None:
+        path = self.guids.find(guid, TEXTURES) if guid else None
+        if path is None:
+            return None
+        for document in read_documents(path).values():
+            if document.class_id in _RENDER_TEXTURES:
+                return Fields(document, (document.values,))
+        return None
+
+    def _visit(self, key: ObjectKey) -> ObjectKey:
         self.visits += 1
         if self.visits > MAX_VISITS:
             message = f"The agents in {self.path} have over {MAX_VISITS:,} objects in all. Give one agent's prefab."

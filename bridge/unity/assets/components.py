@@ -27,7 +27,9 @@ def own_actions(parameters: Fields) -> tuple[int, tuple[int, ...]]:
     # Unity converts the old fields as it loads a prefab, so overrides of the new ones apply to the result.
     changes = Fields(parameters.document, parameters.layers[1:])
     sizes = parameters.numbers(f"{_BRAIN}.VectorActionSize", [1])
-    continuous, branches = (sum(sizes[:1]), []) if parameters.number(f"{_BRAIN}.VectorActionSpaceType") else (0, sizes)
+    continuous, branches = 0, sizes
+    if parameters.number(f"{_BRAIN}.VectorActionSpaceType"):
+        continuous, branches = sum(sizes[:1]), []
     return changes.number(_CONTINUOUS, continuous), tuple(changes.numbers(_BRANCHES, branches))
 
 
@@ -77,14 +79,26 @@ def name_order(name: str) -> tuple[object, ...]:
     apostrophes only break ties.
     """
     letters = [unicodedata.normalize("NFD", letter) for letter in name if letter not in "-'"]
-    bases = [letter[0].lower() for letter in letters]
-    ranks = [(3 if base.isalpha() else 2 if base.isdigit() else 1 if base in "+<=>" else 0, base) for base in bases]
+    ranks = [_rank(letter[0].lower()) for letter in letters]
+    accents = [letter[1:] for letter in letters]
+    cases = [letter.isupper() for letter in letters]
     skipped = [(index, letter) for index, letter in enumerate(name) if letter in "-'"]
-    return ranks, [letter[1:] for letter in letters], [letter.isupper() for letter in letters], skipped
+    return ranks, accents, cases, skipped
+
+
+def _rank(character: str) -> tuple[int, str]:
+    if character.isalpha():
+        return 3, character
+    if character.isdigit():
+        return 2, character
+    if character in "+<=>":
+        return 1, character
+    return 0, character
 
 
 def _image(fields: Fields, size: Fields, name: str, side: int) -> Sensor:
-    shape = (1 if fields.number("m_Grayscale") else 3, size.number("m_Height", side), size.number("m_Width", side))
+    channels = 1 if fields.number("m_Grayscale") else 3
+    shape = (channels, size.number("m_Height", side), size.number("m_Width", side))
     return _component(fields, shape, name)
 
 

@@ -39,7 +39,9 @@ class Document:
     def link(self, field: str) -> tuple[int, str]:
         """The file id and guid that `field`, a pattern, refers to; 0 and "" where there are none."""
         found = _link_pattern(field).search(self.text)
-        return (int(found[1]), (found[2] or "").lower()) if found else (0, "")
+        if not found:
+            return 0, ""
+        return int(found[1]), (found[2] or "").lower()
 
     @cached_property
     def values(self) -> dict[str, str]:
@@ -57,33 +59,49 @@ class Document:
 
     def _flatten(self) -> dict[str, str]:
         values: dict[str, str] = {}
-        # For each open collection: the next index of a sequence, or the pending key of a mapping (None before one).
-        steps: list[int | str | None] = []
-        prefixes: list[str] = []
+        nesting: list[_Collection] = []
         for event in yaml.parse(self.text, _LOADER):
             if isinstance(event, yaml.AliasEvent):
                 raise self.error("uses a YAML alias, which Unity never writes")
             if isinstance(event, yaml.CollectionEndEvent):
-                prefix, step = prefixes.pop(), steps.pop()
-                if isinstance(step, int):
-                    values.setdefault(f"{prefix}array.size", str(step))
-            elif isinstance(event, yaml.ScalarEvent) and steps and steps[-1] is None:
-                steps[-1] = property_path(event.value[:100])
+                closed = nesting.pop()
+                if closed.is_sequence:
+                    values.setdefault(f"{closed.prefix}array.size", str(closed.length))
+            elif isinstance(event, yaml.ScalarEvent) and nesting and nesting[-1].needs_key:
+                nesting[-1].key = property_path(event.value[:100])
             elif isinstance(event, yaml.NodeEvent):
-                path = ""
-                if steps:
-                    step = steps[-1]
-                    path = prefixes[-1] + (f"array.data[{step}]" if isinstance(step, int) else step or "")
-                    steps[-1] = step + 1 if isinstance(step, int) else None
+                path = nesting[-1].next_path() if nesting else ""
                 if isinstance(event, yaml.ScalarEvent):
                     values.setdefault(path, event.value)
                     continue
-                if len(steps) >= MAX_YAML_DEPTH:
+                if len(nesting) >= MAX_YAML_DEPTH:
                     raise self.error(f"nests deeper than the limit of {MAX_YAML_DEPTH} levels", "too-large")
                 # The outermost key is the class name, which property paths leave out.
-                prefixes.append(f"{path}." if len(steps) > 1 else "")
-                steps.append(0 if isinstance(event, yaml.SequenceStartEvent) else None)
+                prefix = f"{path}." if len(nesting) > 1 else ""
+                nesting.append(_Collection(prefix, is_sequence=isinstance(event, yaml.SequenceStartEvent)))
         return values
+
+
+@dataclass(slots=True)
+class _Collection:
+    """A YAML sequence or mapping that is being read. `key` is that of the mapping's value that comes next."""
+
+    prefix: str
+    is_sequence: bool
+    length: int = 0
+    key: str | None = None
+
+    @property
+    def needs_key(self) -> bool:
+        return not self.is_sequence and self.key is None
+
+    def next_path(self) -> str:
+        """The property path of the item that begins now."""
+        if self.is_sequence:
+            self.length += 1
+            return f"{self.prefix}array.data[{self.length - 1}]"
+        key, self.key = self.key, None
+        return self.prefix + (key or "")
 
 
 @dataclass(frozen=True)
@@ -95,7 +113,10 @@ class Fields:
 
     def text(self, path: str, default: str = "") -> str:
         key = property_path(path)
-        return next((layer[key] for layer in reversed(self.layers) if key in layer), default)
+        for layer in reversed(self.layers):
+            if key in layer:
+                return layer[key]
+        return default
 
     def number(self, path: str, default: int = 0) -> int:
         return self._whole(path, self.text(path, str(default)))
@@ -134,7 +155,8 @@ def read_documents(path: Path) -> dict[int, Document]:
     """The objects of a prefab, scene or other text asset, by file id."""
     data = read_bytes(path, MAX_TEXT_BYTES)
     text = "\n" + decode_text(data)
-    if conflict := _CONFLICT.search(text):
+    conflict = _CONFLICT.search(text)
+    if conflict:
         line = text.count("\n", 0, conflict.end())
         raise InputError(f"{path} has an unresolved merge conflict at line {line}. Resolve it.", code="damaged-file")
     head, *parts = _HEADER.split(text, MAX_DOCUMENTS + 1)
@@ -150,7 +172,8 @@ def read_documents(path: Path) -> dict[int, Document]:
         raise InputError(f"{path} has over {MAX_DOCUMENTS:,} objects. Give the agent's prefab.", code="too-large")
     documents = {}
     line = head.count("\n") + 1
-    for class_id, file_id, stripped, body in zip(*(parts[i::4] for i in range(4)), strict=True):
+    for start in range(0, len(parts), 4):
+        class_id, file_id, stripped, body = parts[start : start + 4]
         documents[int(file_id)] = Document(path, line, int(class_id), int(file_id), bool(stripped), body)
         line += body.count("\n") + 1
     return documents

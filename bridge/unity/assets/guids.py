@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 from bridge.errors import InputError
@@ -25,37 +25,52 @@ class Guids:
 
     def __init__(self, path: Path) -> None:
         self._folder = Path(os.path.realpath(path.parent))
-        self._found: dict[tuple[tuple[str, ...], str], Path] = {}
+        self._found: dict[tuple[tuple[str, ...], str | None], Path] = {}
         self._unread: dict[tuple[str, ...], Iterator[Path]] = {}
         self._listed: dict[Path, list[str]] = {}
 
     def find(self, guid: str, suffixes: tuple[str, ...]) -> Path | None:
+        """The asset with this guid, among the files that end in one of `suffixes`."""
         unread = self._unread.setdefault(suffixes, self.files(suffixes))
-        while (suffixes, guid) not in self._found and (asset := next(unread, None)):
-            try:
-                meta = read_text(asset.with_name(f"{asset.name}.meta"), 16 << 20)
-            except InputError:
-                continue  # An unreadable .meta file hides its asset, which the caller reports as not found.
-            if found := re.search(r"^guid: +['\"]?(\w+)", meta, re.MULTILINE):
-                self._found.setdefault((suffixes, found[1].lower()), asset)
-        return self._found.get((suffixes, guid))
+        while (suffixes, guid) not in self._found:
+            asset = next(unread, None)
+            if asset is None:
+                return None
+            self._found.setdefault((suffixes, _guid_of(asset)), asset)
+        return self._found[suffixes, guid]
 
     def files(self, suffixes: tuple[str, ...]) -> Iterator[Path]:
+        """The files that end in one of `suffixes`, nearest first."""
         for root, limit in self._roots:
             if root not in self._listed:
-                self._listed[root] = [file for files in islice(_walk(root), limit) for file in files]
-            yield from (Path(file) for file in self._listed[root] if file.lower().endswith(suffixes))
+                self._listed[root] = list(chain.from_iterable(islice(_walk(root), limit)))
+            for file in self._listed[root]:
+                if file.lower().endswith(suffixes):
+                    yield Path(file)
 
     @cached_property
     def _roots(self) -> list[tuple[Path, int]]:
+        """The folders to search, each with the most subfolders to list."""
         folder = self._folder
-        if project := find_project(folder):
-            roots = [project / "Assets", project / "Packages", project / "Library" / "PackageCache"]
-        else:
-            roots = [parent for parent in (folder, *folder.parents) if parent.name == "Assets"][:1]
+        roots = [(folder, MAX_LOOSE_FOLDERS)]
         # An example copied out of its project keeps Scenes, Prefabs and Scripts side by side.
-        beside = [folder.parent] if folder.name.lower() in ("scenes", "prefabs") else []
-        return [(root, MAX_LOOSE_FOLDERS) for root in (folder, *beside)] + [(r, MAX_PROJECT_FOLDERS) for r in roots]
+        if folder.name.lower() in ("scenes", "prefabs"):
+            roots.append((folder.parent, MAX_LOOSE_FOLDERS))
+        project = find_project(folder)
+        if project:
+            project_roots = [project / "Assets", project / "Packages", project / "Library" / "PackageCache"]
+        else:
+            project_roots = [parent for parent in (folder, *folder.parents) if parent.name == "Assets"][:1]
+        return roots + [(root, MAX_PROJECT_FOLDERS) for root in project_roots]
+
+
+def _guid_of(asset: Path) -> str | None:
+    try:
+        meta = read_text(asset.with_name(f"{asset.name}.meta"), 16 << 20)
+    except InputError:
+        return None  # An unreadable .meta file hides its asset, which the caller reports as not found.
+    found = re.search(r"^guid: +['\"]?(\w+)", meta, re.MULTILINE)
+    return found[1].lower() if found else None
 
 
 def _walk(root: Path) -> Iterator[list[str]]:

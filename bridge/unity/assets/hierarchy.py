@@ -18,7 +18,7 @@ from bridge.unity.assets.guids import MODELS, PREFABS, Guids
 MAX_PREFAB_DEPTH = 32
 MAX_PREFAB_OBJECTS = 1_000_000
 
-Key = tuple[int, ...]
+ObjectKey = tuple[int, ...]
 
 _SCRIPT, _INSTANCE = 114, 1001
 _TRANSFORMS = (4, 224)
@@ -26,23 +26,24 @@ _TRANSFORMS = (4, 224)
 _ID_BITS = (1 << 63) - 1
 # The ids that the model importer gives to the root GameObject and Transform of every model.
 _MODEL_ROOTS = (919132149155446097, -8679921383154817045 & _ID_BITS)
-_ROOT: Key = (0,)
+_ROOT: ObjectKey = (0,)
 _LISTED = re.compile(r"- (?:component: )?\{fileID: (-?[1-9]\d{0,19})\}")
 
 
-class Opaque:
+class OpaqueSource:
     """A source that we cannot look into: an imported model, or a prefab that is `missing`."""
 
     size = 1
 
-    def __init__(self, guid: str, missing: bool) -> None:
+    def __init__(self, guid: str, *, missing: bool) -> None:
         self.guid, self.missing, self.root = guid, missing, _ROOT
-        self.parts: dict[Key, None] = {}
+        self.parts: dict[ObjectKey, None] = {}
 
-    def resolve(self, file_id: int) -> Key:
+    def resolve(self, file_id: int) -> ObjectKey:
         if file_id & _ID_BITS in _MODEL_ROOTS:
             return _ROOT
-        self.parts[key := (file_id & _ID_BITS,)] = None
+        key = (file_id & _ID_BITS,)
+        self.parts[key] = None
         return key
 
 
@@ -51,12 +52,12 @@ class Instance:
     """One use of a prefab, with its changes. The object keys here are the source's."""
 
     document: Document
-    source: "Asset | Opaque"
+    source: "Asset | OpaqueSource"
 
     @cached_property
-    def overrides(self) -> dict[Key | None, dict[str, str]]:
+    def overrides(self) -> dict[ObjectKey | None, dict[str, str]]:
         values = self.document.values
-        overrides: dict[Key | None, dict[str, str]] = defaultdict(dict)
+        overrides: dict[ObjectKey | None, dict[str, str]] = defaultdict(dict)
         for entry in self._entries("modifications"):
             path = property_path(values.get(f"{entry}.propertypath", ""))
             changes = overrides[self._target(f"{entry}.target")]
@@ -65,7 +66,7 @@ class Instance:
         return dict(overrides)
 
     @cached_property
-    def removed(self) -> set[Key | None]:
+    def removed(self) -> set[ObjectKey | None]:
         return {self._target(entry) for entry in self._entries("removedcomponents", "removedgameobjects")}
 
     def _entries(self, *lists: str) -> Iterator[str]:
@@ -74,7 +75,7 @@ class Instance:
             for index in range(min(size, len(self.document.values))):
                 yield f"modification.{name}.array.data[{index}]"
 
-    def _target(self, path: str) -> Key | None:
+    def _target(self, path: str) -> ObjectKey | None:
         file_id = self.document.values.get(f"{path}.fileid", "")
         return self.source.resolve(int(file_id)) if re.fullmatch(r"-?[0-9]{1,20}", file_id) else None
 
@@ -83,12 +84,15 @@ class Asset:
     """One prefab or scene. `sources` holds the prefabs read so far, by guid; `chain` the files that led here."""
 
     def __init__(
-        self, path: Path, guids: Guids, sources: dict[str, "Asset | Opaque"], chain: tuple[Path, ...] = ()
+        self, path: Path, guids: Guids, sources: dict[str, "Asset | OpaqueSource"], chain: tuple[Path, ...] = ()
     ) -> None:
         self.documents = read_documents(path)
         self.instances: dict[int, Instance] = {}
         for document in self.documents.values():
-            if document.class_id == _INSTANCE and (guid := document.link("m_SourcePrefab|m_ParentPrefab")[1]):
+            if document.class_id != _INSTANCE:
+                continue
+            _, guid = document.link("m_SourcePrefab|m_ParentPrefab")
+            if guid:
                 if guid not in sources:
                     sources[guid] = _read_source(guid, guids, sources, (*chain, path))
                 self.instances[document.file_id] = Instance(document, sources[guid])
@@ -98,14 +102,14 @@ class Asset:
         self.depth: int = 1 + max((source.depth for source in prefabs), default=0)
         if self.depth > MAX_PREFAB_DEPTH or (chain and self.size > MAX_PREFAB_OBJECTS):
             raise _too_large(path)
-        self._scripts: dict[Key | None, list[Key]] = defaultdict(list)
-        self._children: dict[Key | None, list[Key]] = defaultdict(list)
-        self._parents: dict[Key, Key | None] = {}
-        self._transforms: dict[Key, Document] = {}
-        self._by_guid: dict[str, list[Key]] = defaultdict(list)
+        self._scripts: dict[ObjectKey | None, list[ObjectKey]] = defaultdict(list)
+        self._children: dict[ObjectKey | None, list[ObjectKey]] = defaultdict(list)
+        self._parents: dict[ObjectKey, ObjectKey | None] = {}
+        self._transforms: dict[ObjectKey, Document] = {}
+        self._by_guid: dict[str, list[ObjectKey]] = defaultdict(list)
         self._link()
         self.script_guids: set[str] = set(self._by_guid).union(*(source.script_guids for source in prefabs))
-        self.root: Key = next(iter(self._children[None]), _ROOT)
+        self.root: ObjectKey = next(iter(self._children[None]), _ROOT)
 
     def _link(self) -> None:
         for document in self.documents.values():
@@ -120,12 +124,13 @@ class Asset:
             elif instance := self.instances.get(document.file_id):
                 self._attach((document.file_id, *instance.source.root), document.link("m_TransformParent")[0])
 
-    def _attach(self, child: Key, transform_id: int) -> None:
+    def _attach(self, child: ObjectKey, transform_id: int) -> None:
         transform = self.resolve(transform_id)
-        self._parents[child] = parent = self.owner(transform) if transform else None
+        parent = self.owner(transform) if transform else None
+        self._parents[child] = parent
         self._children[parent].append(child)
 
-    def resolve(self, file_id: int) -> Key | None:
+    def resolve(self, file_id: int) -> ObjectKey | None:
         """The object that this file, or a file that uses it, means by an id."""
         # Ids can be negative, and one recovered from a derived id has lost its sign bit.
         document = self.documents.get(file_id) or self.documents.get(file_id - _ID_BITS - 1)
@@ -134,7 +139,8 @@ class Asset:
         if document:
             instance_id = document.link("m_PrefabInstance|m_PrefabInternal")[0]
             source_id = document.link("m_CorrespondingSourceObject|m_PrefabParentObject")[0]
-        elif file_id and (instance_id := self._nested_ids.get(file_id & _ID_BITS, self._opaque_base)):
+        elif file_id:
+            instance_id = self._nested_ids.get(file_id & _ID_BITS, self._opaque_base)
             source_id = (file_id ^ instance_id) & _ID_BITS
         else:
             return None
@@ -145,20 +151,22 @@ class Asset:
     @cached_property
     def _nested_ids(self) -> dict[int, int]:
         """For the derived id of each object of each instance, that instance."""
-        return {
-            (instance_id ^ inner) & _ID_BITS: instance_id
-            for instance_id, instance in self.instances.items()
-            if isinstance(instance.source, Asset)
-            for inner in (*instance.source.documents, *instance.source._nested_ids)
-        }
+        nested = {}
+        for instance_id, instance in self.instances.items():
+            if isinstance(instance.source, Asset):
+                for inner_id in (*instance.source.documents, *instance.source._nested_ids):
+                    nested[(instance_id ^ inner_id) & _ID_BITS] = instance_id
+        return nested
 
     @cached_property
     def _opaque_base(self) -> int:
         """In a variant of a model, the instance to which any id that we cannot place must belong; else 0."""
-        opaque = (instance.document for instance in self.instances.values() if isinstance(instance.source, Opaque))
-        return next((document.file_id for document in opaque if not document.link("m_TransformParent")[0]), 0)
+        for instance_id, instance in self.instances.items():
+            if isinstance(instance.source, OpaqueSource) and not instance.document.link("m_TransformParent")[0]:
+                return instance_id
+        return 0
 
-    def scripts_of_kind(self, guid: str) -> Iterator[Key]:
+    def scripts_of_kind(self, guid: str) -> Iterator[ObjectKey]:
         """Every component that runs one script, those on removed objects included."""
         yield from self._by_guid.get(guid, ())
         for instance_id, instance in self.instances.items():
@@ -166,71 +174,79 @@ class Asset:
                 inner = instance.source.scripts_of_kind(guid)
                 yield from ((instance_id, *key) for key in inner if key not in instance.removed)
 
-    def source(self, key: Key) -> "Asset | Opaque":
+    def source(self, key: ObjectKey) -> "Asset | OpaqueSource":
         """The file in which an object is defined."""
         if len(key) == 1:
             return self
         source = self.instances[key[0]].source
         return source.source(key[1:]) if isinstance(source, Asset) else source
 
-    def document(self, key: Key) -> Document | None:
+    def document(self, key: ObjectKey) -> Document | None:
         source = self.source(key)
         return source.documents.get(key[-1]) if isinstance(source, Asset) else None
 
-    def overrides(self, key: Key) -> tuple[dict[str, str], ...]:
+    def overrides(self, key: ObjectKey) -> tuple[dict[str, str], ...]:
         """The changes to an object, the outermost last."""
         return tuple(reversed([instance.overrides.get(inner, {}) for instance, inner in self._levels(key)]))
 
-    def is_removed(self, key: Key) -> bool:
+    def is_removed(self, key: ObjectKey) -> bool:
         return any(inner in instance.removed for instance, inner in self._levels(key))
 
-    def owner(self, key: Key) -> Key | None:
+    def owner(self, key: ObjectKey) -> ObjectKey | None:
         """The GameObject that a component is on."""
         source = self.source(key)
-        if isinstance(source, Opaque):
+        if isinstance(source, OpaqueSource):
             return key
         document = source.documents.get(key[-1])
         inner = source.resolve(document.link("m_GameObject")[0]) if document else None
         return key[:-1] + inner if inner else None
 
-    def parent(self, key: Key) -> Key | None:
+    def parent(self, key: ObjectKey) -> ObjectKey | None:
+        """The GameObject directly above one."""
         for prefix, asset, inner in self._views(key):
-            parent = asset._parents.get(inner) if isinstance(asset, Asset) else None if inner == _ROOT else _ROOT
-            if parent:
-                return prefix + parent
+            if isinstance(asset, Asset):
+                parent = asset._parents.get(inner)
+                if parent:
+                    return prefix + parent
+            elif inner != _ROOT:
+                return prefix + _ROOT
         return None
 
-    def children(self, key: Key) -> list[Key]:
+    def children(self, key: ObjectKey) -> list[ObjectKey]:
         """The GameObjects directly under one. Any part of an opaque source may be under any other."""
-        children = [
-            prefix + child
-            for prefix, asset, inner in self._views(key)
-            for child in (asset._children.get(inner, ()) if isinstance(asset, Asset) else asset.parts)
-        ]
+        children = []
+        for prefix, asset, inner in self._views(key):
+            below = asset._children.get(inner, []) if isinstance(asset, Asset) else list(asset.parts)
+            children += [prefix + child for child in below]
         return [child for child in children if not self.is_removed(child)]
 
-    def scripts(self, key: Key) -> list[Key]:
-        """The script components on a GameObject."""
-        views = [(prefix, asset, inner) for prefix, asset, inner in self._views(key) if isinstance(asset, Asset)]
-        scripts = [prefix + script for prefix, asset, inner in views[::-1] for script in asset._scripts.get(inner, ())]
+    def scripts(self, key: ObjectKey) -> list[ObjectKey]:
+        """The script components on a GameObject, those of the innermost prefab first."""
+        scripts = []
+        for prefix, asset, inner in reversed(list(self._views(key))):
+            if isinstance(asset, Asset):
+                scripts += [prefix + script for script in asset._scripts.get(inner, ())]
         return [script for script in scripts if not self.is_removed(script)]
 
-    def is_whole(self, key: Key) -> bool:
+    def is_whole(self, key: ObjectKey) -> bool:
         """Whether the file holds every component and child that a GameObject lists, as a cut-off one does not."""
         source = self.source(key)
-        if isinstance(source, Opaque):
+        if isinstance(source, OpaqueSource):
             return True
-        listing = (source.documents.get(key[-1]), source._transforms.get(key[-1:]))
-        return all(int(i) in source.documents for part in listing if part for i in _LISTED.findall(part.text))
+        listed = []
+        for document in (source.documents.get(key[-1]), source._transforms.get(key[-1:])):
+            if document:
+                listed += _LISTED.findall(document.text)
+        return all(int(file_id) in source.documents for file_id in listed)
 
-    def _views(self, key: Key) -> Iterator[tuple[Key, "Asset | Opaque", Key]]:
+    def _views(self, key: ObjectKey) -> Iterator[tuple[ObjectKey, "Asset | OpaqueSource", ObjectKey]]:
         """Each file that knows an object, from this one inward, with the key split at that file."""
         yield (), self, key
         for depth, (instance, inner) in enumerate(self._levels(key), 1):
             yield key[:depth], instance.source, inner
 
-    def _levels(self, key: Key) -> Iterator[tuple[Instance, Key]]:
-        asset: Asset | Opaque = self
+    def _levels(self, key: ObjectKey) -> Iterator[tuple[Instance, ObjectKey]]:
+        asset: Asset | OpaqueSource = self
         while len(key) > 1 and isinstance(asset, Asset):
             instance, key = asset.instances[key[0]], key[1:]
             yield instance, key
@@ -238,11 +254,11 @@ class Asset:
 
 
 def _read_source(
-    guid: str, guids: Guids, sources: dict[str, Asset | Opaque], chain: tuple[Path, ...]
-) -> Asset | Opaque:
+    guid: str, guids: Guids, sources: dict[str, Asset | OpaqueSource], chain: tuple[Path, ...]
+) -> Asset | OpaqueSource:
     path = guids.find(guid, PREFABS)
     if path is None:
-        return Opaque(guid, missing=guids.find(guid, MODELS) is None)
+        return OpaqueSource(guid, missing=guids.find(guid, MODELS) is None)
     if path in chain:
         loop = " > ".join(file.name for file in (*chain[chain.index(path) :], path))
         raise InputError(f"{path} includes itself ({loop}). Remove one of these instances.", code="damaged-file")

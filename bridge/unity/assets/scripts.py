@@ -47,14 +47,16 @@ class Script:
 
     name: str
     stock: bool = False
-    senses: bool = False
-    acts: bool = False
+    adds_sensors: bool = False
+    adds_actions: bool = False
     observable: bool = False
     resizes: bool = False
 
     @staticmethod
     def of_stock(name: str) -> "Script":
-        return Script(name, stock=True, senses="SensorComponent" in name, acts="ActuatorComponent" in name)
+        return Script(
+            name, stock=True, adds_sensors="SensorComponent" in name, adds_actions="ActuatorComponent" in name
+        )
 
 
 class Scripts:
@@ -67,7 +69,8 @@ class Scripts:
         if guid in _STOCK:
             return self._known[guid]
         # A DLL's scripts share its guid.
-        if (key := f"{guid}:{file_id}") not in self._known:
+        key = f"{guid}:{file_id}"
+        if key not in self._known:
             self._known[key] = self._identify(document, guid)
         return self._known[key]
 
@@ -78,27 +81,36 @@ class Scripts:
         if name.startswith(("Unity.MLAgents.", "UnityEngine.", "TMPro.")):
             return Script.of_stock(name.rpartition(".")[2])
         path = self._guids.find(guid, SCRIPTS)
-        name = path.stem if path else name or f"with guid {guid[:32] or 'none'} (source not found)"
-        base, source = self._lineage(path)
+        if path:
+            name = path.stem
+        elif not name:
+            name = f"with guid {guid[:32] or 'none'} (source not found)"
+        base, source = self._base_class(path)
         resizes = bool(_RESIZES.search(source))
         if base == "Agent" or re.search(r"\n +(?:hasUpgradedFromAgentParameters|agentParameters):", document.text):
             observable = base != "Agent" or bool(re.search(r"\bObservable(Attribute)?\b|\bpartial\s+class", source))
             return Script(name, observable=observable, resizes=resizes)
         if base is None:
-            return Script(name, senses=True, acts=True, resizes=resizes)
-        senses, acts = "SensorComponent" in base, "ActuatorComponent" in base
-        return Script(name, senses=senses, acts=acts, resizes=resizes and not (senses or acts))
+            return Script(name, adds_sensors=True, adds_actions=True, resizes=resizes)
+        adds_sensors, adds_actions = "SensorComponent" in base, "ActuatorComponent" in base
+        return Script(
+            name,
+            adds_sensors=adds_sensors,
+            adds_actions=adds_actions,
+            resizes=resizes and not (adds_sensors or adds_actions),
+        )
 
-    def _lineage(self, path: Path | None) -> tuple[str | None, str]:
+    def _base_class(self, path: Path | None) -> tuple[str | None, str]:
         """The Unity class that a script derives from, if its sources lead to one, and those sources."""
         sources = ""
         for _ in range(_MAX_BASES):
             if path is None:
                 break
             try:
-                sources += (source := _COMMENTS_AND_STRINGS.sub("", read_text(path, 4 << 20)))
+                source = _COMMENTS_AND_STRINGS.sub("", read_text(path, 4 << 20))
             except InputError:
                 break
+            sources += source
             declared = re.search(rf"\bclass\s+{re.escape(path.stem)}\s*(?:<[^>]{{0,200}}>\s*)?:\s*([\w.]+)", source)
             if not declared:
                 break
