@@ -1,1 +1,1 @@
-"""Foreign ONNX: the graph is lowered, cut before its sampling, and run as a small torch module."""
+"""Foreign ONNX: the graph is lowered, split off before its sampling, and run as a small torch module."""

@@ -10,65 +10,81 @@ from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError
 from bridge.findings import Finding
 from bridge.policy import Discrete, Policy
-from bridge.sources.onnx.ports import Port
-from bridge.sources.onnx.reference import Original
+from bridge.runner.masks import random_masks
+from bridge.sources.onnx.inputs import ForeignInput
+from bridge.sources.onnx.network import all_branches
+from bridge.sources.onnx.reference import OriginalModel
 
 _TRIALS = 32
 
 
-def compare(policy: Policy, ports: Sequence[Port], open_original: Callable[[], Original]) -> Policy:
+def with_reference(
+    policy: Policy, inputs: Sequence[ForeignInput], open_original: Callable[[], OriginalModel]
+) -> Policy:
     """`policy` with the original as its reference, or with a warning where onnxruntime cannot run that."""
-    random = np.random.default_rng(0)
-    branches = [size for head in policy.heads if isinstance(head, Discrete) for size in head.branches]
-    masked = _has_action_masks(ports, sum(branches))
-    observations = [
-        random.uniform(low, high, (_TRIALS, *one.shape)).astype(np.float32)
-        for one in policy.inputs
-        for low, high in [one.pixel_range or (-30, 30)]
-    ]
+    branches = all_branches(policy.heads)
+    has_masks = _has_action_masks(inputs, sum(branches))
     try:
         original = open_original()
-        original([values[:4] for values in observations])
+        original([values[:4] for values in _random_observations(policy, limit=30)])
     except InputError as error:
         message = f"The result was not compared with the original, which onnxruntime could not run. {error}"
         return replace(policy, findings=(*policy.findings, Finding("not-compared", "warning", message)))
     findings = list(policy.findings)
-    if masked and all(finding.code != "mask-fallback" for finding in findings):
-        gentle = [x if one.pixel_range else x / 30 for x, one in zip(observations, policy.inputs, strict=True)]
-        findings += _mask_findings(policy, original, gentle, branches)
+    has_scores = all(finding.code != "mask-fallback" for finding in findings)
+    if has_masks and has_scores and not _takes_best_allowed(policy, original, branches):
+        message = (
+            "With some actions masked, the original does not always take the allowed action that scores best "
+            "without a mask, and the converted model does. If the network reads the mask as an observation, send "
+            "it as a sensor and say so under source.input_roles, or convert the checkpoint."
+        )
+        findings.append(Finding("mask-differs", "warning", message))
     return replace(policy, reference=original, findings=tuple(findings))
 
 
-def _has_action_masks(ports: Sequence[Port], actions: int) -> bool:
-    """A mask of one value marks a running episode. One of any other size may hide entities, and only Unity knows it."""
-    masks = [port for port in ports if port.is_mask and port.shape[0] > 1]
-    if masks and sum(port.shape[0] for port in masks) != actions:
+def _random_observations(policy: Policy, limit: float) -> list[Array]:
+    random = np.random.default_rng(0)
+    observations = []
+    for one in policy.inputs:
+        low, high = one.pixel_range or (-limit, limit)
+        observations.append(random.uniform(low, high, (_TRIALS, *one.shape)).astype(np.float32))
+    return observations
+
+
+def _has_action_masks(inputs: Sequence[ForeignInput], action_count: int) -> bool:
+    """A mask of another size than the actions may hide entities, and only the game knows those."""
+    masks = [one for one in inputs if one.is_action_mask]
+    if masks and sum(mask.shape[0] for mask in masks) != action_count:
         raise MissingKeyError(
-            f"The input {masks[0].name} has {masks[0].shape[0]} values, so it is not a mask over the {actions} "
+            f"The input {masks[0].name} has {masks[0].shape[0]} values, so it is not a mask over the {action_count} "
             "discrete actions. If it is one, give actions.branches.",
             {"source.input_roles": f"{{'{masks[0].name}': observation}}  # or a number to hold it at"},
         )
     return bool(masks)
 
 
-def _mask_findings(
-    policy: Policy, original: Original, observations: Sequence[Array], branches: Sequence[int]
-) -> list[Finding]:
-    random = np.random.default_rng(0)
-    starts = [None if x is None else x.expand(_TRIALS, -1) for x in (policy.initial_state, policy.initial_action)]
+def _takes_best_allowed(policy: Policy, original: OriginalModel, branches: Sequence[int]) -> bool:
+    """Whether the original, under random masks, takes the allowed action that scores best without a mask."""
+    observations = _random_observations(policy, limit=1)
+    masks = random_masks(branches, _TRIALS, np.random.default_rng(0))
+    allowed_scores = np.where(masks, _discrete_scores(policy, observations), -np.inf)
+    for trial in range(_TRIALS):
+        best = [scores.argmax() for scores in np.split(allowed_scores[trial], np.cumsum(branches)[:-1])]
+        _, chosen = original([values[trial : trial + 1] for values in observations], masks[trial])
+        if np.any(chosen != np.array(best)):
+            return False
+    return True
+
+
+def _discrete_scores(policy: Policy, observations: Sequence[Array]) -> Array:
+    """The scores of all branches at the first step of an episode, as [trials, actions]."""
+    state = policy.initial_state
+    if state is not None:
+        state = state.expand(_TRIALS, -1)
+    previous = policy.initial_action
+    if previous is not None:
+        previous = previous.expand(_TRIALS, -1)
     with torch.no_grad():
-        parameters = policy.network([torch.from_numpy(values) for values in observations], *starts)[0].numpy()
-    discrete = np.concatenate([np.full(head.width, isinstance(head, Discrete)) for head in policy.heads])
-    scores = np.split(parameters[:, discrete], np.cumsum(branches)[:-1], 1)
-    draws = [random.random(part.shape) for part in scores]
-    masks = [(draw > 0.5) | (draw == draw.max(1, keepdims=True)) for draw in draws]
-    best = np.stack([np.where(mask, part, -np.inf).argmax(1) for mask, part in zip(masks, scores, strict=True)], 1)
-    for row, mask in enumerate(np.concatenate(masks, 1)):
-        if np.any(original([values[row : row + 1] for values in observations], mask)[1] != best[row]):
-            message = (
-                "With some actions masked, the original does not always take the allowed action that scores best "
-                "without a mask, and the converted model does. If the network reads the mask as an observation, send "
-                "it as a sensor and say so under source.input_roles, or convert the checkpoint."
-            )
-            return [Finding("mask-differs", "warning", message)]
-    return []
+        parameters, _ = policy.network([torch.from_numpy(values) for values in observations], state, previous)
+    is_discrete = np.concatenate([np.full(head.width, isinstance(head, Discrete)) for head in policy.heads])
+    return np.asarray(parameters.numpy()[:, is_discrete])

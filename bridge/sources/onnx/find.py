@@ -12,6 +12,7 @@ _OTHER_FILES = (b"\x80", b"PK", b"\x1f\x8b")
 
 
 def recognize(path: Path) -> bool:
+    """Whether `path` is an ONNX file, by its suffix or by the fields that it starts with."""
     start = peek(path)
     if len(start) < 3 or start.startswith(_OTHER_FILES):
         return False

@@ -1,7 +1,7 @@
 """From an ONNX file to a policy."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 import onnx
 from torch import nn
@@ -11,25 +11,36 @@ from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.lowering.interpreter import explained, inlined
 from bridge.policy import Continuous, Head, Policy
 from bridge.profile import Profile
-from bridge.runner import read_model, read_signature
+from bridge.runner import Signature, read_model, read_signature
 from bridge.runner.session import open_engine
 from bridge.runtimes import resolve_target
-from bridge.sources.described import described_heads
+from bridge.sources.described import Description, described_heads
 from bridge.sources.onnx import caveats
-from bridge.sources.onnx.comparing import compare
-from bridge.sources.onnx.meanings import Form, likely_meanings, recognize_form, stated_meanings
+from bridge.sources.onnx.comparing import with_reference
+from bridge.sources.onnx.exporters import Exporter, recognize_exporter
+from bridge.sources.onnx.inputs import ForeignInput, read_inputs
+from bridge.sources.onnx.lowered import lower_graph
+from bridge.sources.onnx.meanings import Meanings, meanings_from_names, stated_meanings
+from bridge.sources.onnx.mlagents import split_mlagents_outputs
 from bridge.sources.onnx.network import GraphNetwork
 from bridge.sources.onnx.observations import policy_inputs
-from bridge.sources.onnx.pieces import Cutter, Piece
-from bridge.sources.onnx.ports import read_ports
-from bridge.sources.onnx.reading import read_graph
-from bridge.sources.onnx.reference import Original
+from bridge.sources.onnx.outputs import OutputPart, OutputSplitter
+from bridge.sources.onnx.reference import OriginalModel
 from bridge.sources.onnx.states import pair_states, refuse_unmarked_states
-from bridge.sources.onnx.weights import refuse_nan, widen
-from bridge.sources.statistics import normalizers
+from bridge.sources.onnx.weights import refuse_nan, widen_to_float32
+
+
+@dataclass(frozen=True)
+class _ActionOutputs:
+    """The outputs that hold actions, whether the profile `stated` them, and the outputs that nothing accounts for."""
+
+    meanings: Meanings
+    stated: bool
+    unread: Sequence[str] = ()
 
 
 def load(profile: Profile) -> Policy:
+    """The policy in the profile's ONNX file."""
     path = profile.source.checkpoint
     model = read_model(path)
     try:
@@ -42,69 +53,93 @@ def load(profile: Profile) -> Policy:
 
 
 def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
-    widen(model.graph)
+    widen_to_float32(model.graph)
     signature = read_signature(model)
-    form = recognize_form(model.graph, signature)
-    outputs = [name for plain, name in signature.outputs.items() if plain not in contract.CONSTANTS]
-    ports, agents = read_ports(model.graph, signature, form, profile.source.input_roles)
-    states, findings = pair_states(ports, outputs, form, profile)
-    free = [name for name in outputs if name not in states.values() and (form, name) != ("RLlib", "state_outs")]
-    stated = stated_meanings(profile, outputs, free)
-    acting = [(name, word) for name, word in stated if word not in ("state", "ignore")]
-    free = [name for name in free if name not in dict(stated)]
-    meanings = acting or likely_meanings(form, signature, free)
-    unread = [name for name in free if name not in dict(meanings) and not acting and form != "ML-Agents"]
-    refuse_unmarked_states(model.graph, ports, unread, profile)
-    _refuse_identity(model.graph, form, meanings)
-    refuse_nan(model.graph, [*dict(meanings), *states.values()])
-    targets = resolve_target(profile.target).runtimes
-    reading = read_graph(model, ports, [*dict(meanings), *states.values()], agents, targets)
+    exporter = recognize_exporter(model.graph, signature)
+    outputs = [name for unity_name, name in signature.outputs.items() if unity_name not in contract.CONSTANTS]
+    inputs, batch_size = read_inputs(model.graph, signature, exporter, profile.source.input_roles)
+    states, findings = pair_states(inputs, outputs, exporter, profile)
+    actions = _action_outputs(outputs, states, signature, exporter, profile)
+    needed = [*dict(actions.meanings), *states.values()]
+    refuse_unmarked_states(model.graph, inputs, actions.unread, profile)
+    _refuse_rllib_sac(model.graph, exporter, needed[0])
+    refuse_nan(model.graph, needed)
+    lowered = lower_graph(model, inputs, needed, batch_size, resolve_target(profile.target).runtimes)
 
-    cutter = Cutter(reading, profile.actions, form)
-    pieces = (
-        cutter.cut_contract(signature) if form == "ML-Agents" and not acting else cutter.cut(meanings, bool(acting))
-    )
-    profile, assumed = caveats.with_known_bounds(profile, form, reading, pieces)
-    description = described_heads([piece.output for piece in pieces], profile, "The graph")
-    inputs, guessed = policy_inputs(ports, signature, reading, form, profile)
-    statistics = normalizers(profile, inputs)
-    network = GraphNetwork(reading, ports, states, pieces, description, statistics.steps)
+    splitter = OutputSplitter(lowered, profile.actions, exporter)
+    if exporter == "ML-Agents" and not actions.stated:
+        parts = split_mlagents_outputs(splitter, signature)
+    else:
+        parts = splitter.split(actions.meanings, stated=actions.stated)
+    profile, bounds_findings = caveats.with_assumed_bounds(profile, exporter, lowered, parts)
+    description = described_heads([part.output for part in parts], profile, "The graph")
+    observations, layout_findings = policy_inputs(inputs, signature, lowered, exporter, profile)
+    network = GraphNetwork(lowered, inputs, states, parts, description)
 
     # The last lowering reports a kept operator again.
-    findings += [finding for finding in reading.graph.findings if finding.code != "operator-kept"]
-    findings += [*cutter.findings, *assumed, *guessed, *description.findings]
-    findings += caveats.outside_the_file(form, signature, profile, meanings, unread)
-    facts = [f"{output} is kept in memory and fed back as {name}" for name, output in states.items()]
-    facts += [f"{port.name} is held at {port.role:g}" for port in ports if not isinstance(port.role, str)]
-    facts += [f"{piece.name} is read as {piece.output.meaning}" for piece in pieces if not acting]
+    findings += [finding for finding in lowered.graph.findings if finding.code != "operator-kept"]
+    findings += [*splitter.findings, *bounds_findings, *layout_findings, *description.findings]
+    findings += caveats.unrecorded_findings(exporter, signature, profile, actions.meanings, actions.unread)
+    facts = _input_facts(inputs, states)
+    if not actions.stated:
+        facts += [f"{part.name} is read as {part.output.meaning}" for part in parts]
     policy = Policy(
-        inputs=inputs,
+        inputs=observations,
         network=network,
-        heads=tuple(
-            _with_greedy(h, pieces[at[0]]) for h, at in zip(description.heads, description.members, strict=True)
-        ),
+        heads=_heads(description, parts),
         initial_state=network.initial_state,
         initial_action=network.initial_action,
-        description="ONNX graph" + f" in the {form} form" * (form != "unknown"),
-        facts=(*dict.fromkeys(facts), *statistics.facts, *description.facts),
+        description="ONNX graph" if exporter == "unknown" else f"ONNX graph in the {exporter} form",
+        facts=(*dict.fromkeys(facts), *description.facts),
         findings=tuple(findings),
+        checkpoint_values={},
     )
 
-    def original() -> Original:
+    def open_original() -> OriginalModel:
         engine = open_engine(model, quiet=True)
-        return Original(engine, reading.graph.agents, ports, states, pieces, statistics, description)
+        return OriginalModel(engine, lowered.graph.agents, inputs, states, parts, description)
 
-    return compare(policy, ports, original)
+    return with_reference(policy, inputs, open_original)
 
 
-def _refuse_identity(graph: onnx.GraphProto, form: Form, meanings: Sequence[tuple[str, str]]) -> None:
-    if form == "RLlib" and not any(node.op_type in ("Gemm", "MatMul", "Conv") for node in graph.node):
+def _action_outputs(
+    outputs: Sequence[str], states: Mapping[str, str], signature: Signature, exporter: Exporter, profile: Profile
+) -> _ActionOutputs:
+    stateless = [name for name in outputs if name not in states.values()]
+    if exporter == "RLlib" and "state_outs" in stateless:
+        stateless.remove("state_outs")  # A stand-in, where the policy has no state.
+    stated = stated_meanings(profile, outputs, stateless)
+    stated_actions = [(name, meaning) for name, meaning in stated if meaning not in ("state", "ignore")]
+    if stated_actions:
+        return _ActionOutputs(stated_actions, stated=True)
+    unstated = [name for name in stateless if name not in dict(stated)]
+    meanings = meanings_from_names(exporter, signature, unstated)
+    if exporter == "ML-Agents":
+        return _ActionOutputs(meanings, stated=False)
+    return _ActionOutputs(meanings, stated=False, unread=[name for name in unstated if name not in dict(meanings)])
+
+
+def _refuse_rllib_sac(graph: onnx.GraphProto, exporter: Exporter, output: str) -> None:
+    if exporter == "RLlib" and not any(node.op_type in ("Gemm", "MatMul", "Conv") for node in graph.node):
         raise UnsupportedError(
-            f"The output {meanings[0][0]} passes through no layer, as in RLlib's export of SAC. Convert the checkpoint."
+            f"The output {output} passes through no layer, as in RLlib's export of SAC. Convert the checkpoint."
         )
 
 
-def _with_greedy(head: Head, piece: Piece) -> Head:
-    if piece.greedy is None or not isinstance(head, Continuous):
-        return head
-    return replace(head, greedy_squash=nn.Sequential(piece.greedy, *list(head.squash.children())[1:]))
+def _input_facts(inputs: Sequence[ForeignInput], states: Mapping[str, str]) -> list[str]:
+    facts = [f"{output} is kept in memory and fed back as {name}" for name, output in states.items()]
+    for one in inputs:
+        if not isinstance(one.role, str):
+            facts.append(f"{one.name} is held at {one.role:g}")
+    return facts
+
+
+def _heads(description: Description, parts: Sequence[OutputPart]) -> tuple[Head, ...]:
+    heads = []
+    for head, members in zip(description.heads, description.members, strict=True):
+        greedy_transform = parts[members[0]].greedy_transform
+        if greedy_transform is not None and isinstance(head, Continuous):
+            _sampled_transform, *later_steps = head.squash.children()
+            head = replace(head, greedy_squash=nn.Sequential(greedy_transform, *later_steps))
+        heads.append(head)
+    return tuple(heads)

@@ -1,20 +1,23 @@
-"""Which outputs of a foreign graph hold the actions, and what their numbers mean."""
+"""Which outputs of a foreign graph hold the actions, and what their numbers mean.
+
+A meaning is one of the words of `source.outputs`, such as `mean` or `logits`. It is empty while it is not known.
+"""
 
 import math
 import re
 from collections.abc import Sequence
-from typing import Literal
-
-import onnx
 
 from bridge import contract
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import ActionMismatchError, InputError, MissingKeyError
 from bridge.profile import Actions, Profile
 from bridge.runner import Signature
+from bridge.sources.onnx.exporters import Exporter
 
-Form = Literal["ML-Agents", "RLlib", "Sample Factory", "TorchRL", "Stable-Baselines3", "unknown"]
+Meanings = list[tuple[str, str]]
+"""Pairs of an output's name and a meaning. An output that holds several things is listed once for each."""
 
-_NAMES = {
+SCORES = ("logits", "probs", "q_values")
+_USUAL_NAMES = {
     r"(output_)?actions?": "actions",
     r"(action_)?(mu|means?|loc)": "mean",
     r"(action_)?log_?(std|sigma)s?": "log_std",
@@ -25,93 +28,105 @@ _NAMES = {
 }
 
 
-def recognize_form(graph: onnx.GraphProto, signature: Signature) -> Form:
-    """Who exported the graph, by the names that each exporter gives."""
-    ranks = [len(value.type.tensor_type.shape.dim) for value in graph.output]
-    outputs = signature.outputs
-    modern = any(name in outputs for name in contract.ACTION_OUTPUTS if name != contract.LEGACY_ACTION)
-    if modern or (contract.LEGACY_ACTION in outputs and contract.LEGACY_ACTION_SHAPE in signature.constants):
-        return "ML-Agents"
-    if "output" in outputs and "obs" in signature.inputs and any(name.startswith("state_out") for name in outputs):
-        return "RLlib"
-    if "output_actions" in outputs:
-        return "Sample Factory"
-    # The dynamo exporter notes the class of every module that a node lies in.
-    if any("tensordict.nn" in str(entry.value) for node in graph.node for entry in node.metadata_props):
-        return "TorchRL"
-    # The documented wrapper returns actions, values and log-probabilities.
-    return "Stable-Baselines3" if ranks[1:] == [2, 1] else "unknown"
+def stated_meanings(profile: Profile, outputs: Sequence[str], stateless: Sequence[str]) -> Meanings:
+    """What `source.outputs` says of the graph's `outputs`.
 
-
-def stated_meanings(profile: Profile, outputs: Sequence[str], free: Sequence[str]) -> list[tuple[str, str]]:
-    """`source.outputs` as names and meanings.
-
-    A list without `state` covers only the `free` outputs. More words than outputs split the first one into heads.
+    A list without `state` covers only the `stateless` outputs. A list with more words than there are outputs splits
+    the first output into several heads.
     """
     stated = profile.source.outputs
     if isinstance(stated, dict):
-        if unknown := sorted(set(stated) - set(outputs)):
+        unknown = sorted(set(stated) - set(outputs))
+        if unknown:
             raise InputError(f"source.outputs names {unknown[0]}, but the graph's outputs are {', '.join(outputs)}.")
         return list(stated.items())
-    words = [stated] if isinstance(stated, str) else list(stated or ())
-    names = list(outputs if "state" in words else free)
+    words: list[str] = [stated] if isinstance(stated, str) else list(stated or ())
+    names = list(outputs if "state" in words else stateless)
     if len(words) == len(outputs) and set(words[len(names) :]) == {"ignore"}:
         words = words[: len(names)]
-    return list(zip(names[:1] * (len(words) - len(names)) + names, words, strict=False))
+    while names and len(names) < len(words):
+        names.insert(0, names[0])
+    return list(zip(names, words, strict=False))
 
 
-def likely_meanings(form: Form, signature: Signature, outputs: Sequence[str]) -> list[tuple[str, str]]:
-    """What the names say of `outputs`, which carry no state. The meaning is empty where they say nothing."""
-    if form == "ML-Agents":
+def meanings_from_names(exporter: Exporter, signature: Signature, outputs: Sequence[str]) -> Meanings:
+    """The action outputs among `outputs`, which carry no state, going by their names."""
+    if exporter == "ML-Agents":
         known = (*contract.ACTION_OUTPUTS, contract.LEGACY_ACTION)
-        return [(name, "") for plain, name in signature.outputs.items() if plain in known]
-    named = [
-        (name, word)
-        for name in outputs
-        for key, word in _NAMES.items()
-        if re.fullmatch(rf"({key})(_?\d+)?", name.lower())
-    ]
-    actions = [(name, word) for name, word in named if word == "actions"]
-    scores = [(name, word) for name, word in named if word in ("logits", "probs", "q_values")]
+        return [(name, "") for unity_name, name in signature.outputs.items() if unity_name in known]
+    actions: Meanings = []
+    parameters: Meanings = []
+    for name in outputs:
+        meaning = _meaning_of_name(name)
+        if meaning == "actions":
+            actions.append((name, meaning))
+        elif meaning:
+            parameters.append((name, meaning))
+    has_scores = any(meaning in SCORES for _, meaning in parameters)
+    has_mean = any(meaning == "mean" for _, meaning in parameters)
+    are_indices = all(signature.output_dtypes[contract.unity_name(name)].kind in "iub" for name, _ in actions)
     # Scores say more than an index chosen from them. A continuous action says more than its mean: it is squashed.
-    dtypes = {name: signature.output_dtypes[plain] for plain, name in signature.outputs.items()}
-    if actions and not (scores and all(dtypes[name].kind in "iub" for name, _ in actions)):
+    if actions and not (has_scores and are_indices):
         return actions
-    if scores or "mean" in dict(named).values():
-        return [(name, word) for name, word in named if word != "actions"]
+    if has_scores or has_mean:
+        return parameters
     if not outputs:
         raise InputError("No output is left for the actions. Correct source.outputs or source.input_roles.")
-    return [(outputs[0], "actions" if form == "Stable-Baselines3" else "")]
+    if exporter == "Stable-Baselines3":
+        return [(outputs[0], "actions")]
+    return [(outputs[0], "")]
 
 
-def meaning_from_sizes(actions: Actions, width: int) -> str:
-    """The one meaning under which `width` numbers give the agent's actions, or nothing."""
-    continuous, branches = actions.continuous or 0, actions.branches or ()
-    if continuous and not branches:
-        return {continuous: "actions", 2 * continuous: "mean_log_std"}.get(width, "")
-    if branches and not continuous:
-        return (
-            "logits" if width in (sum(branches), math.prod(branches)) else "indices" if width == len(branches) else ""
-        )
+def _meaning_of_name(name: str) -> str:
+    for pattern, meaning in _USUAL_NAMES.items():
+        if re.fullmatch(rf"({pattern})(_?\d+)?", name.lower()):
+            return meaning
     return ""
 
 
-def width_in_split(name: str, words: Sequence[str], word: str, total: int, actions: Actions) -> int:
-    """How many of the `total` numbers in an output that holds all of `words` belong to `word`."""
-    size, branches = actions.continuous or 0, actions.branches or ()
-    widths = dict.fromkeys(("actions", "mean", "log_std", "std"), size)
-    widths |= {"mean_log_std": 2 * size, "indices": len(branches)}
-    parts = [widths.get(part, sum(branches)) for part in words]
-    if not all(parts) or sum(parts) != total:
+def meaning_from_width(actions: Actions, width: int) -> str:
+    """The one meaning under which `width` numbers give the agent's actions, if there is one."""
+    continuous = actions.continuous or 0
+    branches = actions.branches or ()
+    if continuous and not branches:
+        if width == continuous:
+            return "actions"
+        if width == 2 * continuous:
+            return "mean_log_std"
+    if branches and not continuous:
+        if width in (sum(branches), math.prod(branches)):
+            return "logits"
+        if width == len(branches):
+            return "indices"
+    return ""
+
+
+def width_of_part(name: str, meanings: Sequence[str], meaning: str, total: int, actions: Actions) -> int:
+    """How many of the `total` numbers in an output that holds all of `meanings` belong to `meaning`."""
+    widths = [_width_of(one, actions) for one in meanings]
+    if not all(widths) or sum(widths) != total:
         raise MissingKeyError(
-            f"source.outputs splits the {total} numbers of {name} into {', '.join(words)}, so `actions` must give "
+            f"source.outputs splits the {total} numbers of {name} into {', '.join(meanings)}, so `actions` must give "
             "sizes that add up to that.",
             {"actions.continuous": "2", "actions.branches": "[3]"},
         )
-    return parts[words.index(word)]
+    return _width_of(meaning, actions)
 
 
-def ask_meaning(name: str, width: int, actions: Actions) -> InputError:
+def _width_of(meaning: str, actions: Actions) -> int:
+    continuous = actions.continuous or 0
+    branches = actions.branches or ()
+    if meaning in ("actions", "mean", "log_std", "std"):
+        return continuous
+    if meaning == "mean_log_std":
+        return 2 * continuous
+    if meaning == "indices":
+        return len(branches)
+    return sum(branches)
+
+
+def unknown_meaning(name: str, width: int, actions: Actions) -> InputError:
+    """The error that asks what the `width` numbers of an output mean."""
     if actions.continuous and actions.branches:
         return MissingKeyError(
             f"The output {name} holds {width} numbers, and the graph does not say which are the continuous part. List "
@@ -125,16 +140,18 @@ def ask_meaning(name: str, width: int, actions: Actions) -> InputError:
             {"source.outputs": f"{{'{name}': mean_log_std}}", "source.squash": "none  # or tanh, as in SAC"},
         )
     if actions.continuous or actions.branches:
-        return InputError(
+        return ActionMismatchError(
             f"The output {name} holds {width} numbers, which does not fit `actions` ({actions.continuous or 0} "
             f"continuous, branches {list(actions.branches or ())}). Correct `actions`, or name the right output under "
-            "source.outputs. RLlib's export of a DQN or SAC policy lacks the last layers: convert the checkpoint.",
-            code="action-mismatch",
+            "source.outputs. RLlib's export of a DQN or SAC policy lacks the last layers: convert the checkpoint."
         )
     options = f"`continuous: {width}` if they are the actions, `branches: [{width}]` if they are logits or Q-values"
-    gaussian = f"`continuous: {width // 2}` if they are means and then log-stds, " * (width % 2 == 0)
+    example = {"actions.branches": f"[{width}]"}
+    if width % 2 == 0:
+        options = f"`continuous: {width // 2}` if they are means and then log-stds, {options}"
+        example = {"actions.continuous": str(width // 2)}
     return MissingKeyError(
         f"The output {name} holds {width} numbers, and the graph does not say what they mean. Under `actions`, write "
-        f"{gaussian}{options}.",
-        {"actions.continuous": str(width // 2)} if gaussian else {"actions.branches": f"[{width}]"},
+        f"{options}.",
+        example,
     )

@@ -1,88 +1,130 @@
 """A foreign graph as a policy's network."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from bridge.arrays import Array
 from bridge.errors import UnsupportedError
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import NoFormError
 from bridge.lowering.outputs import output_cells
 from bridge.policy import Continuous, Discrete, Head
-from bridge.policy.layers import Constants, Linear, OneHot
+from bridge.policy.constants import Constants
+from bridge.policy.layers import Linear
+from bridge.policy.steps import OneHot
 from bridge.sources.described import Description
-from bridge.sources.onnx.pieces import Piece
-from bridge.sources.onnx.ports import Port
-from bridge.sources.onnx.program import Program
-from bridge.sources.onnx.reading import Reading
+from bridge.sources.onnx.inputs import ForeignInput, with_role
+from bridge.sources.onnx.lowered import LoweredGraph
+from bridge.sources.onnx.outputs import OutputPart
+from bridge.sources.onnx.program import TorchProgram
 from bridge.sources.onnx.sampling import is_random, unknown_sampling
-
-_ORDER = ("observation", "state", "previous_action")
 
 
 class GraphNetwork(nn.Module):
-    """`before` holds a step for each observation. A piece that is constant, as a log-std often is, is kept as one."""
+    """Computes the `parts` of the outputs and the next state. `states` names the output for each state input.
+
+    A part that is constant, as a log-std often is, is kept as a buffer.
+    """
 
     def __init__(
         self,
-        reading: Reading,
-        ports: Sequence[Port],
-        states: dict[str, str],
-        pieces: Sequence[Piece],
+        lowered: LoweredGraph,
+        inputs: Sequence[ForeignInput],
+        states: Mapping[str, str],
+        parts: Sequence[OutputPart],
         description: Description,
-        before: Sequence[nn.Module],
     ) -> None:
         super().__init__()
-        graph, self.description, self.before = reading.graph, description, nn.ModuleList(before)
-        constants = [graph.constants_at(piece.cells) for piece in pieces]
-        self.fixed = nn.ModuleList(Constants(row=values if known.all() else None) for known, values in constants)
-        wanted = [piece.cells for piece, (known, _) in zip(pieces, constants, strict=True) if not known.all()]
-        self.widths = [len(cells) for cells in wanted]
-        self.state_sizes = [port.shape[0] for port in ports if port.role == "state"]
-        for port in (port for port in ports if port.role == "state"):
-            wanted.append(output_cells(reading.outputs[states[port.name]]))
-            if len(wanted[-1]) != port.shape[0]:
-                raise NoFormError(
-                    f"gives {len(wanted[-1])} values in {states[port.name]} for a state of {port.shape[0]} in "
-                    f"{port.name}. Mark each state's output, in order, under source.outputs. A memory of "
-                    "several steps, as in RLlib's attention network, is kept outside the graph and cannot be rebuilt",
-                    "bad-profile",
-                )
-        result = gather(graph, np.concatenate(wanted))
-        if is_random(reading, result):
+        self.description = description
+        self.constants = nn.ModuleList()
+        computed = []
+        for part in parts:
+            is_constant, values = lowered.graph.constants_at(part.cells)
+            if is_constant.all():
+                self.constants.append(Constants(row=values))
+            else:
+                self.constants.append(Constants(row=None))
+                computed.append(part.cells)
+        self.widths = [len(cells) for cells in computed]
+
+        self.state_sizes = []
+        for state in with_role(inputs, "state"):
+            self.state_sizes.append(state.shape[0])
+            computed.append(_next_state_cells(lowered, state, states[state.name]))
+        result = gather(lowered.graph, np.concatenate(computed))
+        if is_random(lowered, result):
             raise unknown_sampling()
-        given = [reading.inputs[port.name] for role in _ORDER for port in ports if port.role == role]
-        self.program = Program(given, result)
+
+        fed = []
+        for role in ("observation", "state", "previous_action"):
+            fed += [lowered.inputs[one.name] for one in with_role(inputs, role)]
+        self.program = TorchProgram(fed, result)
         self.initial_state = torch.zeros(sum(self.state_sizes)) if self.state_sizes else None
-        self.last_action, self.initial_action = _previous_action(ports, description.heads)
+        self.encode_action, self.initial_action = _previous_action(inputs, description.heads)
 
     def forward(
         self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        given = [step(x) for step, x in zip(self.before, inputs, strict=True)]
-        given += [] if state is None else torch.split(state, self.state_sizes, 1)
-        given += [] if previous is None else [self.last_action(previous)]
-        result, end = self.program(*given), sum(self.widths)
-        computed = iter(torch.split(result[:, :end], self.widths, 1))
-        values = [next(computed) if piece.row is None else piece.get_buffer("row") for piece in self.fixed]
-        return self.description.parameters(values), None if state is None else result[:, end:]
+        fed = list(inputs)
+        if state is not None:
+            fed += torch.split(state, self.state_sizes, 1)
+        if previous is not None:
+            fed.append(self.encode_action(previous))
+        result = self.program(*fed)
+
+        state_start = sum(self.widths)
+        computed = list(torch.split(result[:, :state_start], self.widths, 1))
+        values = []
+        for constant in self.constants:
+            if constant.row is None:
+                values.append(computed.pop(0))
+            else:
+                values.append(constant.get_buffer("row"))
+        parameters = self.description.parameters(values)
+        if state is None:
+            return parameters, None
+        return parameters, result[:, state_start:]
 
 
-def _previous_action(ports: Sequence[Port], heads: Sequence[Head]) -> tuple[nn.Module, Tensor | None]:
+def _next_state_cells(lowered: LoweredGraph, state: ForeignInput, output: str) -> Array:
+    cells = output_cells(lowered.outputs[output])
+    if len(cells) != state.shape[0]:
+        raise NoFormError(
+            f"gives {len(cells)} values in {output} for a state of {state.shape[0]} in {state.name}. Mark each state's "
+            "output, in order, under source.outputs. A memory of several steps, as in RLlib's attention network, is "
+            "kept outside the graph and cannot be rebuilt",
+            "bad-profile",
+        )
+    return cells
+
+
+def _previous_action(inputs: Sequence[ForeignInput], heads: Sequence[Head]) -> tuple[nn.Module, Tensor | None]:
     """The step from the policy's last action to the graph's input for it, and that action at an episode's start."""
-    sizes = [port.shape[0] for port in ports if port.role == "previous_action"]
-    branches = [size for head in heads if isinstance(head, Discrete) for size in head.branches]
-    continuous = sum(head.size for head in heads if isinstance(head, Continuous))
+    sizes = [one.shape[0] for one in with_role(inputs, "previous_action")]
     if not sizes:
         return nn.Identity(), None
+    branches = all_branches(heads)
+    continuous = sum(head.size for head in heads if isinstance(head, Continuous))
     if sizes == [continuous] and not branches:
         return nn.Identity(), torch.zeros(continuous)
     if sizes == [len(branches)] and not continuous:
-        encoder = OneHot(branches)
-        return Linear(encoder.spread.T * encoder.values), encoder(torch.zeros(1, len(branches)))[0]
+        # The policy keeps each branch one-hot, and the graph takes its index.
+        one_hot = OneHot(branches)
+        to_indices = Linear(one_hot.spread.T * one_hot.values)
+        return to_indices, one_hot(torch.zeros(1, len(branches)))[0]
     raise UnsupportedError(
         f"The graph reads a previous action of {sizes} values, which is neither its continuous actions nor an index "
         "for each branch. Convert the checkpoint instead of the exported file."
     )
+
+
+def all_branches(heads: Sequence[Head]) -> list[int]:
+    """The size of each discrete branch, over all `heads`."""
+    branches: list[int] = []
+    for head in heads:
+        if isinstance(head, Discrete):
+            branches += head.branches
+    return branches

@@ -9,54 +9,72 @@ from onnx import helper
 from bridge.arrays import Array
 from bridge.runner.session import Engine
 from bridge.sources.described import Description
-from bridge.sources.onnx.pieces import Piece
-from bridge.sources.onnx.ports import Port
-from bridge.sources.statistics import Statistics
+from bridge.sources.onnx.inputs import ForeignInput, with_role
+from bridge.sources.onnx.outputs import OutputPart
 
 
 @dataclass(frozen=True)
-class Original:
-    """`engine` runs a batch of `agents`. `statistics` and `description` are the profile's steps before and after it."""
+class OriginalModel:
+    """A policy's reference. `description` holds the profile's steps after the graph."""
 
     engine: Engine
-    agents: int
-    ports: Sequence[Port]
+    batch_size: int
+    inputs: Sequence[ForeignInput]
     states: Mapping[str, str]
-    pieces: Sequence[Piece]
-    statistics: Statistics
+    parts: Sequence[OutputPart]
     description: Description
 
     def __call__(self, episode: Sequence[Array], mask: Array | None = None) -> tuple[Array | None, Array | None]:
-        observed = [port for port in self.ports if port.role == "observation"]
-        feed = {port.name: self._fed(port, 0.0 if isinstance(port.role, str) else port.role) for port in self.ports}
-        for port in (port for port in self.ports if port.is_mask and port.shape[0] > 1):
-            if mask is not None:
-                feed[port.name], mask = self._fed(port, mask[: port.shape[0]]), mask[port.shape[0] :]
+        feed = self._first_feed(mask)
         steps = []
-        for observations in zip(*self.statistics.apply(episode), strict=True):
-            feed |= {port.name: self._fed(port, values) for port, values in zip(observed, observations, strict=True)}
+        for observations in zip(*episode, strict=True):
+            for one, values in zip(with_role(self.inputs, "observation"), observations, strict=True):
+                feed[one.name] = self._batch(one, values)
             results = self.engine(feed)
-            steps.append([self._shown(piece, results) for piece in self.pieces])
-            feed |= {name: results[output].reshape(feed[name].shape) for name, output in self.states.items()}
-            feed |= {p.name: self._fed(p, self._action(steps[-1])) for p in self.ports if p.role == "previous_action"}
+            part_values = [self._part_values(part, results) for part in self.parts]
+            steps.append(part_values)
+            for name, output in self.states.items():
+                feed[name] = results[output].reshape(feed[name].shape)
+            for one in with_role(self.inputs, "previous_action"):
+                feed[one.name] = self._batch(one, self._previous_action(part_values))
         return self.description.greedy([np.stack(values) for values in zip(*steps, strict=True)])
 
-    def _fed(self, port: Port, values: Array | float) -> Array:
-        """One agent's values, for every agent of the graph's batch."""
-        dtype = helper.tensor_dtype_to_np_dtype(port.declared.type.tensor_type.elem_type)
-        whole = np.resize(port.arranged(np.resize(values, port.shape)), port.full_shape(self.agents))
-        return np.asarray(np.floor(whole + 0.5) if dtype.kind in "iu" else whole, dtype)
+    def _first_feed(self, mask: Array | None) -> dict[str, Array]:
+        feed = {}
+        for one in self.inputs:
+            if one.is_action_mask and mask is not None:
+                feed[one.name] = self._batch(one, mask[: one.shape[0]])
+                mask = mask[one.shape[0] :]
+            elif isinstance(one.role, str):
+                feed[one.name] = self._batch(one, 0.0)
+            else:
+                feed[one.name] = self._batch(one, one.role)
+        return feed
 
-    def _shown(self, piece: Piece, results: Mapping[str, Array]) -> Array:
-        width = piece.output.width
-        if piece.output.meaning in ("log_std", "std"):
-            return np.zeros(width)
-        row = results[piece.name].reshape(self.agents, -1)[0, piece.start :]
-        return np.asarray(np.arange(width) == row[0] if piece.chosen else row[:width])
+    def _batch(self, one: ForeignInput, values: Array | float) -> Array:
+        """One agent's values, repeated for every agent of the graph's batch."""
+        dtype = helper.tensor_dtype_to_np_dtype(one.declared.type.tensor_type.elem_type)
+        row = one.in_graph_order(np.resize(values, one.shape))
+        batch = np.resize(row, one.full_shape(self.batch_size))
+        if dtype.kind in "iu":
+            batch = np.floor(batch + 0.5)
+        return np.asarray(batch, dtype)
 
-    def _action(self, shown: Sequence[Array]) -> Array:
+    def _part_values(self, part: OutputPart, results: Mapping[str, Array]) -> Array:
+        width = part.output.width
+        if part.output.meaning in ("log_std", "std"):
+            return np.zeros(width)  # The greedy action does not need it.
+        row = results[part.name].reshape(self.batch_size, -1)[0, part.start :]
+        if part.shows_index:
+            return np.asarray(np.arange(width) == row[0])
+        return np.asarray(row[:width])
+
+    def _previous_action(self, part_values: Sequence[Array]) -> Array:
         """The action as the network reads it next: indices, or continuous values before they meet their bounds."""
-        if (indices := self.description.greedy(shown)[1]) is not None:
+        _, indices = self.description.greedy(part_values)
+        if indices is not None:
             return indices
-        values = np.concatenate([shown[first] for first, *_ in self.description.members])
-        return np.tanh(values) if self.description.profile.source.squash == "tanh" else values
+        actions = np.concatenate([part_values[members[0]] for members in self.description.members])
+        if self.description.profile.source.squash == "tanh":
+            return np.asarray(np.tanh(actions))
+        return actions

@@ -9,14 +9,17 @@ from bridge.arrays import Array
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, NoFormError, PortableGraph, PortableTensor
 from bridge.lowering.guards import upstream
-from bridge.policy.layers import tensor as tensor_from
-from bridge.sources.onnx.program import Program, computable
-from bridge.sources.onnx.reading import Reading
+from bridge.policy.constants import tensor as to_torch
+from bridge.sources.onnx.lowered import LoweredGraph
+from bridge.sources.onnx.program import TorchProgram, depends_only_on
+
+# The smallest value whose logarithm is taken.
+_TINY = 1e-37
 
 
 @dataclass(frozen=True)
-class Gaussian:
-    """`sample` is `mean + noise * exp(log_std)`."""
+class GaussianSample:
+    """A draw in the graph: `sample` is `mean + noise * exp(log_std)`."""
 
     mean: PortableTensor
     log_std: PortableTensor | Array
@@ -24,6 +27,7 @@ class Gaussian:
 
 
 def unknown_sampling() -> NoFormError:
+    """The refusal of random numbers that are used in any other way."""
     return NoFormError(
         "samples in a way that is not a Gaussian or a categorical draw at the end of the network. Export the "
         "deterministic action or the distribution's parameters, or convert the checkpoint",
@@ -34,116 +38,172 @@ def unknown_sampling() -> NoFormError:
 def tensor_of(graph: PortableGraph, cells: Array) -> PortableTensor | None:
     """The tensor that holds all of `cells`, if one does."""
     numbers = cells >> POSITION_BITS
-    return graph.tensors[numbers[0]] if (numbers == numbers[0]).all() else None
+    if (numbers != numbers[0]).any():
+        return None
+    return graph.tensors[int(numbers[0])]
 
 
-def is_random(reading: Reading, tensor: PortableTensor) -> bool:
-    return any(step in reading.noise for step in upstream([tensor]))
+def is_random(lowered: LoweredGraph, tensor: PortableTensor) -> bool:
+    """Whether `tensor` depends on random numbers."""
+    return any(source in lowered.noise for source in upstream([tensor]))
 
 
-def gaussian(reading: Reading, action: PortableTensor) -> Gaussian:
-    """The draw that `action` is a function of."""
+def find_gaussian(lowered: LoweredGraph, action: PortableTensor) -> GaussianSample:
+    """The Gaussian draw that `action` is a function of."""
+
+    def random_last(tensor: PortableTensor) -> list[PortableTensor]:
+        return sorted(tensor.inputs, key=lambda source: is_random(lowered, source))
+
     for sample in upstream([action]):
-        if sample.op == "Add" and sorted(is_random(reading, source) for source in sample.inputs) == [False, True]:
+        if sample.op == "Add" and [is_random(lowered, source) for source in random_last(sample)] == [False, True]:
             break
     else:
         raise unknown_sampling()
-    mean, term = sorted(sample.inputs, key=lambda source: is_random(reading, source))
-    constant, computed = np.ones(mean.size), None
+    mean, term = random_last(sample)
+
+    # The noise is multiplied by any number of constants and computed factors. Together they are the std.
+    constant_std = np.ones(mean.size)
+    computed_std: PortableTensor | None = None
     while term.op == "Mul":
-        constant = constant * term.weights[0] if term.weights else constant
-        *factors, term = sorted(term.inputs, key=lambda source: is_random(reading, source))
+        if term.weights:
+            constant_std = constant_std * term.weights[0]
+        *factors, term = random_last(term)
         for factor in factors:
-            computed = factor if computed is None else computed * factor
+            computed_std = factor if computed_std is None else computed_std * factor
     noise = term.inputs[0] if term.op == "Slice" else term
-    sized = term.size == mean.size == action.size
-    if reading.noise.get(noise) != "normal" or not sized or not computable(action, [sample]):
+    same_sizes = term.size == mean.size == action.size
+    if lowered.noise.get(noise) != "normal" or not same_sizes or not depends_only_on(action, [sample]):
         raise unknown_sampling()
-    offset = np.log(np.maximum(np.abs(constant), 1e-37))
-    if computed is None:
-        return Gaussian(mean, offset, sample)
-    log_std = computed.inputs[0] if computed.op == "Exp" else computed.apply("Abs").clip(low=1e-37).apply("Log")
-    return Gaussian(mean, log_std + offset, sample)
+
+    constant_log_std = np.log(np.maximum(np.abs(constant_std), _TINY))
+    if computed_std is None:
+        return GaussianSample(mean, constant_log_std, sample)
+    if computed_std.op == "Exp":
+        return GaussianSample(mean, computed_std.inputs[0] + constant_log_std, sample)
+    return GaussianSample(mean, computed_std.apply("Abs").clip(low=_TINY).apply("Log") + constant_log_std, sample)
 
 
-def logits(reading: Reading, cells: Array, probabilities: bool = False) -> Array:
-    """The cells of the plainest scores with the same distribution as `cells`, which hold one branch.
+def find_logits(lowered: LoweredGraph, cells: Array, *, probabilities: bool) -> Array:
+    """The cells of the raw scores with the same distribution as `cells`, which hold one branch.
 
-    A logarithm of a probability runs out of range and loses the order of unlikely actions, which a mask can leave as
-    the only ones. So this goes back through logarithms, normalization, floors and Gumbel noise to the raw scores.
+    `probabilities` says that `cells` hold those, not logits. A logarithm of a probability runs out of range and loses
+    the order of unlikely actions, which a mask can leave as the only ones. So this goes back through logarithms,
+    normalization, floors and Gumbel noise.
     """
-    while tensor := tensor_of(reading.graph, cells):
-        positions, op = cells & POSITION_MASK, tensor.op
-        if op in ("Slice", "Concat"):
-            start = tensor.attributes.get("starts", [0])[0]
-            cells = np.concatenate([source.cells for source in tensor.inputs])[start + positions]
+    while tensor := tensor_of(lowered.graph, cells):
+        positions = cells & POSITION_MASK
+        if tensor.op in ("Slice", "Concat"):
+            cells = _cells_before(tensor)[positions]
             continue
-        if not (step := _step_back(reading, tensor, probabilities)):
+        earlier = _same_distribution_input(lowered, tensor, probabilities=probabilities)
+        if earlier is None:
             break
-        cells, probabilities = step[0].cells[positions], step[1]
-    return gather(reading.graph, cells).clip(low=1e-37).apply("Log").cells if probabilities else cells
+        source, probabilities = earlier
+        cells = source.cells[positions]
+    if probabilities:
+        return gather(lowered.graph, cells).clip(low=_TINY).apply("Log").cells
+    return cells
 
 
-def _step_back(reading: Reading, tensor: PortableTensor, probabilities: bool) -> tuple[PortableTensor, bool] | None:
-    """An input of `tensor` that stands for the same distribution, and whether it holds probabilities."""
-    op, inputs = tensor.op, tensor.inputs
-    if op == ("Softmax" if probabilities else "Log"):
-        return inputs[0], not probabilities
-    if op == "Clip":
-        lowest = 1e-6 if probabilities else -1e37
-        harmless = tensor.attributes["min"] <= lowest and tensor.attributes["max"] >= (0.999 if probabilities else 1e37)
-        return (inputs[0], probabilities) if harmless else None
-    if probabilities and tensor.has_constant("Add") and np.abs(tensor.weights[0]).max() <= 1e-6:
+def _cells_before(tensor: PortableTensor) -> Array:
+    """For each element of a Slice, a Concat or an elementwise operator, the cell that it comes from."""
+    start = tensor.attributes.get("starts", [0])[0]
+    return np.concatenate([source.cells for source in tensor.inputs])[start:]
+
+
+def _same_distribution_input(
+    lowered: LoweredGraph, tensor: PortableTensor, *, probabilities: bool
+) -> tuple[PortableTensor, bool] | None:
+    """An input of `tensor` that stands for the same distribution, and whether that input holds probabilities."""
+    if probabilities:
+        return _before_probabilities(tensor)
+    return _before_logits(lowered, tensor)
+
+
+def _before_probabilities(tensor: PortableTensor) -> tuple[PortableTensor, bool] | None:
+    inputs = tensor.inputs
+    if tensor.op == "Softmax":
+        return inputs[0], False
+    if tensor.op == "Clip" and tensor.attributes["min"] <= 1e-6 and tensor.attributes["max"] >= 0.999:
         return inputs[0], True
-    if op not in ("Add", "Sub", "Div") or len(inputs) != 2:
-        return None
-    for scores, other in (inputs, inputs[::-1]) if op == "Add" else (inputs,):
-        if other.size == 1 < scores.size and (op == "Div") == probabilities:
-            return scores, probabilities
-        if not probabilities and _is_gumbel(reading, other, op):
-            return scores, op == "Div"
+    if tensor.has_constant("Add") and np.abs(tensor.weights[0]).max() <= 1e-6:
+        return inputs[0], True
+    if tensor.op == "Div" and len(inputs) == 2 and inputs[1].size == 1 < inputs[0].size:
+        return inputs[0], True  # Divided by their sum.
     return None
 
 
-def _is_gumbel(reading: Reading, noise: PortableTensor, op: str) -> bool:
+def _before_logits(lowered: LoweredGraph, tensor: PortableTensor) -> tuple[PortableTensor, bool] | None:
+    op, inputs = tensor.op, tensor.inputs
+    if op == "Log":
+        return inputs[0], True
+    if op == "Clip" and tensor.attributes["min"] <= -1e37 and tensor.attributes["max"] >= 1e37:
+        return inputs[0], False
+    if op not in ("Add", "Sub", "Div") or len(inputs) != 2:
+        return None
+    orders = [inputs]
+    if op == "Add":
+        orders.append(inputs[::-1])
+    for scores, other in orders:
+        if op != "Div" and other.size == 1 < scores.size:
+            return scores, False  # All are shifted alike.
+        if _is_gumbel(lowered, other, op):
+            return scores, op == "Div"  # torch samples by dividing probabilities by exponential noise.
+    return None
+
+
+def _is_gumbel(lowered: LoweredGraph, noise: PortableTensor, op: str) -> bool:
     """Whether `op` with `noise` makes ArgMax a fair draw. Graphs build Gumbel noise in many ways, so it is sampled."""
-    sources = [step for step in upstream([noise]) if step in reading.noise]
-    if not sources or not computable(noise, sources):
+    sources = [source for source in upstream([noise]) if source in lowered.noise]
+    if not sources or not depends_only_on(noise, sources):
         return False
     random = np.random.default_rng(0)
-    draws: dict[str, Callable[..., Array]] = {
+    generators: dict[str, Callable[..., Array]] = {
         "normal": random.standard_normal,
         "uniform": random.random,
         "exponential": random.standard_exponential,
     }
-    given = [draws[reading.noise[source]]((max(20_000 // noise.size, 1), source.size)) for source in sources]
-    values = Program(sources, noise)(*map(tensor_from, given)).numpy()
-    added = values if op == "Add" else -values if op == "Sub" else -np.log(values)
+    rows = max(20_000 // noise.size, 1)
+    draws = [to_torch(generators[lowered.noise[source]]((rows, source.size))) for source in sources]
+    added = TorchProgram(sources, noise)(*draws).numpy()
+    if op == "Sub":
+        added = -added
+    elif op == "Div":
+        added = -np.log(added)
+    # The quantiles must be those of a Gumbel distribution, up to a shift.
     shares = np.array([0.1, 0.3, 0.5, 0.7, 0.9])
-    return bool(np.ptp(np.quantile(added, shares) + np.log(-np.log(shares))) < 0.1)
+    gumbel_quantiles = -np.log(-np.log(shares))
+    return bool(np.ptp(np.quantile(added, shares) - gumbel_quantiles) < 0.1)
 
 
-def plain_indices(graph: PortableGraph, cells: Array) -> Array:
+def find_argmax_cells(graph: PortableGraph, cells: Array) -> Array:
     """`cells`, with each chosen index taken from before any joining, or clipping that cannot change it."""
-    plain = cells.copy()
-    for at, cell in enumerate(cells):
+    found = cells.copy()
+    for place, cell in enumerate(cells):
         low, high = -np.inf, np.inf
-        while (tensor := graph.tensors[cell >> POSITION_BITS]).op in ("Clip", "Concat", "Slice"):
-            low, high = max(low, tensor.attributes.get("min", low)), min(high, tensor.attributes.get("max", high))
-            start = tensor.attributes.get("starts", [0])[0]
-            cell = np.concatenate([source.cells for source in tensor.inputs])[start + (cell & POSITION_MASK)]
+        tensor = graph.tensors[cell >> POSITION_BITS]
+        while tensor.op in ("Clip", "Concat", "Slice"):
+            low = max(low, tensor.attributes.get("min", low))
+            high = min(high, tensor.attributes.get("max", high))
+            cell = _cells_before(tensor)[cell & POSITION_MASK]
+            tensor = graph.tensors[cell >> POSITION_BITS]
         if tensor in graph.argmax_scores and low <= 0 and high >= graph.argmax_scores[tensor].size - 1:
-            plain[at] = cell
-    return plain
+            found[place] = cell
+    return found
 
 
-def behind_one_hot(graph: PortableGraph, cells: Array) -> PortableTensor | None:
-    """The scores whose winner `cells` mark with a one, if that is how they were made."""
+def scores_behind_one_hot(graph: PortableGraph, cells: Array) -> PortableTensor | None:
+    """The scores whose best `cells` mark with a one, if that is how they were made."""
     tensor = tensor_of(graph, cells)
-    steps = upstream([tensor]) if tensor else []
-    candidates = [graph.argmax_scores[step] for step in steps if step in graph.argmax_scores]
-    candidates = candidates or [step.inputs[0] for step in steps if step.op == "ReduceMax"][-1:]
-    return candidates[0] if len(candidates) == 1 and candidates[0].size == len(cells) > 1 else None
+    if tensor is None:
+        return None
+    sources = upstream([tensor])
+    candidates = [graph.argmax_scores[source] for source in sources if source in graph.argmax_scores]
+    if not candidates:
+        candidates = [source.inputs[0] for source in sources if source.op == "ReduceMax"][-1:]
+    if len(candidates) == 1 and candidates[0].size == len(cells) > 1:
+        return candidates[0]
+    return None
 
 
 def is_distribution(tensor: PortableTensor) -> bool:

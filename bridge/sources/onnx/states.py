@@ -1,7 +1,6 @@
-"""Which output of a foreign graph carries each state to the next step."""
+"""Which output of a foreign graph carries each recurrent state to the next step."""
 
 import math
-import re
 from collections.abc import Sequence
 
 import onnx
@@ -11,48 +10,62 @@ from bridge.errors import MissingKeyError
 from bridge.findings import Finding
 from bridge.lowering.inputs import declared_sizes
 from bridge.profile import Profile
-from bridge.sources.onnx.meanings import Form, stated_meanings
-from bridge.sources.onnx.ports import Port, successors
+from bridge.sources.onnx.exporters import Exporter
+from bridge.sources.onnx.inputs import ForeignInput, next_state_output, with_role
+from bridge.sources.onnx.meanings import stated_meanings
 
 
 def pair_states(
-    ports: Sequence[Port], outputs: Sequence[str], form: Form, profile: Profile
+    inputs: Sequence[ForeignInput], outputs: Sequence[str], exporter: Exporter, profile: Profile
 ) -> tuple[dict[str, str], list[Finding]]:
-    """The output for each state input: by name, and otherwise in order, among those marked or else the last ones."""
-    marked = [name for name, word in stated_meanings(profile, outputs, outputs) if word == "state"]
-    states = [port.name for port in ports if port.role == "state"]
-    pairs = {name: found[0] for name in states if (found := successors(name, marked or outputs))}
-    unpaired = [name for name in states if name not in pairs]
-    others = [name for name in outputs[1:] if name not in (*contract.ACTION_OUTPUTS, contract.LEGACY_ACTION)]
-    free = [name for name in marked or others if name not in pairs.values()]
-    if len(free) < len(unpaired) or (marked and len(free) > len(unpaired)):
+    """The name of the output for each state input.
+
+    They are paired by name, and otherwise in order: with the outputs that the profile marks as `state`, or else with
+    the graph's last ones.
+    """
+    marked = [name for name, meaning in stated_meanings(profile, outputs, outputs) if meaning == "state"]
+    states = [one.name for one in with_role(inputs, "state")]
+    by_name = {}
+    unpaired = []
+    for name in states:
+        output = next_state_output(name, marked or outputs)
+        if output:
+            by_name[name] = output
+        else:
+            unpaired.append(name)
+
+    not_actions = [name for name in outputs[1:] if name not in (*contract.ACTION_OUTPUTS, contract.LEGACY_ACTION)]
+    candidates = [name for name in marked or not_actions if name not in by_name.values()]
+    spare = len(candidates) - len(unpaired)
+    if spare < 0 or (marked and spare > 0):
         raise MissingKeyError(
             f"The graph's state inputs ({', '.join(states) or 'none'}) do not pair up with its outputs "
             f"({', '.join(outputs)}). Each state needs one output that carries it to the next step. If the graph has "
             "no such output, export it again with one, or convert the checkpoint.",
             {"source.input_roles": "{NAME: state}  # or observation", "source.outputs": "{NAME: state}"},
         )
-    ordered = dict(zip(unpaired, free[len(free) - len(unpaired) :], strict=True))
-    # RLlib's exporter names only the first of its states.
-    if not ordered or marked or form == "RLlib":
-        return pairs | ordered, []
-    guesses = ", ".join(f"{output} is fed back as {name}" for name, output in ordered.items())
-    message = f"It is assumed from their order that {guesses}. Mark them as `state` under source.outputs."
-    return pairs | ordered, [Finding("state-assumed", "warning", message)]
+    by_order = dict(zip(unpaired, candidates[spare:], strict=True))
+    findings = []
+    if by_order and not marked and exporter != "RLlib":  # RLlib's exporter names only the first of its states.
+        guesses = ", ".join(f"{output} is fed back as {name}" for name, output in by_order.items())
+        message = f"It is assumed from their order that {guesses}. Mark them as `state` under source.outputs."
+        findings.append(Finding("state-assumed", "warning", message))
+    return by_name | by_order, findings
 
 
 def refuse_unmarked_states(
-    graph: onnx.GraphProto, ports: Sequence[Port], unread: Sequence[str], profile: Profile
+    graph: onnx.GraphProto, inputs: Sequence[ForeignInput], unread: Sequence[str], profile: Profile
 ) -> None:
-    """An input as large as an output that nothing reads is probably a state, which must not become a sensor."""
-    sizes = {value.name: _size(value) for value in graph.output if value.name in unread}
-    for port in [port for port in ports if port.role == "observation"][1:]:
-        alike = [name for name, size in sizes.items() if size == _size(port.declared) > 1]
-        if alike and port.name not in profile.source.input_roles and not re.search("obs", port.name.lower()):
-            raise MissingKeyError(
-                f"The input {port.name} is as large as the output {alike[0]}, so it may be a recurrent state.",
-                {"source.input_roles": f"{{'{port.name}': state}}  # or observation"},
-            )
+    """Ask about an input that is as large as one of the `unread` outputs: a state must not become a sensor."""
+    for one in with_role(inputs, "observation")[1:]:
+        if one.name in profile.source.input_roles or "obs" in one.name.lower():
+            continue
+        for output in graph.output:
+            if output.name in unread and _size(output) == _size(one.declared) > 1:
+                raise MissingKeyError(
+                    f"The input {one.name} is as large as the output {output.name}, so it may be a recurrent state.",
+                    {"source.input_roles": f"{{'{one.name}': state}}  # or observation"},
+                )
 
 
 def _size(value: onnx.ValueInfoProto) -> int:

@@ -7,13 +7,16 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from bridge.errors import InputError
+from bridge.onnx_graph import GraphIndex
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
-def widen(graph: onnx.GraphProto) -> None:
+def widen_to_float32(graph: onnx.GraphProto) -> None:
     """Turn half precision into float32, in place, so that the original is compared without its coarser rounding."""
-    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    attributes: list[onnx.AttributeProto] = []
+    for node in graph.node:
+        attributes += node.attribute
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
         if tensor.data_type in _HALVES:
             tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
@@ -24,15 +27,12 @@ def widen(graph: onnx.GraphProto) -> None:
         if attribute.name in ("to", "dtype") and attribute.i in _HALVES:
             attribute.i = TensorProto.FLOAT
         elif attribute.HasField("g"):
-            widen(attribute.g)
+            widen_to_float32(attribute.g)
 
 
 def refuse_nan(graph: onnx.GraphProto, outputs: Iterable[str]) -> None:
-    """Only in weights that `outputs` need. Infinity is left alone, since masks and bounds are made of it."""
-    needed = set(outputs)
-    for node in reversed(graph.node):
-        if needed.intersection(node.output):
-            needed.update(node.input)
+    """Refuse NaN in the weights that `outputs` need. Infinity is left alone, since masks and bounds are made of it."""
+    needed = GraphIndex(graph).upstream(outputs)
     for tensor in graph.initializer:
         floats = tensor.data_type in (TensorProto.FLOAT, TensorProto.DOUBLE)
         if floats and tensor.dims and tensor.name in needed and np.isnan(numpy_helper.to_array(tensor)).any():
