@@ -10,76 +10,94 @@ from torch import Tensor, nn
 from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Leaf, flat_size, leaves
 from bridge.errors import UnsupportedError
 from bridge.policy import Continuous, Discrete, Head
-from bridge.policy.layers import Clip, rescale
-from bridge.sources.rllib.saved import Saved
+from bridge.policy.steps import action_mapping
+from bridge.sources.rllib.saved import RllibPolicy
+
+# MIN_LOG_NN_OUTPUT and MAX_LOG_NN_OUTPUT, to which SAC's squashed Gaussian clips its log-std.
+_SAC_LOG_STD_RANGE = (-5.0, 2.0)
+_SAC_LOG_STD_RANGE_BEFORE_1_4 = (-20.0, 2.0)
 
 
 @dataclass(frozen=True, eq=False)
-class Spread:
-    """How a Box is sampled. `log_std` is set where it is a free parameter."""
+class LogStd:
+    """What a network knows of a Gaussian's log-std: its `values` with `free_log_std`, and any `limits`."""
 
-    log_std: Tensor | None = None
-    log_std_range: tuple[float, float] | None = None
-
-
-def action_heads(saved: Saved, spread: Spread, sac_tanh: bool | None) -> tuple[Head, ...]:
-    parts = leaves(saved.action_space)
-    if isinstance(saved.action_space, CompositeSpace) and not all(key.replace(".", "").isdigit() for key in parts):
-        saved.facts.append(f"actions are in the order {', '.join(parts)}")
-    return tuple(_head(leaf, saved, spread, sac_tanh) for leaf in parts.values())
+    values: Tensor | None = None
+    limits: tuple[float, float] | None = None
 
 
-def parameter_count(saved: Saved) -> int:
-    """The width of the network's output."""
-    return sum(flat_size(leaf) * (2 if isinstance(leaf, Box) else 1) for leaf in leaves(saved.action_space).values())
+def action_heads(saved: RllibPolicy, log_std: LogStd, *, sac_tanh: bool | None) -> tuple[Head, ...]:
+    """One head for each leaf of the action space. `sac_tanh` is the profile's key."""
+    spaces = leaves(saved.action_space)
+    has_names = not all(key.replace(".", "").isdigit() for key in spaces)
+    if isinstance(saved.action_space, CompositeSpace) and has_names:
+        saved.add_fact(f"actions are in the order {', '.join(spaces)}")
+    return tuple(_head(space, saved, log_std, sac_tanh) for space in spaces.values())
 
 
-def first_action(saved: Saved) -> Tensor:
-    """The old stack starts an episode as if its last action had been all zeros, which for a choice is action 0."""
+def parameter_count(saved: RllibPolicy) -> int:
+    """The width of the network's output: a mean and a log-std for each continuous action, a logit for each choice."""
+    count = 0
+    for space in leaves(saved.action_space).values():
+        count += 2 * flat_size(space) if isinstance(space, Box) else flat_size(space)
+    return count
+
+
+def initial_action(saved: RllibPolicy) -> Tensor:
+    """The previous action at the start of an episode, on the old stack: all zeros, which for a Discrete is action 0."""
     parts = []
-    for leaf in leaves(saved.action_space).values():
-        if isinstance(leaf, DiscreteSpace):
-            parts += [torch.eye(size)[0] for size in leaf.sizes]
+    for space in leaves(saved.action_space).values():
+        if isinstance(space, DiscreteSpace):
+            for size in space.sizes:
+                one_hot = torch.zeros(size)
+                one_hot[0] = 1
+                parts.append(one_hot)
         else:
-            parts.append(torch.zeros(flat_size(leaf)))
+            parts.append(torch.zeros(flat_size(space)))
     return torch.cat(parts)
 
 
-def _head(leaf: Leaf, saved: Saved, spread: Spread, sac_tanh: bool | None) -> Head:
-    if isinstance(leaf, DiscreteSpace):
-        return Discrete(leaf.sizes, samples=saved.family != "dqn")
-    if not isinstance(leaf, Box) or leaf.dtype.kind != "f":
-        raise UnsupportedError(
-            f"{saved.label} acts in a {'Box of whole numbers' if isinstance(leaf, Box) else 'MultiBinary space'}, "
-            "which we do not rebuild. Train with MultiDiscrete."
-        )
-    low, high = leaf.low.ravel(), leaf.high.ravel()
-    mapping = _mapping(leaf, saved)
-    log_std: Tensor | Literal["head"] = "head" if spread.log_std is None else spread.log_std
+def _head(space: Leaf, saved: RllibPolicy, log_std: LogStd, sac_tanh: bool | None) -> Head:
+    if isinstance(space, DiscreteSpace):
+        return Discrete(space.sizes, samples=saved.family != "dqn")
+    if not isinstance(space, Box) or space.dtype.kind != "f":
+        kind = "Box of whole numbers" if isinstance(space, Box) else "MultiBinary space"
+        raise UnsupportedError(f"{saved.label} acts in a {kind}, which we do not rebuild. Train with MultiDiscrete.")
+    low, high = space.low.ravel(), space.high.ravel()
+    mapping = _mapping(space, saved)
+    values: Tensor | Literal["head"] = "head" if log_std.values is None else log_std.values
     # The old stack squashes only when it rescales.
-    if saved.family != "sac" or (saved.stack == "old" and not saved.normalize_actions):
-        return Continuous(low.size, log_std, spread.log_std_range, mapping=mapping, bounds=(low, high))
-    skips = saved.stack == "new" and not sac_tanh
-    if saved.stack == "new" and sac_tanh is None:
+    squashes = saved.family == "sac" and (saved.stack == "new" or saved.normalize_actions)
+    if not squashes:
+        return Continuous(low.size, values, log_std.limits, mapping=mapping, bounds=(low, high))
+    limits = _SAC_LOG_STD_RANGE_BEFORE_1_4 if saved.version < (1, 4) else _SAC_LOG_STD_RANGE
+    return Continuous(low.size, values, limits, nn.Tanh(), _greedy_squash(saved, sac_tanh), mapping, (low, high))
+
+
+def _greedy_squash(saved: RllibPolicy, sac_tanh: bool | None) -> nn.Module | None:
+    """What SAC's greedy action passes through in place of tanh, if it differs from the samples."""
+    if saved.stack == "old" or sac_tanh:
+        saved.add_fact("actions pass through tanh")
+        return None
+    if sac_tanh is None:
         saved.warn(
             "sac-skips-tanh",
             "On the new API stack, SAC's samples pass through tanh but its greedy action does not. The model does the "
             "same, so it matches RLlib's evaluation. Set source.sac_tanh to true for the center of what was trained, "
             "or to false to accept this.",
         )
-    saved.facts.append("sampled actions pass through tanh" if skips else "actions pass through tanh")
-    greedy = nn.Identity() if skips else None
-    log_std_range = -20.0 if saved.version < (1, 4) else -5.0, 2.0
-    return Continuous(low.size, log_std, log_std_range, nn.Tanh(), greedy, mapping, (low, high))
-
-
-def _mapping(box: Box, saved: Saved) -> nn.Module:
-    low, high = box.low.ravel(), box.high.ravel()
-    if saved.normalize_actions and box.bounded and box.dtype != np.float16:
-        saved.tell("continuous actions are rescaled from -1..1 to their bounds and clipped")
-        return nn.Sequential(rescale(low, high), Clip(low, high))
-    if saved.clip_actions and not (saved.normalize_actions and saved.stack == "new"):
-        saved.tell("continuous actions are clipped to their bounds")
-        return Clip(low, high)
-    saved.tell("continuous actions are neither rescaled nor clipped, as in training")
+    saved.add_fact("sampled actions pass through tanh")
     return nn.Identity()
+
+
+def _mapping(box: Box, saved: RllibPolicy) -> nn.Module:
+    rescale = saved.normalize_actions and box.bounded and box.dtype != np.float16
+    # With both keys set, the new stack never gets to its clip, even for a Box that it cannot rescale.
+    clip = saved.clip_actions and not (saved.normalize_actions and saved.stack == "new")
+    if rescale:
+        saved.add_fact("continuous actions are rescaled from -1..1 to their bounds and clipped")
+    elif clip:
+        saved.add_fact("continuous actions are clipped to their bounds")
+    else:
+        saved.add_fact("continuous actions are neither rescaled nor clipped, as in training")
+    return action_mapping(box.low.ravel(), box.high.ravel(), rescale=rescale, clip=rescale or clip)

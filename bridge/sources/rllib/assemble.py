@@ -1,74 +1,98 @@
-"""From what was saved and a network to the whole policy."""
+"""From what was saved and its network to the whole policy."""
 
-import dataclasses
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from bridge.errors import InputError
-from bridge.policy import Policy
-from bridge.policy.frames import stack_frames
+from bridge.policy import Input, Policy, Reference
 from bridge.policy.inputs import input_of
-from bridge.policy.network import Preceded
+from bridge.policy.steps import Step
 from bridge.profile import Source
-from bridge.sources.rllib.actions import Spread, action_heads, first_action
-from bridge.sources.rllib.observations import Observed
-from bridge.sources.rllib.saved import AtariRam, Filter, Saved
+from bridge.sources.rllib.actions import LogStd, action_heads, initial_action
+from bridge.sources.rllib.observations import Preprocessing
+from bridge.sources.rllib.saved import AtariRamPreprocessor, MeanStdFilter, RllibPolicy
 
 
-class _ObservingAction(Preceded):
-    """The previous action is one more input."""
+class _ObservingAction(nn.Module):
+    """A network that takes the previous action, after `steps` of its own, as one more observation."""
 
-    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Any) -> object:
-        return super().forward([*inputs, previous], state, None)
+    def __init__(self, network: nn.Module, steps: Sequence[Step]) -> None:
+        super().__init__()
+        self.network = network
+        self.steps = nn.Sequential(*steps)
+
+    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor) -> object:
+        return self.network([*inputs, self.steps(previous)], state, None)
 
 
-def obey(saved: Saved, source: Source) -> None:
+def apply_profile(saved: RllibPolicy, source: Source) -> None:
     """Let the profile's keys overrule the checkpoint."""
     for key in ("normalize_actions", "clip_actions"):
-        if getattr(source, key) not in (None, getattr(saved, key)):
-            setattr(saved, key, getattr(source, key))
-            saved.tell(f"{key} is {str(getattr(source, key)).lower()}, as the profile says")
-    for kind, name, unwanted in (
-        (Filter, "MeanStdFilter", source.observation_filter == "none"),
-        (AtariRam, "the rescaling of 128-wide observations", source.atari_ram is False),
-    ):
-        if unwanted and any(isinstance(step, kind) for step in saved.steps):
-            saved.steps = tuple(step for step in saved.steps if not isinstance(step, kind))
-            saved.tell(f"{name} is left out, as the profile says")
+        wanted = getattr(source, key)
+        if wanted is not None and wanted != getattr(saved, key):
+            setattr(saved, key, wanted)
+            saved.add_fact(f"{key} is {str(wanted).lower()}, as the profile says")
+    if source.observation_filter == "none":
+        _leave_out(saved, MeanStdFilter, "MeanStdFilter")
+    if source.atari_ram is False:
+        _leave_out(saved, AtariRamPreprocessor, "the rescaling of 128-wide observations")
 
 
-def assemble(saved: Saved, observed: Observed, network: nn.Module, spread: Spread, source: Source) -> Policy:
-    """`network` has an `initial_state`, and takes what the layers of the observation's parts give."""
-    parts = observed.parts[: len(observed.parts) - observed.previous]
+def assemble(
+    saved: RllibPolicy,
+    preprocessing: Preprocessing,
+    network: nn.Module,
+    log_std: LogStd,
+    source: Source,
+    reference: Reference | None = None,
+) -> Policy:
+    """Put the steps ahead of `network`, and the action heads after it.
+
+    `network` has an `initial_state`. It and `reference` take the observation as the steps leave it.
+    """
+    if preprocessing.frames > 1 and source.frame_stack not in (1, preprocessing.frames):
+        raise InputError(
+            f"source.frame_stack is {source.frame_stack}, but training stacked {preprocessing.frames}. Remove it."
+        )
+    heads = action_heads(saved, log_std, sac_tanh=source.sac_tanh)
+    initial_state = network.initial_state
+    observed = list(preprocessing.leaves)
+    previous_action = None
+    if preprocessing.previous_action:
+        action_leaf = observed.pop()
+        network = _ObservingAction(network, action_leaf.steps)
+        previous_action = torch.zeros(action_leaf.size)
+    elif saved.stack == "old" and saved.model_config.get("use_lstm") and saved.model_config.get("lstm_use_prev_action"):
+        previous_action = initial_action(saved)
+        saved.add_fact("the previous action is kept in memory")
+
     # RLlib's own convolutions take HWC. What a flattened image or a user's network takes is told from the shape.
-    hwc = not saved.custom and (saved.stack == "old" or not any(part.flat for part in parts))
-    inputs = [input_of(part.key, part.space, "hwc" if hwc or observed.frames > 1 else None) for part in parts]
-    heads = action_heads(saved, spread, source.sac_tanh)
-    state = network.initial_state
-    action = torch.zeros(observed.parts[-1].size) if observed.previous else None
-    if saved.stack == "old" and saved.model.get("use_lstm") and saved.model.get("lstm_use_prev_action"):
-        action = first_action(saved)
-        saved.facts.append("the previous action is kept in memory")
-    layers = [part.layers for part in observed.parts]
+    convolves = not saved.custom_class and (saved.stack == "old" or not any(leaf.flat for leaf in observed))
+    inputs: list[Input] = []
+    for leaf in observed:
+        inputs.append(input_of(leaf.key, leaf.space, "hwc" if convolves or preprocessing.frames > 1 else None))
+    findings = saved.findings
+    if source.atari_ram:
+        findings = [finding for finding in findings if finding.code != "atari-ram-rescale"]
     policy = Policy(
         inputs=tuple(inputs),
-        network=(_ObservingAction if observed.previous else Preceded)(layers, network),
+        network=network,
         heads=heads,
-        initial_state=state if isinstance(state, Tensor) else None,
-        initial_action=action,
+        initial_state=initial_state if isinstance(initial_state, Tensor) else None,
+        initial_action=previous_action,
         description=f"RLlib {saved.title}",
         facts=tuple(saved.facts),
-        findings=tuple(one for one in saved.findings if not (one.code == "atari-ram-rescale" and source.atari_ram)),
-        user_code=bool(saved.custom),
+        findings=tuple(findings),
+        reference=reference,
+        user_code=bool(saved.custom_class),
     )
-    if observed.frames == 1:
-        return policy
-    if source.frame_stack not in (1, observed.frames):
-        raise InputError(
-            f"source.frame_stack is {source.frame_stack}, but training stacked {observed.frames}. Remove it."
-        )
-    stacks = tuple(dataclasses.replace(one, shape=(*one.shape[:-1], one.shape[-1] * observed.frames)) for one in inputs)
-    return stack_frames(dataclasses.replace(policy, inputs=stacks, network=network), observed.frames, layers)
+    return policy.with_steps([leaf.steps for leaf in observed])
+
+
+def _leave_out(saved: RllibPolicy, kind: type, name: str) -> None:
+    kept = tuple(preprocessor for preprocessor in saved.preprocessors if not isinstance(preprocessor, kind))
+    if len(kept) < len(saved.preprocessors):
+        saved.preprocessors = kept
+        saved.add_fact(f"{name} is left out, as the profile says")

@@ -5,9 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from difflib import SequenceMatcher
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from bridge.checkpoints.pickles import read_pickle
 from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Space, flat_size, leaves
@@ -16,16 +14,34 @@ from bridge.files.tracking import find
 from bridge.profile import Source
 from bridge.sources.rllib.encoded import read_filter, read_state, space_of
 from bridge.sources.rllib.find import CONSTRUCTOR, incomplete
-from bridge.sources.rllib.saved import Flatten, Frames, PreviousAction, Saved, Step, class_name
+from bridge.sources.rllib.saved import (
+    FlattenObservations,
+    FrameStacking,
+    Preprocessor,
+    PreviousAction,
+    RllibPolicy,
+    name_of,
+)
 
 # These move data about and change none of it.
-_PLUMBING = {
-    *("AddObservationsFromEpisodesToBatch", "AddTimeDimToBatchAndZeroPad", "AddStatesFromEpisodesToBatch"),
-    *("AgentToModuleMapping", "BatchIndividualItems", "NumpyToTensor", "GetActions", "TensorToNumpy"),
-    *("UnBatchToIndividualItems", "ModuleToAgentUnmapping", "RemoveSingleTsTimeRankFromBatch"),
+_PLUMBING = (
+    "AddObservationsFromEpisodesToBatch",
+    "AddStatesFromEpisodesToBatch",
+    "AddTimeDimToBatchAndZeroPad",
+    "AgentToModuleMapping",
+    "BatchIndividualItems",
+    "GetActions",
     "ListifyDataForVectorEnv",
-}
-_OBSERVING = ("FlattenObservations", "MeanStdFilter", "FrameStacking", "PrevActionsPrevRewards")
+    "ModuleToAgentUnmapping",
+    "NumpyToTensor",
+    "RemoveSingleTsTimeRankFromBatch",
+    "TensorToNumpy",
+    "UnBatchToIndividualItems",
+)
+_OBSERVATION_CONNECTORS = ("FlattenObservations", "MeanStdFilter", "FrameStacking", "PrevActionsPrevRewards")
+_ACTION_CONNECTORS = ("NormalizeAndClipActions",)
+# A filter's state calls the agent of a single-agent environment None.
+_LONE_AGENT = "None"
 
 
 @dataclass(frozen=True)
@@ -34,148 +50,174 @@ class _Connector:
     options: dict[str, Any]
 
 
-def apply_connectors(saved: Saved, algorithm: Path, policy: str, source: Source) -> bool:
-    """Give `saved` the environment's spaces, its steps and its action settings. False if no pipeline was saved."""
+class _AgentSpaces(NamedTuple):
+    observation: Space
+    action: Space
+
+
+def apply_connectors(saved: RllibPolicy, algorithm: Path, policy: str, source: Source) -> bool:
+    """Give `saved` the environment's spaces, its preprocessors and its action settings. False if none were saved."""
     # Without a local env runner, the pipelines are at the top.
     homes = [home for home in (algorithm / "env_runner", algorithm) if find(home, "*_to_*_connector")]
     if not homes:
         return False
     folder = homes[0] / "env_to_module_connector"
-    spaces, observing = _pipeline(folder, _OBSERVING)
-    _, acting = _pipeline(homes[0] / "module_to_env_connector", ("NormalizeAndClipActions",))
-    settings = next((one.options for one in acting if one.name == "NormalizeAndClipActions"), {})
-    saved.normalize_actions, saved.clip_actions = (
-        bool(settings.get(key)) for key in ("normalize_actions", "clip_actions")
-    )
+    spaces, connectors = _read_pipeline(folder, _OBSERVATION_CONNECTORS)
+    _, action_connectors = _read_pipeline(homes[0] / "module_to_env_connector", _ACTION_CONNECTORS)
+    saved.normalize_actions = saved.clip_actions = False
+    for connector in action_connectors:
+        if connector.name == "NormalizeAndClipActions":
+            saved.normalize_actions = bool(connector.options.get("normalize_actions"))
+            saved.clip_actions = bool(connector.options.get("clip_actions"))
 
-    names = [one.name for one in observing]
+    names = [connector.name for connector in connectors]
     filters = {}
     if "MeanStdFilter" in names:
         filters = {str(agent): state for agent, state in read_state(folder / "MeanStdFilter", "state").items()}
-    agents = _agents(spaces, saved, multi_agent="AgentToModuleMapping" in names)
-    agent = _choose_agent(agents, observing, saved, policy, source.agent_id, bool(filters))
-    saved.observation_space = agents[agent][0]
-    steps: list[Step] = []
-    for one in observing:
-        if one.name == "MeanStdFilter":
-            steps.append(read_filter(filters[agent], str(folder / one.name)))
-        else:
-            steps += _steps(one, agent, folder)
-    saved.steps = tuple(steps)
+    agents = _agent_spaces(spaces, saved, multi_agent="AgentToModuleMapping" in names)
+    agent = _choose_agent(agents, connectors, saved, policy, source.agent_id, filtered=bool(filters))
+    saved.observation_space = agents[agent].observation
+    preprocessors: list[Preprocessor] = []
+    for connector in connectors:
+        if connector.name == "MeanStdFilter":
+            preprocessors.append(read_filter(filters[agent], str(folder / connector.name)))
+        elif preprocessor := _preprocessor(connector, agent, str(folder)):
+            preprocessors.append(preprocessor)
+    saved.preprocessors = tuple(preprocessors)
     return True
 
 
-def _pipeline(folder: Path, known: Sequence[str]) -> tuple[Sequence[Any], list[_Connector]]:
+def _read_pipeline(folder: Path, known: Sequence[str]) -> tuple[Sequence[Any], list[_Connector]]:
+    """The spaces that go into a pipeline, and its connectors in running order."""
     if not (folder / CONSTRUCTOR).exists():
         raise incomplete(folder, CONSTRUCTOR)
     spaces, options = read_pickle(folder / CONSTRUCTOR)["ctor_args_and_kwargs"]
     connectors: list[_Connector] = []
     for entry in options["connectors"]:
-        full = class_name(entry[0] if isinstance(entry, tuple | list) else entry)
-        name = full.rpartition(".")[2].lstrip("_")
-        stock = full.startswith("ray.rllib.connectors.") and isinstance(entry, tuple | list)
-        repeated = name in known and any(one.name == name for one in connectors)
-        if not stock or repeated or name not in (*known, *_PLUMBING):
-            raise UnsupportedError(
-                f"{folder} lists {'a second' if repeated else 'the connector'} {name}, and what that does to "
-                "observations or actions cannot be rebuilt. Do its work in the game, copy the policy's folder out of "
-                "learner_group/learner/rl_module, and convert that by itself.",
-                code="custom-connector",
-            )
+        has_arguments = isinstance(entry, tuple | list)
+        full_name = name_of(entry[0] if has_arguments else entry)
+        name = full_name.rpartition(".")[2].lstrip("_")
+        if name in known and any(connector.name == name for connector in connectors):
+            raise _cannot_rebuild(folder, f"a second {name}")
+        if not (has_arguments and full_name.startswith("ray.rllib.connectors.") and name in (*known, *_PLUMBING)):
+            raise _cannot_rebuild(folder, f"the connector {name}")
         connectors.append(_Connector(name, entry[2]))
     return spaces, connectors
 
 
-def _steps(connector: _Connector, agent: str, folder: Path) -> list[Step]:
+def _cannot_rebuild(folder: Path, connector: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"{folder} lists {connector}, and what that does to observations or actions cannot be rebuilt. Do its work in "
+        "the game, copy the policy's folder out of learner_group/learner/rl_module, and convert that by itself.",
+        code="custom-connector",
+    )
+
+
+def _preprocessor(connector: _Connector, agent: str, label: str) -> Preprocessor | None:
+    """What a connector without state does to this agent's observation, if anything."""
     options = connector.options
     if connector.name == "FlattenObservations":
         if options.get("agent_ids") and agent not in map(str, options["agent_ids"]):
-            return []
-        return [Flatten(tuple(map(str, options.get("keys_to_remove") or ())))]
+            return None
+        return FlattenObservations(tuple(map(str, options.get("keys_to_remove") or ())))
     if connector.name == "FrameStacking":
-        return [Frames(int(options.get("num_frames", 1)))]
-    if connector.name != "PrevActionsPrevRewards":
-        return []
-    if options.get("n_prev_rewards", 1) or options.get("n_prev_actions", 1) != 1:
-        raise UnsupportedError(
-            f"{folder} lists PrevActionsPrevRewards with earlier rewards, which ML-Agents never gives a model, or with "
-            "other than one earlier action. Train with n_prev_rewards=0 and n_prev_actions=1.",
-            code="previous-reward",
-        )
-    return [PreviousAction()]
+        return FrameStacking(int(options.get("num_frames", 1)))
+    if connector.name == "PrevActionsPrevRewards":
+        if options.get("n_prev_rewards", 1) or options.get("n_prev_actions", 1) != 1:
+            raise UnsupportedError(
+                f"{label} lists PrevActionsPrevRewards with earlier rewards, which ML-Agents never gives a model, or "
+                "with other than one earlier action. Train with n_prev_rewards=0 and n_prev_actions=1.",
+                code="previous-reward",
+            )
+        return PreviousAction()
+    return None
 
 
-def _agents(spaces: Sequence[Any], saved: Saved, multi_agent: bool) -> dict[str, tuple[Space, Space]]:
-    """Each agent's observation and action space. A lone agent is called None, as in the filter's state."""
+def _agent_spaces(spaces: Sequence[Any], saved: RllibPolicy, *, multi_agent: bool) -> dict[str, _AgentSpaces]:
+    """The environment's spaces, by agent id."""
     if len(spaces) < 2 or spaces[0] is None or spaces[1] is None:
-        return {"None": (saved.observation_space, saved.action_space)}
-    observed, acted = (space_of(space, saved.label) for space in spaces[:2])
-    if (
-        multi_agent
-        and isinstance(observed, CompositeSpace)
-        and isinstance(acted, CompositeSpace)
-        and not observed.is_tuple
-    ):
-        return {agent: (space, acted.spaces[agent]) for agent, space in observed.spaces.items()}
-    return {"None": (observed, acted)}
+        return {_LONE_AGENT: _AgentSpaces(saved.observation_space, saved.action_space)}
+    observation, action = space_of(spaces[0], saved.label), space_of(spaces[1], saved.label)
+    if not (multi_agent and isinstance(observation, CompositeSpace) and isinstance(action, CompositeSpace)):
+        return {_LONE_AGENT: _AgentSpaces(observation, action)}
+    if observation.is_tuple:
+        return {_LONE_AGENT: _AgentSpaces(observation, action)}
+    return {agent: _AgentSpaces(space, action.spaces[agent]) for agent, space in observation.spaces.items()}
 
 
 def _choose_agent(
-    agents: dict[str, tuple[Space, Space]],
+    agents: dict[str, _AgentSpaces],
     connectors: Sequence[_Connector],
-    saved: Saved,
+    saved: RllibPolicy,
     policy: str,
     wanted: str | None,
+    *,
     filtered: bool,
 ) -> str:
-    """Only a pickled function says which agents used a policy, so they are matched by their spaces and names."""
-    if list(agents) == ["None"] and wanted is None:
-        return "None"
-
-    def fits(agent: str) -> bool:
-        observed, acted = agents[agent]
-        size = flat_size(observed)
-        for step in (step for one in connectors for step in _steps(one, agent, Path(saved.label))):
-            if isinstance(step, Flatten) and isinstance(observed, CompositeSpace):
-                size -= sum(flat_size(observed.spaces[key]) for key in step.dropped if key in observed.spaces)
-            size += flat_size(acted) if isinstance(step, PreviousAction) else 0
-            size *= step.count if isinstance(step, Frames) else 1
-        return size == flat_size(saved.observation_space) and _form(acted, False) == _form(saved.action_space, False)
-
-    fitting = [agent for agent in agents if fits(agent)]
+    """An agent that used the policy. Only a pickled function says which did, so spaces and names are matched."""
+    if list(agents) == [_LONE_AGENT] and wanted is None:
+        return _LONE_AGENT
+    fitting = [agent for agent, spaces in agents.items() if _fits(agent, spaces, connectors, saved)]
     if not fitting or wanted not in (None, *fitting):
         who = "No agent has" if wanted is None else f"source.agent_id is {wanted}, which does not have"
         raise InputError(
             f"{who} the spaces of the policy {policy}. Those that do: {', '.join(fitting) or 'none'}.",
             code="unknown-agent",
         )
-    named = [agent for agent in fitting if re.match(rf"(?i){re.escape(policy)}(?![a-z0-9])", agent)]
-    likely = [wanted] if wanted else [policy] if policy in fitting else named or fitting
-    forms = {(_form(agents[agent][0], False), _form(agents[agent][1], True)) for agent in likely}
-    if len(likely) > 1 and (filtered or len(forms) > 1):
-        # The example gets pasted, so it must not offer agent_0 for policy_1.
-        bounds = _form(saved.action_space, True)
-        alike = max(likely, key=lambda agent: (_form(agents[agent][1], True) == bounds, _likeness(agent, policy)))
+    if wanted:
+        likely = [wanted]
+    elif policy in fitting:
+        likely = [policy]
+    else:
+        likely = [agent for agent in fitting if re.match(rf"(?i){re.escape(policy)}(?![a-z0-9])", agent)] or fitting
+
+    distinct = set()
+    for agent in likely:
+        distinct.add((_signature(agents[agent].observation), _signature(agents[agent].action, with_bounds=True)))
+    if len(likely) > 1 and (filtered or len(distinct) > 1):
         raise MissingKeyError(
             f"Each agent has its own {'MeanStdFilter' if filtered else 'spaces'}, and the checkpoint does not say "
             f"which of these used the policy {policy}: {', '.join(likely)}.",
-            {"source.agent_id": f'"{alike}"'},
+            {"source.agent_id": f'"{_nearest_agent(likely, agents, saved, policy)}"'},
         )
-    saved.action_space = agents[likely[0]][1]  # Actions are rescaled to the agent's bounds, not the module's.
-    saved.facts.append(f"the spaces{' and the filter' * filtered} are those of the agent {likely[0]}")
-    return likely[0]
+    chosen = likely[0]
+    saved.action_space = agents[chosen].action  # Actions are rescaled to the agent's bounds, not the module's.
+    saved.add_fact(f"{'the spaces and the filter' if filtered else 'the spaces'} are those of the agent {chosen}")
+    return chosen
 
 
-def _likeness(first: str, second: str) -> float:
-    return SequenceMatcher(None, first.lower(), second.lower()).ratio()
+def _fits(agent: str, spaces: _AgentSpaces, connectors: Sequence[_Connector], saved: RllibPolicy) -> bool:
+    """Whether the connectors would turn this agent's spaces into the module's."""
+    size = flat_size(spaces.observation)
+    for connector in connectors:
+        preprocessor = _preprocessor(connector, agent, saved.label)
+        if isinstance(preprocessor, FlattenObservations) and isinstance(spaces.observation, CompositeSpace):
+            for key, space in spaces.observation.spaces.items():
+                if key in preprocessor.dropped:
+                    size -= flat_size(space)
+        elif isinstance(preprocessor, PreviousAction):
+            size += flat_size(spaces.action)
+        elif isinstance(preprocessor, FrameStacking):
+            size *= preprocessor.count
+    return size == flat_size(saved.observation_space) and _signature(spaces.action) == _signature(saved.action_space)
 
 
-def _form(space: Space, with_bounds: bool) -> tuple[object, ...]:
-    return tuple(
-        (
-            key,
-            leaf.sizes if isinstance(leaf, DiscreteSpace) else leaf.shape,
-            np.array([leaf.low, leaf.high]).tobytes() if with_bounds and isinstance(leaf, Box) else type(leaf),
-        )
-        for key, leaf in leaves(space).items()
-    )
+def _nearest_agent(candidates: list[str], agents: dict[str, _AgentSpaces], saved: RllibPolicy, policy: str) -> str:
+    """The agent to offer. The example gets pasted, so it must not be agent_0 for policy_1."""
+    own_bounds = _signature(saved.action_space, with_bounds=True)
+
+    def likeness(agent: str) -> tuple[bool, float]:
+        same_bounds = _signature(agents[agent].action, with_bounds=True) == own_bounds
+        return same_bounds, SequenceMatcher(None, agent.lower(), policy.lower()).ratio()
+
+    return max(candidates, key=likeness)
+
+
+def _signature(space: Space, *, with_bounds: bool = False) -> tuple[object, ...]:
+    """A hashable value that is equal for spaces of the same keys, kinds and shapes."""
+    signature: list[object] = []
+    for key, leaf in leaves(space).items():
+        signature += [key, type(leaf), leaf.sizes if isinstance(leaf, DiscreteSpace) else leaf.shape]
+        if with_bounds and isinstance(leaf, Box):
+            signature += [leaf.low.tobytes(), leaf.high.tobytes()]
+    return tuple(signature)

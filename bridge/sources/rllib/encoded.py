@@ -4,7 +4,7 @@ import base64
 import io
 import math
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +19,10 @@ from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.files.tracking import find
 from bridge.sources.rllib.find import incomplete
-from bridge.sources.rllib.saved import Filter, as_dict
+from bridge.sources.rllib.saved import MeanStdFilter, as_dict
 
-_KINDS = {"multi-discrete": "MultiDiscrete", "multi-binary": "MultiBinary"}
+FILTER_EPSILON = 1e-6
+_SPACE_CLASSES = {"multi-discrete": "MultiDiscrete", "multi-binary": "MultiBinary"}
 
 
 def read_state(folder: Path, stem: str) -> Any:
@@ -33,7 +34,10 @@ def read_state(folder: Path, stem: str) -> Any:
 
 
 def read_state_file(file: Path) -> Any:
-    return load_msgpack(read_bytes(file), str(file)) if file.suffix.startswith(".msgp") else read_torch_file(file)
+    """The value in a state file of any of RLlib's formats."""
+    if file.suffix.startswith(".msgp"):
+        return load_msgpack(read_bytes(file), str(file))
+    return read_torch_file(file)
 
 
 def decode_array(value: Any) -> Array:
@@ -54,68 +58,98 @@ def decode_array(value: Any) -> Array:
 
 def space_of(value: Any, label: str, *, sort: bool = True) -> Space:
     """A space that is live, pickled, or one of the old stack's dicts. RLlib takes Dict entries by sorted key."""
-    return read_space(_as_record(value, sort, [MAX_SPACES, 2 * MAX_SIZE]), label)
+    return read_space(_SpaceDecoder(sort=sort).decode(value), label)
 
 
-def _as_record(value: Any, sort: bool, budget: list[int]) -> Any:
-    """`budget` holds how many more parts, and how many more bounds, may be read."""
-    budget[0] -= 1
-    if min(budget) < 0:
-        raise space_too_large("The checkpoint")
-    if isinstance(value, dict):
-        if not isinstance(value["space"], str):
-            return _as_record(value.get("original_space") or value["space"], sort, budget)
-        arrays = {key: decode_array(value[key]) for key in ("low", "high", "nvec") if key in value}
-        budget[1] -= sum(array.size for array in arrays.values())
-        state = dict(value) | arrays
-        if "dtype" in value:
-            state["dtype"] = np.dtype(str(value["dtype"]))
-        value = Record(_KINDS.get(value["space"], value["space"].title()), (), state=state)
-    attributes = as_dict(value) if not isinstance(value, Record) or isinstance(value.state, dict) else {}
-    if attributes.get("original_space") is not None:
-        return _as_record(attributes["original_space"], sort, budget)
-    parts = attributes.get("spaces")
-    if isinstance(parts, Mapping):
-        keys = sorted(parts) if sort else parts
-        return Record("Dict", (), state={"spaces": {key: _as_record(parts[key], sort, budget) for key in keys}})
-    if isinstance(parts, list | tuple):
-        return Record("Tuple", (), state={"spaces": [_as_record(part, sort, budget) for part in parts]})
-    return value
+class _SpaceDecoder:
+    """Turns RLlib's forms of a space into the records that `read_space` takes, within the limits on a space's size."""
+
+    def __init__(self, *, sort: bool) -> None:
+        self.sort = sort
+        self.remaining_spaces = MAX_SPACES
+        self.remaining_bounds = 2 * MAX_SIZE
+
+    def decode(self, value: Any) -> Any:
+        self.remaining_spaces -= 1
+        if self.remaining_spaces < 0 or self.remaining_bounds < 0:
+            raise space_too_large("The checkpoint")
+        if isinstance(value, dict):
+            if not isinstance(value["space"], str):
+                return self.decode(value.get("original_space") or value["space"])
+            value = self._from_dict(value)
+        if isinstance(value, Record) and not isinstance(value.state, dict):
+            return value
+        attributes = as_dict(value)
+        if attributes.get("original_space") is not None:
+            return self.decode(attributes["original_space"])
+        parts = attributes.get("spaces")
+        if isinstance(parts, Mapping):
+            keys = sorted(parts) if self.sort else parts
+            return Record("Dict", (), state={"spaces": {key: self.decode(parts[key]) for key in keys}})
+        if isinstance(parts, list | tuple):
+            return Record("Tuple", (), state={"spaces": [self.decode(part) for part in parts]})
+        return value
+
+    def _from_dict(self, described: dict[str, Any]) -> Record:
+        state = dict(described)
+        for key in ("low", "high", "nvec"):
+            if key in state:
+                state[key] = decode_array(state[key])
+                self.remaining_bounds -= state[key].size
+        if "dtype" in state:
+            state["dtype"] = np.dtype(str(state["dtype"]))
+        return Record(_SPACE_CLASSES.get(state["space"], state["space"].title()), (), state=state)
 
 
-def read_filter(state: Mapping[str, Any], label: str, epsilon: float = 1e-6) -> Filter:
-    """From the state of a new-stack or old-stack connector, or the attributes of a pickled filter."""
-    center, scale = _first(state, "de_mean_to_zero", "demean"), _first(state, "de_std_to_one", "destd")
-    moments, counts, room = [], [], 2 * MAX_SIZE
-    for statistics in _statistics(_first(state, "running_stats", "rs")):
-        count = int(_first(statistics, "num_pushes", "_n"))
-        mean = decode_array(_first(statistics, "mean_array", "_M"))
+def read_filter(state: Mapping[str, Any], label: str, epsilon: float = FILTER_EPSILON) -> MeanStdFilter:
+    """A filter from the state of a new-stack or old-stack connector, or from the attributes of a pickled one."""
+    centers = _first_of(state, "de_mean_to_zero", "demean")
+    scales = _first_of(state, "de_std_to_one", "destd")
+    moments = []
+    seen = 0
+    remaining_size = 2 * MAX_SIZE
+    for statistics in _running_stats(_first_of(state, "running_stats", "rs")):
+        count = int(_first_of(statistics, "num_pushes", "_n"))
+        mean = decode_array(_first_of(statistics, "mean_array", "_M"))
         # Whatever its name, this is the sum of squared deviations.
-        squares = decode_array(_first(statistics, "sum_sq_diff_array", "std_array", "_S"))
-        room -= mean.size + squares.size
-        if room < 0:
+        squares = decode_array(_first_of(statistics, "sum_sq_diff_array", "std_array", "_S"))
+        remaining_size -= mean.size + squares.size
+        if remaining_size < 0:
             raise space_too_large(label)
         std = np.sqrt(np.maximum(squares, 0) / max(count - 1, 1)) + epsilon
-        moments.append((mean if center else np.zeros_like(mean), std if scale else np.ones_like(std)))
-        counts.append(count)
-    if max(counts, default=0) < 2:
+        if not centers:
+            mean = np.zeros_like(mean)
+        if not scales:
+            std = np.ones_like(std)
+        moments.append((np.asarray(mean), np.asarray(std)))
+        seen = max(seen, count)
+    if seen < 2:
         raise InputError(
             f"The MeanStdFilter in {label} has seen no observations, so it is not the one that training used. Its "
             "statistics were not synchronized from the workers, or the checkpoint was saved before training.",
             code="empty-filter",
         )
-    clip = _first(state, "clip_by_value", "clip")
-    return Filter(tuple(moments), float(clip) if clip else None, max(counts))
+    clip = _first_of(state, "clip_by_value", "clip")
+    return MeanStdFilter(tuple(moments), float(clip) if clip else None, seen)
 
 
-def _statistics(value: Any) -> Sequence[Mapping[str, Any]]:
+def _running_stats(value: Any) -> list[Mapping[str, Any]]:
+    """A filter's RunningStat for each leaf of the observation, however they are nested."""
     if isinstance(value, Record) or (isinstance(value, dict) and "num_pushes" in value):
         return [as_dict(value)]
-    parts = [value[key] for key in sorted(value)] if isinstance(value, dict) else value
-    if not isinstance(parts, list | tuple):
+    if isinstance(value, dict):
+        value = [value[key] for key in sorted(value)]
+    if not isinstance(value, list | tuple):
         raise TypeError("a filter has no statistics")
-    return [one for part in parts for one in _statistics(part)]
+    found = []
+    for part in value:
+        found += _running_stats(part)
+    return found
 
 
-def _first(state: Mapping[str, Any], *names: str) -> Any:
-    return state[next((name for name in names if name in state), names[0])]
+def _first_of(state: Mapping[str, Any], *names: str) -> Any:
+    """The value of an entry that has had several names."""
+    for name in names:
+        if name in state:
+            return state[name]
+    raise KeyError(names[0])

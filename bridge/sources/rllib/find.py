@@ -1,22 +1,22 @@
 """Telling RLlib's layouts apart, and choosing a checkpoint in a Tune folder. Names tell nearly all of it."""
 
 import contextlib
-import json
 import os
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from bridge.checkpoints.contents import Contents
 from bridge.checkpoints.pickles import load_pickle, read_pickle
-from bridge.errors import InputError, MissingKeyError
-from bridge.files import peek, read_text
+from bridge.errors import InputError
+from bridge.files import peek, read_json
 from bridge.files.tracking import find
-from bridge.sources.table import Contents
 
 CONSTRUCTOR = "class_and_ctor_args.pkl"
 MODULES = "learner_group/learner/rl_module"
 _NUMBERED = re.compile(r"checkpoint[_-](\d{1,15})")
+_FOLDER_NAME = re.compile(r"[^./\\:\0][^/\\:\0]{0,59}")
 _STARTED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
 _OWN_FILES = re.compile(
     r"rllib_checkpoint\.json|metadata\.json|class_and_ctor_args\.pkl|(algorithm|policy|module)_state\.\w+"
@@ -26,10 +26,11 @@ _EXPERIMENT_FILES = ("tuner.pkl", "trainable.pkl", "experiment_state-", "basic-v
 
 
 @dataclass(frozen=True)
-class Checkpoint:
-    """`path` holds one policy or several. `algorithm` is the Algorithm's checkpoint that it is, or is part of.
+class RllibCheckpoint:
+    """Where a checkpoint is, and which layout it has: the new or the old API stack's, or Ray 1's single file.
 
-    `among` lists the checkpoints of a Tune folder, where this one was chosen from them.
+    `path` holds one policy or several. `algorithm` is the Algorithm's checkpoint that it is, or is part of. `among`
+    lists the checkpoints of a Tune folder, where this one was chosen from them.
     """
 
     kind: Literal["new", "old", "single-file"]
@@ -39,10 +40,12 @@ class Checkpoint:
 
     @property
     def root(self) -> Path:
+        """The outermost folder or file of the checkpoint."""
         return self.algorithm or self.path
 
 
 def recognize(path: Path) -> bool:
+    """Whether `path` is an RLlib checkpoint, a part of one, or a Tune folder that holds one."""
     if _checkpoint_at(path):
         return True
     names = _names(path)
@@ -51,17 +54,21 @@ def recognize(path: Path) -> bool:
 
 
 def survey(path: Path) -> Contents:
+    """The names of a checkpoint's policies, its iteration and its run."""
     checkpoint = locate(path)
-    names = read_worker(checkpoint.path)["state"] if checkpoint.kind == "single-file" else policy_paths(checkpoint)
-    root = checkpoint.root.absolute()
+    if checkpoint.kind == "single-file":
+        names = list(read_worker(checkpoint.path)["state"])
+    else:
+        names = list(policy_paths(checkpoint))
+    run = root = checkpoint.root.absolute()
+    while _NUMBERED.fullmatch(run.name):
+        run = run.parent
     numbered = _NUMBERED.fullmatch(root.name)
-    run = next((place for place in (root, *root.parents) if not _NUMBERED.fullmatch(place.name)), root)
-    return Contents(
-        tuple(sorted(map(str, names))), int(numbered[1]) if numbered else _iteration(root), run.name or None
-    )
+    step = int(numbered[1]) if numbered else _iteration(root)
+    return Contents(tuple(sorted(map(str, names))), step, run.name or None)
 
 
-def locate(path: Path) -> Checkpoint:
+def locate(path: Path) -> RllibCheckpoint:
     """The checkpoint that `path` is, is a file of, or holds as its latest."""
     if found := _checkpoint_at(path):
         return found
@@ -72,57 +79,44 @@ def locate(path: Path) -> Checkpoint:
             "or a Tune trial or experiment.",
             code="unknown-checkpoint",
         )
-    if not (found := _checkpoint_at(among[-1])):
+    found = _checkpoint_at(among[-1])
+    if found is None:
         raise incomplete(among[-1], "its state")
     return replace(found, among=tuple(among))
 
 
-def policy_paths(checkpoint: Checkpoint) -> dict[str, Path]:
+def policy_paths(checkpoint: RllibCheckpoint) -> dict[str, Path]:
     """Each policy's state file (old stack) or folder (new stack), by its name.
 
     One that was not copied still counts, or another policy would be taken in its place.
     """
-    path = checkpoint.path
-    if checkpoint.kind == "old":
-        files = [path] if path.is_file() else find(path, "policy_state.*") or find(path, "*/policy_state.*")
-        found = _folders(path) if path.name == "policies" else []
-        paths = {folder.name: folder / "policy_state.pkl" for folder in [*found, *_not_copied(checkpoint, found)]}
-        paths |= {file.absolute().parent.name: file for file in files}
-    else:
-        folders = [folder for folder in _folders(path) if _is_module(_names(folder))]
-        folders += _not_copied(checkpoint, folders)
-        paths = {folder.absolute().name: folder for folder in folders or [path] * _is_module(_names(path))}
+    paths = _policy_files(checkpoint) if checkpoint.kind == "old" else _module_folders(checkpoint)
     if not paths:
         raise incomplete(checkpoint.root, "its policies")
     return paths
 
 
-def choose_policy(names: list[str], wanted: str | None, checkpoint: Checkpoint) -> str:
-    # A policy saved alone does not record its name.
-    alone = checkpoint.kind != "single-file" and checkpoint.algorithm is None and len(names) == 1
-    if wanted in names or alone or (wanted is None and len(names) == 1):
-        return wanted if wanted in names else names[0]
-    listed = ", ".join(sorted(names))
-    if wanted is None:
-        raise MissingKeyError(
-            f"{checkpoint.root} holds {len(names)} policies: {listed}. Choose one with --policy, or `all` for each.",
-            {"source.policy": min(names, default="default_policy")},
-        )
-    message = f"{checkpoint.path} has no policy {wanted}. It holds: {listed}. Correct --policy or source.policy."
-    raise InputError(message, code="unknown-policy")
+def ray_version(checkpoint: RllibCheckpoint) -> str:
+    """The version of Ray that a checkpoint folder names, if it does. It only informs, so damage is passed over."""
+    for file in find(checkpoint.root, "rllib_checkpoint.json") or find(checkpoint.root, "metadata.json"):
+        with contextlib.suppress(InputError, LookupError, TypeError):
+            return str(read_json(file)["ray_version"])[:20]
+    return ""
 
 
 def read_worker(file: Path) -> dict[str, Any]:
     """The rollout worker's state in a `checkpoint-N` file, which is a pickle within the pickle."""
     content = read_pickle(file)
     worker = content.get("worker") if isinstance(content, dict) else None
-    worker = load_pickle(worker, str(file)) if isinstance(worker, bytes) else worker
+    if isinstance(worker, bytes):
+        worker = load_pickle(worker, str(file))
     if not (isinstance(worker, dict) and isinstance(worker.get("state"), dict) and worker["state"]):
         raise InputError(f"{file} holds no policies of RLlib's. Check the path.", code="damaged-file")
     return worker
 
 
 def incomplete(folder: Path, lacking: str) -> InputError:
+    """The error for a checkpoint with a part missing."""
     return InputError(
         f"{folder} lacks {lacking}: it was only partly copied or saved. Copy the whole folder again, or name an "
         "earlier checkpoint.",
@@ -130,18 +124,41 @@ def incomplete(folder: Path, lacking: str) -> InputError:
     )
 
 
-def _not_copied(checkpoint: Checkpoint, found: list[Path]) -> list[Path]:
-    """The folders that are lacking, by the checkpoint's own list. One that was only renamed is not."""
+def _policy_files(checkpoint: RllibCheckpoint) -> dict[str, Path]:
     path = checkpoint.path
-    with contextlib.suppress(InputError, LookupError, TypeError, ValueError, RecursionError):
+    folders = _folders(path) if path.name == "policies" else []
+    folders += _not_copied(checkpoint, folders)
+    paths = {folder.name: folder / "policy_state.pkl" for folder in folders}
+    files = [path] if path.is_file() else find(path, "policy_state.*") or find(path, "*/policy_state.*")
+    for file in files:
+        paths[file.absolute().parent.name] = file
+    return paths
+
+
+def _module_folders(checkpoint: RllibCheckpoint) -> dict[str, Path]:
+    path = checkpoint.path
+    folders = [folder for folder in _folders(path) if _is_module(_names(folder))]
+    folders += _not_copied(checkpoint, folders)
+    if not folders and _is_module(_names(path)):
+        folders = [path]
+    return {folder.absolute().name: folder for folder in folders}
+
+
+def _not_copied(checkpoint: RllibCheckpoint, found: list[Path]) -> list[Path]:
+    """The folders that are lacking, by the checkpoint's own list. One that was only renamed is not."""
+    listed = [checkpoint.path / name for name in _listed_policies(checkpoint) if _FOLDER_NAME.fullmatch(name)]
+    if len(listed) <= len(found):
+        return []
+    return [folder for folder in listed if folder not in found]
+
+
+def _listed_policies(checkpoint: RllibCheckpoint) -> list[str]:
+    with contextlib.suppress(InputError, LookupError, TypeError, ValueError):
         if checkpoint.kind == "new":
-            names = read_pickle(path / CONSTRUCTOR)["ctor_args_and_kwargs"][1]["rl_module_specs"]
-        elif path == checkpoint.root / "policies":
-            names = json.loads(read_text(checkpoint.root / "rllib_checkpoint.json", 1 << 20))["policy_ids"]
-        else:
-            return []
-        folders = [path / name for name in map(str, names) if re.fullmatch(r"[^./\\:\0][^/\\:\0]{0,59}", name)]
-        return [folder for folder in folders if folder not in found] if len(folders) > len(found) else []
+            _, options = read_pickle(checkpoint.path / CONSTRUCTOR)["ctor_args_and_kwargs"]
+            return list(map(str, options["rl_module_specs"]))
+        if checkpoint.path == checkpoint.root / "policies":
+            return list(map(str, read_json(checkpoint.root / "rllib_checkpoint.json", 1 << 20)["policy_ids"]))
     return []
 
 
@@ -153,28 +170,30 @@ def _iteration(root: Path) -> int | None:
     return None
 
 
-def _checkpoint_at(path: Path) -> Checkpoint | None:
+def _checkpoint_at(path: Path) -> RllibCheckpoint | None:
     names = _names(path)
     if not names:
         return _checkpoint_of_file(path)
     if "policies" in names and _is_algorithm(names):
-        return Checkpoint("old", path / "policies", path)
+        return RllibCheckpoint("old", path / "policies", path)
     if _is_algorithm(names) and names & {"learner_group", "env_runner", CONSTRUCTOR}:
-        return Checkpoint("new", path / MODULES, path)
+        return RllibCheckpoint("new", path / MODULES, path)
     if _has(names, "policy_state."):
-        return Checkpoint("old", path, _enclosing(path, "policies"))
+        return RllibCheckpoint("old", path, _enclosing(path, "policies"))
     if _has(names, "module_state.") or (CONSTRUCTOR in names and b'"module_state' in peek(path / "metadata.json", 512)):
-        return Checkpoint("new", path, _enclosing(path, MODULES))
+        return RllibCheckpoint("new", path, _enclosing(path, MODULES))
     if _is_algorithm(names):
-        return Checkpoint("old", path / "policies", path)
+        return RllibCheckpoint("old", path / "policies", path)
     if path.name in ("policies", "learner_group", "learner"):
         algorithm = path.parent.parent if path.name == "learner" else path.parent
         return _checkpoint_at(algorithm) if _is_algorithm(_names(algorithm)) else None
     files = [name for name in names if re.fullmatch(r"checkpoint-\d+", name) and not (path / name).is_dir()]
-    return Checkpoint("single-file", path / files[0]) if len(files) == 1 else None
+    if len(files) == 1:
+        return RllibCheckpoint("single-file", path / files[0])
+    return None
 
 
-def _checkpoint_of_file(path: Path) -> Checkpoint | None:
+def _checkpoint_of_file(path: Path) -> RllibCheckpoint | None:
     start = peek(path)
     if start and _OWN_FILES.fullmatch(path.name):
         return _checkpoint_at(path.parent)
@@ -182,15 +201,16 @@ def _checkpoint_of_file(path: Path) -> Checkpoint | None:
         return _checkpoint_of_file(path.with_suffix(""))
     if start.startswith(b"\x80"):
         if b"\x06worker" in start or (_NUMBERED.fullmatch(path.name) and b"\x06worker" in peek(path, 1 << 28)):
-            return Checkpoint("single-file", path)
+            return RllibCheckpoint("single-file", path)
         if b"\x07weights" in start and b"\x0bpolicy_spec" in peek(path, 1 << 28):  # A renamed policy_state.pkl.
-            return Checkpoint("old", path)
+            return RllibCheckpoint("old", path)
     return None
 
 
 def _enclosing(path: Path, place: str) -> Path | None:
     """The Algorithm's checkpoint in whose `place` this folder lies, since the filter is kept there."""
-    whole, depth = Path(os.path.abspath(path)), place.count("/") + 1  # noqa: PTH100 (resolve() would follow links)
+    whole = Path(os.path.abspath(path))  # noqa: PTH100 (resolve() would follow links)
+    depth = place.count("/") + 1
     for folder in (whole, whole.parent):
         if folder.match(place) and _is_algorithm(_names(folder.parents[depth - 1])):
             return folder.parents[depth - 1]
@@ -205,16 +225,15 @@ def _candidates(folder: Path) -> list[Path]:
 
 
 def _age(path: Path) -> tuple[str, int, str]:
-    """By names, since copying changes the times of files."""
+    """The key that sorts checkpoints from old to new. It goes by names, since copying changes the times of files."""
     started = _STARTED.search(path.parent.name)
     return started[0] if started else "", int(re.split("[_-]", path.name)[1]), path.parent.name
 
 
 def _is_algorithm(names: set[str]) -> bool:
-    described = (
-        "rllib_checkpoint.json" in names and not _has(names, "policy_state.") and not _has(names, "module_state.")
-    )
-    return described or _has(names, "algorithm_state.") or {"learner_group", CONSTRUCTOR} <= names
+    if _has(names, "algorithm_state.") or {"learner_group", CONSTRUCTOR} <= names:
+        return True
+    return "rllib_checkpoint.json" in names and not _has(names, "policy_state.") and not _has(names, "module_state.")
 
 
 def _is_module(names: set[str]) -> bool:

@@ -2,18 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.errors import InputError, MissingKeyError
 from bridge.policy.layers import Conv, Linear, PReLU, activation
 from bridge.policy.weights import Weights
-from bridge.sources.rllib.saved import Saved, class_name
+from bridge.sources.rllib.saved import RllibPolicy, name_of
 
+NOISY_LAYERS = "the noisy layers use their mean weights, without noise"
 _DEFAULT_ACTIVATIONS = {"fcnet": "tanh", "conv": "relu", "head_fcnet": "relu", "post_fcnet": "relu"}
+_TENSORFLOW_LEAKY_SLOPE = 0.2
 # The strides of RLlib's built-in filters, by image size. Their depths have changed over time; these have not.
 _DEFAULT_STRIDES: dict[tuple[int, ...], tuple[Any, ...]] = {
     (480, 640): ((14, 18), 4, 1),
@@ -26,78 +28,27 @@ _DEFAULT_STRIDES: dict[tuple[int, ...], tuple[Any, ...]] = {
 }
 
 
-def activation_of(saved: Saved, kind: str, after: Weights) -> nn.Module:
-    """The model config's `<kind>_activation`. Any weights of its own are numbered next `after` those of its layer."""
-    value = saved.model.get(f"{kind}_activation", _DEFAULT_ACTIVATIONS[kind])
-    name = class_name(value)
-    if not (value is None or isinstance(value, str) or name.startswith("torch.nn.modules.")):
-        raise MissingKeyError(
-            f"{saved.label} has code ({name}) as its {kind}_activation, and code is not run from a checkpoint.",
-            {f"source.network_config.{kind}_activation": "relu  # or the name of another torch.nn class"},
-        )
-    if name.rpartition(".")[2] == "PReLU":
-        parent, _, index = after.prefix[:-1].rpartition(".")
-        own = Weights(after.arrays, after.label, f"{parent}.{int(index) + 1}.", after.taken)
-        return PReLU(slope=own.take("weight", 1))
-    return nn.LeakyReLU(0.2) if saved.tensorflow and name.lower() == "leaky_relu" else activation(name)
+class _ConvSettings(NamedTuple):
+    strides: tuple[int, int]
+    same_padding: bool
 
 
 class Crop(nn.Module):
-    def __init__(self, rows: slice, columns: slice) -> None:
+    """Negative padding: cuts this many rows and columns off the edges of a CHW image."""
+
+    def __init__(self, left: int, right: int, top: int, bottom: int) -> None:
         super().__init__()
-        self.rows, self.columns = rows, columns
+        self.rows = slice(top, -bottom or None)
+        self.columns = slice(left, -right or None)
 
     def forward(self, x: Tensor) -> Tensor:
         return x[:, :, self.rows, self.columns]
 
 
-def convolutions(saved: Saved, layers: Sequence[Weights], shape: Sequence[int]) -> nn.Sequential:
-    """Activated convolutions over a CHW image. `shape` is its HWC shape."""
-    result, size = nn.Sequential(), list(shape[:2])
-    for layer, (stride, same) in zip(layers, _filters(saved, shape, len(layers)), strict=True):
-        weight = layer.take("weight", 4)
-        edges = []
-        for axis, kernel in enumerate(weight.shape[2:]):
-            total = (math.ceil(size[axis] / stride[axis]) - 1) * stride[axis] + kernel - size[axis] if same else 0
-            total = max(total, 0) if saved.tensorflow else total
-            edges.append((total // 2, total - total // 2))
-            size[axis] = (size[axis] + total - kernel) // stride[axis] + 1
-        if min(*edges[0], *edges[1]) < 0:  # Where a stride is longer than its kernel, torch's padding crops.
-            result.append(Crop(*(slice(max(-before, 0), after if after < 0 else None) for before, after in edges)))
-        padding = [max(edge, 0) for edge in (*edges[1], *edges[0])]
-        result.extend([Conv(weight, layer.optional("bias"), stride, padding), activation_of(saved, "conv", layer)])
-    return result
-
-
-def filter_count(saved: Saved, shape: Sequence[int]) -> int:
-    return len(_stated_filters(saved, shape))
-
-
-def _stated_filters(saved: Saved, shape: Sequence[int]) -> Sequence[Any]:
-    table = _DEFAULT_STRIDES.get(tuple(shape[:2])) or _DEFAULT_STRIDES.get(tuple(shape[1:]), ())
-    return saved.model.get("conv_filters") or [(0, 0, stride) for stride in table]
-
-
-def _filters(saved: Saved, shape: Sequence[int], count: int) -> list[tuple[tuple[int, int], bool]]:
-    """Each convolution's strides, and whether it has SAME padding."""
-    filters = _stated_filters(saved, shape)
-    if len(filters) != count or len(shape) != 3:
-        raise MissingKeyError(
-            f"{saved.label} has {count} convolutions over {list(shape)}, whose strides its config does not give.",
-            {"source.network_config.conv_filters": "[[16, [8, 8], 4], [32, [4, 4], 2]]  # depth, kernel, stride"},
-        )
-    result = []
-    for index, (_, _, stride, *padding) in enumerate(filters):
-        down, across = (int(step) for step in np.broadcast_to(stride, 2))
-        same = index < count - 1 if saved.stack == "old" else padding in ([], ["same"])
-        result.append(((down, across), same))
-    return result
-
-
-class ExpectedValue(nn.Module):
+class ExpectedQValues(nn.Module):
     """Distributional DQN's Q-values, from the advantages, `centered` over the actions or not, plus any `value`."""
 
-    def __init__(self, saved: Saved, advantages: nn.Module, value: nn.Module | None, *, centered: bool) -> None:
+    def __init__(self, saved: RllibPolicy, advantages: nn.Module, value: nn.Module | None, *, centered: bool) -> None:
         super().__init__()
         self.advantages, self.value, self.centered = advantages, value, centered
         self.atoms = int(saved.config["num_atoms"])
@@ -107,24 +58,86 @@ class ExpectedValue(nn.Module):
         self.expectation = Linear(support[None])
 
     def forward(self, x: Tensor) -> Tensor:
-        logits = list(self.advantages(x).split(self.atoms, 1))
+        per_action = list(self.advantages(x).split(self.atoms, 1))
         if self.centered:
-            shift = sum(logits[1:], logits[0]) / -len(logits)
-            shift = shift if self.value is None else shift + self.value(x)
-            logits = [one + shift for one in logits]
-        return torch.cat([self.expectation(one.softmax(1)) for one in logits], 1)
+            shift = sum(per_action[1:], per_action[0]) / -len(per_action)
+            if self.value is not None:
+                shift = shift + self.value(x)
+            per_action = [logits + shift for logits in per_action]
+        return torch.cat([self.expectation(logits.softmax(1)) for logits in per_action], 1)
 
 
-def noisy_layers(saved: Saved) -> None:
-    saved.tell("the noisy layers use their mean weights, without noise")
-
-
-def refuse_leftovers(saved: Saved, unneeded: Sequence[str]) -> None:
-    """A weight that found no place means that the network is not the one that we built."""
-    left = [name for name in saved.weights.unused if not any(mark in f".{name}" for mark in unneeded)]
-    if left:
-        raise UnsupportedError(
-            f"{saved.label} holds weights that RLlib's stock network has no place for: {', '.join(left[:4])}. It is a "
-            "custom model, or an algorithm that we do not rebuild. Wrap it in a torch module and convert that.",
-            code="unknown-weights",
+def activation_of(saved: RllibPolicy, kind: str, place: Weights) -> nn.Module:
+    """The model config's `<kind>_activation`. `place` is where its own weights are, if it has any."""
+    value = saved.model_config.get(f"{kind}_activation", _DEFAULT_ACTIVATIONS[kind])
+    name = name_of(value)
+    if not (value is None or isinstance(value, str) or name.startswith("torch.nn.modules.")):
+        raise MissingKeyError(
+            f"{saved.label} has code ({name}) as its {kind}_activation, and code is not run from a checkpoint.",
+            {f"source.network_config.{kind}_activation": "relu  # or the name of another torch.nn class"},
         )
+    if name.rpartition(".")[2] == "PReLU":
+        return PReLU(slope=place.take("weight", 1))
+    if saved.tensorflow and name.lower() == "leaky_relu":
+        return nn.LeakyReLU(_TENSORFLOW_LEAKY_SLOPE)
+    return activation(name)
+
+
+def next_place(layer: Weights) -> Weights:
+    """The weights of what follows `layer` in its Sequential."""
+    parent, _, index = layer.prefix.removesuffix(".").rpartition(".")
+    return Weights(layer.arrays, layer.label, f"{parent}.{int(index) + 1}.", layer.taken)
+
+
+def convolutions(saved: RllibPolicy, layers: Sequence[Weights], shape: Sequence[int]) -> nn.Sequential:
+    """Activated convolutions over a CHW image. `shape` is its HWC shape."""
+    result = nn.Sequential()
+    size = list(shape[:2])
+    for layer, settings in zip(layers, _conv_settings(saved, shape, len(layers)), strict=True):
+        weight = layer.take("weight", 4)
+        edges: list[int] = []  # Left, right, top, bottom.
+        for axis in (1, 0):
+            kernel, stride = weight.shape[2 + axis], settings.strides[axis]
+            padding = 0
+            if settings.same_padding:
+                padding = (math.ceil(size[axis] / stride) - 1) * stride + kernel - size[axis]
+            if saved.tensorflow:
+                padding = max(padding, 0)
+            edges += [padding // 2, padding - padding // 2]
+            size[axis] = (size[axis] + padding - kernel) // stride + 1
+        if min(edges) < 0:  # Where a stride is longer than its kernel, torch's padding crops.
+            result.append(Crop(*(max(-edge, 0) for edge in edges)))
+        result.append(Conv(weight, layer.optional("bias"), settings.strides, [max(edge, 0) for edge in edges]))
+        result.append(activation_of(saved, "conv", next_place(layer)))
+    return result
+
+
+def conv_filters(saved: RllibPolicy, shape: Sequence[int]) -> Sequence[Any]:
+    """The config's `conv_filters` or, with only their strides, RLlib's built-in ones for an image of this shape."""
+    strides = _DEFAULT_STRIDES.get(tuple(shape[:2])) or _DEFAULT_STRIDES.get(tuple(shape[1:]), ())
+    return saved.model_config.get("conv_filters") or [(0, 0, stride) for stride in strides]
+
+
+def refuse_unused(saved: RllibPolicy, unneeded: Sequence[str]) -> None:
+    """Refuse weights that found no place, unless their name, with a dot ahead of it, holds one of `unneeded`."""
+    saved.weights.refuse_unused(
+        "RLlib",
+        "It is a custom model, or an algorithm that we do not rebuild. Wrap it in a torch module and convert that.",
+        ignore=lambda name: any(part in f".{name}" for part in unneeded),
+    )
+
+
+def _conv_settings(saved: RllibPolicy, shape: Sequence[int], count: int) -> list[_ConvSettings]:
+    filters = conv_filters(saved, shape)
+    if len(filters) != count or len(shape) != 3:
+        raise MissingKeyError(
+            f"{saved.label} has {count} convolutions over {list(shape)}, whose strides its config does not give.",
+            {"source.network_config.conv_filters": "[[16, [8, 8], 4], [32, [4, 4], 2]]  # depth, kernel, stride"},
+        )
+    settings = []
+    for index, (_depth, _kernel, stride, *padding) in enumerate(filters):
+        down, across = np.broadcast_to(stride, 2)
+        # The old stack pads all but its last convolution.
+        same_padding = index < count - 1 if saved.stack == "old" else padding in ([], ["same"])
+        settings.append(_ConvSettings((int(down), int(across)), same_padding))
+    return settings

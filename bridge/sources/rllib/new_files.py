@@ -13,28 +13,36 @@ from bridge.policy.weights import Weights
 from bridge.profile import Source
 from bridge.sources.rllib.connectors import apply_connectors
 from bridge.sources.rllib.encoded import read_filter, read_state, read_state_file, space_of
-from bridge.sources.rllib.find import CONSTRUCTOR, Checkpoint, incomplete
-from bridge.sources.rllib.saved import Family, Saved, as_dict, class_name
+from bridge.sources.rllib.find import CONSTRUCTOR, RllibCheckpoint, incomplete
+from bridge.sources.rllib.saved import AlgorithmFamily, MeanStdFilter, RllibPolicy, as_dict, name_of
+from bridge.sources.user_code import strip_compile_prefix
 
 _STOCK = re.compile(r"ray\.rllib\.algorithms\.(\w+)\.")
-_FAMILIES: dict[str, Family] = {
-    **dict.fromkeys(("ppo", "appo", "impala", "marwil", "bc"), "policy-gradient"),
-    **dict.fromkeys(("sac", "cql", "tqc"), "sac"),
+_FAMILIES: dict[str, AlgorithmFamily] = {
+    "ppo": "policy-gradient",
+    "appo": "policy-gradient",
+    "impala": "policy-gradient",
+    "marwil": "policy-gradient",
+    "bc": "policy-gradient",
+    "sac": "sac",
+    "cql": "sac",
+    "tqc": "sac",
     "dqn": "dqn",
 }
 
 
-def read_new(checkpoint: Checkpoint, name: str, folder: Path, source: Source) -> Saved:
-    kind, arguments, options = read_constructor(folder)
-    if class_name(kind).endswith("MultiRLModule"):
+def read_new(checkpoint: RllibCheckpoint, name: str, folder: Path, source: Source) -> RllibPolicy:
+    """Read the policy `name`, whose RLModule is in `folder`."""
+    module_class, arguments, options = _read_constructor(folder)
+    if name_of(module_class).endswith("MultiRLModule"):
         raise incomplete(folder, "the folders of its policies")
     if arguments or "action_space" not in options:
         raise UnsupportedError(
             f"{folder} is from the trial period of RLlib's new API stack, before Ray 2.38, whose modules we do not "
             "rebuild. Load it in that Ray, wrap it in a torch module and convert that."
         )
-    saved = describe_module(kind, options, read_state(folder, "module_state"), str(folder))
-    saved.model |= source.network_config
+    saved = describe_module(module_class, options, read_state(folder, "module_state"), str(folder))
+    saved.model_config |= source.network_config
     if checkpoint.algorithm is None:
         assume_connectors(saved, source)
     elif not apply_connectors(saved, checkpoint.algorithm, name, source):
@@ -42,7 +50,8 @@ def read_new(checkpoint: Checkpoint, name: str, folder: Path, source: Source) ->
     return saved
 
 
-def read_constructor(folder: Path) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+def _read_constructor(folder: Path) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The class that was saved in `folder`, and the arguments and keyword arguments that made it."""
     if not find(folder, CONSTRUCTOR):
         raise incomplete(folder, CONSTRUCTOR)
     content = read_pickle(folder / CONSTRUCTOR)
@@ -50,37 +59,41 @@ def read_constructor(folder: Path) -> tuple[Any, tuple[Any, ...], dict[str, Any]
     return content["class"], arguments, options
 
 
-def describe_module(kind: Any, options: Mapping[str, Any], state: Mapping[str, Any], label: str) -> Saved:
+def describe_module(module_class: Any, options: Mapping[str, Any], state: Mapping[str, Any], label: str) -> RllibPolicy:
     """An RLModule by itself, from its class, its constructor's arguments and its weights."""
-    names = [class_name(part) for part in (kind, options.get("catalog_class")) if part is not None]
-    stock = _STOCK.match(names[0])
-    custom = next((name for name in names if not _STOCK.match(name)), "")
-    if stock and not custom and (stock[1] not in _FAMILIES or "Torch" not in names[0]):
+    module_name = name_of(module_class)
+    stock = _STOCK.match(module_name)
+    algorithm = stock[1] if stock else ""
+    custom_class = "" if stock else module_name
+    if stock and options.get("catalog_class") is not None and not _STOCK.match(name_of(options["catalog_class"])):
+        custom_class = name_of(options["catalog_class"])
+    if not custom_class and (algorithm not in _FAMILIES or "Torch" not in module_name):
         raise UnsupportedError(
-            f"{label} holds a {names[0].rpartition('.')[2]}, which we do not rebuild. These are read, with torch: "
+            f"{label} holds a {module_name.rpartition('.')[2]}, which we do not rebuild. These are read, with torch: "
             f"{', '.join(name.upper() for name in _FAMILIES)}."
         )
-    model = as_dict(options.get("model_config"))
-    return Saved(
+    model_config = as_dict(options.get("model_config"))
+    observation_space = space_of(options["observation_space"], label)
+    return RllibPolicy(
         label=label,
-        title=f"new API stack, {custom.rpartition('.')[2] if custom or not stock else stock[1].upper() + ' module'}",
+        title=f"new API stack, {custom_class.rpartition('.')[2] or algorithm.upper() + ' module'}",
         stack="new",
-        family=_FAMILIES.get(stock[1] if stock else "", "policy-gradient"),
-        weights=Weights({name.replace("_orig_mod.", ""): value for name, value in state.items()}, label),
-        model=model,
-        config=model,
-        observation_space=space_of(options["observation_space"], label),
+        family=_FAMILIES.get(algorithm, "policy-gradient"),
+        weights=Weights({strip_compile_prefix(name): value for name, value in state.items()}, label),
+        model_config=model_config,
+        config=model_config,
+        observation_space=observation_space,
         action_space=space_of(options["action_space"], label),
-        module_space=space_of(options["observation_space"], label),
-        custom=custom,
-        centers_advantages="Rainbow" in names[0],  # DQN's module until Ray 2.40.
+        module_space=observation_space,
+        custom_class=custom_class,
+        centers_advantages="Rainbow" in module_name,  # DQN's module until Ray 2.40.
     )
 
 
-def assume_connectors(saved: Saved, source: Source) -> None:
+def assume_connectors(saved: RllibPolicy, source: Source) -> None:
     """What the profile says of the connectors that a lone RLModule has lost, and RLlib's defaults for the rest."""
-    bounded = any(isinstance(leaf, Box) for leaf in leaves(saved.action_space).values())
-    if bounded and source.normalize_actions is None:
+    is_continuous = any(isinstance(leaf, Box) for leaf in leaves(saved.action_space).values())
+    if is_continuous and source.normalize_actions is None:
         saved.warn(
             "normalize-actions-assumed",
             "An RLModule by itself does not record `normalize_actions`, so RLlib's default is taken: actions are "
@@ -93,20 +106,27 @@ def assume_connectors(saved: Saved, source: Source) -> None:
             "MeanStdFilter, convert the Algorithm's checkpoint, or name the filter's state.pkl as "
             "source.observation_filter. If it had none, set that key to `none`.",
         )
-    elif isinstance(file := source.observation_filter, Path):
-        content = read_state(file, "state") if file.is_dir() else read_state_file(file)
-        states = {str(agent): state for agent, state in content.items()}
-        agent = source.agent_id or next(iter(states), "")
-        if agent not in states or (len(states) > 1 and not source.agent_id):
-            raise InputError(f"{file} holds filters for the agents {', '.join(states)}. Name one as source.agent_id.")
-        saved.steps = (read_filter(states[agent], str(file)),)
+    elif isinstance(source.observation_filter, Path):
+        saved.preprocessors = (_read_named_filter(source.observation_filter, source.agent_id),)
 
 
-def _without_connectors(saved: Saved, algorithm: Path) -> None:
+def _read_named_filter(path: Path, agent_id: str | None) -> MeanStdFilter:
+    content = read_state(path, "state") if path.is_dir() else read_state_file(path)
+    states = {str(agent): state for agent, state in content.items()}
+    if not agent_id and len(states) == 1:
+        (agent_id,) = states
+    if agent_id is None or agent_id not in states:
+        raise InputError(f"{path} holds filters for the agents {', '.join(states)}. Name one as source.agent_id.")
+    return read_filter(states[agent_id], str(path))
+
+
+def _without_connectors(saved: RllibPolicy, algorithm: Path) -> None:
     """Offline training has no env runner to save, so its config must show that it had only the default connectors."""
-    config = as_dict(read_constructor(algorithm)[1][0])
-    if any(
-        config.get(f"{start}{side}_connector") for start in ("", "_") for side in ("env_to_module", "module_to_env")
-    ):
-        raise incomplete(algorithm, "env_runner/env_to_module_connector, which holds what training did to observations")
-    saved.normalize_actions, saved.clip_actions = bool(config["normalize_actions"]), bool(config["clip_actions"])
+    _, arguments, _ = _read_constructor(algorithm)
+    config = as_dict(arguments[0])
+    for key in ("env_to_module_connector", "module_to_env_connector"):
+        if config.get(key) or config.get(f"_{key}"):
+            lacking = "env_runner/env_to_module_connector, which holds what training did to observations"
+            raise incomplete(algorithm, lacking)
+    saved.normalize_actions = bool(config["normalize_actions"])
+    saved.clip_actions = bool(config["clip_actions"])

@@ -1,25 +1,31 @@
-"""What RLlib does to an observation ahead of the network, written as one chain of layers for each leaf."""
+"""What RLlib does to an observation ahead of the network, as a list of steps for each leaf of the space."""
 
 import math
 from dataclasses import dataclass, field
 
 import numpy as np
-from torch import nn
 
 from bridge.checkpoints.spaces import Box, DiscreteSpace, Leaf, flat_size, leaves
-from bridge.errors import InputError, UnsupportedError
-from bridge.policy.layers import Affine, Normalize, OneHot
-from bridge.sources.rllib.saved import AtariRam, Filter, Flatten, Frames, PreviousAction, Saved
+from bridge.errors import ObservationMismatchError, UnsupportedError
+from bridge.policy.steps import Affine, Flatten, Normalize, OneHot, Stack, Step
+from bridge.sources.rllib.saved import (
+    AtariRamPreprocessor,
+    FlattenObservations,
+    FrameStacking,
+    MeanStdFilter,
+    PreviousAction,
+    RllibPolicy,
+)
 
 
 @dataclass(eq=False)
-class Part:
-    """One leaf. `shape` is what `layers` give; a choice is one-hot once it is flat."""
+class ObservationLeaf:
+    """One leaf of the observation. `shape` is that of one frame after `steps`; a Discrete is one-hot once `flat`."""
 
     key: str
     space: Leaf
     shape: tuple[int, ...]
-    layers: nn.Sequential = field(default_factory=nn.Sequential)
+    steps: list[Step] = field(default_factory=list)
     flat: bool = False
 
     @property
@@ -27,87 +33,100 @@ class Part:
         return math.prod(self.shape)
 
     def flatten(self) -> None:
-        if not self.flat:
-            self.layers.append(OneHot(self.space.sizes) if isinstance(self.space, DiscreteSpace) else nn.Flatten())
-            self.shape, self.flat = (flat_size(self.space),), True
+        """Add the step that makes it a vector."""
+        if self.flat:
+            return
+        self.steps.append(OneHot(self.space.sizes) if isinstance(self.space, DiscreteSpace) else Flatten())
+        self.shape = (flat_size(self.space),)
+        self.flat = True
 
 
 @dataclass
-class Observed:
-    """With `previous`, the last of `parts` is the previous action. `frames` of each are stacked after its layers."""
+class Preprocessing:
+    """The way from an observation to the network. With `previous_action`, that is the last of `leaves`."""
 
-    parts: list[Part]
-    previous: bool = False
+    leaves: list[ObservationLeaf]
+    previous_action: bool = False
     frames: int = 1
 
 
-def observe(saved: Saved) -> Observed:
-    observed = Observed([_part(key, leaf, saved) for key, leaf in leaves(saved.observation_space).items()])
-    for step in saved.steps:
-        if observed.frames > 1:
+def preprocessing_of(saved: RllibPolicy) -> Preprocessing:
+    """Work out what the policy's preprocessors do to each leaf of its observation."""
+    result = Preprocessing([_leaf(key, space, saved) for key, space in leaves(saved.observation_space).items()])
+    for preprocessor in saved.preprocessors:
+        if result.frames > 1:
             message = f"{saved.label} has a connector after FrameStacking. Only the last one may stack frames."
             raise UnsupportedError(message, code="custom-connector")
-        if isinstance(step, Flatten):
-            observed.parts = [part for part in observed.parts if part.key.partition(".")[0] not in step.dropped]
-            for part in observed.parts:
-                part.flatten()
-        elif isinstance(step, AtariRam):
-            _rescale_ram(observed.parts, saved)
-        elif isinstance(step, Filter):
-            _normalize(observed.parts, step, saved)
-        elif isinstance(step, Frames):
-            observed.frames = step.count
-        elif isinstance(step, PreviousAction):
+        if isinstance(preprocessor, FlattenObservations):
+            result.leaves = [leaf for leaf in result.leaves if leaf.key.partition(".")[0] not in preprocessor.dropped]
+            for leaf in result.leaves:
+                leaf.flatten()
+        elif isinstance(preprocessor, AtariRamPreprocessor):
+            _rescale_ram(result.leaves, saved)
+        elif isinstance(preprocessor, MeanStdFilter):
+            _normalize(result.leaves, preprocessor, saved)
+        elif isinstance(preprocessor, FrameStacking) and preprocessor.count != 1:
+            result.frames = preprocessor.count
+            for leaf in result.leaves:
+                leaf.steps.append(Stack(preprocessor.count))
+        elif isinstance(preprocessor, PreviousAction):
             size = flat_size(saved.action_space)
-            observed.parts.append(Part("", Box(np.zeros(size), np.ones(size), np.dtype(np.float32)), (size,)))
-            observed.previous = True
-            saved.facts.append("the previous action is kept in memory")
-    return observed
+            result.leaves.append(ObservationLeaf("", Box(np.zeros(size), np.ones(size), np.dtype(np.float32)), (size,)))
+            result.previous_action = True
+            saved.add_fact("the previous action is kept in memory")
+    return result
 
 
-def _part(key: str, leaf: Leaf, saved: Saved) -> Part:
-    if isinstance(leaf, DiscreteSpace) and any(leaf.starts):
+def _leaf(key: str, space: Leaf, saved: RllibPolicy) -> ObservationLeaf:
+    if not isinstance(space, DiscreteSpace):
+        return ObservationLeaf(key, space, space.shape)
+    if any(space.starts):
+        which = f" ({key})" if key else ""
         raise UnsupportedError(
-            f"{saved.label} observes a choice{f' ({key})' * bool(key)} that does not start at 0, which RLlib's "
-            "versions encode differently. Train with start=0."
+            f"{saved.label} observes a choice{which} that does not start at 0, which RLlib's versions encode "
+            "differently. Train with start=0."
         )
-    return Part(key, leaf, (len(leaf.sizes),) if isinstance(leaf, DiscreteSpace) else leaf.shape)
+    return ObservationLeaf(key, space, (len(space.sizes),))
 
 
-def _rescale_ram(parts: list[Part], saved: Saved) -> None:
-    for part in parts:
-        if not isinstance(part.space, DiscreteSpace) and part.space.shape == (128,):
-            part.layers.append(Affine(1 / 128, -1.0))
-            part.flat = True
-            saved.warn(
-                "atari-ram-rescale",
-                f"RLlib's old stack takes any observation of 128 values for Atari RAM, so it trained on "
-                f"(x - 128) / 128 for {f'observation {part.key}' if part.key else 'this one'}. The model does "
-                "the same. Set source.atari_ram to true to accept this, or to false if the game now rescales it.",
-            )
-
-
-def _normalize(parts: list[Part], filtering: Filter, saved: Saved) -> None:
-    moments = list(filtering.moments)
-    if len(moments) == 1 and all(part.flat for part in parts):
-        ends = np.cumsum([part.size for part in parts])[:-1]
-        moments = list(zip(*(np.split(np.ravel(values), ends) for values in moments[0]), strict=True))
-    mismatch = InputError(
-        f"The MeanStdFilter does not have the shape of the observations of {saved.label}. Check that it is this run's.",
-        code="observation-mismatch",
-    )
-    if len(moments) != len(parts):
-        raise mismatch
-    for part, (mean, std) in zip(parts, moments, strict=True):
-        if isinstance(part.space, DiscreteSpace) and not part.flat:
+def _rescale_ram(observed: list[ObservationLeaf], saved: RllibPolicy) -> None:
+    for leaf in observed:
+        if isinstance(leaf.space, DiscreteSpace) or leaf.space.shape != (128,):
             continue
-        if mean.size != part.size:
+        leaf.steps.append(Affine(1 / 128, -1.0))
+        leaf.flat = True
+        which = f"observation {leaf.key}" if leaf.key else "this one"
+        saved.warn(
+            "atari-ram-rescale",
+            "RLlib's old stack takes any observation of 128 values for Atari RAM, so it trained on (x - 128) / 128 "
+            f"for {which}. The model does the same. Set source.atari_ram to true to accept this, or to false if the "
+            "game now rescales it.",
+        )
+
+
+def _normalize(observed: list[ObservationLeaf], filtering: MeanStdFilter, saved: RllibPolicy) -> None:
+    moments = list(filtering.moments)
+    if len(moments) == 1 and all(leaf.flat for leaf in observed):  # One filter for the joined vector.
+        mean, std = moments[0]
+        ends = np.cumsum([leaf.size for leaf in observed])[:-1]
+        moments = list(zip(np.split(mean.ravel(), ends), np.split(std.ravel(), ends), strict=True))
+    mismatch = ObservationMismatchError(
+        f"The MeanStdFilter does not have the shape of the observations of {saved.label}. Check that it is this run's."
+    )
+    if len(moments) != len(observed):
+        raise mismatch
+    for leaf, (mean, std) in zip(observed, moments, strict=True):
+        if isinstance(leaf.space, DiscreteSpace) and not leaf.flat:
+            continue
+        if mean.size != leaf.size:
             raise mismatch
-        if not part.flat and not (isinstance(part.space, Box) and part.space.dtype.kind == "f"):
+        holds_floats = leaf.flat or (isinstance(leaf.space, Box) and leaf.space.dtype.kind == "f")
+        if not holds_floats:
             raise UnsupportedError(
                 f"{saved.label} has a MeanStdFilter on whole numbers. RLlib casts the result back to their type, "
                 "which cuts it off and wraps it round. Train with a float32 observation space."
             )
-        part.layers.append(Normalize(mean.reshape(part.shape), std.reshape(part.shape), filtering.clip))
+        mean, std = mean.reshape(leaf.shape), std.reshape(leaf.shape)
+        leaf.steps.append(Normalize(mean, std, filtering.clip, origin="RLlib's MeanStdFilter"))
     clipped = f"clipped to +-{filtering.clip:g}" if filtering.clip else "not clipped"
-    saved.facts.append(f"MeanStdFilter is baked in, from {filtering.count:,} observations, {clipped}")
+    saved.add_fact(f"MeanStdFilter is baked in, from {filtering.count:,} observations, {clipped}")

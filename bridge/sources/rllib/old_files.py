@@ -11,23 +11,46 @@ from bridge.errors import MissingKeyError, UnsupportedError
 from bridge.files.tracking import find
 from bridge.policy.weights import Weights
 from bridge.profile import Source
-from bridge.sources.rllib.encoded import read_filter, read_state, read_state_file, space_of
-from bridge.sources.rllib.find import Checkpoint, incomplete
-from bridge.sources.rllib.saved import AtariRam, Family, Flatten, Saved, Step, as_dict, class_name
-from bridge.sources.rllib.tensorflow import rename
+from bridge.sources.rllib.encoded import FILTER_EPSILON, read_filter, read_state, read_state_file, space_of
+from bridge.sources.rllib.find import RllibCheckpoint, incomplete
+from bridge.sources.rllib.saved import (
+    AlgorithmFamily,
+    AtariRamPreprocessor,
+    FlattenObservations,
+    Preprocessor,
+    RllibPolicy,
+    as_dict,
+    name_of,
+)
+from bridge.sources.rllib.tensorflow import to_torch_weights
 
 _POLICY = re.compile(r"(?:Async)?([A-Za-z0-9]+?)(?:Torch|TF[12]?)Policy(?:_eager|_traced)*")
-_FAMILIES: dict[str, Family] = {
-    **dict.fromkeys(("PPO", "APPO", "IMPALA", "VTRACE", "A3C", "A2C", "PG", "MARWIL", "BC"), "policy-gradient"),
-    **dict.fromkeys(("SAC", "CQL"), "sac"),
-    **dict.fromkeys(("DQN", "SIMPLEQ"), "dqn"),
+_FAMILIES: dict[str, AlgorithmFamily] = {
+    "PPO": "policy-gradient",
+    "APPO": "policy-gradient",
+    "IMPALA": "policy-gradient",
+    "VTRACE": "policy-gradient",
+    "A3C": "policy-gradient",
+    "A2C": "policy-gradient",
+    "PG": "policy-gradient",
+    "MARWIL": "policy-gradient",
+    "BC": "policy-gradient",
+    "SAC": "sac",
+    "CQL": "sac",
+    "DQN": "dqn",
+    "SIMPLEQ": "dqn",
 }
 _FILTERS = ("MeanStdObservationFilterAgentConnector", "ConcurrentMeanStdObservationFilterAgentConnector")
-_CONNECTORS = {
-    *("ObsPreprocessorConnector", "NormalizeActionsConnector", "ClipActionsConnector", *_FILTERS),
-    *("ClipRewardAgentConnector", "StateBufferConnector", "ViewRequirementAgentConnector"),
-    *("EnvSamplingAgentConnector", "ConvertToNumpyConnector", "ImmutableActionsConnector"),
-}
+# These change neither the observation that the network reads nor the action.
+_PLUMBING = (
+    "ClipRewardAgentConnector",
+    "ConvertToNumpyConnector",
+    "EnvSamplingAgentConnector",
+    "ImmutableActionsConnector",
+    "StateBufferConnector",
+    "ViewRequirementAgentConnector",
+)
+# By config key: what it turns on, and the finding code.
 _REFUSED = {
     "custom_action_dist": ("a custom action distribution", "custom-policy"),
     "custom_preprocessor": ("a custom preprocessor", "custom-policy"),
@@ -38,7 +61,8 @@ _REFUSED = {
 }
 
 
-def read_old(checkpoint: Checkpoint, name: str, file: Path, source: Source) -> Saved:
+def read_old(checkpoint: RllibCheckpoint, name: str, file: Path, source: Source) -> RllibPolicy:
+    """Read the policy `name` from its state file."""
     if not file.exists():
         raise incomplete(file.parent, file.name)
     state = read_state_file(file)
@@ -47,7 +71,10 @@ def read_old(checkpoint: Checkpoint, name: str, file: Path, source: Source) -> S
     algorithm, family = family_of(spec["policy_class"], label)
     saved = describe_policy(label, algorithm, family, config, source, spec["observation_space"], spec["action_space"])
     pipelines = state.get("connector_configs") or {}
-    connectors = [pair for side in ("agent", "action") if pipelines.get(side) for pair in pipelines[side][1]]
+    connectors = []
+    for side in ("agent", "action"):
+        if pipelines.get(side):
+            connectors += pipelines[side][1]
     if connectors:
         _apply_connectors(saved, connectors, spec["observation_space"])
     else:
@@ -57,11 +84,13 @@ def read_old(checkpoint: Checkpoint, name: str, file: Path, source: Source) -> S
     return saved
 
 
-def family_of(policy_class: Any, label: str) -> tuple[str, Family]:
+def family_of(policy_class: Any, label: str) -> tuple[str, AlgorithmFamily]:
     """The algorithm's name and family. RLlib builds some of its policy classes at run time, so only names tell."""
-    module, _, name = class_name(policy_class).strip("<'>").rpartition(".")
-    stock = _POLICY.fullmatch(name) if not module or "ray.rllib." in module else None
-    if stock is None or stock[1].upper() not in _FAMILIES:
+    module, _, name = name_of(policy_class).strip("<'>").rpartition(".")
+    stock = _POLICY.fullmatch(name)
+    by_value = isinstance(policy_class, Record) and policy_class.args is not None
+    could_be_rllibs = by_value or not module or "ray.rllib." in module
+    if not could_be_rllibs or stock is None or stock[1].upper() not in _FAMILIES:
         raise UnsupportedError(
             f"{label} holds a {name}, which we do not rebuild. These are read: PPO, APPO, IMPALA, A2C, A3C, PG, "
             "MARWIL, BC, SAC, CQL and DQN. Wrap its model in a torch module and convert that.",
@@ -71,9 +100,15 @@ def family_of(policy_class: Any, label: str) -> tuple[str, Family]:
 
 
 def describe_policy(
-    label: str, algorithm: str, family: Family, config: dict[str, Any], source: Source, observed: Any, acted: Any
-) -> Saved:
-    """All but the weights and the steps."""
+    label: str,
+    algorithm: str,
+    family: AlgorithmFamily,
+    config: dict[str, Any],
+    source: Source,
+    observation_space: Any,
+    action_space: Any,
+) -> RllibPolicy:
+    """A policy from its config and its spaces as they were saved, as yet without weights and preprocessors."""
     model = as_dict(config.get("model"))
     if family == "sac":
         if model.get("custom_model"):
@@ -89,92 +124,104 @@ def describe_policy(
                 "torch module and convert that.",
                 code=code,
             )
-    if model.get("use_lstm") and (
-        model.get("lstm_use_prev_reward") or model.get("lstm_use_prev_action_reward") is True
-    ):
+    reads_reward = model.get("lstm_use_prev_reward") or model.get("lstm_use_prev_action_reward") is True
+    if model.get("use_lstm") and reads_reward:
         raise UnsupportedError(
             f"{label} feeds the previous reward to its LSTM (lstm_use_prev_reward), and ML-Agents never gives a model "
             "its reward. Train without it.",
             code="previous-reward",
         )
-    return Saved(
+    return RllibPolicy(
         label=label,
         title=f"old API stack, {algorithm}".rstrip(", "),
         stack="old",
         family=family,
         weights=Weights({}, label),
-        model=model,
+        model_config=model,
         config=config,
-        observation_space=space_of(observed, label),
-        action_space=space_of(acted, label),
+        observation_space=space_of(observation_space, label),
+        action_space=space_of(action_space, label),
         normalize_actions=bool(config["normalize_actions"]),
         clip_actions=bool(config["clip_actions"]),
-        custom=class_name(model["custom_model"]) if model.get("custom_model") else "",
+        custom_class=name_of(model["custom_model"]) if model.get("custom_model") else "",
     )
 
 
-def policy_weights(saved: Saved, weights: Any) -> Weights:
+def policy_weights(saved: RllibPolicy, weights: Any) -> Weights:
     """The weights under torch's names."""
     saved.tensorflow = not isinstance(weights, Mapping) or any("/" in str(name) for name in weights)
-    if saved.tensorflow and saved.custom:
+    if saved.tensorflow and saved.custom_class:
         raise UnsupportedError(
-            f"{saved.label} has the custom TensorFlow model {saved.custom}, which cannot be rebuilt. Export it to "
-            "ONNX with RLlib and convert that.",
+            f"{saved.label} has the custom TensorFlow model {saved.custom_class}, which cannot be rebuilt. Export "
+            "it to ONNX with RLlib and convert that.",
             code="custom-policy",
         )
-    saved.title += ", TensorFlow" * saved.tensorflow
-    return Weights(rename(saved, weights) if saved.tensorflow else weights, saved.label)
+    if not saved.tensorflow:
+        return Weights(weights, saved.label)
+    saved.title += ", TensorFlow"
+    return Weights(to_torch_weights(saved, weights), saved.label)
 
 
-def apply_config(saved: Saved, observed: Any, filtering: Any, epsilon: float = 1e-6) -> None:
-    """What a rollout worker does where there are no connectors. `filtering` is its pickled filter."""
-    saved.clip_actions &= not saved.normalize_actions
-    steps = [] if saved.config.get("_disable_preprocessor_api") else _preprocess(saved, observed)
-    name = class_name(filtering) if isinstance(filtering, Record) else "ray.rllib.NoFilter"
-    if not (name.startswith("ray.rllib.") and name.endswith(("NoFilter", "MeanStdFilter"))):
-        message = f"{saved.label} has the custom observation filter {name}, which cannot be rebuilt. Train without it."
-        raise UnsupportedError(message, code="custom-connector")
-    if name.endswith("MeanStdFilter"):
-        steps.append(read_filter(as_dict(filtering), saved.label, epsilon))
-    saved.steps = tuple(steps)
+def apply_config(saved: RllibPolicy, observation_space: Any, filtering: Any, epsilon: float = FILTER_EPSILON) -> None:
+    """Do what a rollout worker does where there are no connectors. `filtering` is its pickled filter, if any."""
+    if saved.normalize_actions:
+        saved.clip_actions = False
+    preprocessors = []
+    if not saved.config.get("_disable_preprocessor_api"):
+        preprocessors = _default_preprocessors(saved, observation_space)
+    if isinstance(filtering, Record):
+        name = filtering.class_name
+        if not (name.startswith("ray.rllib.") and name.endswith(("NoFilter", "MeanStdFilter"))):
+            raise UnsupportedError(
+                f"{saved.label} has the custom observation filter {name}, which cannot be rebuilt. Train without it.",
+                code="custom-connector",
+            )
+        if name.endswith("MeanStdFilter"):
+            preprocessors.append(read_filter(as_dict(filtering), saved.label, epsilon))
+    saved.preprocessors = tuple(preprocessors)
 
 
-def _apply_connectors(saved: Saved, connectors: list[tuple[str, Any]], observed: Any) -> None:
-    steps: list[Step] = []
+def _apply_connectors(saved: RllibPolicy, connectors: list[tuple[str, Any]], observation_space: Any) -> None:
+    preprocessors: list[Preprocessor] = []
+    saved.normalize_actions = saved.clip_actions = False
     for name, state in connectors:
-        if name not in _CONNECTORS:
+        if name == "ObsPreprocessorConnector":
+            preprocessors += _default_preprocessors(saved, observation_space)
+        elif name in _FILTERS:
+            preprocessors.append(read_filter(state, saved.label))
+        elif name == "NormalizeActionsConnector":
+            saved.normalize_actions = True
+        elif name == "ClipActionsConnector":
+            saved.clip_actions = True
+        elif name not in _PLUMBING:
             raise UnsupportedError(
                 f"{saved.label} lists the connector {name}, and what that does to observations or actions cannot be "
                 "rebuilt. Train without it, and do its work in the game.",
                 code="custom-connector",
             )
-        if name == "ObsPreprocessorConnector":
-            steps += _preprocess(saved, observed)
-        elif name in _FILTERS:
-            steps.append(read_filter(state, saved.label))
-    names = [name for name, _ in connectors]
-    saved.steps = tuple(steps)
-    saved.normalize_actions, saved.clip_actions = "NormalizeActionsConnector" in names, "ClipActionsConnector" in names
+    saved.preprocessors = tuple(preprocessors)
 
 
-def _preprocess(saved: Saved, observed: Any) -> list[Step]:
+def _default_preprocessors(saved: RllibPolicy, observation_space: Any) -> list[Preprocessor]:
+    """What RLlib's `get_preprocessor` chooses. `observation_space` is as it was saved."""
     if any(getattr(leaf, "shape", None) == (210, 160, 3) for leaf in leaves(saved.observation_space).values()):
         raise UnsupportedError(
             f"{saved.label} observes an image of 210 x 160 x 3, which RLlib takes for an Atari screen, and crops and "
             "resizes. Train with another camera size."
         )
     if isinstance(saved.observation_space, CompositeSpace | DiscreteSpace):
-        _settle_order(saved, space_of(observed, saved.label, sort=False))
-        return [AtariRam(), Flatten()]
-    return [AtariRam()]
+        _settle_order(saved, space_of(observation_space, saved.label, sort=False))
+        return [AtariRamPreprocessor(), FlattenObservations()]
+    return [AtariRamPreprocessor()]
 
 
-def _settle_order(saved: Saved, declared: Space) -> None:
+def _settle_order(saved: RllibPolicy, declared: Space) -> None:
     """RLlib flattens a dict by sorted key and an OrderedDict as it comes, and which the environment sent is lost."""
     if not isinstance(declared, CompositeSpace) or list(leaves(declared)) == list(leaves(saved.observation_space)):
         return
-    sizes = [[flat_size(leaf) for leaf in leaves(space).values()] for space in (declared, saved.observation_space)]
-    if sizes[0] != sizes[1]:  # RLlib would have failed on a plain dict.
+    declared_sizes = [flat_size(leaf) for leaf in leaves(declared).values()]
+    sorted_sizes = [flat_size(leaf) for leaf in leaves(saved.observation_space).values()]
+    if declared_sizes != sorted_sizes:  # RLlib would have failed on a plain dict.
         saved.observation_space = declared
         return
     saved.warn(
@@ -185,7 +232,10 @@ def _settle_order(saved: Saved, declared: Space) -> None:
     )
 
 
-def _worker_filter(checkpoint: Checkpoint, name: str, config: Mapping[str, Any], source: Source, label: str) -> Any:
+def _worker_filter(
+    checkpoint: RllibCheckpoint, name: str, config: Mapping[str, Any], source: Source, label: str
+) -> Any:
+    """The pickled filter of a policy without connectors, which the rollout worker holds."""
     if config.get("observation_filter", "NoFilter") in ("NoFilter", None) or source.observation_filter == "none":
         return None
     if checkpoint.algorithm is None or not find(checkpoint.algorithm, "algorithm_state.*"):

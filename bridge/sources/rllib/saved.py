@@ -5,29 +5,29 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from bridge.arrays import Array
-from bridge.checkpoints.records import Record
+from bridge.checkpoints.records import Record, class_name
 from bridge.checkpoints.spaces import Space
 from bridge.findings import Finding
 from bridge.policy.weights import Weights
 
-Family = Literal["policy-gradient", "sac", "dqn"]
+AlgorithmFamily = Literal["policy-gradient", "sac", "dqn"]
 
 
 @dataclass(frozen=True)
-class Flatten:
+class FlattenObservations:
     """The observation becomes one vector, without the Dict entries in `dropped`."""
 
     dropped: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
-class AtariRam:
+class AtariRamPreprocessor:
     """Every leaf of shape (128,) becomes (x - 128) / 128."""
 
 
 @dataclass(frozen=True, eq=False)
-class Filter:
-    """A MeanStdFilter: a mean and a divisor for the flat observation, or for each leaf."""
+class MeanStdFilter:
+    """A mean and a std for the flat observation, or for each leaf, from `count` observations."""
 
     moments: tuple[tuple[Array, Array], ...]
     clip: float | None
@@ -35,7 +35,9 @@ class Filter:
 
 
 @dataclass(frozen=True)
-class Frames:
+class FrameStacking:
+    """The last `count` observations are joined on their last axis."""
+
     count: int
 
 
@@ -44,59 +46,55 @@ class PreviousAction:
     """The last action, one-hot, follows the observation."""
 
 
-Step = Flatten | AtariRam | Filter | Frames | PreviousAction
+Preprocessor = FlattenObservations | AtariRamPreprocessor | MeanStdFilter | FrameStacking | PreviousAction
 
 
 @dataclass(kw_only=True, eq=False)
-class Saved:
-    """The spaces are the environment's, with Dict entries in the order that RLlib takes them.
+class RllibPolicy:
+    """One policy as it was saved. Readers fill it in as they learn more, and add to `facts` and `findings`."""
 
-    `steps` lead from an observation to the network. `model` is the model config, and `config` holds the algorithm's
-    own settings. `custom` names the user's class, if the network is one. `version` is Ray's, known only before 2.1,
-    where it matters. `module_space` is what an RLModule observes. Readers add to `facts` and `findings`.
-    """
-
-    label: str
-    title: str
+    label: str  # The file or object, for errors.
+    title: str  # The version, stack and algorithm, for the result.
     stack: Literal["new", "old"]
-    family: Family
+    family: AlgorithmFamily
     weights: Weights
-    model: dict[str, Any]
+    model_config: dict[str, Any]
+    config: Mapping[str, Any] = field(default_factory=dict)  # The algorithm's own settings.
+    # The environment's spaces, with Dict entries in the order in which RLlib takes them.
     observation_space: Space
     action_space: Space
-    config: Mapping[str, Any] = field(default_factory=dict)
-    steps: tuple[Step, ...] = ()
+    module_space: Space | None = None  # What an RLModule observes, after the connectors.
+    preprocessors: tuple[Preprocessor, ...] = ()  # In running order.
     normalize_actions: bool = True
     clip_actions: bool = False
     tensorflow: bool = False
-    version: tuple[int, ...] = (2, 1)
-    module_space: Space | None = None
+    version: tuple[int, ...] = (2, 1)  # Ray's. It is only read before 2.1, where it matters.
     centers_advantages: bool = False
-    custom: str = ""
+    custom_class: str = ""  # The user's class, if the network is one.
     facts: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
     def warn(self, code: str, message: str) -> None:
-        if (finding := Finding(code, "warning", message)) not in self.findings:
+        """Add a warning, once."""
+        finding = Finding(code, "warning", message)
+        if finding not in self.findings:
             self.findings.append(finding)
 
-    def tell(self, fact: str) -> None:
+    def add_fact(self, fact: str) -> None:
+        """Add a line on what was found or baked in, once."""
         if fact not in self.facts:
             self.facts.append(fact)
 
 
-def class_name(value: Any) -> str:
-    """The dotted name of a class, live or pickled. One that was pickled by value has no module."""
-    if isinstance(value, type):
-        return f"{value.__module__}.{value.__name__}"
-    if not isinstance(value, Record):
-        return str(value)
-    if "_make_skeleton_class" in value.name and value.args:
-        return str(value.args[1])
-    return "a function" if "cloudpickle" in value.name else value.name
+def name_of(value: Any) -> str:
+    """The name of what a config gives either as a class or as a string, such as a model or an activation."""
+    return class_name(value) or str(value)
 
 
 def as_dict(value: Any) -> dict[str, Any]:
     """A config that may be a dict or an object, live or pickled."""
-    state = value.state if isinstance(value, Record) else getattr(value, "__dict__", value)
-    return dict(value if isinstance(value, dict) else state or {})
+    if isinstance(value, dict):
+        return dict(value)
+    if isinstance(value, Record):
+        return dict(value.state or {})
+    return dict(getattr(value, "__dict__", value) or {})

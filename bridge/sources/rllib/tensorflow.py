@@ -1,167 +1,289 @@
 """The weights of the old stack's TensorFlow models, under the names and in the layouts of its torch models.
 
-Graph mode saves them by name. `tf2` saves a bare list, in the order in which Keras holds the layers.
+Graph mode saves them by name. `tf2` saves a bare list, in the order in which Keras holds the layers. Either way, the
+config says which layers there must be, and each saved array is matched to one of them.
 """
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.checkpoints.spaces import Box, DiscreteSpace, leaves
 from bridge.errors import UnsupportedError
-from bridge.sources.rllib.layers import filter_count
-from bridge.sources.rllib.saved import Saved
+from bridge.sources.rllib.layers import conv_filters
+from bridge.sources.rllib.saved import RllibPolicy
 
+# How the name of each of a layer's variables ends, in TensorFlow and in torch.
 _PLAIN = {"/kernel": "._model.0.weight", "/bias": "._model.0.bias"}
 _NOISY = {"_sigma_w": ".sigma_w", "_sigma_b": ".sigma_b", "_fc_w": ".w", "_fc_b": ".b"}
 _LSTM = {"/kernel": ".weight_ih_l0", "/recurrent_kernel": ".weight_hh_l0", "/bias": ".bias_ih_l0"}
 _CRITIC = "_value_branch"
+_UNNEEDED = re.compile("value|target|Adam|_power|timestep|global_step|kl_coeff|^lr$")
 
 
 @dataclass(frozen=True)
-class _Layer:
-    """`variables` maps the ending of each variable's name to that of torch's. A `dense` 1x1 convolution is linear."""
+class _KerasLayer:
+    """`as_linear` marks a 1x1 convolution that torch's model has as a linear layer."""
 
     name: str
-    target: str
-    variables: Mapping[str, str] | None = None
-    dense: bool = False
+    torch_name: str
+    variables: Mapping[str, str] = field(default_factory=lambda: _PLAIN)
+    as_linear: bool = False
 
 
-def rename(saved: Saved, weights: Mapping[str, Any] | Sequence[Any]) -> dict[str, Any]:
-    # Whether the critic is shared has had several keys and defaults, so the number of weights is asked instead.
-    models = list(_models(saved, saved.family == "policy-gradient" or saved.model.get("vf_share_layers", True)))
-    count = sum(len(layer.variables or _PLAIN) for _, model in models for layer in model)
-    if saved.family == "policy-gradient" and count != len(weights):
-        models = list(_models(saved, False))
-    renamed = {}
+class _Place(IntEnum):
+    """The order of the models in the list that `tf2` saves."""
+
+    MAIN = 0
+    ONE_HOT = 1
+    FLATTEN = 2
+    POST_FC_STACK = 3
+    LOGITS = 4
+    LSTM = 5
+    ADVANTAGES = 6
+    VALUE = 7
+
+
+class _KerasModel(NamedTuple):
+    place: _Place
+    layers: list[_KerasLayer]
+
+
+class _Variable(NamedTuple):
+    """`array` is None if the checkpoint lacks it."""
+
+    name: str
+    layer: _KerasLayer
+    torch_ending: str
+    array: Any
+
+
+def to_torch_weights(saved: RllibPolicy, weights: Mapping[str, Any] | Sequence[Any]) -> dict[str, Array]:
+    """The actor's weights as RLlib's torch model of the same config would hold them."""
+    models = _expected_models(saved, len(weights))
     if isinstance(weights, Mapping):
-        # The first part of a name is the policy's.
-        pool = {re.sub(r"lstm_cell(_\d+)?/|:0$", "", str(name).partition("/")[2]): a for name, a in weights.items()}
-        layers, seen = [], Counter[str]()
-        dense = iter(sorted({name.partition("/")[0] for name in pool if name.startswith("dense")}, key=_natural))
-        for layer in (layer for _, model in models for layer in model):
-            # Keras numbers a name that has been used before.
-            name = f"{layer.name}_{seen[layer.name]}" if seen[layer.name] else layer.name
-            name = next(dense, name) if layer.name == "dense" else name
-            seen[layer.name] += 1
-            layers += [(name + own, layer, end) for own, end in (layer.variables or _PLAIN).items()]
-        values = [pool.pop(name, None) for name, _, _ in layers]
-        spare = [
-            name for name in pool if not re.search("value|target|Adam|_power|timestep|global_step|kl_coeff|^lr$", name)
-        ]
+        variables, spare = _match_by_name(models, weights)
     else:
-        ordered = (layer for _, model in sorted(models, key=lambda pair: pair[0]) for layer in model)
-        layers = [(layer.name, layer, end) for layer in ordered for end in (layer.variables or _PLAIN).values()]
-        values, spare = [*weights, *[None] * len(layers)][: len(layers)], ["more"] * (len(weights) > len(layers))
-    lacking = [
-        name for (name, layer, _), a in zip(layers, values, strict=True) if a is None and _CRITIC not in layer.target
-    ]
-    if lacking or (spare and saved.family == "policy-gradient"):
-        raise UnsupportedError(
-            f"The TensorFlow weights in {saved.label} are not those of the stock network that its config describes "
-            f"({f'{lacking[0]} is missing' if lacking else f'it also has {spare[0]}'}). It is a custom model or an "
-            "algorithm that we do not rebuild, or its params.json is of another run.",
-            code="unknown-weights",
-        )
-    for (_, layer, end), array in zip(layers, values, strict=True):
-        if array is not None and _CRITIC not in layer.target:
-            array = np.asarray(array)
-            array = array[0, 0] if layer.dense and array.ndim == 4 else array
-            turned = array.transpose(3, 2, 0, 1) if array.ndim == 4 else array.T
-            renamed[layer.target + end] = array if layer.variables is _NOISY else turned
-    return renamed
+        variables, spare = _match_by_order(models, weights)
+    needed = [variable for variable in variables if variable.layer.torch_name != _CRITIC]
+    for variable in needed:
+        if variable.array is None:
+            raise _not_stock(saved, f"{variable.name} is missing")
+    if spare and saved.family == "policy-gradient":
+        raise _not_stock(saved, f"it also has {spare[0]}")
+    return {variable.layer.torch_name + variable.torch_ending: _torch_layout(variable) for variable in needed}
 
 
-def _models(saved: Saved, shared: bool) -> Iterator[tuple[int, list[_Layer]]]:
-    """Each Keras model as it was created, with its rank in the list that `tf2` saves."""
-    model, config = saved.model, saved.config
+def _not_stock(saved: RllibPolicy, difference: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"The TensorFlow weights in {saved.label} are not those of the stock network that its config describes "
+        f"({difference}). It is a custom model or an algorithm that we do not rebuild, or its params.json is of "
+        "another run.",
+        code="unknown-weights",
+    )
+
+
+def _match_by_name(models: list[_KerasModel], weights: Mapping[str, Any]) -> tuple[list[_Variable], list[str]]:
+    """The variables of `models`, and the names of the weights that are left over."""
+    remaining = {}
+    for full_name, array in weights.items():
+        name = str(full_name).partition("/")[2]  # The first part is the policy's name.
+        remaining[re.sub(r"lstm_cell(_\d+)?/|:0$", "", name)] = array
+    # Keras calls unnamed layers dense, dense_1 and so on, counting through the whole process.
+    unnamed = {name.partition("/")[0] for name in remaining if name.startswith("dense")}
+    dense_names = iter(sorted(unnamed, key=lambda name: (len(name), name)))
+    uses = Counter[str]()
+    variables = []
+    for model in models:
+        for layer in model.layers:
+            name = layer.name
+            if uses[layer.name]:  # Keras numbers a name that has been used before.
+                name = f"{layer.name}_{uses[layer.name]}"
+            if layer.name == "dense":
+                name = next(dense_names, name)
+            uses[layer.name] += 1
+            for ending, torch_ending in layer.variables.items():
+                variables.append(_Variable(name + ending, layer, torch_ending, remaining.pop(name + ending, None)))
+    return variables, [name for name in remaining if not _UNNEEDED.search(name)]
+
+
+def _match_by_order(models: list[_KerasModel], weights: Sequence[Any]) -> tuple[list[_Variable], list[str]]:
+    remaining = iter(weights)
+    variables = []
+    for model in sorted(models, key=lambda model: model.place):
+        for layer in model.layers:
+            for torch_ending in layer.variables.values():
+                variables.append(_Variable(layer.name, layer, torch_ending, next(remaining, None)))
+    return variables, ["more" for _ in remaining]
+
+
+def _torch_layout(variable: _Variable) -> Array:
+    array = np.asarray(variable.array)
+    if variable.layer.variables is _NOISY:
+        return array
+    if array.ndim != 4:
+        return array.T
+    if variable.layer.as_linear:
+        return np.transpose(array[0, 0])
+    return array.transpose(3, 2, 0, 1)
+
+
+def _expected_models(saved: RllibPolicy, weight_count: int) -> list[_KerasModel]:
+    if saved.family != "policy-gradient":
+        return _models(saved, shared=bool(saved.model_config.get("vf_share_layers", True)))
+    # Whether the critic is shared has had several keys and defaults, so the number of weights is asked instead.
+    models = _models(saved, shared=True)
+    count = 0
+    for model in models:
+        count += sum(len(layer.variables) for layer in model.layers)
+    return models if count == weight_count else _models(saved, shared=False)
+
+
+def _models(saved: RllibPolicy, *, shared: bool) -> list[_KerasModel]:
+    """The Keras models that the config describes, in the order of their creation. `shared` is `vf_share_layers`."""
+    config, space = saved.model_config, saved.observation_space
     prefix = "action_model." if saved.family == "sac" else ""
-    hiddens = len(config.get("hiddens") or ()) if saved.family == "dqn" else 0
-    outputs = not model.get("use_lstm")
-    headless = bool(hiddens or model.get("no_final_linear"))
-    post = len(model.get("post_fcnet_hiddens") or ())
-    depth = len(model.get("fcnet_hiddens", (256, 256)))
-    parts = list(leaves(saved.observation_space, sort=True).values())
-    images = [isinstance(part, Box) and len(part.shape) == 3 for part in parts]
-    if isinstance(saved.observation_space, Box) and images[0]:
-        count = filter_count(saved, saved.observation_space.shape)
-        yield 0, _vision(prefix, count, post, outputs, headless, shared)
-    elif any(len(getattr(part, "shape", ())) > 1 for part in parts) or (
-        config.get("_disable_preprocessor_api") and not isinstance(saved.observation_space, Box)
-    ):
-        for index, part in enumerate(parts):
-            if isinstance(part, Box) and images[index]:
-                yield 0, _vision(f"{prefix}cnn_{index}.", filter_count(saved, part.shape), 0, False, False, False)
-            elif saved.version >= (1, 10):
-                rank, kind = (1, "one_hot") if isinstance(part, DiscreteSpace) else (2, "flatten")
-                yield rank, _dense(f"{prefix}{kind}_{index}.", depth, False, False, False, False)
-        yield 3, _dense(f"{prefix}post_fc_stack.", post, False, False, False, False)
-        yield 4, [_Layer("logits", f"{prefix}logits_layer"), _Layer("value_out", _CRITIC)] * outputs
+    q_depth = len(saved.config.get("hiddens") or ()) if saved.family == "dqn" else 0
+    has_outputs = not config.get("use_lstm")
+    no_final_linear = bool(q_depth or config.get("no_final_linear"))
+    post_depth = len(config.get("post_fcnet_hiddens") or ())
+    depth = len(config.get("fcnet_hiddens", (256, 256)))
+    has_tables = any(len(getattr(leaf, "shape", ())) > 1 for leaf in leaves(space).values())
+    options = {"has_outputs": has_outputs, "no_final_linear": no_final_linear, "shared": shared}
+
+    if isinstance(space, Box) and len(space.shape) == 3:
+        layers = _vision_network(prefix, len(conv_filters(saved, space.shape)), post_depth, **options)
+        models = [_KerasModel(_Place.MAIN, layers)]
+    elif has_tables or (saved.config.get("_disable_preprocessor_api") and not isinstance(space, Box)):
+        models = _complex_input_network(saved, prefix, depth, post_depth, has_outputs=has_outputs)
     else:
-        yield 0, _dense(prefix, depth + post, outputs, headless, shared, bool(model.get("free_log_std")))
-    if model.get("use_lstm"):
-        yield 5, [_Layer("lstm", "lstm", _LSTM), _Layer("logits", "_logits_branch"), _Layer("values", _CRITIC)]
-    if saved.family == "dqn" and (hiddens or config.get("noisy")):
-        yield 6, _q_head("A", hiddens, bool(config.get("noisy")))
-        if config.get("dueling"):
-            yield 7, _q_head("V", hiddens, bool(config.get("noisy")))
+        layers = _fully_connected(prefix, depth + post_depth, free_log_std=bool(config.get("free_log_std")), **options)
+        models = [_KerasModel(_Place.MAIN, layers)]
+
+    if config.get("use_lstm"):
+        layers = [
+            _KerasLayer("lstm", "lstm", _LSTM),
+            _KerasLayer("logits", "_logits_branch"),
+            _KerasLayer("values", _CRITIC),
+        ]
+        models.append(_KerasModel(_Place.LSTM, layers))
+    noisy = bool(saved.config.get("noisy"))
+    if saved.family == "dqn" and (q_depth or noisy):
+        models.append(_KerasModel(_Place.ADVANTAGES, _q_branch("A", q_depth, noisy=noisy)))
+        if saved.config.get("dueling"):
+            models.append(_KerasModel(_Place.VALUE, _q_branch("V", q_depth, noisy=noisy)))
+    return models
 
 
-def _dense(prefix: str, depth: int, outputs: bool, headless: bool, shared: bool, free_log_std: bool) -> list[_Layer]:
-    actor = [_Layer(f"fc_{i + 1}", f"{prefix}_hidden_layers.{i}") for i in range(depth)]
-    if outputs and headless:
-        actor[-1:] = [_Layer("fc_out", f"{prefix}_hidden_layers.{max(depth - 1, 0)}")]
-    elif outputs:
-        actor.append(_Layer("fc_out", f"{prefix}_logits"))
-    critic = [_Layer(f"fc_value_{i + 1}", _CRITIC) for i in range(0 if shared else depth)]
-    critic.append(_Layer("value_out", _CRITIC))
-    if not (free_log_std and outputs):
-        return [*actor, *critic] if shared else _by_depth(actor, critic)
-    log_std = _Layer("log_std", f"{prefix}_append_free_log_std", {"": ".log_std"})
-    return [log_std, *([*actor, *critic] if shared else _by_depth([*actor, None], critic))]
+def _complex_input_network(
+    saved: RllibPolicy, prefix: str, depth: int, post_depth: int, *, has_outputs: bool
+) -> list[_KerasModel]:
+    models = []
+    for index, leaf in enumerate(leaves(saved.observation_space, sort=True).values()):
+        if isinstance(leaf, Box) and len(leaf.shape) == 3:
+            layers = _vision_network(f"{prefix}cnn_{index}.", len(conv_filters(saved, leaf.shape)), 0)
+            models.append(_KerasModel(_Place.MAIN, layers))
+        elif saved.version < (1, 10):  # Other leaves had no layers of their own yet.
+            continue
+        elif isinstance(leaf, DiscreteSpace):
+            models.append(_KerasModel(_Place.ONE_HOT, _fully_connected(f"{prefix}one_hot_{index}.", depth)))
+        else:
+            models.append(_KerasModel(_Place.FLATTEN, _fully_connected(f"{prefix}flatten_{index}.", depth)))
+    models.append(_KerasModel(_Place.POST_FC_STACK, _fully_connected(f"{prefix}post_fc_stack.", post_depth)))
+    if has_outputs:
+        layers = [_KerasLayer("logits", f"{prefix}logits_layer"), _KerasLayer("value_out", _CRITIC)]
+        models.append(_KerasModel(_Place.LOGITS, layers))
+    return models
 
 
-def _vision(prefix: str, count: int, post: int, outputs: bool, headless: bool, shared: bool) -> list[_Layer]:
-    names = [f"conv{i + 1}" for i in range(count)]
-    if not outputs or headless:
-        names = [*names[:-1], "conv_out"] if outputs else names
-        names += [f"post_fcnet_{i}" for i in range(post)]
-    else:
-        names += ["conv_out", *(f"post_fcnet_{i + 1}" for i in range(post))]
-    targets = [f"{prefix}_convs.{i}" for i in range(len(names))]
-    targets[-1] = f"{prefix}_logits" if outputs and not headless else targets[-1]
-    actor: list[_Layer | None] = [
-        _Layer(*pair, dense=i >= count) for i, pair in enumerate(zip(names, targets, strict=True))
-    ]
+def _fully_connected(
+    prefix: str,
+    depth: int,
+    *,
+    has_outputs: bool = False,
+    no_final_linear: bool = False,
+    shared: bool = False,
+    free_log_std: bool = False,
+) -> list[_KerasLayer]:
+    actor = [_KerasLayer(f"fc_{index + 1}", f"{prefix}_hidden_layers.{index}") for index in range(depth)]
+    if has_outputs and no_final_linear:
+        actor[-1:] = [_KerasLayer("fc_out", f"{prefix}_hidden_layers.{max(depth - 1, 0)}")]
+    elif has_outputs:
+        actor.append(_KerasLayer("fc_out", f"{prefix}_logits"))
+    has_log_std = free_log_std and has_outputs
+    value_out = _KerasLayer("value_out", _CRITIC)
     if shared:
-        return [*_by_depth(actor, []), _Layer("value_out", _CRITIC)]
-    if not outputs:
-        actor.insert(count, None)  # Flatten
-    critic = [_Layer(f"conv_value_{end}", _CRITIC) for end in (*range(1, count + 1), "out")]
-    return _by_depth(actor, [*critic, None])
-
-
-def _q_head(letter: str, depth: int, noisy: bool) -> list[_Layer]:
-    module = "advantage_module" if letter == "A" else "value_module"
-    targets = [*(f"{module}.dueling_{letter}_{i}" for i in range(depth)), f"{module}.{letter}"]
-    if noisy:
-        scope = "q_func/action_value/" if letter == "A" else "q_func/state_value/dueling_"
-        names = [*(f"{scope}hidden_{i}" for i in range(depth)), f"{scope}output"]
+        layers = [*actor, value_out]
     else:
-        names = [*(f"hidden_{i}" if letter == "A" else "dense" for i in range(depth)), "dense"]
-    return [_Layer(*pair, _NOISY if noisy else None) for pair in zip(names, targets, strict=True)]
+        critic = [_KerasLayer(f"fc_value_{index + 1}", _CRITIC) for index in range(depth)]
+        # Appending the log-std is one more layer.
+        layers = _keras_order([*actor, None] if has_log_std else actor, [*critic, value_out])
+    if has_log_std:
+        layers.insert(0, _KerasLayer("log_std", f"{prefix}_append_free_log_std", {"": ".log_std"}))
+    return layers
 
 
-def _by_depth(*chains: Sequence[_Layer | None]) -> list[_Layer]:
+def _vision_network(
+    prefix: str,
+    conv_count: int,
+    post_depth: int,
+    *,
+    has_outputs: bool = False,
+    no_final_linear: bool = False,
+    shared: bool = False,
+) -> list[_KerasLayer]:
+    has_logits = has_outputs and not no_final_linear
+    names = [f"conv{index + 1}" for index in range(conv_count)]
+    if has_logits:
+        names.append("conv_out")
+        names += [f"post_fcnet_{index + 1}" for index in range(post_depth)]
+    else:
+        if has_outputs:
+            names[-1:] = ["conv_out"]
+        names += [f"post_fcnet_{index}" for index in range(post_depth)]
+    layers = []
+    for index, name in enumerate(names):
+        torch_name = "_logits" if has_logits and index == len(names) - 1 else f"_convs.{index}"
+        layers.append(_KerasLayer(name, prefix + torch_name, as_linear=index >= conv_count))
+    if shared:
+        return [*layers, _KerasLayer("value_out", _CRITIC)]
+    actor: list[_KerasLayer | None] = list(layers)
+    if not has_outputs:
+        actor.insert(conv_count, None)  # Flatten
+    critic = [_KerasLayer(f"conv_value_{ending}", _CRITIC) for ending in (*range(1, conv_count + 1), "out")]
+    return _keras_order(actor, [*critic, None])
+
+
+def _q_branch(letter: str, depth: int, *, noisy: bool) -> list[_KerasLayer]:
+    """DQN's advantage ("A") or value ("V") branch."""
+    module = "advantage_module" if letter == "A" else "value_module"
+    scope = "q_func/action_value/" if letter == "A" else "q_func/state_value/dueling_"
+    layers = []
+    for index in range(depth):
+        torch_name = f"{module}.dueling_{letter}_{index}"
+        if noisy:
+            layers.append(_KerasLayer(f"{scope}hidden_{index}", torch_name, _NOISY))
+        else:
+            layers.append(_KerasLayer(f"hidden_{index}" if letter == "A" else "dense", torch_name))
+    if noisy:
+        layers.append(_KerasLayer(f"{scope}output", f"{module}.{letter}", _NOISY))
+    else:
+        layers.append(_KerasLayer("dense", f"{module}.{letter}"))
+    return layers
+
+
+def _keras_order(*chains: Sequence[_KerasLayer | None]) -> list[_KerasLayer]:
     """Keras lists layers by their distance from the outputs, the farthest first. None is a layer without weights."""
-    placed = [(i - len(chain), layer) for chain in chains for i, layer in enumerate(chain) if layer]
-    return [layer for _, layer in sorted(placed, key=lambda pair: pair[0])]
-
-
-def _natural(name: str) -> tuple[int, str]:
-    return len(name), name
+    layers = []
+    for distance in range(max(map(len, chains)), 0, -1):
+        for chain in chains:
+            layer = chain[-distance] if distance <= len(chain) else None
+            if layer is not None:
+                layers.append(layer)
+    return layers

@@ -11,17 +11,17 @@ from torch import nn
 
 
 class Gated(TorchRLModule, ValueFunctionAPI):
-    """Reads a Dict by itself."""
+    """Reads a Dict by itself, and has a buffer with open bounds."""
 
     def setup(self):
         width = self.model_config["width"]
         self.gate, self.body, self.out = nn.Linear(2, width), nn.Linear(3, width), nn.Linear(width, 4)
+        self.register_buffer("high", torch.tensor([0.5, torch.inf, torch.inf]))
 
     def _forward(self, batch, **kwargs):
         observation = batch["obs"]
-        return {
-            "action_dist_inputs": self.out(self.gate(observation["gate"]).sigmoid() * self.body(observation["body"]))
-        }
+        body = self.body(torch.minimum(observation["body"], self.high))
+        return {"action_dist_inputs": self.out(self.gate(observation["gate"]).sigmoid() * body)}
 
     def compute_values(self, batch, embeddings=None):
         return batch["obs"]["gate"][:, 0]

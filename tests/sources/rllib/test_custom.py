@@ -1,6 +1,7 @@
 """The user's own models, from a factory or alive, and what is refused by name."""
 
 import copy
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -76,7 +77,7 @@ def test_a_custom_model_converts_once_its_class_is_named(name, tmp_path):
 
 def test_a_factory_with_other_weights_is_refused(tmp_path):
     play_and_save(tmp_path, "PPO", "old", PAIR, BOUNDED, SKIP)
-    with pytest.raises(InputError, match=r"differ in name or shape: far\.bias"):
+    with pytest.raises(InputError, match=r"Unexpected in the file: near\.weight"):
         bridge.build(tmp_path, source={"factory": f"{MODELS}:Remembering"})
 
 
@@ -100,6 +101,7 @@ LIVE = {
     "dqn": lambda: module(DefaultDQNTorchRLModule, box(4), Discrete(5), **DQN),
     "bc": lambda: module(DefaultBCTorchRLModule, box(4), BOUNDED, head_fcnet_hiddens=[3]),
     "own": lambda: module(Gated, KEYED, BOUNDED, width=5),
+    "lock and open bound": lambda: module(Gated, KEYED, BOUNDED, width=5, lock=threading.Lock()),
     "subclass": lambda: module(Doubled, box(4), Dict({"b": BOUNDED, "a": Discrete(3)}), **LSTM),
 }
 

@@ -119,7 +119,7 @@ def scramble(weights, seed=0):
         array, name = np.asarray(array), str(path[-1])
         if "clip_param" in name or "epsilon" in name:
             return array
-        if "target_entropy" in name or not array.size:
+        if "target_entropy" in name or not array.size or np.isinf(array).any():
             return array
         if "sigma" in name:  # The old stack adds this noise even when it evaluates.
             return np.zeros_like(array)

@@ -1,0 +1,133 @@
+"""Calling the user's RLModule or TorchModelV2 as a `Policy` calls its network."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from bridge.checkpoints.spaces import CompositeSpace, DiscreteSpace, Space
+from bridge.errors import UnsupportedError
+from bridge.policy.network import join, split
+from bridge.sources.rllib.observations import ObservationLeaf, Preprocessing
+from bridge.sources.rllib.saved import RllibPolicy
+from bridge.sources.user_code import call_user_code
+
+
+class _StatefulAdapter(nn.Module):
+    """Packs a model's nested state into one row for each agent."""
+
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+        self.structure = call_user_code(model.get_initial_state)
+        starts = [torch.as_tensor(leaf, dtype=torch.float32).detach() for leaf in _flatten_state(self.structure)]
+        self.state_shapes = [start.shape for start in starts]
+        self.initial_state = torch.cat([start.flatten() for start in starts]) if starts else None
+
+    def unpack(self, state: Tensor) -> Any:
+        pieces = split(state, [shape.numel() for shape in self.state_shapes])
+        shaped = [piece.reshape(-1, *shape) for piece, shape in zip(pieces, self.state_shapes, strict=True)]
+        return _unflatten_state(self.structure, iter(shaped))
+
+    def pack(self, state: Any) -> Tensor | None:
+        if not self.state_shapes:
+            return None
+        pairs = zip(_flatten_state(state), self.state_shapes, strict=True)
+        return join([leaf.reshape(-1, shape.numel()) for leaf, shape in pairs])
+
+
+class RLModuleAdapter(_StatefulAdapter):
+    """An RLModule, which takes a batch with the observation nested as its space is, unless that was flattened."""
+
+    def __init__(self, saved: RllibPolicy, preprocessing: Preprocessing, module: Any) -> None:
+        super().__init__(module)
+        self.leaves = preprocessing.leaves
+        self.space = saved.observation_space
+        self.gives_q_values = saved.family == "dqn"
+
+    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: None) -> tuple[Tensor, Tensor | None]:
+        batch = {"obs": module_observation(self.space, self.leaves, inputs, time_axis=state is not None)}
+        if state is not None:
+            batch["state_in"] = self.unpack(state)
+        if self.gives_q_values:
+            outputs = call_user_code(self.model.compute_q_values, batch)
+            return outputs["qf_preds"].flatten(1), self.pack(outputs.get("state_out"))
+        outputs = call_user_code(self.model.forward_inference, batch)
+        if "actions" in outputs or "action_dist_inputs" not in outputs:
+            raise UnsupportedError(
+                f"{type(self.model).__name__} chooses its own actions, so their distribution is not known. Return "
+                "only `action_dist_inputs`, or wrap it in a torch module and convert that.",
+                code="custom-policy",
+            )
+        return outputs["action_dist_inputs"].flatten(1), self.pack(outputs.get("state_out"))
+
+
+class ModelV2Adapter(_StatefulAdapter):
+    """A TorchModelV2, which takes the preprocessed observation, of `shape`, and restores its structure by itself."""
+
+    def __init__(self, model: Any, shape: Sequence[int]) -> None:
+        super().__init__(model)
+        self.shape = shape
+
+    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: None) -> tuple[Tensor, Tensor | None]:
+        x = join([x.flatten(1) for x in inputs]).reshape(-1, *self.shape)
+        if state is None:
+            parameters, _ = call_user_code(self.model, {"obs": x}, [], None)
+            return parameters, None
+        sequence_lengths = torch.ones(len(x), dtype=torch.int32)
+        parameters, next_state = call_user_code(self.model, {"obs": x}, self.unpack(state), sequence_lengths)
+        return parameters, self.pack(next_state)
+
+
+class ModelV2Trunk(ModelV2Adapter):
+    """A TorchModelV2 inside RLlib's LSTM or Q-value heads."""
+
+    def forward(self, x: Tensor) -> Tensor:  # type: ignore[override]
+        features, _ = super().forward([x], None, None)
+        return features
+
+
+def module_observation(
+    space: Space, leaves: Sequence[ObservationLeaf], inputs: Sequence[Tensor], *, time_axis: bool
+) -> Any:
+    """The `obs` of an RLModule's batch, from one [batch, *shape] tensor for each leaf.
+
+    A module with state takes a `time_axis` after the batch.
+    """
+    if leaves[0].flat:
+        return join(inputs)[:, None] if time_axis else join(inputs)
+    tensors = []
+    for leaf, x in zip(leaves, inputs, strict=True):
+        if isinstance(leaf.space, DiscreteSpace):
+            x = x.long() if leaf.space.multi else x.reshape(-1).long()
+        tensors.append(x[:, None] if time_axis else x)
+    return _nest(space, iter(tensors))
+
+
+def _nest(space: Space, tensors: Iterator[Tensor]) -> Any:
+    """Put the leaves of `space` back into dicts and tuples."""
+    if not isinstance(space, CompositeSpace):
+        return next(tensors)
+    parts = {key: _nest(part, tensors) for key, part in space.spaces.items()}
+    return tuple(parts.values()) if space.is_tuple else parts
+
+
+def _flatten_state(state: Any) -> list[Any]:
+    """The leaves of a nested state, with dict entries by sorted key."""
+    if isinstance(state, Mapping):
+        state = [state[key] for key in sorted(state)]
+    if not isinstance(state, list | tuple):
+        return [state]
+    found = []
+    for part in state:
+        found += _flatten_state(part)
+    return found
+
+
+def _unflatten_state(structure: Any, tensors: Iterator[Tensor]) -> Any:
+    if isinstance(structure, Mapping):
+        return {key: _unflatten_state(structure[key], tensors) for key in sorted(structure)}
+    if isinstance(structure, list | tuple):
+        return type(structure)(_unflatten_state(part, tensors) for part in structure)
+    return next(tensors)
