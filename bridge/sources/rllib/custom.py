@@ -91,10 +91,11 @@ def _model_v2_network(
     optional: tuple[str, ...] = _WRAPPER_WEIGHTS
     if has_lstm:
         optional += _LSTM_WRAPPER_WEIGHTS
+    views = model.view_requirements
     model = fill(model, actor_weights(saved), str(source.factory), optional=optional)
 
     extra_views = []
-    for key, view in model.view_requirements.items():
+    for key, view in views.items():
         if key != "obs" or np.any(np.asarray(view.shift) != 0):
             extra_views.append(key)
     if extra_views:

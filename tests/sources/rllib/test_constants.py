@@ -47,9 +47,9 @@ def test_samples_spread_as_rllibs_do_past_both_limits_of_the_log_std(name, tmp_p
     result = bridge.convert(tmp_path / "saved", tmp_path / "model.onnx")
     theirs = episode["sampled continuous"]
     ours = bridge.Runner(result.output, seed=0).act([episode["obs "][[0] * len(theirs)]]).continuous
-    # Quantiles, since tanh piles wide samples up at the bounds. A limit that is off by a half moves them by 65%.
-    spreads = [np.quantile(np.abs(samples), 0.15, axis=0) for samples in (ours, theirs)]
-    np.testing.assert_allclose(*spreads, rtol=0.25)
+    # Near the middle, since tanh piles wide samples up at the bounds. A limit that is off by 0.3 fails this.
+    lower_quartile = np.quantile(np.abs(theirs), 0.25, axis=0)
+    np.testing.assert_allclose(np.mean(np.abs(ours) <= lower_quartile, axis=0), 0.25, atol=0.05)
 
 
 class Faint(Box):
@@ -75,8 +75,8 @@ def test_the_layer_norms_epsilon_is_rllibs(tmp_path, monkeypatch):
 def test_the_epsilon_of_parameter_noises_layer_norm_is_rllibs(tmp_path, monkeypatch):
     def faint_features(name, array):
         if "dueling_A_0" in name:
-            return array * 0.003
-        return 0 * array if name.endswith("bias") and "advantage_module.A" in name else array
+            return array * 0.01
+        return array * 5 if "LayerNorm_A_0.weight" in name else array
 
     change_weights(monkeypatch, faint_features)
     settings = {"hiddens": [5], "exploration_config": {"type": "ParameterNoise"}}
