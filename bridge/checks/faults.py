@@ -1,6 +1,6 @@
-"""A fault in a model, and on which runtimes and in which inference mode it bites."""
+"""A fault in a model, and on which runtimes and in which inference mode it has an effect."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -15,19 +15,18 @@ SENTIS_1: tuple[Loader, ...] = ("sentis-1",)
 SENTIS_2: tuple[Loader, ...] = ("sentis-2",)
 SENTIS = SENTIS_1 + SENTIS_2
 
-CONVERT = "Convert the checkpoint, or try `mlagents-bridge convert MODEL.onnx -o Fixed.onnx` on this file."
-
-_TICKED_FOR = {
-    **dict.fromkeys((contract.CONTINUOUS, contract.DISCRETE), False),
-    **dict.fromkeys((contract.DETERMINISTIC_CONTINUOUS, contract.DETERMINISTIC_DISCRETE), True),
-}
+# What messages call a model that has no file name.
+ANY_MODEL = "MODEL.onnx"
+CONVERT = "Convert the checkpoint, or try `mlagents-bridge convert {model} -o Fixed.onnx` on this file."
 
 
 @dataclass(frozen=True)
 class Fault:
-    """`on` lists the loaders affected. A fault of one `output` bites only in the mode in which Unity reads that.
+    """Something wrong with a model, before the runtimes, the inference mode and the file's name are known.
 
-    `inspector` says that Behavior Parameters shows it; `throws`, when ML-Agents raises an exception over it.
+    `on` lists the loaders affected. A fault of one `output` counts only in the mode in which Unity reads that output.
+    `advice` follows the message, with the file's name for `{model}`. `inspector` says that Behavior Parameters shows
+    the fault; `throws`, when ML-Agents raises an exception over it. `unchecked` says that a check could not run.
     """
 
     code: str
@@ -35,38 +34,54 @@ class Fault:
     message: str
     on: tuple[Loader, ...] = BARRACUDA + SENTIS
     output: str = ""
+    advice: str = ""
     inspector: bool = False
     throws: Literal["start", "decision"] | None = None
+    unchecked: bool = False
 
-    def bites(self, runtime: Runtime, deterministic: bool) -> bool:
+    def affects(self, runtime: Runtime, *, deterministic: bool) -> bool:
+        """Whether the fault has an effect on this runtime, with Deterministic Inference set this way."""
+        if _loader(runtime) not in self.on:
+            return False
         ticked = deterministic and runtime.deterministic_switch
-        return loader(runtime) in self.on and _TICKED_FOR.get(self.output, ticked) == ticked
+        if self.output in (contract.CONTINUOUS, contract.DISCRETE):
+            return not ticked
+        if self.output in (contract.DETERMINISTIC_CONTINUOUS, contract.DETERMINISTIC_DISCRETE):
+            return ticked
+        return True
 
 
-Faults = Iterator[Fault]
-
-
-def loader(runtime: Runtime) -> Loader:
-    if runtime.family == "barracuda":
-        return "barracuda"
-    return "sentis-1" if runtime.version.startswith("1.") else "sentis-2"
-
-
-def as_findings(faults: Iterable[Fault], runtimes: Sequence[Runtime], deterministic: bool) -> list[Finding]:
-    """A fault that would bite only if Deterministic Inference were set the other way becomes a warning."""
-    faults = list(dict.fromkeys(faults))
-    biting = {(f.code, runtime) for f in faults for runtime in runtimes if f.bites(runtime, deterministic)}
-    findings = []
+def as_findings(
+    faults: Iterable[Fault], runtimes: Sequence[Runtime], *, deterministic: bool, model_name: str = ANY_MODEL
+) -> list[Finding]:
+    """The faults as findings. One that needs Deterministic Inference set the other way becomes a warning."""
+    affected = {}
+    reported: dict[str, set[str]] = {}
     for fault in faults:
-        now = [runtime for runtime in runtimes if fault.bites(runtime, deterministic)]
-        later = [r for r in runtimes if fault.bites(r, not deterministic) and (fault.code, r) not in biting]
-        if now:
-            findings.append(Finding(fault.code, fault.severity, fault.message, _names(now)))
-        if later:
-            message = f"If Deterministic Inference is {'unticked' if deterministic else 'ticked'}: {fault.message}"
-            findings.append(Finding(fault.code, "warning", message, _names(later)))
+        affected[fault] = _affected(fault, runtimes, deterministic=deterministic)
+        reported.setdefault(fault.code, set()).update(affected[fault])
+
+    findings = []
+    other_setting = "unticked" if deterministic else "ticked"
+    for fault, names in affected.items():
+        message = f"{fault.message} {fault.advice.format(model=model_name)}".rstrip()
+        if names:
+            findings.append(Finding(fault.code, fault.severity, message, names))
+        in_other_mode = _affected(fault, runtimes, deterministic=not deterministic)
+        further = tuple(name for name in in_other_mode if name not in reported[fault.code])
+        if further:
+            message = f"If Deterministic Inference is {other_setting}: {message}"
+            findings.append(Finding(fault.code, "warning", message, further))
     return findings
 
 
-def _names(runtimes: Iterable[Runtime]) -> tuple[str, ...]:
-    return tuple(runtime.name for runtime in runtimes)
+def _affected(fault: Fault, runtimes: Sequence[Runtime], *, deterministic: bool) -> tuple[str, ...]:
+    return tuple(runtime.name for runtime in runtimes if fault.affects(runtime, deterministic=deterministic))
+
+
+def _loader(runtime: Runtime) -> Loader:
+    if runtime.family == "barracuda":
+        return "barracuda"
+    if runtime.version.startswith("1."):
+        return "sentis-1"
+    return "sentis-2"

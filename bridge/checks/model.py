@@ -1,48 +1,153 @@
-"""Every check of one model: the contract, its behavior when run, and its graph on each runtime."""
+"""The one entry to the checks of a model: its graph on each runtime, the contract, and what it does when it runs."""
 
+import re
 from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
 
 import onnx
 
 from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.checks.contract import check_contract
-from bridge.checks.dynamic import check_dynamic
-from bridge.checks.graph import check_graph
+from bridge.checks.dynamic import dynamic_faults
+from bridge.checks.faults import ANY_MODEL, as_findings
+from bridge.checks.graph import GraphAnalysis, check_graph, unproven_findings
+from bridge.checks.reference import AgentReference
+from bridge.errors import InputError
 from bridge.findings import Finding
-from bridge.runner import Runner, read_signature
+from bridge.runner import Runner, Signature, read_signature
+from bridge.runner.reading import inline_weights
 from bridge.runtimes import Runtime
 
+Verdict = Literal["portable", "warnings", "unproven", "fails"]
 
-def check_model(
+_WORST_FIRST = ("error", "warning", "note")
+
+
+@dataclass(frozen=True)
+class ModelReport:
+    """What the checks found, worst first, and the verdict for each runtime.
+
+    `form_faults` lists each way in which the graph leaves the portable form. `agent` is what the model was compared
+    with, and `deterministic` the mode in which it was judged. There is no `signature` if only the graph was checked.
+    """
+
+    findings: list[Finding]
+    verdicts: dict[str, Verdict]
+    form_faults: list[str]
+    signature: Signature | None
+    agent: Behavior | None
+    deterministic: bool
+
+
+def run_checks(
     model: onnx.ModelProto,
     runtimes: Sequence[Runtime],
     *,
-    behavior: Behavior | None = None,
+    path: str | Path | None = None,
+    reference: AgentReference | None = None,
     deterministic: bool = False,
+    graph_only: bool = False,
     observations: Sequence[Array] | None = None,
     runner: Runner | None = None,
-) -> list[Finding]:
-    """What Unity would do with `model`, on an agent with that `behavior` where one is given.
+) -> ModelReport:
+    """Say what Unity would do with `model` on each of `runtimes`.
 
-    `observations` are real ones to run it on. `runner`, already open on this model, saves opening it again.
+    `path` is the file that it was read from, for messages and for any side file of weights, which is read into `model`.
+    `reference` describes the agent that is to use it. `observations` are real ones to run it on. `runner`, already
+    open on this model, saves opening it again.
     """
-    signature = runner.signature if runner else read_signature(model)
-    findings = check_contract(signature, runtimes, behavior=behavior, deterministic=deterministic)
-    findings += check_dynamic(
-        model,
-        signature,
-        runtimes,
-        branches=behavior.branches if behavior else None,
-        deterministic=deterministic,
-        observations=observations,
-        engine=runner.run if runner else None,
-    )
-    return merge_findings(findings, check_graph(model, runtimes))
+    reference = reference or AgentReference()
+    name = ANY_MODEL if path is None else _as_argument(str(path))
+    # Unity sees the file as it is stored, so the graph is judged before any side file is read.
+    graph = GraphAnalysis(model)
+    graph_report = check_graph(graph, runtimes, name)
+    findings = [] if path is None else _read_side_files(model, Path(path), runtimes)
+    has_weights = not findings
+
+    signature = None
+    agent = None
+    unchecked: set[str] = set()
+    if not graph_only:
+        signature = runner.signature if runner else read_signature(model, graph)
+        unity_agent = reference.agent(Path(path or "").stem)
+        stated = reference.stated(signature.behavior)
+        agent = unity_agent or stated
+        deterministic = deterministic or bool(unity_agent and unity_agent.deterministic)
+        findings += check_contract(signature, runtimes, behavior=agent, deterministic=deterministic, model_name=name)
+        if unity_agent and stated:
+            more = check_contract(signature, runtimes, behavior=stated, deterministic=deterministic, model_name=name)
+            findings = _merge(findings, more)
+        if has_weights:
+            faults = dynamic_faults(
+                model,
+                graph,
+                signature,
+                branches=unity_agent.branches if unity_agent else reference.branches,
+                observations=reference.observations if observations is None else observations,
+                engine=runner.run if runner else None,
+            )
+            findings += as_findings(faults, runtimes, deterministic=deterministic, model_name=name)
+            not_run = [fault for fault in faults if fault.unchecked]
+            for finding in as_findings(not_run, runtimes, deterministic=deterministic):
+                unchecked.update(finding.runtimes)
+
+    findings = _merge(findings, graph_report.findings)
+    unproven = {}
+    for runtime, reasons in graph_report.unproven.items():
+        if "error" not in _severities(findings, runtime):
+            unproven[runtime] = reasons
+    findings = _merge(findings, unproven_findings(unproven, name))
+    verdicts = {runtime.name: _verdict(findings, runtime.name, {*unproven, *unchecked}) for runtime in runtimes}
+    return ModelReport(findings, verdicts, graph_report.form_faults, signature, agent, deterministic)
 
 
-def merge_findings(first: Sequence[Finding], second: Sequence[Finding]) -> list[Finding]:
+def worst_first(findings: Sequence[Finding]) -> list[Finding]:
+    """Errors, then warnings, then notes, each in the order given."""
+    return sorted(findings, key=lambda finding: _WORST_FIRST.index(finding.severity))
+
+
+def _as_argument(path: str) -> str:
+    """A path as it must be typed in a shell."""
+    if re.fullmatch(r"[\w./\\:+-]+", path):
+        return path
+    return f'"{path}"'
+
+
+def _read_side_files(model: onnx.ModelProto, path: Path, runtimes: Sequence[Runtime]) -> list[Finding]:
+    try:
+        inline_weights(model, path)
+    except InputError as error:
+        message = f"{error} Unity cannot import it, and it was not run."
+        return [Finding(error.code, "error", message, tuple(runtime.name for runtime in runtimes))]
+    return []
+
+
+def _merge(first: Sequence[Finding], second: Sequence[Finding]) -> list[Finding]:
     """Both lists, worst first, without what `second` only repeats of `first`."""
-    said = {(finding.code, finding.severity, runtime) for finding in first for runtime in finding.runtimes}
-    new = [f for f in second if not f.runtimes or any((f.code, f.severity, r) not in said for r in f.runtimes)]
-    return sorted([*first, *new], key=lambda finding: ("error", "warning", "note").index(finding.severity))
+    covered: dict[tuple[str, str], set[str]] = {}
+    for finding in first:
+        covered.setdefault((finding.code, finding.severity), set()).update(finding.runtimes)
+    merged = list(first)
+    for finding in second:
+        already = covered.get((finding.code, finding.severity), set())
+        if not finding.runtimes or not already.issuperset(finding.runtimes):
+            merged.append(finding)
+    return worst_first(merged)
+
+
+def _severities(findings: Sequence[Finding], runtime: str) -> set[str]:
+    return {finding.severity for finding in findings if runtime in finding.runtimes or not finding.runtimes}
+
+
+def _verdict(findings: Sequence[Finding], runtime: str, unproven: set[str]) -> Verdict:
+    severities = _severities(findings, runtime)
+    if "error" in severities:
+        return "fails"
+    if runtime in unproven:
+        return "unproven"
+    if "warning" in severities:
+        return "warnings"
+    return "portable"

@@ -9,33 +9,46 @@ import numpy as np
 from bridge import contract
 from bridge.arrays import Array
 from bridge.findings import Finding
-
-Tensors = dict[str, Array]
+from bridge.runner.masks import random_masks
+from bridge.runner.session import NamedArrays
 
 TOLERANCE = 1e-4
 # A few float32 roundings: scores closer than this are tied, and inputs this far apart are the same input.
 ROUNDING = 1e-6
 SCALES = (1.0, 0.1, 3.0, 30.0, 1000.0)
+_LARGEST_BATCH = 20
+_BATCHES = (_LARGEST_BATCH, 3)
+_BATCHES_WITH_MEMORY = (_LARGEST_BATCH, 3, 1, 10, _LARGEST_BATCH)
+_ROUNDING_TRIALS = 8
 
 
 @dataclass(frozen=True)
-class Subject:
+class ParitySubject:
     """A written file and the torch module that it came from.
 
     Both take buffer observations in Sentis' order. `run_module` also returns the scores behind each discrete choice.
     `examples` gives one legal observation for each scale. Within `rounded(seed)`, the module rounds differently.
     """
 
-    run_file: Callable[[Tensors], Tensors]
-    run_module: Callable[[Tensors], tuple[Tensors, list[Array]]]
+    run_file: Callable[[NamedArrays], NamedArrays]
+    run_module: Callable[[NamedArrays], tuple[NamedArrays, list[Array]]]
     rounded: Callable[[int], AbstractContextManager[None]]
     examples: Callable[[np.random.Generator, Array], list[Array]]
     input_shapes: contract.Shapes
     branches: tuple[int, ...]
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether the model is recurrent."""
+        return contract.RECURRENT_IN in self.input_shapes
+
+    def blank_memory(self, agents: int) -> Array:
+        """The memory of agents at the start of an episode."""
+        return np.zeros((agents, *self.input_shapes.get(contract.RECURRENT_IN, ())), np.float32)
+
 
 @dataclass(frozen=True)
-class Episode:
+class ReferenceEpisode:
     """What Unity would send at each step, and the greedy actions that `origin` took."""
 
     origin: str
@@ -45,61 +58,82 @@ class Episode:
     masks: Array | None = None
 
 
-def check_parity(subject: Subject, real: Sequence[Array] | None = None) -> list[Finding]:
-    """Every output, at several batch sizes, over steps of memory, with saturating inputs and random masks.
+@dataclass(frozen=True)
+class _Outcome:
+    """The first difference that float32 rounding cannot explain, and whether a tie was broken differently."""
 
-    `real` observations, from a demo, are tried as well.
+    difference: str = ""
+    tie_differs: bool = False
+
+
+def check_parity(subject: ParitySubject, real: Sequence[Array] | None = None) -> list[Finding]:
+    """Compare the file with the module: every output, at several batch sizes, over steps of memory.
+
+    The observations range from tiny to saturating, with random masks. `real` ones, from a demo, are tried as well.
     """
     random = np.random.default_rng(0)
-    remembers = contract.RECURRENT_IN in subject.input_shapes
-    memory = np.zeros((20, *subject.input_shapes.get(contract.RECURRENT_IN, ())), np.float32)
-    batches = [subject.examples(random, np.resize(SCALES, n)) for n in ((20, 3, 1, 10, 20) if remembers else (20, 3))]
-    batches += [[values[start : start + 20] for values in real] for start in range(0, len(real[0]), 20)] if real else []
+    batches = []
+    for agents in _BATCHES_WITH_MEMORY if subject.has_memory else _BATCHES:
+        batches.append(subject.examples(random, np.resize(SCALES, agents)))
+    if real:
+        for start in range(0, len(real[0]), _LARGEST_BATCH):
+            batches.append([values[start : start + _LARGEST_BATCH] for values in real])
+
+    memory = subject.blank_memory(_LARGEST_BATCH)
     for step, observations in enumerate(batches):
         agents = len(observations[0])
         feed = _feed(subject, observations, memory[:agents], random)
         if subject.branches:
-            feed[contract.ACTION_MASKS][1:] = _random_masks(subject.branches, agents - 1, random)
+            feed[contract.ACTION_MASKS][1:] = random_masks(subject.branches, agents - 1, random)
         wanted, _ = subject.run_module(feed)
-        if fault := _fault(subject, feed, subject.run_file(feed), wanted)[0]:
+        difference = _compare(subject, feed, subject.run_file(feed), wanted).difference
+        if difference:
             message = (
-                f"The exported graph differs from the torch module: {fault}, at step {step} with {agents} agents. "
+                f"The exported graph differs from the torch module: {difference}, at step {step} with {agents} agents. "
                 "If the network is your own, its forward pass may branch on data, draw noise or mix agents; "
                 "otherwise please report this."
             )
             return [Finding("parity-mismatch", "error", message)]
-        if remembers:
+        if subject.has_memory:
             memory[:agents] = np.nan_to_num(wanted[contract.RECURRENT_OUT], posinf=0, neginf=0)
     return []
 
 
-def check_episode(subject: Subject, episode: Episode) -> list[Finding]:
+def check_episode(subject: ParitySubject, episode: ReferenceEpisode) -> list[Finding]:
     """The file, carrying its own memory, must take the episode's actions."""
-    random, steps = np.random.default_rng(0), len(episode.observations[0])
-    remembers = contract.RECURRENT_IN in subject.input_shapes
-    memory = np.zeros((1, *subject.input_shapes.get(contract.RECURRENT_IN, ())), np.float32)
-    taken = {contract.DETERMINISTIC_CONTINUOUS: episode.continuous, contract.DETERMINISTIC_DISCRETE: episode.discrete}
-    for step in range(steps if remembers else 1):
-        rows = slice(step, step + 1) if remembers else slice(None)
+    random = np.random.default_rng(0)
+    memory = subject.blank_memory(1)
+    # Without memory, all steps can run as one batch.
+    steps = [slice(None)]
+    if subject.has_memory:
+        steps = [slice(step, step + 1) for step in range(len(episode.observations[0]))]
+    for step, rows in enumerate(steps):
         feed = _feed(subject, [values[rows] for values in episode.observations], memory, random)
         if episode.masks is not None:
             feed[contract.ACTION_MASKS] = episode.masks[rows].astype(np.float32)
+        wanted = {}
+        if episode.continuous is not None:
+            wanted[contract.DETERMINISTIC_CONTINUOUS] = episode.continuous[rows]
+        if episode.discrete is not None:
+            wanted[contract.DETERMINISTIC_DISCRETE] = episode.discrete[rows]
         got = subject.run_file(feed)
-        fault, tied = _fault(subject, feed, got, {name: a[rows] for name, a in taken.items() if a is not None})
-        if fault:
+        outcome = _compare(subject, feed, got, wanted)
+        if outcome.difference:
+            when = f", at step {step}" if subject.has_memory else ""
             message = (
-                f"The converted model does not act as {episode.origin} does: {fault}"
-                f"{f', at step {step}' * remembers}. Look for a normalizer, wrapper, bound or activation that the "
-                "profile does not describe."
+                f"The converted model does not act as {episode.origin} does: {outcome.difference}{when}. Look for a "
+                "normalizer, wrapper, bound or activation that the profile does not describe."
             )
             return [Finding("reference-mismatch", "error", message)]
-        if tied:  # Either choice is right, but the two may remember different ones from here on.
+        if outcome.tie_differs:  # Either choice is right, but the two may remember different ones from here on.
             break
         memory = got.get(contract.RECURRENT_OUT, memory)
     return []
 
 
-def _feed(subject: Subject, observations: Sequence[Array], memory: Array, random: np.random.Generator) -> Tensors:
+def _feed(
+    subject: ParitySubject, observations: Sequence[Array], memory: Array, random: np.random.Generator
+) -> NamedArrays:
     feed = {contract.observation(index): values for index, values in enumerate(observations)}
     rows, shapes = len(observations[0]), subject.input_shapes
     if contract.ACTION_MASKS in shapes:
@@ -111,48 +145,43 @@ def _feed(subject: Subject, observations: Sequence[Array], memory: Array, random
     return feed
 
 
-def _random_masks(branches: Sequence[int], rows: int, random: np.random.Generator) -> Array:
-    """About half of each branch is forbidden, and never all of it."""
-    draws = [random.random((rows, size)) for size in branches]
-    return np.concatenate([(draw > 0.5) | (draw == draw.max(1, keepdims=True)) for draw in draws], 1)
-
-
-def _fault(subject: Subject, feed: Tensors, got: Tensors, wanted: Mapping[str, Array]) -> tuple[str, bool]:
-    """The first difference that float32 rounding cannot explain, if any, and whether a tie was broken differently."""
+def _compare(subject: ParitySubject, feed: NamedArrays, got: NamedArrays, wanted: Mapping[str, Array]) -> _Outcome:
     for name, values in wanted.items():
         if got[name].shape != values.shape:
-            return f"{name} has shape {list(got[name].shape)} instead of {list(values.shape)}", False
+            return _Outcome(f"{name} has shape {list(got[name].shape)} instead of {list(values.shape)}")
         if np.isfinite(values).mean() < 0.5:
-            return f"{name} is mostly NaN or infinite in the original", False
-    excess = {name: _excess(got[name], values) for name, values in wanted.items()}
-    if not any((over > 0).any() for over in excess.values()):
-        return "", False
+            return _Outcome(f"{name} is mostly NaN or infinite in the original")
+    excesses = {name: _excess(got[name], values) for name, values in wanted.items()}
+    if not any((excess > 0).any() for excess in excesses.values()):
+        return _Outcome()
 
-    drift, unsure = _rounding(subject, feed)
-    flipped = np.zeros(len(unsure), bool)
-    for name in excess:
-        if got[name].dtype.kind == "i":
-            flipped |= (excess[name] > 0).any(1) & unsure
-    for name, over in excess.items():
-        is_index = got[name].dtype.kind == "i"
-        wrong = over > (0 if is_index else drift[name])
-        if is_index or name == contract.RECURRENT_OUT:
-            wrong[flipped] = False
+    rounding_errors, tied_rows = _rounding_errors(subject, feed)
+    indices = [name for name in excesses if got[name].dtype.kind == "i"]
+    other_choice = np.zeros(len(tied_rows), bool)
+    for name in indices:
+        other_choice |= (excesses[name] > 0).any(axis=1) & tied_rows
+    for name, excess in excesses.items():
+        wrong = excess > 0 if name in indices else excess > rounding_errors[name]
+        # The memory may hold the chosen action.
+        if name in indices or name == contract.RECURRENT_OUT:
+            wrong[other_choice] = False
         if wrong.any():
-            at = np.unravel_index(np.where(wrong, over, 0).argmax(), over.shape)
-            return f"{name} gives {got[name][at]:.6g} instead of {wanted[name][at]:.6g}", False
-    return "", bool(flipped.any())
+            worst = np.unravel_index(np.where(wrong, excess, 0).argmax(), excess.shape)
+            return _Outcome(f"{name} gives {got[name][worst]:.6g} instead of {wanted[name][worst]:.6g}")
+    return _Outcome(tie_differs=bool(other_choice.any()))
 
 
 def _excess(got: Array, wanted: Array) -> Array:
     """How far past the tolerance each value is. An overflow in the original asks nothing of the file."""
     with np.errstate(all="ignore"):
-        allowed = 0 if got.dtype.kind == "i" else TOLERANCE * (1 + np.abs(wanted))
-        over = np.nan_to_num(np.abs(got.astype(np.float64) - wanted) - allowed, nan=np.inf)
-        return np.where(np.abs(wanted) < 1e37, over, 0)
+        excess = np.abs(got.astype(np.float64) - wanted)
+        if got.dtype.kind != "i":
+            excess -= TOLERANCE * (1 + np.abs(wanted))
+        excess[np.isnan(excess)] = np.inf
+        return np.where(np.abs(wanted) < 1e37, excess, 0)
 
 
-def _rounding(subject: Subject, feed: Tensors) -> tuple[Tensors, Array]:
+def _rounding_errors(subject: ParitySubject, feed: NamedArrays) -> tuple[NamedArrays, Array]:
     """How far the module's own outputs move when it rounds differently, and which rows hold a tie.
 
     Large inputs can cancel inside a network, and then two correct float32 programs differ by this much. The file has
@@ -160,25 +189,29 @@ def _rounding(subject: Subject, feed: Tensors) -> tuple[Tensors, Array]:
     """
     random = np.random.default_rng(0)
     outputs, scores = subject.run_module(feed)
-    base = [*outputs.values(), *scores]
-    moves = [np.zeros(values.shape) for values in base]
-    for seed in range(8):
-        nudged = {name: _nudge(values, random) for name, values in feed.items()}
+    output_changes = {name: np.zeros(values.shape) for name, values in outputs.items()}
+    score_changes = [np.zeros(values.shape) for values in scores]
+    for seed in range(_ROUNDING_TRIALS):
+        perturbed = {name: _perturb(values, random) for name, values in feed.items()}
         with subject.rounded(seed):
-            other_outputs, other_scores = subject.run_module(nudged)
+            other_outputs, other_scores = subject.run_module(perturbed)
         with np.errstate(all="ignore"):
-            for at, values in enumerate([*other_outputs.values(), *other_scores]):
-                moves[at] = np.fmax(moves[at], np.abs(values - base[at]))
-    unsure = np.zeros(len(next(iter(feed.values()))), bool)
-    for values, move in zip(scores, moves[len(outputs) :], strict=True):
+            for name, values in outputs.items():
+                output_changes[name] = np.fmax(output_changes[name], np.abs(other_outputs[name] - values))
+            for index, values in enumerate(scores):
+                score_changes[index] = np.fmax(score_changes[index], np.abs(other_scores[index] - values))
+
+    tied_rows = np.zeros(len(next(iter(feed.values()))), bool)
+    for values, change in zip(scores, score_changes, strict=True):
         if values.shape[1] > 1:
-            second, first = np.sort(values, 1)[:, -2:].T
-            size = np.where(values > -1e29, np.abs(values), 0).max(1)
-            unsure |= first - second <= 4 * ROUNDING * size + 2 * move.max(1)
-    return {name: 2 * move for name, move in zip(outputs, moves, strict=False)}, unsure
+            ranked = np.sort(values, axis=1)
+            # Masked actions have hugely negative scores, which say nothing of the others' precision.
+            size = np.where(values > -1e29, np.abs(values), 0).max(axis=1)
+            tied_rows |= ranked[:, -1] - ranked[:, -2] <= 4 * ROUNDING * size + 2 * change.max(axis=1)
+    return {name: 2 * change for name, change in output_changes.items()}, tied_rows
 
 
-def _nudge(values: Array, random: np.random.Generator) -> Array:
-    """Whole numbers are indices and masks, and exact already."""
-    nudged = values * (1 + ROUNDING * random.uniform(-1, 1, values.shape))
-    return np.where(values == np.round(values), values, nudged).astype(np.float32)
+def _perturb(values: Array, random: np.random.Generator) -> Array:
+    """`values` as another rounding might give them. Whole numbers are indices and masks, and exact already."""
+    perturbed = values * (1 + ROUNDING * random.uniform(-1, 1, values.shape))
+    return np.where(values == np.round(values), values, perturbed).astype(np.float32)

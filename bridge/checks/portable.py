@@ -2,8 +2,8 @@
 
 import onnx
 
+from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.form import form_faults
-from bridge.checks.graph.view import Graph
 
 
 def portable_faults(model: onnx.ModelProto) -> list[str]:
@@ -11,4 +11,4 @@ def portable_faults(model: onnx.ModelProto) -> list[str]:
 
     A buffer input may have its axes swapped or not: which is right depends on the runtime, and `check_graph` says.
     """
-    return form_faults(Graph(model))
+    return form_faults(GraphAnalysis(model))

@@ -10,8 +10,12 @@ from bridge.behavior import Behavior, Sensor
 
 
 @dataclass(frozen=True)
-class Reference:
-    """`behaviors` holds the agents in a Unity file. The last three fields are what a profile states, if anything."""
+class AgentReference:
+    """What is known of the agent that is to use a model.
+
+    `behaviors` holds the agents in the Unity file at `path`, and `observations` what a demo recorded. The last four
+    fields are what a profile states, if anything.
+    """
 
     behaviors: tuple[Behavior, ...] = ()
     path: Path | None = None
@@ -23,42 +27,65 @@ class Reference:
 
     def agent(self, model_name: str) -> Behavior | None:
         """The agent for a model. Among several, it is the one that the model's file is named after."""
-        if len(self.behaviors) < 2 or self.path is None:
-            return next(iter(self.behaviors), None)
+        if not self.behaviors:
+            return None
+        if len(self.behaviors) == 1 or self.path is None:
+            return self.behaviors[0]
+        named = [behavior for behavior in self.behaviors if behavior.name.casefold() == model_name.casefold()]
+        if len(named) == 1:
+            return named[0]
         from bridge.unity.assets import read_behavior
 
-        named = [behavior for behavior in self.behaviors if behavior.name.casefold() == model_name.casefold()]
-        return named[0] if len(named) == 1 else read_behavior(self.path)
+        # This raises the error that lists the behaviors to choose from.
+        return read_behavior(self.path)
 
     def stated(self, expected: Behavior) -> Behavior | None:
         """What a profile says, with whatever it leaves out taken from the behavior that the model `expected`."""
-        parts = {"sensors": self.sensors, "continuous": self.continuous, "branches": self.branches}
-        given = {key: value for key, value in parts.items() if value is not None}
-        return dataclasses.replace(expected, **given) if given else None  # type: ignore[arg-type]
+        if self.sensors is None and self.continuous is None and self.branches is None:
+            return None
+        if self.sensors is not None:
+            expected = dataclasses.replace(expected, sensors=self.sensors)
+        if self.continuous is not None:
+            expected = dataclasses.replace(expected, continuous=self.continuous)
+        if self.branches is not None:
+            expected = dataclasses.replace(expected, branches=self.branches)
+        return expected
 
 
-def read_reference(source: Behavior | str | Path | None, name: str | None = None) -> Reference:
-    """The readers are imported here, since most checks need none of them."""
-    if source is None or isinstance(source, Behavior):
-        return Reference((source,) if source else ())
+def read_reference(source: Behavior | str | Path | None, name: str | None = None) -> AgentReference:
+    """Read the agent called `name`, or all agents, from a prefab, scene, demo or profile."""
+    if source is None:
+        return AgentReference()
+    if isinstance(source, Behavior):
+        return AgentReference((source,))
     path = Path(source)
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if _is_profile(path):
         return _read_profile(path, name)
+    # The readers are imported late, since most checks need none of them.
     from bridge.unity.assets import read_behavior, read_behaviors, read_observations
 
     behaviors = [] if name else read_behaviors(path)
-    return Reference(tuple(behaviors or [read_behavior(path, name)]), path, read_observations(path))
+    return AgentReference(tuple(behaviors or [read_behavior(path, name)]), path, read_observations(path))
 
 
-def _read_profile(path: Path, name: str | None) -> Reference:
+def _is_profile(path: Path) -> bool:
+    return path.suffix.lower() in (".yaml", ".yml")
+
+
+def _read_profile(path: Path, name: str | None) -> AgentReference:
     from bridge.profile import load_profile
 
     profile = load_profile(path)
-    unity = profile.behavior if profile.behavior and profile.behavior.suffix.lower() not in (".yaml", ".yml") else None
+    reference = AgentReference()
+    if profile.behavior and not _is_profile(profile.behavior):
+        reference = read_reference(profile.behavior, name or profile.behavior_name)
+    sensors = None
+    if profile.observations is not None:
+        sensors = tuple(Sensor(observation.shape) for observation in profile.observations)
     return dataclasses.replace(
-        read_reference(unity, name or profile.behavior_name),
+        reference,
         target=profile.target,
-        sensors=None if profile.observations is None else tuple(Sensor(each.shape) for each in profile.observations),
+        sensors=sensors,
         continuous=profile.actions.continuous,
         branches=profile.actions.branches,
     )

@@ -12,7 +12,8 @@ from bridge.errors import InputError, UnsupportedError
 from bridge.runner.reading import side_weights
 from bridge.runtimes.operators import RANDOM
 
-Engine = Callable[[dict[str, Array]], Mapping[str, Array]]
+NamedArrays = dict[str, Array]
+Engine = Callable[[NamedArrays], Mapping[str, Array]]
 
 _BEYOND_ONNXRUNTIME = re.compile("NOT_IMPLEMENTED|Unsupported model IR version|is under development|not a registered")
 

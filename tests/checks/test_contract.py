@@ -7,7 +7,7 @@ import pytest
 from onnx import TensorProto
 
 from bridge.behavior import Behavior, Sensor
-from bridge.checks.contract import check_contract, inspector_findings, runner_findings
+from bridge.checks.contract import check_contract, contract_faults
 from bridge.runner import read_model, read_signature
 from bridge.runtimes import RUNTIMES
 from tests.paths import SHARED, needs_shared
@@ -23,6 +23,19 @@ WITH_BOX = ALL - {"barracuda-2.0.0"}
 NONE = set()
 SAMPLED = ("continuous_actions", "discrete_actions")
 GREEDY = tuple(f"deterministic_{name}" for name in SAMPLED)
+
+
+def inspector_findings(signature, runtime, behavior):
+    """Only what the Behavior Parameters Inspector complains of."""
+    faults = contract_faults(signature, behavior)
+    return [fault for fault in faults if fault.inspector and fault.affects(runtime, deterministic=False)]
+
+
+def runner_findings(signature, runtime, behavior=None, deterministic=False):
+    """Only what makes ML-Agents throw as the agent starts or, given its `behavior`, at its first decision."""
+    stages = ("start", "decision") if behavior else ("start",)
+    faults = contract_faults(signature, behavior)
+    return [fault for fault in faults if fault.throws in stages and fault.affects(runtime, deterministic=deterministic)]
 
 
 def findings(model, **options):

@@ -3,8 +3,10 @@ import onnx
 import pytest
 from onnx import TensorProto
 
-from bridge.checks.dynamic import check_dynamic
-from bridge.checks.model import check_model
+from bridge.checks.dynamic import dynamic_faults
+from bridge.checks.faults import as_findings
+from bridge.checks.model import run_checks
+from bridge.onnx_graph import GraphIndex
 from bridge.runner import Runner, read_signature
 from bridge.runtimes import RUNTIMES
 from tests.runner.sketch import (
@@ -27,7 +29,9 @@ ACTIONS = "continuous_actions"
 
 def findings(model, **options):
     model = model.model() if isinstance(model, Sketch) else model
-    return check_dynamic(model, read_signature(model), RUNTIMES, **options)
+    deterministic = options.pop("deterministic", False)
+    faults = dynamic_faults(model, GraphIndex(model.graph), read_signature(model), **options)
+    return as_findings(faults, RUNTIMES, deterministic=deterministic)
 
 
 def affected(found, code, severity="error"):
@@ -183,9 +187,9 @@ def test_format_2_is_held_to_the_agents_branch_sizes():
     )
 
 
-def test_check_model_joins_the_checks_and_can_reuse_a_runner():
+def test_one_entry_joins_the_checks_and_can_reuse_a_runner():
     model = multiplied(sound()).output("version_number", np.array([3]), dtype=TensorProto.INT64).model()
-    found = check_model(model, RUNTIMES)
-    assert {"constant-dtype", "mask-ignored", "unproven-graph"} <= {finding.code for finding in found}
+    found = run_checks(model, RUNTIMES).findings
+    assert {"constant-dtype", "mask-ignored"} <= {finding.code for finding in found}
     assert found[0].severity == "error"
-    assert check_model(model, RUNTIMES, runner=Runner(model)) == found
+    assert run_checks(model, RUNTIMES, runner=Runner(model)).findings == found

@@ -5,27 +5,27 @@ from collections.abc import Sequence
 from bridge import contract
 from bridge.behavior import Behavior
 from bridge.checks.contract import constants, inputs, outputs
-from bridge.checks.faults import Fault, as_findings
+from bridge.checks.faults import ANY_MODEL, Fault, as_findings
 from bridge.checks.fit import compare_with_agent
 from bridge.findings import Finding
 from bridge.runner import Signature
 from bridge.runtimes import Runtime
 
-__all__ = ["check_contract", "inspector_findings", "runner_findings"]
+__all__ = ["check_contract", "contract_faults"]
 
-_MODEL_RULES = (
-    constants.version,
-    constants.presence,
-    constants.storage,
-    constants.types,
-    outputs.presence,
-    outputs.types,
-    outputs.extras,
-    inputs.names,
-    inputs.types,
-    inputs.axes,
-    inputs.masks,
-    inputs.memory,
+_CHECKS = (
+    constants.check_version,
+    constants.check_presence,
+    constants.check_storage,
+    constants.check_types,
+    outputs.check_presence,
+    outputs.check_types,
+    outputs.check_extras,
+    inputs.check_names,
+    inputs.check_types,
+    inputs.check_axes,
+    inputs.check_masks,
+    inputs.check_memory,
 )
 
 
@@ -35,38 +35,29 @@ def check_contract(
     *,
     behavior: Behavior | None = None,
     deterministic: bool = False,
+    model_name: str = ANY_MODEL,
 ) -> list[Finding]:
-    """Every breach of the contract, whether or not Unity would mention it."""
-    findings = as_findings(_faults(signature, behavior), runtimes, deterministic)
-    switchless = tuple(runtime.name for runtime in runtimes if not runtime.deterministic_switch)
-    if deterministic and switchless and (signature.random or contract.EPSILON in signature.inputs):
+    """Every breach of the contract on these runtimes, whether or not Unity would mention it."""
+    faults = contract_faults(signature, behavior)
+    findings = as_findings(faults, runtimes, deterministic=deterministic, model_name=model_name)
+    without_switch = tuple(runtime.name for runtime in runtimes if not runtime.deterministic_switch)
+    samples = signature.random or contract.EPSILON in signature.inputs
+    if deterministic and without_switch and samples:
         message = (
             "ML-Agents 2.0.1 has no Deterministic Inference box, so this model samples its actions there. To put the "
             "greedy action on both outputs, convert with `deterministic: true` in the profile."
         )
-        findings.append(Finding("no-deterministic-switch", "warning", message, switchless))
+        findings.append(Finding("no-deterministic-switch", "warning", message, without_switch))
     return findings
 
 
-def inspector_findings(
-    signature: Signature, runtime: Runtime, behavior: Behavior, *, deterministic: bool = False
-) -> list[Finding]:
-    """Only what the Behavior Parameters Inspector complains of."""
-    shown = [f for f in _faults(signature, behavior) if f.inspector and f.bites(runtime, deterministic)]
-    return as_findings(shown, [runtime], deterministic)
-
-
-def runner_findings(
-    signature: Signature, runtime: Runtime, behavior: Behavior | None = None, *, deterministic: bool = False
-) -> list[Finding]:
-    """Only what makes ML-Agents throw as the agent starts or, given its `behavior`, at its first decision."""
-    stages = ("start", "decision") if behavior else ("start",)
-    thrown = [f for f in _faults(signature, behavior) if f.throws in stages and f.bites(runtime, deterministic)]
-    return as_findings(thrown, [runtime], deterministic)
-
-
-def _faults(signature: Signature, behavior: Behavior | None) -> list[Fault]:
+def contract_faults(signature: Signature, behavior: Behavior | None) -> list[Fault]:
+    """Every breach of the contract on any runtime, and each difference from the agent's `behavior` if it is given."""
     if signature.foreign:
-        return [constants.foreign(signature)]
-    faults = [fault for rule in _MODEL_RULES for fault in rule(signature)]
-    return [*faults, *compare_with_agent(signature, behavior).faults] if behavior else faults
+        return [constants.not_mlagents(signature)]
+    faults: list[Fault] = []
+    for check in _CHECKS:
+        faults += check(signature)
+    if behavior:
+        faults += compare_with_agent(signature, behavior).faults
+    return faults

@@ -1,27 +1,33 @@
 """The constants from which ML-Agents learns a model's format, memory and action sizes."""
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from bridge import contract
 from bridge.checks.contract.names import near_miss, quoted
-from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2, Fault, Faults
+from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2, Fault
 from bridge.runner import Signature
 
 _LEGACY = (contract.LEGACY_ACTION_SHAPE, contract.LEGACY_IS_CONTINUOUS)
 _REARRANGING = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Concat")
 
 
-def foreign(signature: Signature) -> Fault:
+def not_mlagents(signature: Signature) -> Fault:
+    """The one fault of a file that was not made for ML-Agents at all."""
     wanted = (contract.VERSION_NUMBER, contract.MEMORY_SIZE, contract.CONTINUOUS, contract.DISCRETE)
+    near_misses = "".join(near_miss(signature, name) for name in wanted)
     message = (
-        f"This is plain ONNX, not an ML-Agents model: it takes {quoted(signature.inputs) or 'nothing'} and gives "
-        f"{quoted(signature.outputs) or 'nothing'}. Unity needs inputs from `{contract.observation(0)}` on, the "
-        f"constants `{wanted[0]}` and `{wanted[1]}`, and `{wanted[2]}` or `{wanted[3]}`; without them it throws a "
-        f"NullReferenceException.{''.join(near_miss(signature, name) for name in wanted)} Convert it: "
-        "`mlagents-bridge convert MODEL.onnx`. To check only its operators, add --graph-only."
+        f"This is plain ONNX, not an ML-Agents model: it takes {quoted(signature.inputs)} and gives "
+        f"{quoted(signature.outputs)}. Unity needs inputs from `{contract.observation(0)}` on, the "
+        f"constants `{contract.VERSION_NUMBER}` and `{contract.MEMORY_SIZE}`, and `{contract.CONTINUOUS}` or "
+        f"`{contract.DISCRETE}`; without them it throws a NullReferenceException.{near_misses}"
     )
-    return Fault("not-mlagents", "error", message, inspector=True, throws="start")
+    advice = "Convert it: `mlagents-bridge convert {model}`. To check only its operators, add --graph-only."
+    return Fault("not-mlagents", "error", message, advice=advice, inspector=True, throws="start")
 
 
-def version(signature: Signature) -> Faults:
+def check_version(signature: Signature) -> Iterator[Fault]:
+    """The model format must be one that ML-Agents runs."""
     if contract.VERSION_NUMBER not in signature.constants:
         return
     number = signature.number(contract.VERSION_NUMBER)
@@ -45,72 +51,91 @@ def version(signature: Signature) -> Faults:
         yield Fault("log-probabilities", "note", message)
 
 
-def presence(signature: Signature) -> Faults:
+def check_presence(signature: Signature) -> Iterator[Fault]:
+    """Each constant that the outputs call for must be there."""
     for name in _needed(signature):
-        if name in signature.constants:
-            continue
-        found = f"The constant `{name}` is missing.{near_miss(signature, name)}"
-        fix = f"Add it as a float32 output. {CONVERT}"
-        throws = f"{found} Unity throws when the agent starts. {fix}"
-        idle = f"{found} The game runs, but these actions stay 0. {fix}"
-        if name == contract.DISCRETE_SHAPE:
-            yield Fault("constant-missing", "error", idle, inspector=True)
-        elif name == contract.CONTINUOUS_SHAPE:
-            yield Fault("constant-missing", "error", throws, BARRACUDA + SENTIS_1, inspector=True, throws="start")
-            yield Fault("constant-missing", "error", idle, SENTIS_2, inspector=True)
-        elif name == contract.MEMORY_SIZE:
-            yield Fault("constant-missing", "error", throws, BARRACUDA + SENTIS_1, inspector=True, throws="start")
-            message = f"{found} The Inspector warns, and Unity takes it as 0. {fix}"
-            yield Fault("constant-missing", "warning", message, SENTIS_2, inspector=True)
-        else:
-            yield Fault("constant-missing", "error", throws, inspector=True, throws="start")
-    if signature.number(contract.MEMORY_SIZE) < 0:
-        number = signature.number(contract.MEMORY_SIZE)
-        message = f"`{contract.MEMORY_SIZE}` is {number}, which Unity takes as missing. Write 0 for no memory."
-        yield Fault("constant-missing", "warning", message, inspector=number == -1)
+        if name not in signature.constants:
+            yield from _missing(signature, name)
+    memory_size = signature.number(contract.MEMORY_SIZE)
+    if memory_size < 0:
+        message = f"`{contract.MEMORY_SIZE}` is {memory_size}, which Unity takes as missing. Write 0 for no memory."
+        yield Fault("constant-missing", "warning", message, inspector=memory_size == -1)
 
 
-def storage(signature: Signature) -> Faults:
-    found = {name: signature.constants[name] for name in _needed(signature) if name in signature.constants}
-    if unlisted := [name for name, constant in found.items() if not constant.listed]:
+def _missing(signature: Signature, name: str) -> Iterator[Fault]:
+    found = f"The constant `{name}` is missing.{near_miss(signature, name)}"
+    advice = f"Add it as a float32 output. {CONVERT}"
+    message = f"{found} Unity throws when the agent starts."
+    throws = Fault("constant-missing", "error", message, advice=advice, inspector=True, throws="start")
+    message = f"{found} The game runs, but these actions stay 0."
+    no_actions = Fault("constant-missing", "error", message, advice=advice, inspector=True)
+    if name == contract.DISCRETE_SHAPE:
+        yield no_actions
+    elif name == contract.CONTINUOUS_SHAPE:
+        yield replace(throws, on=BARRACUDA + SENTIS_1)
+        yield replace(no_actions, on=SENTIS_2)
+    elif name == contract.MEMORY_SIZE:
+        yield replace(throws, on=BARRACUDA + SENTIS_1)
+        message = f"{found} The Inspector warns, and Unity takes it as 0."
+        yield Fault("constant-missing", "warning", message, SENTIS_2, advice=advice, inspector=True)
+    else:
+        yield throws
+
+
+def check_storage(signature: Signature) -> Iterator[Fault]:
+    """The constants must be stored in the file and listed as outputs, or Unity's importers lose them."""
+    unlisted = []
+    computed = {}
+    for name in _needed(signature):
+        constant = signature.constants.get(name)
+        if constant and not constant.listed:
+            unlisted.append(name)
+        if constant and constant.computed_by:
+            computed[name] = constant.computed_by
+    if unlisted:
         message = (
             f"The graph's outputs do not list {quoted(unlisted)}, so the importer discards what ML-Agents needs and "
-            f"the agent cannot act. List each constant as an output. {CONVERT}"
+            f"the agent cannot act. List each constant as an output."
         )
         # Barracuda reads files from tf2onnx with its older importer, which keeps unused initializers.
         on = SENTIS if signature.tensorflow else BARRACUDA + SENTIS
-        yield Fault("constant-not-output", "error", message, on, inspector=True, throws="start")
-    if computed := {name: constant.computed_by for name, constant in found.items() if constant.computed_by}:
+        yield Fault("constant-not-output", "error", message, on, advice=CONVERT, inspector=True, throws="start")
+    if computed:
         message = (
             f"The graph computes {quoted(computed)}, but before ML-Agents 3.0.0 only stored values are looked up, and "
             "Unity throws a NullReferenceException for any other. Store each as an initializer."
         )
-        certain = any(operator not in _REARRANGING for operator in computed.values())
-        if certain:
+        never_folded = any(operator not in _REARRANGING for operator in computed.values())
+        if never_folded:
             yield Fault("constant-computed", "error", message, BARRACUDA, inspector=True, throws="start")
         message = f"The graph computes {quoted(computed)}, which works only if the importer folds it. Store the value."
-        yield Fault("constant-computed", "warning", message, SENTIS_1 if certain else BARRACUDA + SENTIS_1)
+        yield Fault("constant-computed", "warning", message, SENTIS_1 if never_folded else BARRACUDA + SENTIS_1)
 
 
-def types(signature: Signature) -> Faults:
-    kinds = {name: constant.dtype for name, constant in signature.constants.items()}
-    if signature.single_output and any(kinds[name].kind == "f" for name in _LEGACY if name in kinds):
+def check_types(signature: Signature) -> Iterator[Fault]:
+    """Sentis casts each constant to one type, and throws on any other."""
+    dtypes = {name: constant.dtype for name, constant in signature.constants.items()}
+    if signature.single_output and any(dtypes[name].kind == "f" for name in _LEGACY if name in dtypes):
         message = (
             f"The model has only the oldest output, `{contract.LEGACY_ACTION}`. With Sentis, ML-Agents then reads "
             f"`{contract.LEGACY_IS_CONTINUOUS}` as an integer and throws an InvalidCastException. Export it again with "
             "a newer trainer, or stay on ML-Agents 2.x."
         )
         yield Fault("constant-dtype", "error", message, SENTIS, inspector=True, throws="start")
-    if integers := [name for name, dtype in kinds.items() if dtype.kind != "f" and name not in _LEGACY]:
+    integers = [name for name, dtype in dtypes.items() if dtype.kind != "f" and name not in _LEGACY]
+    if integers:
         message = (
-            f"{quoted(integers)} must be float32, not {kinds[integers[0]]}. Unity throws an InvalidCastException in "
-            f"the Inspector and when the agent starts. {CONVERT}"
+            f"{quoted(integers)} must be float32, not {dtypes[integers[0]]}. Unity throws an InvalidCastException in "
+            f"the Inspector and when the agent starts."
         )
-        yield Fault("constant-dtype", "error", message, SENTIS, inspector=True, throws="start")
+        yield Fault("constant-dtype", "error", message, SENTIS, advice=CONVERT, inspector=True, throws="start")
 
 
 def _needed(signature: Signature) -> list[str]:
-    needed = [contract.VERSION_NUMBER, contract.MEMORY_SIZE, *_LEGACY * signature.single_output]
+    needed = [contract.VERSION_NUMBER, contract.MEMORY_SIZE]
+    if signature.single_output:
+        needed += _LEGACY
     for size, outputs in contract.SIZED_OUTPUTS.items():
-        needed += [size] * any(name in signature.outputs for name in outputs)
+        if signature.has_output(outputs):
+            needed.append(size)
     return needed

@@ -1,18 +1,20 @@
 """The inputs that a model declares. Unity fills each by its name, always with float32."""
 
 import math
+from collections.abc import Iterator
 
 from bridge import contract
 from bridge.checks.contract.names import closest, near_miss
-from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2, Fault, Faults
+from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2, Fault
 from bridge.runner import Signature
-from bridge.runner.signature import Input
+from bridge.runner.signature import ModelInput
 
 _COUNTERS = (contract.SEQUENCE_LENGTH, contract.BATCH_SIZE)
 _INTEGER_FEEDS = (contract.PREVIOUS_ACTION, *_COUNTERS)
 
 
-def names(signature: Signature) -> Faults:
+def check_names(signature: Signature) -> Iterator[Fault]:
+    """Unity must know how to fill each input."""
     for name in signature.inputs:
         if name in _INTEGER_FEEDS:
             message = f"ML-Agents throws an InvalidCastException when it fills the input `{name}`. Remove the input"
@@ -24,14 +26,15 @@ def names(signature: Signature) -> Faults:
         elif name not in signature.sensor_inputs and name not in contract.OTHER_INPUTS:
             message = (
                 f"Unity has nothing to put into the input `{name}`, and throws a UnityAgentsException at the first "
-                f"decision. {_advice(signature, name)}"
+                f"decision."
             )
-            yield Fault("input-unknown", "error", message, inspector=True, throws="decision")
+            advice = _renaming_advice(signature, name) or f"Remove it, even if no node reads it. {CONVERT}"
+            yield Fault("input-unknown", "error", message, advice=advice, inspector=True, throws="decision")
     if not signature.inputs:
-        yield Fault("no-observations", "error", f"The model has no input, so the agent acts blind. {CONVERT}")
+        yield Fault("no-observations", "error", "The model has no input, so the agent acts blind.", advice=CONVERT)
 
 
-def _advice(signature: Signature, name: str) -> str:
+def _renaming_advice(signature: Signature, name: str) -> str:
     if signature.legacy and name.startswith(contract.OBSERVATION_PREFIX):
         return f"That is a format 3 name, but `{contract.VERSION_NUMBER}` is 2: set it to 3."
     if name.startswith((contract.VECTOR_OBSERVATION, contract.VISUAL_OBSERVATION_PREFIX)) and not signature.legacy:
@@ -41,10 +44,10 @@ def _advice(signature: Signature, name: str) -> str:
     meant = closest(name, free, 0.7)
     if not meant and not signature.sensor_inputs and "obs" in name.lower():
         meant = sensors[0]
-    return f"Did you mean `{meant}`?" if meant else f"Remove it, even if no node reads it. {CONVERT}"
+    return f"Did you mean `{meant}`?" if meant else ""
 
 
-def _filled(signature: Signature) -> dict[str, Input]:
+def _float_inputs(signature: Signature) -> dict[str, ModelInput]:
     """The inputs that get one row of floats for each agent."""
     floats = (contract.ACTION_MASKS, contract.RECURRENT_IN, contract.EPSILON)
     return {
@@ -52,8 +55,9 @@ def _filled(signature: Signature) -> dict[str, Input]:
     }
 
 
-def types(signature: Signature) -> Faults:
-    for name, value in _filled(signature).items():
+def check_types(signature: Signature) -> Iterator[Fault]:
+    """Unity feeds float32, whatever an input declares."""
+    for name, value in _float_inputs(signature).items():
         if value.dtype.kind != "f":
             found = f"The input `{name}` is {value.dtype}, but Unity always feeds float32"
             message = f"{found}: an assertion fails in the Editor, and a release build misreads the numbers."
@@ -62,17 +66,19 @@ def types(signature: Signature) -> Faults:
             yield Fault("input-dtype", "warning", message, BARRACUDA + SENTIS_1)
 
 
-def axes(signature: Signature) -> Faults:
-    for name, value in _filled(signature).items():
-        found = f"The input `{name}` is declared as {[size if size != '' else '?' for size in value.dims]}"
+def check_axes(signature: Signature) -> Iterator[Fault]:
+    """Each input needs a named batch axis, fixed sizes after it, and channels first."""
+    for name, value in _float_inputs(signature).items():
         if not 2 <= len(value.dims) <= 4:
+            declared = ["?" if size == "" else size for size in value.dims]
             message = (
-                f"{found}, but Unity writes one row for each agent: [batch, n], [batch, entities, features] or "
-                f"[batch, C, H, W]. Export the model with a batch axis. {CONVERT}"
+                f"The input `{name}` is declared as {declared}, but Unity writes one row for each agent: [batch, n], "
+                "[batch, entities, features] or [batch, C, H, W]. Export the model with a batch axis."
             )
-            yield Fault("input-shape", "error", message)
+            yield Fault("input-shape", "error", message, advice=CONVERT)
             continue
-        batch, fix = value.dims[0], "Export it with a named dynamic first axis (`dynamic_axes` in torch.onnx.export)."
+        batch = value.dims[0]
+        fix = "Export it with a named dynamic first axis (`dynamic_axes` in torch.onnx.export)."
         if isinstance(batch, int):
             found = f"The inputs have a batch axis fixed at {batch}, but Unity sends a row for each agent that decides"
             message = f"{found}. An assertion fails as soon as their number differs. {fix}"
@@ -95,19 +101,21 @@ def axes(signature: Signature) -> Faults:
         if value.layout == "channel_last":
             message = (
                 f"The graph takes the image `{name}` as [batch, H, W, C], but Sentis fills it as [batch, C, H, W]. "
-                f"Declare it channel first, which suits every runtime. {CONVERT}"
+                f"Declare it channel first, which suits every runtime."
             )
-            yield Fault("image-layout", "error", message, SENTIS, inspector=True)
+            yield Fault("image-layout", "error", message, SENTIS, advice=CONVERT, inspector=True)
 
 
-def masks(signature: Signature) -> Faults:
-    total, mask = sum(signature.behavior.branches), signature.inputs.get(contract.ACTION_MASKS)
+def check_masks(signature: Signature) -> Iterator[Fault]:
+    """A model with discrete actions needs a mask input with one value for each action."""
+    total = sum(signature.behavior.branches)
+    mask = signature.inputs.get(contract.ACTION_MASKS)
     if total and mask is None:
         message = (
             f"There is no input `{contract.ACTION_MASKS}`, so the Inspector warns, and the agent can choose actions "
-            f"that WriteDiscreteActionMask has disabled. {CONVERT}"
+            f"that WriteDiscreteActionMask has disabled."
         )
-        yield Fault("mask-missing", "warning", message, inspector=True)
+        yield Fault("mask-missing", "warning", message, advice=CONVERT, inspector=True)
     elif total and mask and mask.row != (total,):
         message = (
             f"`{contract.ACTION_MASKS}` is {list(mask.dims)}, but Unity writes {total} values for each agent, one for "
@@ -116,9 +124,12 @@ def masks(signature: Signature) -> Faults:
         yield Fault("mask-shape", "error", message)
 
 
-def memory(signature: Signature) -> Faults:
-    size, state = signature.memory_size, signature.inputs.get(contract.RECURRENT_IN)
-    name, declared = contract.RECURRENT_IN, f"`{contract.MEMORY_SIZE}` is {size}"
+def check_memory(signature: Signature) -> Iterator[Fault]:
+    """The memory input, output and size must agree, or Unity does not carry the memory."""
+    name = contract.RECURRENT_IN
+    size = signature.memory_size
+    state = signature.inputs.get(name)
+    declared = f"`{contract.MEMORY_SIZE}` is {size}"
     if not size:
         if state and state.used and all(state.row):
             message = (
@@ -130,9 +141,9 @@ def memory(signature: Signature) -> Faults:
     if contract.RECURRENT_OUT not in signature.outputs:
         message = (
             f"{declared}, but there is no output `{contract.RECURRENT_OUT}`. The Inspector accepts that, and Unity "
-            f"throws at the first decision.{near_miss(signature, contract.RECURRENT_OUT)} {CONVERT}"
+            f"throws at the first decision.{near_miss(signature, contract.RECURRENT_OUT)}"
         )
-        yield Fault("memory-missing", "error", message, throws="decision")
+        yield Fault("memory-missing", "error", message, advice=CONVERT, throws="decision")
     if state is None:
         message = f"{declared}, but there is no input `{name}`, so nothing is remembered. Add it, or set the size to 0."
         yield Fault("memory-missing", "warning", message, inspector=True)
@@ -141,9 +152,9 @@ def memory(signature: Signature) -> Faults:
     elif len(state.row) != 2 or state.row[0] != 1:
         message = (
             f"`{name}` is {list(state.dims)}, but Unity carries memory only as [batch, 1, {size}]: most or all of it "
-            f"is lost at each step, and the Inspector says nothing. {CONVERT}"
+            f"is lost at each step, and the Inspector says nothing."
         )
-        yield Fault("memory-shape", "error", message)
+        yield Fault("memory-shape", "error", message, advice=CONVERT)
     elif state.row[1] != size:
         message = f"{declared}, but `{name}` is {state.row[1]} wide. Unity goes by the tensor; make the two agree."
         yield Fault("memory-size", "warning", message)

@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from bridge import contract
+from bridge.messages import listing
 from bridge.runner import Signature
 
 _KNOWN = frozenset((*contract.CONSTANTS, *contract.ACTION_OUTPUTS, *contract.OTHER_INPUTS, contract.RECURRENT_OUT))
@@ -28,14 +29,15 @@ def near_miss(signature: Signature, name: str) -> str:
     if name in signature.tensors:
         return f" The graph has a tensor `{name}`, but does not list it as an output."
     for names in (signature.outputs, signature.metadata, signature.tensors):
-        if other := closest(name, (each for each in names if each not in _KNOWN)):
+        other = closest(name, [each for each in names if each not in _KNOWN])
+        if other:
             return f" The file has `{other}`, but the name must be exactly `{name}`."
     return ""
 
 
 def quoted(names: Iterable[str]) -> str:
-    names = list(names)
-    return ", ".join(f"`{name}`" for name in names[:8]) + (", ..." if len(names) > 8 else "")
+    """The first few names in backticks, for a message."""
+    return listing([f"`{name}`" for name in names], 8)
 
 
 def _key(name: str) -> str:

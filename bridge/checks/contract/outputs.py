@@ -1,35 +1,38 @@
 """The names and types of a model's action outputs. Their real shapes show only when it runs."""
 
+from collections.abc import Iterator
+
 from bridge import contract
 from bridge.checks.contract.names import near_miss, quoted
-from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2, Fault, Faults
+from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2, Fault
 from bridge.runner import Signature
 
 
-def presence(signature: Signature) -> Faults:
+def check_presence(signature: Signature) -> Iterator[Fault]:
+    """Each kind of action that the constants announce needs its sampled and its deterministic output."""
     outputs = signature.outputs
     if signature.single_output:
         return
-    if not any(name in outputs for name in contract.ACTION_OUTPUTS):
+    if not signature.has_output(contract.ACTION_OUTPUTS):
         misses = "".join(near_miss(signature, name) for name in (contract.CONTINUOUS, contract.DISCRETE))
         message = (
             f"No output is named `{contract.CONTINUOUS}` or `{contract.DISCRETE}`, so Unity throws a "
-            f"NullReferenceException when the agent starts.{misses} {CONVERT}"
+            f"NullReferenceException when the agent starts.{misses}"
         )
-        yield Fault("output-missing", "error", message, inspector=True, throws="start")
+        yield Fault("output-missing", "error", message, advice=CONVERT, inspector=True, throws="start")
         return
     lacking = []
-    for size, (sampled, greedy) in contract.SIZED_OUTPUTS.items():
+    for size, (sampled, deterministic) in contract.SIZED_OUTPUTS.items():
         count = sum(signature.constants[size].values) if size in signature.constants else None
         if count is not None and count <= 0:
-            yield from _empty(signature, size, sampled)
-        elif sampled in outputs and greedy not in outputs:
-            lacking.append(greedy)
-        elif sampled not in outputs and greedy in outputs:
-            yield from _only_greedy(signature, sampled, greedy)
+            yield from _zero_size(signature, size, sampled)
+        elif sampled in outputs and deterministic not in outputs:
+            lacking.append(deterministic)
+        elif sampled not in outputs and deterministic in outputs:
+            yield from _only_deterministic(signature, sampled, deterministic)
         elif sampled not in outputs and count:
             message = f"`{size}` announces actions, but there is no output `{sampled}`, so they stay 0."
-            yield Fault("output-missing", "error", f"{message}{near_miss(signature, sampled)} {CONVERT}")
+            yield Fault("output-missing", "error", message + near_miss(signature, sampled), advice=CONVERT)
     if lacking:
         message = (
             f"The model lacks {quoted(lacking)}, so its actions stay 0 in deterministic mode."
@@ -38,7 +41,7 @@ def presence(signature: Signature) -> Faults:
         yield Fault("deterministic-missing", "error", message, output=lacking[0], inspector=True)
 
 
-def _empty(signature: Signature, size: str, sampled: str) -> Faults:
+def _zero_size(signature: Signature, size: str, sampled: str) -> Iterator[Fault]:
     if sampled in signature.outputs:
         message = f"`{size}` is 0, so Unity never reads `{sampled}` and these actions stay 0. Write their number there."
         has_others = signature.behavior.continuous or signature.behavior.branches
@@ -48,34 +51,37 @@ def _empty(signature: Signature, size: str, sampled: str) -> Faults:
         yield Fault("action-size-zero", "warning", message, inspector=True)
 
 
-def _only_greedy(signature: Signature, sampled: str, greedy: str) -> Faults:
-    found = f"There is `{greedy}` but no `{sampled}`"
-    fix = f"Give the action under both names.{near_miss(signature, sampled)} {CONVERT}"
+def _only_deterministic(signature: Signature, sampled: str, deterministic: str) -> Iterator[Fault]:
+    found = f"There is `{deterministic}` but no `{sampled}`"
+    fix = f"Give the action under both names.{near_miss(signature, sampled)}"
     message = f"{found}, so Unity throws at the first decision, or in a release build reads another tensor. {fix}"
-    yield Fault("output-missing", "error", message, SENTIS_2, sampled, throws="decision")
-    if contract.CONTINUOUS in signature.outputs or contract.DISCRETE in signature.outputs:
-        yield Fault(
-            "output-missing", "error", f"{found}, so these actions stay 0. {fix}", BARRACUDA + SENTIS_1, sampled
-        )
+    yield Fault("output-missing", "error", message, SENTIS_2, sampled, advice=CONVERT, throws="decision")
+    older = BARRACUDA + SENTIS_1
+    if signature.has_output((contract.CONTINUOUS, contract.DISCRETE)):
+        message = f"{found}, so these actions stay 0. {fix}"
+        yield Fault("output-missing", "error", message, older, sampled, advice=CONVERT)
     else:
         message = f"{found}, so Unity takes the model for the oldest format and throws a NullReferenceException. {fix}"
-        yield Fault("output-missing", "error", message, BARRACUDA + SENTIS_1, inspector=True, throws="start")
+        yield Fault("output-missing", "error", message, older, advice=CONVERT, inspector=True, throws="start")
 
 
-def types(signature: Signature) -> Faults:
+def check_types(signature: Signature) -> Iterator[Fault]:
+    """Sentis casts discrete actions to integers and the other outputs to floats, and throws on any other type."""
     indices = () if signature.legacy else contract.SIZED_OUTPUTS[contract.DISCRETE_SHAPE]
     for name in (*contract.ACTION_OUTPUTS, contract.RECURRENT_OUT):
         dtype = signature.output_dtypes.get(name)
-        if dtype is not None and (dtype.kind == "f") == (name in indices):
-            wanted = "int64 indices" if name in indices else "float32"
+        needs_floats = name not in indices
+        if dtype is not None and (dtype.kind == "f") != needs_floats:
+            wanted = "float32" if needs_floats else "int64 indices"
             message = (
                 f"`{name}` must hold {wanted}, not {dtype}. The Inspector accepts it, but Unity throws an "
-                f"InvalidCastException at the first decision. {CONVERT}"
+                f"InvalidCastException at the first decision."
             )
-            yield Fault("output-dtype", "error", message, SENTIS, name, throws="decision")
+            yield Fault("output-dtype", "error", message, SENTIS, name, advice=CONVERT, throws="decision")
 
 
-def extras(signature: Signature) -> Faults:
+def check_extras(signature: Signature) -> Iterator[Fault]:
+    """Further outputs must not confuse ML-Agents or other tools."""
     for wanted in (contract.CONTINUOUS, contract.DISCRETE):
         lookalikes = [name for name in signature.outputs if wanted in name and name not in contract.ACTION_OUTPUTS]
         if lookalikes and wanted not in signature.outputs:

@@ -1,72 +1,82 @@
 """The real shapes of the outputs, for several numbers of agents. Unity never reads the declared ones."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from bridge import contract
-from bridge.checks.dynamic.probe import Probe
-from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_2, Fault, Faults
+from bridge.checks.dynamic.trial import TrialModel
+from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_2, Fault
 from bridge.errors import InputError
 
 # With one agent, [batch, 1, M] and [1, batch, M] look alike, so the larger batch goes first.
 _BATCHES = (3, 1)
 
 
-def batches(probe: Probe) -> Faults:
-    """Also takes from `probe.outputs` whatever is too broken for the later experiments."""
-    runs, failures = {}, {}
+def check_batches(trial: TrialModel) -> Iterator[Fault]:
+    """Run the model on zeros. Outputs that are too broken for the later experiments leave `trial.outputs`."""
+    runs = {}
+    failures = {}
     for agents in _BATCHES:
         try:
-            runs[agents] = probe.run(probe.zeros(agents))
+            runs[agents] = trial.run(trial.zeros(agents))
         except InputError as error:
             failures[agents] = error
     for agents, outputs in runs.items():
         for name, array in outputs.items():
-            if name in probe.outputs and array.shape != (agents, *probe.outputs[name]):
-                yield from _wrong_shape(probe, name, array.shape, agents)
-                del probe.outputs[name]
-    for agents, failure in failures.items():
+            if name in trial.outputs and array.shape != (agents, *trial.outputs[name]):
+                yield from _wrong_shape(trial, name, array.shape, agents)
+                del trial.outputs[name]
+
+    if failures:
+        trial.outputs.clear()
+        agents, failure = next(iter(failures.items()))
         if runs:
             message = (
                 f"The model runs with a batch of {next(iter(runs))} but not of {agents}, and Unity sends a row for "
-                "each agent that decides, plus one for each that has just finished. A batch size is baked into the "
-                f"graph: reshape with -1 instead. {CONVERT} {failure}"
+                f"each agent that decides, plus one for each that has just finished. {failure} A batch size is baked "
+                "into the graph: reshape with -1 instead."
             )
-            yield Fault("batch-size", "error", message)
+            yield Fault("batch-size", "error", message, advice=CONVERT)
         else:
-            message = f"{failure} It was given zeros of the declared shapes, as Unity gives at the start. {CONVERT}"
-            yield Fault("run-failed", "error", message)
-        probe.outputs.clear()
+            message = f"{failure} It was given zeros of the declared shapes, as Unity gives at the start."
+            yield Fault("run-failed", "error", message, advice=CONVERT)
         return
     try:
-        probe.run({name: np.zeros_like(array) for name, array in probe.zeros(1).items()}, noisy=True)
+        trial.run({name: np.zeros_like(array) for name, array in trial.zeros(1).items()}, noisy=True)
     except InputError as error:
         message = f"ML-Agents loads a model by running it with every input zero, the masks too. {error}"
         yield Fault("run-failed", "error", f"{message} The graph must survive that.", SENTIS_2)
 
 
-def _wrong_shape(probe: Probe, name: str, shape: tuple[int, ...], agents: int) -> Faults:
-    row = probe.outputs[name]
-    found = f"For {agents} agent{'s' * (agents > 1)}, `{name}` has the shape {list(shape)}, not {[agents, *row]}"
+def _wrong_shape(trial: TrialModel, name: str, shape: tuple[int, ...], agents: int) -> Iterator[Fault]:
+    row = trial.outputs[name]
+    batch = "1 agent" if agents == 1 else f"{agents} agents"
+    found = f"For {batch}, `{name}` has the shape {list(shape)}, not {[agents, *row]}"
     if name == contract.RECURRENT_OUT:
         message = f"{found} like `{contract.RECURRENT_IN}`, so memory is lost or goes to the wrong agent, in silence."
-        yield Fault("memory-shape", "error", f"{message} {CONVERT}")
-        return
-    if (*shape, 1) == (agents, *row):
+        yield Fault("memory-shape", "error", message, advice=CONVERT)
+    elif (*shape, 1) == (agents, *row):
         message = f"{found}. Sentis takes its width as 0, so these actions stay 0. Keep the axis (`keepdims=1`)."
         yield Fault("action-shape", "error", message, SENTIS, name)
-        return
-    if shape == (agents, 1, *row):
+    elif shape == (agents, 1, *row):
         if row != (1,):
             message = f"{found}, so only the first action reaches the agent. Remove the middle axis."
             yield Fault("action-shape", "error", message, BARRACUDA, name)
         yield Fault("action-shape", "warning", f"{found}, which is untested. Remove the middle axis.", SENTIS, name)
-        return
-    if name in probe.discrete and shape == (agents, sum(probe.branches)):
-        effect = "It seems to hold logits, but format 3 needs the chosen index of each branch, so Unity throws."
-    elif shape[:1] != (agents,) or len(shape) != 2:
-        effect = "Unity reads one row for each agent, so agents get the wrong actions or none."
-    elif name in probe.continuous and shape[1] == 2 * row[0]:
-        effect = "It seems to hold means and log standard deviations, not actions, so Unity throws."
     else:
-        effect = "Unity throws an index exception." if shape[1] > row[0] else "The remaining actions stay 0."
-    yield Fault("action-shape", "error", f"{found}. {effect} {CONVERT}", output=name)
+        message = f"{found}. {_effect(trial, name, shape, agents)}"
+        yield Fault("action-shape", "error", message, output=name, advice=CONVERT)
+
+
+def _effect(trial: TrialModel, name: str, shape: tuple[int, ...], agents: int) -> str:
+    width = trial.outputs[name][0]
+    if name in trial.discrete and shape == (agents, sum(trial.branches)):
+        return "It seems to hold logits, but format 3 needs the chosen index of each branch, so Unity throws."
+    if shape[:1] != (agents,) or len(shape) != 2:
+        return "Unity reads one row for each agent, so agents get the wrong actions or none."
+    if name in trial.continuous and shape[1] == 2 * width:
+        return "It seems to hold means and log standard deviations, not actions, so Unity throws."
+    if shape[1] > width:
+        return "Unity throws an index exception."
+    return "The remaining actions stay 0."

@@ -1,65 +1,85 @@
-"""What each Unity runtime would do with a graph: portable, known to fail, or outside the proven form."""
+"""What each Unity runtime would do with a graph: run it, fail in a known way, or do something that is not proven."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-import onnx
-
-from bridge.checks.graph.flow import Flow
+from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.form import form_faults
 from bridge.checks.graph.rule import CONVERT, PLACES_NAMED, Rule
-from bridge.checks.graph.rules import OPEN_IN_THE_FORM, RULES
+from bridge.checks.graph.rules import RULES, RULES_FOR_PORTABLE_GRAPHS
 from bridge.checks.graph.rules.layout import misread_buffers
 from bridge.findings import Finding
 from bridge.messages import listing
 from bridge.runtimes import Runtime
 
-__all__ = ["UNPROVEN", "check_graph"]
+__all__ = ["GraphAnalysis", "GraphReport", "check_graph", "unproven_findings"]
 
-UNPROVEN = "unproven-graph"
 # What a rule raises on an attribute or constant of a type, length or range that ONNX does not allow.
 _MALFORMED = (TypeError, ValueError, LookupError, AttributeError, ArithmeticError)
 
-Groups = dict[tuple[str, ...], list[str]]
+
+@dataclass(frozen=True)
+class GraphReport:
+    """The known faults of a graph, why it is not proven on each runtime, and how it leaves the portable form."""
+
+    findings: list[Finding]
+    unproven: dict[str, tuple[str, ...]]
+    form_faults: list[str]
 
 
-def _apply(rule: Rule, graph: Flow, runtimes: Sequence[Runtime]) -> list[Finding]:
-    """One finding for each set of runtimes that has the fault in the same places."""
-    groups: Groups = defaultdict(list)
-    for runtime in filter(rule.applies_to, runtimes):
-        if places := tuple(dict.fromkeys(map(str, rule.find(graph, runtime)))):
-            groups[places].append(runtime.name)
-    return [Finding(rule.code, rule.severity, rule.message(places), tuple(names)) for places, names in groups.items()]
+def check_graph(graph: GraphAnalysis, runtimes: Sequence[Runtime], model_name: str) -> GraphReport:
+    """Apply every rule. The model must be as it is stored, since a side file of weights is a fault on some runtimes."""
+    outside_form = form_faults(graph)
+    findings: list[Finding] = []
+    skipped = []
+    for rule in RULES if outside_form else RULES_FOR_PORTABLE_GRAPHS:
+        try:
+            findings += _apply(rule, graph, runtimes, model_name)
+        except _MALFORMED:
+            skipped.append(f"the check for {rule.code} could not run on a malformed node")
 
-
-def _unproven(graph: Flow, faults: list[str], runtimes: Sequence[Runtime]) -> Iterator[Finding]:
-    groups: Groups = defaultdict(list)
+    unproven = {}
     for runtime in runtimes:
-        verb = "is not" if runtime.swaps_buffer_axes else "is"
-        buffers = (f"input {name!r} {verb} transposed for Barracuda" for name in misread_buffers(graph, runtime))
-        if reasons := tuple(faults or buffers):
-            groups[reasons].append(runtime.name)
-    for reasons, names in groups.items():
+        reasons = [*skipped, *outside_form] or _buffer_doubts(graph, runtime)
+        if reasons:
+            unproven[runtime.name] = tuple(reasons)
+    return GraphReport(findings, unproven, outside_form)
+
+
+def unproven_findings(unproven: dict[str, tuple[str, ...]], model_name: str) -> list[Finding]:
+    """One warning for each set of runtimes on which a graph is unproven for the same reasons."""
+    runtimes_by_reasons = defaultdict(list)
+    for runtime, reasons in unproven.items():
+        runtimes_by_reasons[reasons].append(runtime)
+    findings = []
+    for reasons, names in runtimes_by_reasons.items():
         message = (
             "No known fault stops this graph, but it is outside the form that is proven to compute the same in Unity: "
-            f"{listing(reasons, PLACES_NAMED, '; ')}. It may well work. For a file in that form, run {CONVERT}."
+            f"{listing(reasons, PLACES_NAMED, '; ')}. It may well work. For a file in that form, run "
+            f"{CONVERT.format(model=model_name)}."
         )
-        yield Finding(UNPROVEN, "warning", message, tuple(names))
+        findings.append(Finding("unproven-graph", "warning", message, tuple(names)))
+    return findings
 
 
-def check_graph(model: onnx.ModelProto, runtimes: Sequence[Runtime]) -> list[Finding]:
-    """An error names the runtimes known to fail, `unproven-graph` those with no proof; on the rest it is portable.
+def _apply(rule: Rule, graph: GraphAnalysis, runtimes: Sequence[Runtime], model_name: str) -> list[Finding]:
+    """One finding for each set of runtimes that has the fault in the same places."""
+    runtimes_by_places = defaultdict(list)
+    places = None
+    for runtime in runtimes:
+        if not rule.applies_to(runtime):
+            continue
+        if places is None or not rule.same_everywhere:
+            places = tuple(dict.fromkeys(map(str, rule.find(graph, runtime))))
+        if places:
+            runtimes_by_places[places].append(runtime.name)
+    findings = []
+    for places, names in runtimes_by_places.items():
+        findings.append(Finding(rule.code, rule.severity, rule.message(places, model_name), tuple(names)))
+    return findings
 
-    Load the model with `load_external_data=False`: a side file is a fault on some runtimes.
-    """
-    graph = Flow(model)
-    faults = form_faults(graph)
-    findings: list[Finding] = []
-    for rule in RULES if faults else OPEN_IN_THE_FORM:
-        try:
-            findings += _apply(rule, graph, runtimes)
-        except _MALFORMED:
-            faults.insert(0, f"the check for {rule.code} could not run on a malformed node")
-    failing = {name for finding in findings if finding.severity == "error" for name in finding.runtimes}
-    findings.sort(key=lambda finding: finding.severity != "error")
-    return [*findings, *_unproven(graph, faults, [runtime for runtime in runtimes if runtime.name not in failing])]
+
+def _buffer_doubts(graph: GraphAnalysis, runtime: Runtime) -> list[str]:
+    verb = "is not" if runtime.swaps_buffer_axes else "is"
+    return [f"input {name!r} {verb} transposed for Barracuda" for name in misread_buffers(graph, runtime)]

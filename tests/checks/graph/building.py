@@ -6,9 +6,10 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper, parser
 
-from bridge.checks.graph import check_graph
+from bridge.checks.model import run_checks
 from bridge.runtimes import RUNTIMES
 
+UNPROVEN = "unproven-graph"
 BATCH = "batch"
 VECTOR, BUFFER, IMAGE = (BATCH, 4), (BATCH, 5, 4), (BATCH, 3, 6, 6)
 
@@ -48,6 +49,10 @@ def build(text, opset=9, outputs=None, producer="", **tensors):
     inferred = onnx.shape_inference.infer_shapes(model)
     del inferred.graph.value_info[:]
     return inferred
+
+
+def check_graph(model, runtimes):
+    return run_checks(model, runtimes, graph_only=True).findings
 
 
 def runtimes_with(code, model):

@@ -8,8 +8,8 @@ import pytest
 
 from bridge.behavior import Behavior, Sensor
 from bridge.check import check
-from bridge.checks.graph import check_graph
 from bridge.runtimes import RUNTIMES, resolve_target
+from tests.checks.graph.building import check_graph
 from tests.paths import SHARED, needs_shared
 
 pytestmark = needs_shared

@@ -1,11 +1,11 @@
 import pytest
+from bridge.checks.graph.flow import GraphAnalysis
 
 from bridge.checks.graph import check_graph
-from bridge.checks.graph.flow import Flow
 from bridge.checks.graph.rules import RULES
-from bridge.checks.graph.rules.attributes import MATTERS
+from bridge.checks.graph.rules.attributes import CHANGES_RESULT
 from bridge.runtimes import RUNTIMES
-from tests.checks.graph.building import policy, runtimes_with
+from tests.checks.graph.building import check_graph, policy, runtimes_with
 from tests.checks.graph.samples import SAMPLES
 
 each_sample = pytest.mark.parametrize("sample", SAMPLES, ids=[sample.code for sample in SAMPLES])
@@ -30,9 +30,9 @@ def test_every_rule_has_a_sample():
 
 def test_the_runtime_table_and_the_rules_name_the_same_faults():
     listed = {fault for runtime in RUNTIMES for fault in runtime.faults}
-    assert listed == {*MATTERS, *(rule.code for rule in RULES if not rule.universal)}
+    assert listed == {*CHANGES_RESULT, *(rule.code for rule in RULES if not rule.universal)}
 
 
 def test_no_rule_objects_to_the_portable_form():
-    graph = Flow(policy())
+    graph = GraphAnalysis(policy())
     assert [rule.code for rule in RULES for runtime in RUNTIMES if list(rule.find(graph, runtime))] == []

@@ -6,9 +6,20 @@ import pytest
 from google.protobuf.message import DecodeError
 from onnx import helper, parser
 
-from bridge.checks.graph import UNPROVEN, check_graph
 from bridge.runtimes import RUNTIMES
-from tests.checks.graph.building import ALL, B2, BARRACUDA, BATCH, SENTIS, build, ints, policy, runtimes_with
+from tests.checks.graph.building import (
+    ALL,
+    B2,
+    BARRACUDA,
+    BATCH,
+    SENTIS,
+    UNPROVEN,
+    build,
+    check_graph,
+    ints,
+    policy,
+    runtimes_with,
+)
 from tests.checks.graph.mutation import mutants
 from tests.checks.graph.samples import SAMPLES, graph
 

@@ -18,7 +18,16 @@ from bridge.checks.graph.rules import (
 
 # In the order in which a user meets them: the import first, then the numbers.
 _TOPICS = (operators, weights, outputs, attributes, layout, batch, windows, axes, numbers, patterns, fusion, noise)
-RULES = tuple(value for topic in _TOPICS for value in vars(topic).values() if isinstance(value, Rule))
+
+
+def _all_rules() -> tuple[Rule, ...]:
+    rules = []
+    for topic in _TOPICS:
+        rules += [value for value in vars(topic).values() if isinstance(value, Rule)]
+    return tuple(rules)
+
+
+RULES = _all_rules()
 
 # The portable form leaves names and buffer order open. It excludes every other fault, so those need not be looked for.
-OPEN_IN_THE_FORM = (operators.name_collision, layout.buffer_order)
+RULES_FOR_PORTABLE_GRAPHS = (operators.name_collision, layout.buffer_order)

@@ -3,50 +3,57 @@
 from collections.abc import Callable
 from typing import Any
 
-from bridge.checks.graph.flow import Flow
+from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, runtime_rule
-from bridge.checks.graph.view import Node
+from bridge.onnx_graph import Node
 from bridge.runtimes import Runtime
 
-Matters = Callable[[Flow, Node, Any], bool]
+ChangesResult = Callable[[GraphAnalysis, Node, Any], bool]
 
 
-def _unless(default: object) -> Matters:
+def _unless(default: object) -> ChangesResult:
     return lambda graph, node, value: bool(value != default)
 
 
-def _any_above_one(graph: Flow, node: Node, value: list[int]) -> bool:
+def _any_above_one(graph: GraphAnalysis, node: Node, value: list[int]) -> bool:
     return any(number != 1 for number in value)
 
 
-def _padding_counts(graph: Flow, node: Node, value: int) -> bool:
+def _padding_counts(graph: GraphAnalysis, node: Node, value: int) -> bool:
     return bool(value) and (any(node.attrs.get("pads", ())) or node.attrs.get("auto_pad", "").startswith("SAME"))
 
 
-def _adds_a_window(graph: Flow, node: Node, value: int) -> bool:
+def _adds_a_window(graph: GraphAnalysis, node: Node, ceil_mode: int) -> bool:
+    if not ceil_mode:
+        return False
     kernel = node.attrs["kernel_shape"]
-    strides, pads = node.attrs.get("strides", [1] * len(kernel)), node.attrs.get("pads", [0, 0] * len(kernel))
+    strides = node.attrs.get("strides", [1] * len(kernel))
+    pads = node.attrs.get("pads", [0, 0] * len(kernel))
     sizes = graph.dims(node.input(0))[2:] or (0,) * len(kernel)
-    return bool(value) and any(
-        (size + sum(pads[axis :: len(kernel)]) - kernel[axis]) % strides[axis] if size else strides[axis] > 1
-        for axis, size in enumerate(sizes)
-    )
+    for axis, size in enumerate(sizes):
+        left_over = (size + sum(pads[axis :: len(kernel)]) - kernel[axis]) % strides[axis]
+        # Where the size is unknown, any stride may leave some pixels over.
+        if strides[axis] > 1 and (left_over or not size):
+            return True
+    return False
 
 
-def _not_the_last_axis(graph: Flow, node: Node, value: int) -> bool:
+def _not_the_last_axis(graph: GraphAnalysis, node: Node, value: int) -> bool:
     rank = graph.rank(node.output)
-    return value != -1 and (value < 0 if rank is None else value != rank - 1)
+    if rank is None:
+        return value < -1
+    return value not in (-1, rank - 1)
 
 
-def _not_after_the_batch(graph: Flow, node: Node, value: int) -> bool:
+def _not_after_the_batch(graph: GraphAnalysis, node: Node, value: int) -> bool:
     return value not in (1, 1 - len(graph.dims(node.input(0))))
 
 
-def _scales_a_bias(graph: Flow, node: Node, value: float) -> bool:
+def _scales_a_bias(graph: GraphAnalysis, node: Node, value: float) -> bool:
     return value != 1 and bool(node.input(2)) and not graph.is_all(node.input(2), 0)
 
 
-MATTERS: dict[str, Matters] = {
+CHANGES_RESULT: dict[str, ChangesResult] = {
     "AveragePool.ceil_mode": _adds_a_window,
     "AveragePool.count_include_pad": _padding_counts,
     "AveragePool.dilations": _any_above_one,
@@ -76,9 +83,9 @@ MATTERS: dict[str, Matters] = {
     "Build the layer without it" + OR_CONVERT,
     universal=True,
 )
-def ignored_attribute(graph: Flow, runtime: Runtime) -> Places:
-    for node in graph.live:
+def ignored_attribute(graph: GraphAnalysis, runtime: Runtime) -> Places:
+    for node in graph.live_nodes:
         for name, value in node.attrs.items():
             key = f"{node.op}.{name}"
-            if key in runtime.faults and MATTERS[key](graph, node, value):
+            if key in runtime.faults and CHANGES_RESULT[key](graph, node, value):
                 yield f"`{name}` of {node}"

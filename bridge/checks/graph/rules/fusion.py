@@ -1,18 +1,21 @@
 """Sentis merges neighboring linear steps with constants into one. These rules follow its merges to the faulty ones."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from bridge.checks.graph.flow import Flow
+from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule, runtime_rule
-from bridge.checks.graph.view import Node
+from bridge.onnx_graph import Node
 from bridge.runtimes import Runtime
 
 # Arithmetic with one number: x * c, x + c, and anything else of the form x * a + b.
 SCALARS = ("Scale", "Shift", "Affine")
 # The pairs of steps that are merged, and the step that each becomes.
 MERGED = {
-    **{(first, second): first if first == second else "Affine" for first in SCALARS for second in SCALARS},
+    **dict.fromkeys(itertools.product(SCALARS, SCALARS), "Affine"),
+    ("Scale", "Scale"): "Scale",
+    ("Shift", "Shift"): "Shift",
     **dict.fromkeys([("Add", "Add"), ("Add", "Sub"), ("Sub", "Add"), ("Add", "Shift"), ("Shift", "Add")], "Add"),
     **dict.fromkeys([("Sub", "Shift"), ("Shift", "Sub")], "Sub"),
     **dict.fromkeys([("Mul", "Mul"), ("Mul", "Scale"), ("Scale", "Mul")], "Mul"),
@@ -23,7 +26,7 @@ MERGED = {
 
 
 @dataclass(frozen=True)
-class Step:
+class LinearStep:
     """A linear step as the optimizer sees it. `source` is "" where it cannot be merged with the step before."""
 
     kind: str
@@ -32,70 +35,85 @@ class Step:
     constant_first: bool = False
 
 
-def _is_scalar(graph: Flow, name: str) -> bool:
+def _is_scalar(graph: GraphAnalysis, name: str) -> bool:
     return graph.shape(name) in ((), (1,))
 
 
-def _products(graph: Flow) -> Iterator[Node]:
+def _products(graph: GraphAnalysis) -> Iterator[Node]:
     """The products with constant weights that have no bias of their own."""
-    for node in graph.each("MatMul", "Gemm"):
+    for node in graph.find("MatMul", "Gemm"):
         if node.input(0) in graph.varying and graph.is_constant(node.input(1)) and not node.input(2):
             yield node
 
 
-def _bias(graph: Flow, node: Node, runtime: Runtime) -> str:
+def _bias(graph: GraphAnalysis, node: Node, runtime: Runtime) -> str:
     """The constant that a node adds, if the optimizer would make it the bias of a product before it."""
     operands = graph.operands(node)
     if operands is None or (not runtime.scalar_layers and node.output in graph.outputs):
         return ""
-    if runtime.scalar_layers and _is_scalar(graph, operands[1]):
-        return operands[1] if node.op == "Add" or (node.op == "Sub" and operands[1] == node.input(1)) else ""
-    return operands[1] if node.op == "Add" and graph.rank(operands[1]) == 1 else ""
+    constant = operands[1]
+    if runtime.scalar_layers and _is_scalar(graph, constant):
+        is_bias = node.op == "Add" or (node.op == "Sub" and constant == node.input(1))
+    else:
+        is_bias = node.op == "Add" and graph.rank(constant) == 1
+    return constant if is_bias else ""
 
 
-def _dense_layers(graph: Flow, runtime: Runtime) -> Iterator[tuple[Node, Node, str]]:
+def _dense_layers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[tuple[Node, Node, str]]:
     """Each product that is merged with the one node after it, that node, and the bias."""
     for product in _products(graph):
-        readers = graph.readers(product.output)
-        if len(readers) == 1 and (bias := _bias(graph, readers[0], runtime)):
+        readers = graph.real_consumers(product.output)
+        if len(readers) != 1:
+            continue
+        bias = _bias(graph, readers[0], runtime)
+        if bias:
             yield product, readers[0], bias
 
 
-def _arithmetic(graph: Flow, node: Node, runtime: Runtime) -> Step | None:
+def _arithmetic(graph: GraphAnalysis, node: Node, runtime: Runtime) -> LinearStep | None:
     operands = graph.operands(node)
     if operands is None:
         return None
     source, constant = operands
-    first = constant == node.input(0)
-    if runtime.scalar_layers and _is_scalar(graph, constant) and not (first and node.op == "Div"):
-        kind = "Scale" if node.op in ("Mul", "Div") else "Affine" if first and node.op == "Sub" else "Shift"
-        return Step(kind, node, source)
-    return Step(node.op, node, source, first) if len(graph.readers(graph.source(constant))) == 1 else None
+    constant_first = constant == node.input(0)
+    if runtime.scalar_layers and _is_scalar(graph, constant) and not (constant_first and node.op == "Div"):
+        if node.op in ("Mul", "Div"):
+            return LinearStep("Scale", node, source)
+        if constant_first and node.op == "Sub":
+            return LinearStep("Affine", node, source)
+        return LinearStep("Shift", node, source)
+    if len(graph.real_consumers(graph.original(constant))) != 1:
+        return None
+    return LinearStep(node.op, node, source, constant_first=constant_first)
 
 
-def _step(graph: Flow, node: Node, runtime: Runtime) -> Step | None:
+def _step(graph: GraphAnalysis, node: Node, runtime: Runtime) -> LinearStep | None:
     if node.op in ("Add", "Sub", "Mul", "Div"):
         return _arithmetic(graph, node, runtime)
     if graph.is_constant(node.output) or not all(map(graph.is_constant, node.inputs[1:])):
         return None
-    if node.op != "Gemm":
-        return Step("Conv" if node.op == "Conv" else "Norm", node, node.input(0))
-    if not node.input(2) or len(graph.readers(graph.source(node.input(2)))) > 1:
+    if node.op == "Conv":
+        return LinearStep("Conv", node, node.input(0))
+    if node.op == "BatchNormalization":
+        return LinearStep("Norm", node, node.input(0))
+    if not node.input(2) or len(graph.real_consumers(graph.original(node.input(2)))) > 1:
         return None
     # A Gemm arrives as a product and an Add, and stays so unless the two are merged.
-    dense = graph.rank(node.input(2)) == 1 and (runtime.scalar_layers or node.output not in graph.outputs)
-    return Step("Dense", node, node.input(0)) if dense else Step("Add", node, "")
+    if graph.rank(node.input(2)) == 1 and (runtime.scalar_layers or node.output not in graph.outputs):
+        return LinearStep("Dense", node, node.input(0))
+    return LinearStep("Add", node, "")
 
 
-def _merges(graph: Flow, runtime: Runtime) -> Iterator[tuple[Step, Step]]:
-    dense = {add: Step("Dense", add, product.input(0)) for product, add, _ in _dense_layers(graph, runtime)}
-    steps: dict[str, Step] = {}
-    for node in graph.each("Add", "Sub", "Mul", "Div", "Gemm", "Conv", "BatchNormalization"):
+def _merges(graph: GraphAnalysis, runtime: Runtime) -> Iterator[tuple[LinearStep, LinearStep]]:
+    """Each pair of steps that the optimizer merges, in the order in which it does."""
+    dense = {add: LinearStep("Dense", add, product.input(0)) for product, add, _ in _dense_layers(graph, runtime)}
+    steps: dict[str, LinearStep] = {}
+    for node in graph.find("Add", "Sub", "Mul", "Div", "Gemm", "Conv", "BatchNormalization"):
         step = dense.get(node) or _step(graph, node, runtime)
         if step is None:
             continue
-        before = steps.get(graph.source(step.source))
-        if before and (before.kind, step.kind) in MERGED and len(graph.readers(before.node.output)) == 1:
+        before = steps.get(graph.original(step.source))
+        if before and (before.kind, step.kind) in MERGED and len(graph.real_consumers(before.node.output)) == 1:
             yield before, step
             kept = step if before.kind in SCALARS else before
             kind = "Sub" if kept.kind == "Sub" and kept.constant_first else MERGED[before.kind, step.kind]
@@ -109,10 +127,12 @@ def _merges(graph: Flow, runtime: Runtime) -> Iterator[tuple[Step, Step]]:
     "silently wrong or the import fails",
     "End the output in a Max(t, -3e38) that nothing else reads" + OR_CONVERT,
 )
-def output_merged(graph: Flow, runtime: Runtime) -> Places:
+def output_merged(graph: GraphAnalysis, runtime: Runtime) -> Places:
     merged = [before.node for before, _ in _merges(graph, runtime)]
     merged += [product for product, _, _ in _dense_layers(graph, runtime)]
-    return (f"output {node.output!r}" for node in merged if node.output in graph.outputs)
+    for node in merged:
+        if node.output in graph.outputs:
+            yield f"output {node.output!r}"
 
 
 @runtime_rule(
@@ -121,7 +141,7 @@ def output_merged(graph: Flow, runtime: Runtime) -> Places:
     "silently wrong or the import fails",
     "Apply constants only with Add and Mul, as the second operand" + OR_CONVERT,
 )
-def add_then_sub(graph: Flow, runtime: Runtime) -> Places:
+def add_then_sub(graph: GraphAnalysis, runtime: Runtime) -> Places:
     for before, step in _merges(graph, runtime):
         if (before.kind, step.kind) == ("Add", "Sub") and (before.constant_first or step.constant_first):
             yield step.node
@@ -133,7 +153,7 @@ def add_then_sub(graph: Flow, runtime: Runtime) -> Places:
     "bias is wider than the product. It then throws or silently gives the wrong shape",
     "Write the layer as Gemm with a matrix and a bias of its width" + OR_CONVERT,
 )
-def dense_shape(graph: Flow, runtime: Runtime) -> Places:
+def dense_shape(graph: GraphAnalysis, runtime: Runtime) -> Places:
     for product, _, bias in _dense_layers(graph, runtime):
         widens = graph.dims(product.output)[-1:] == (1,) and graph.dims(bias) > (1,)
         if widens or graph.rank(product.input(1)) == 1:
@@ -146,9 +166,9 @@ def dense_shape(graph: Flow, runtime: Runtime) -> Places:
     "the bias as well",
     "Compute the product once for each use" + OR_CONVERT,
 )
-def shared_matmul(graph: Flow, runtime: Runtime) -> Places:
+def shared_matmul(graph: GraphAnalysis, runtime: Runtime) -> Places:
     for product in _products(graph):
-        readers = graph.readers(product.output)
+        readers = graph.real_consumers(product.output)
         adds = [node for node in readers if node.op == "Add"]
         if len(readers) > 1 and graph.rank(product.input(1)) == 2 and adds and _bias(graph, adds[0], runtime):
             yield product
@@ -159,10 +179,12 @@ def shared_matmul(graph: Flow, runtime: Runtime) -> Places:
     "BatchNormalization after a dense layer of rank 3 or more is merged along the wrong axis, in silence",
     "Write it as Mul and Add" + OR_CONVERT,
 )
-def batch_norm_after_matmul(graph: Flow) -> Places:
+def batch_norm_after_matmul(graph: GraphAnalysis) -> Places:
     products = set(_products(graph))
-    for node in graph.each("BatchNormalization"):
-        add = graph.origin(node.input(0))
-        operands = graph.operands(add) if add.op == "Add" and len(graph.readers(add.output)) == 1 else None
-        if operands and graph.origin(operands[0]) in products and len(graph.dims(add.output)) > 2:
+    for node in graph.find("BatchNormalization"):
+        add = graph.real_producer(node.input(0))
+        if add.op != "Add" or len(graph.real_consumers(add.output)) != 1:
+            continue
+        operands = graph.operands(add)
+        if operands and graph.real_producer(operands[0]) in products and len(graph.dims(add.output)) > 2:
             yield node

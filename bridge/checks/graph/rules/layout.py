@@ -4,28 +4,30 @@ import math
 from collections.abc import Iterator
 
 from bridge import contract
-from bridge.checks.graph.flow import ACTIVATIONS, Flow
+from bridge.checks.graph.analysis import ACTIVATIONS, GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule, runtime_rule
-from bridge.checks.graph.view import Node
+from bridge.onnx_graph import Node
 from bridge.runtimes import Runtime
 
 CHANNELS_LAST = [0, 2, 3, 1]
 
 
-def _is_swap(graph: Flow, node: Node) -> bool:
+def _is_swap(graph: GraphAnalysis, node: Node) -> bool:
     """Transpose(0, 2, 1) and then a reshape: how a graph undoes Barracuda's order of a buffer."""
-    users = {user.op for user in graph.users(node.output)}
+    users = {user.op for user in graph.consumers(node.output)}
     return node.op == "Transpose" and node.attrs.get("perm") == [0, 2, 1] and users <= {"Reshape", "Flatten"}
 
 
-def misread_buffers(graph: Flow, runtime: Runtime) -> Iterator[str]:
+def misread_buffers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[str]:
     """The inputs that the graph would read in the wrong order on this runtime if a buffer sensor filled them."""
     for name in graph.inputs:
         dims = graph.dims(name)
-        if len(dims) == 3 and 1 not in dims[1:] and name != contract.RECURRENT_IN:
-            readers = [node for node, _ in graph.ends(name, lambda node, _: False) if node.op != "Shape"]
-            if any(_is_swap(graph, node) != runtime.swaps_buffer_axes for node in readers):
+        if len(dims) != 3 or 1 in dims[1:] or name == contract.RECURRENT_IN:
+            continue
+        for node, _ in graph.final_uses(name):
+            if node.op != "Shape" and _is_swap(graph, node) != runtime.swaps_buffer_axes:
                 yield name
+                break
 
 
 @runtime_rule(
@@ -35,22 +37,22 @@ def misread_buffers(graph: Flow, runtime: Runtime) -> Iterator[str]:
     "One file cannot serve both: convert the checkpoint again with `--target` set to your ML-Agents version",
     universal=True,
 )
-def buffer_order(graph: Flow, runtime: Runtime) -> Places:
+def buffer_order(graph: GraphAnalysis, runtime: Runtime) -> Places:
     if contract.VERSION_NUMBER in graph.outputs:
         for name in misread_buffers(graph, runtime):
             if name.startswith(contract.OBSERVATION_PREFIX):
                 yield f"input {name!r}"
 
 
-def _after_convolution(graph: Flow) -> set[str]:
+def _after_convolution(graph: GraphAnalysis) -> set[str]:
     """The tensors that the importer takes to be channel-first because a convolution came before."""
-    seeds = {node.output for node in graph.each("Conv", "ConvTranspose")}
-    return graph.spread(seeds, lambda node: node.attrs.get("perm") != CHANNELS_LAST)
+    seeds = {node.output for node in graph.find("Conv", "ConvTranspose")}
+    return graph.downstream(seeds, lambda node: node.attrs.get("perm") != CHANNELS_LAST)
 
 
-def _next_steps(graph: Flow, node: Node) -> set[str]:
+def _next_steps(graph: GraphAnalysis, node: Node) -> set[str]:
     """The operators that read a node's result after any activations; "" stands for an output."""
-    return {end.op for end, _ in graph.ends(node.output, lambda user, _: user.op in ACTIVATIONS)}
+    return {end.op for end, _ in graph.final_uses(node.output, lambda user, _: user.op in ACTIVATIONS)}
 
 
 @rule(
@@ -59,10 +61,11 @@ def _next_steps(graph: Flow, node: Node) -> set[str]:
     "and anything but a dense layer gets the tensor unflattened",
     "Use reshape(-1, n) in place of nn.Flatten" + OR_CONVERT,
 )
-def flatten_order(graph: Flow) -> Places:
+def flatten_order(graph: GraphAnalysis) -> Places:
     channel_first = _after_convolution(graph)
-    for node in graph.each("Flatten"):
-        dims, steps = graph.dims(node.input(0)), _next_steps(graph, node)
+    for node in graph.find("Flatten"):
+        dims = graph.dims(node.input(0))
+        steps = _next_steps(graph, node)
         if len(dims) < 3:
             continue
         spatial = math.prod(dims[2:]) != 1
@@ -71,12 +74,12 @@ def flatten_order(graph: Flow) -> Places:
             yield node
 
 
-def _connected(graph: Flow, start: Node) -> set[str]:
+def _connected(graph: GraphAnalysis, start: Node) -> set[str]:
     """The varying tensors joined to a node's result by any path, up or down, that does not cross it."""
     reached, pending = {start.output}, [start.output]
     while pending:
         name = pending.pop()
-        for node in (graph.maker(name), *graph.users(name)):
+        for node in (graph.producer(name), *graph.consumers(name)):
             if node is not start and node.op != "Conv":
                 found = graph.varying.intersection((*node.inputs, *node.outputs)) - reached
                 reached |= found
@@ -90,9 +93,9 @@ def _connected(graph: Flow, start: Node) -> set[str]:
     "memory, or a later Concat throws",
     "Flatten the image with reshape(-1, n) alone" + OR_CONVERT,
 )
-def layout_guess(graph: Flow) -> Places:
+def layout_guess(graph: GraphAnalysis) -> Places:
     channel_first = _after_convolution(graph)
-    for node in graph.each("Transpose", "Squeeze"):
+    for node in graph.find("Transpose", "Squeeze"):
         squeezes = (graph.rank(node.input(0)), graph.rank(node.output)) == (4, 2)
         if node.input(0) in channel_first and (squeezes or node.attrs.get("perm") == CHANNELS_LAST):
             loses_memory = contract.RECURRENT_IN in _connected(graph, node)
@@ -106,14 +109,14 @@ def layout_guess(graph: Flow) -> Places:
     "that input, so the memory is never carried",
     "Pass the states through Transpose(1, 0, 2)" + OR_CONVERT,
 )
-def legacy_lstm(graph: Flow) -> Places:
+def legacy_lstm(graph: GraphAnalysis) -> Places:
     if graph.model.producer_name != "pytorch" or contract.RECURRENT_OUT not in graph.outputs:
         return
     # Barracuda's legacy importer was written for the memory of that format.
     if graph.is_all(contract.VERSION_NUMBER, contract.LEGACY_FORMAT):
         return
-    for node in graph.each("LSTM")[:1]:
-        if any(
-            state.op == "Slice" and contract.RECURRENT_IN in state.inputs for state in map(graph.maker, node.inputs)
-        ):
-            yield node
+    for node in graph.find("LSTM")[:1]:
+        for name in node.inputs:
+            state = graph.producer(name)
+            if state.op == "Slice" and contract.RECURRENT_IN in state.inputs:
+                yield node

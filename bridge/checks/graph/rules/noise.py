@@ -1,10 +1,10 @@
 """Random operators. The contract's `epsilon` input has none of these faults."""
 
 from bridge import contract
-from bridge.checks.graph.flow import Flow
+from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.rule import Places, rule
 from bridge.checks.graph.rules.outputs import duplicates
-from bridge.checks.graph.view import Node
+from bridge.onnx_graph import Node
 from bridge.runtimes.operators import RANDOM
 
 USE_EPSILON = "Take the noise from an input named `epsilon`, as `mlagents-bridge convert` does"
@@ -12,7 +12,7 @@ USE_EPSILON = "Take the noise from an input named `epsilon`, as `mlagents-bridge
 WARM_UP = 8
 
 
-def _skips_warm_up(graph: Flow, reader: Node) -> bool:
+def _skips_warm_up(graph: GraphAnalysis, reader: Node) -> bool:
     return reader.op == "Slice" and max(graph.integers(reader, "starts", 1) or [0]) >= WARM_UP
 
 
@@ -22,10 +22,12 @@ def _skips_warm_up(graph: Flow, reader: Node) -> bool:
     "import, so every agent gets the same value for ever",
     USE_EPSILON,
 )
-def frozen_noise(graph: Flow) -> Places:
-    sources = {node.output for node in graph.each(*RANDOM) if not node.inputs}
-    at_each_step = graph.observed | graph.spread(sources, lambda node: node.op != "Shape")
-    return (node for node in graph.each(*RANDOM) if node.inputs and node.input(0) not in at_each_step)
+def frozen_noise(graph: GraphAnalysis) -> Places:
+    sources = {node.output for node in graph.find(*RANDOM) if not node.inputs}
+    at_each_step = graph.observed | graph.downstream(sources, lambda node: node.op != "Shape")
+    for node in graph.find(*RANDOM):
+        if node.inputs and node.input(0) not in at_each_step:
+            yield node
 
 
 @rule(
@@ -33,8 +35,8 @@ def frozen_noise(graph: Flow) -> Places:
     "Uniform noise is far from uniform on the default (Burst) device, so some actions are never sampled",
     USE_EPSILON,
 )
-def biased_uniform_noise(graph: Flow) -> Places:
-    return graph.each("RandomUniform", "RandomUniformLike")
+def biased_uniform_noise(graph: GraphAnalysis) -> Places:
+    return graph.find("RandomUniform", "RandomUniformLike")
 
 
 @rule(
@@ -45,9 +47,11 @@ def biased_uniform_noise(graph: Flow) -> Places:
     USE_EPSILON,
     "warning",
 )
-def biased_normal_noise(graph: Flow) -> Places:
-    for node in graph.each("RandomNormal", "RandomNormalLike"):
-        if node.output in graph.outputs or not all(_skips_warm_up(graph, user) for user in graph.readers(node.output)):
+def biased_normal_noise(graph: GraphAnalysis) -> Places:
+    for node in graph.find("RandomNormal", "RandomNormalLike"):
+        if node.output in graph.outputs or not all(
+            _skips_warm_up(graph, user) for user in graph.real_consumers(node.output)
+        ):
             yield node
 
 
@@ -56,14 +60,15 @@ def biased_normal_noise(graph: Flow) -> Places:
     "Two random nodes with the same input and no seed become one, so both silently draw the same values",
     USE_EPSILON,
 )
-def noise_merged(graph: Flow) -> Places:
-    unseeded = [node for node in graph.each(*RANDOM) if "seed" not in node.attrs]
+def noise_merged(graph: GraphAnalysis) -> Places:
+    unseeded = [node for node in graph.find(*RANDOM) if "seed" not in node.attrs]
     if len(unseeded) < 2:
         return
-    repeats, drawn = duplicates(graph, random_too=True), set()
+    repeats = duplicates(graph, random_too=True)
+    drawn = set()
     for node in unseeded:
         # Unity's trainer sampled a second time for the old `action` output. Only one of the two is ever read.
-        for_old_output = graph.spread({node.output}, lambda _: True) & set(graph.outputs) == {contract.LEGACY_ACTION}
+        for_old_output = graph.downstream([node.output]) & set(graph.outputs) == {contract.LEGACY_ACTION}
         draw = (repeats.get(node.output, node), for_old_output)
         if draw in drawn:
             yield node
@@ -77,8 +82,10 @@ def noise_merged(graph: Flow) -> Places:
     "warning",
     universal=True,
 )
-def shared_noise(graph: Flow) -> Places:
-    return (node for node in graph.each(*RANDOM) if not node.inputs or graph.is_constant(node.input(0)))
+def shared_noise(graph: GraphAnalysis) -> Places:
+    for node in graph.find(*RANDOM):
+        if not node.inputs or graph.is_constant(node.input(0)):
+            yield node
 
 
 @rule(
@@ -88,5 +95,7 @@ def shared_noise(graph: Flow) -> Places:
     "warning",
     universal=True,
 )
-def sampled_probabilities(graph: Flow) -> Places:
-    return (node for node in graph.each("Multinomial") if graph.origin(node.input(0)).op == "Softmax")
+def sampled_probabilities(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Multinomial"):
+        if graph.real_producer(node.input(0)).op == "Softmax":
+            yield node

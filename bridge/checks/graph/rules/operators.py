@@ -1,6 +1,6 @@
 """Nodes that an importer does not know, or knows only in another form."""
 
-from bridge.checks.graph.flow import FLOATS, Flow
+from bridge.checks.graph.analysis import FLOATS, GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule, runtime_rule
 from bridge.runtimes import Runtime
 
@@ -28,9 +28,11 @@ MOVED_TO_INPUTS = {
     "Export the model again; if it was edited by hand, check the names of these nodes' inputs",
     universal=True,
 )
-def broken_graph(graph: Flow) -> Places:
-    computable = set(graph.ordered)
-    return (node for node in graph.nodes if node not in computable)
+def broken_graph(graph: GraphAnalysis) -> Places:
+    computable = set(graph.sorted_nodes)
+    for node in graph.nodes:
+        if node not in computable:
+            yield node
 
 
 @runtime_rule(
@@ -39,10 +41,11 @@ def broken_graph(graph: Flow) -> Places:
     "Build the step from simpler operators" + OR_CONVERT,
     universal=True,
 )
-def unknown_operator(graph: Flow, runtime: Runtime) -> Places:
+def unknown_operator(graph: GraphAnalysis, runtime: Runtime) -> Places:
     unknown = [node for node in graph.nodes if node.op not in runtime.operators]
     # One node of each operator goes first, so that a message which names only a few still names every kind it can.
-    return [*{node.op: node for node in reversed(unknown)}.values(), *unknown]
+    first_of_each = {node.op: node for node in reversed(unknown)}
+    return [*first_of_each.values(), *unknown]
 
 
 @rule(
@@ -51,11 +54,13 @@ def unknown_operator(graph: Flow, runtime: Runtime) -> Places:
     'its arguments. (An opset entry whose domain is spelled "ai.onnx" is not seen.)',
     "Give the file one opset entry with an empty domain, and write every node for that opset",
 )
-def opset_form(graph: Flow) -> Places:
+def opset_form(graph: GraphAnalysis) -> Places:
     opset = next((entry.version for entry in graph.model.opset_import if not entry.domain), ASSUMED_OPSET)
-    for node in graph.each(*MOVED_TO_INPUTS):
+    for node in graph.find(*MOVED_TO_INPUTS):
         since, names = MOVED_TO_INPUTS[node.op]
-        if any(node.inputs[1:]) if opset < since else any(name in node.attrs for name in names):
+        has_inputs = any(node.inputs[1:])
+        has_attributes = not node.attrs.keys().isdisjoint(names)
+        if (opset < since and has_inputs) or (opset >= since and has_attributes):
             yield node
 
 
@@ -64,8 +69,10 @@ def opset_form(graph: Flow) -> Places:
     "The importer reads a Constant only from its tensor attribute `value`, so the import fails",
     "Store the value as an initializer" + OR_CONVERT,
 )
-def constant_attribute(graph: Flow) -> Places:
-    return (node for node in graph.nodes if node.op == "Constant" and "value" not in node.attrs)
+def constant_attribute(graph: GraphAnalysis) -> Places:
+    for node in graph.nodes:
+        if node.op == "Constant" and "value" not in node.attrs:
+            yield node
 
 
 @rule(
@@ -73,8 +80,10 @@ def constant_attribute(graph: Flow) -> Places:
     "The importer needs the sizes of a Split in its `split` attribute, so the import fails",
     "Use one Slice for each part" + OR_CONVERT,
 )
-def split_sizes(graph: Flow) -> Places:
-    return (node for node in graph.nodes if node.op == "Split" and "split" not in node.attrs)
+def split_sizes(graph: GraphAnalysis) -> Places:
+    for node in graph.nodes:
+        if node.op == "Split" and "split" not in node.attrs:
+            yield node
 
 
 @rule(
@@ -83,14 +92,20 @@ def split_sizes(graph: Flow) -> Places:
     "agents",
     "Export at opset 9" + OR_CONVERT,
 )
-def axes_input(graph: Flow) -> Places:
-    yield from (node for node in graph.each("Squeeze", "Unsqueeze") if "axes" not in node.attrs)
-    yield from (node for node in graph.each(*REDUCTIONS) if node.input(1) and graph.integers(node, "axes", 1) != [0])
+def axes_input(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Squeeze", "Unsqueeze"):
+        if "axes" not in node.attrs:
+            yield node
+    for node in graph.find(*REDUCTIONS):
+        if node.input(1) and graph.integers(node, "axes", 1) != [0]:
+            yield node
 
 
 @rule("gemm-without-bias", "A Gemm that has no bias fails to import", "Give the layer a bias of zeros" + OR_CONVERT)
-def gemm_without_bias(graph: Flow) -> Places:
-    return (node for node in graph.each("Gemm") if not node.input(2) and graph.is_constant(node.input(1)))
+def gemm_without_bias(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Gemm"):
+        if not node.input(2) and graph.is_constant(node.input(1)):
+            yield node
 
 
 @rule(
@@ -98,8 +113,10 @@ def gemm_without_bias(graph: Flow) -> Places:
     "A LayerNormalization that has no bias fails to import",
     "Give the layer a bias of zeros" + OR_CONVERT,
 )
-def layer_norm_bias(graph: Flow) -> Places:
-    return (node for node in graph.each("LayerNormalization") if not node.input(2))
+def layer_norm_bias(graph: GraphAnalysis) -> Places:
+    for node in graph.find("LayerNormalization"):
+        if not node.input(2):
+            yield node
 
 
 @rule(
@@ -107,8 +124,10 @@ def layer_norm_bias(graph: Flow) -> Places:
     "An LSTM that leaves out its state outputs fails to import",
     "Name all three outputs (Y, Y_h and Y_c), even if they are not used" + OR_CONVERT,
 )
-def lstm_outputs(graph: Flow) -> Places:
-    return (node for node in graph.each("LSTM") if len(node.outputs) < 3 or not all(node.outputs[1:]))
+def lstm_outputs(graph: GraphAnalysis) -> Places:
+    for node in graph.find("LSTM"):
+        if len(node.outputs) < 3 or not all(node.outputs[1:]):
+            yield node
 
 
 @rule(
@@ -116,8 +135,10 @@ def lstm_outputs(graph: Flow) -> Places:
     "A Sum of one input fails, or silently doubles its value",
     "Use Identity in its place" + OR_CONVERT,
 )
-def single_sum(graph: Flow) -> Places:
-    return (node for node in graph.each("Sum") if len(node.inputs) == 1)
+def single_sum(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Sum"):
+        if len(node.inputs) == 1:
+            yield node
 
 
 @rule(
@@ -125,8 +146,10 @@ def single_sum(graph: Flow) -> Places:
     "A Clip with no lower bound silently loses its upper bound too",
     "Give it a very low lower bound" + OR_CONVERT,
 )
-def clip_upper_bound(graph: Flow) -> Places:
-    return (node for node in graph.each("Clip") if node.input(2) and not node.input(1))
+def clip_upper_bound(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Clip"):
+        if node.input(2) and not node.input(1):
+            yield node
 
 
 @rule(
@@ -134,8 +157,10 @@ def clip_upper_bound(graph: Flow) -> Places:
     "A OneHot whose indices are floats throws when it runs",
     "Cast the indices to an integer type" + OR_CONVERT,
 )
-def one_hot_indices(graph: Flow) -> Places:
-    return (node for node in graph.each("OneHot") if graph.dtype(node.input(0)) in FLOATS)
+def one_hot_indices(graph: GraphAnalysis) -> Places:
+    for node in graph.find("OneHot"):
+        if graph.dtype(node.input(0)) in FLOATS:
+            yield node
 
 
 @rule(
@@ -143,8 +168,10 @@ def one_hot_indices(graph: Flow) -> Places:
     "GatherElements is silently wrong for every agent after the first",
     "Multiply by a one-hot row and sum instead, or use a newer Sentis",
 )
-def gather_elements(graph: Flow) -> Places:
-    return (node for node in graph.each("GatherElements") if node.output in graph.observed)
+def gather_elements(graph: GraphAnalysis) -> Places:
+    for node in graph.find("GatherElements"):
+        if node.output in graph.observed:
+            yield node
 
 
 @rule(
@@ -152,14 +179,20 @@ def gather_elements(graph: Flow) -> Places:
     "An Einsum whose two operands are one tensor throws when it runs",
     "Write it as Transpose and MatMul, or use a newer Sentis",
 )
-def einsum_same_operand(graph: Flow) -> Places:
-    return (node for node in graph.each("Einsum") if graph.source(node.input(0)) == graph.source(node.input(1)))
+def einsum_same_operand(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Einsum"):
+        if graph.original(node.input(0)) == graph.original(node.input(1)):
+            yield node
 
 
 @rule("rank-limit", f"Unity's tensors have at most {MAX_RANK} axes, so the import fails", "Reshape to fewer axes")
-def rank_limit(graph: Flow) -> Places:
-    names = [*graph.inputs, *(name for node in graph.live for name in node.outputs)]
-    return (f"tensor {name!r}" for name in names if len(graph.dims(name)) > MAX_RANK)
+def rank_limit(graph: GraphAnalysis) -> Places:
+    names = list(graph.inputs)
+    for node in graph.live_nodes:
+        names += node.outputs
+    for name in names:
+        if len(graph.dims(name)) > MAX_RANK:
+            yield f"tensor {name!r}"
 
 
 @rule(
@@ -168,8 +201,8 @@ def rank_limit(graph: Flow) -> Places:
     "so the import fails",
     "Rename that tensor",
 )
-def name_collision(graph: Flow) -> Places:
+def name_collision(graph: GraphAnalysis) -> Places:
     for node in graph.nodes:
         name = f"c{node.output}"
-        if node.op in ("Add", "Mul") and (graph.maker(name).op or name in graph.inputs) and graph.operands(node):
+        if node.op in ("Add", "Mul") and (graph.producer(name).op or name in graph.inputs) and graph.operands(node):
             yield f"tensor {name!r}"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from bridge.checks.graph.flow import Flow
+from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule
-from bridge.checks.graph.view import Node
+from bridge.onnx_graph import Node
 
 # A pattern is an operator with a pattern for each input; a number for a constant that holds it; None for anything.
 MEAN = ("ReduceMean", None)
@@ -19,26 +19,27 @@ LAYER_NORM = ("Add", ("Mul", ("Div", CENTERED, _root_mean_square(CENTERED)), Non
 RMS_NORM = ("Mul", None, ("Mul", None, ("Div", 1.0, _root_mean_square(None))))
 
 
-def _matches(graph: Flow, name: str, pattern: object) -> bool:
+def _matches(graph: GraphAnalysis, name: str, pattern: object) -> bool:
     if isinstance(pattern, float):
         return graph.is_all(name, pattern)
     if not isinstance(pattern, tuple):
         return True
-    node = graph.origin(name)
+    node = graph.real_producer(name)
     if node.op != pattern[0] or (node.op == "ReduceMean" and graph.integers(node, "axes", 1) != [-1]):
         return False
     return all(_matches(graph, node.input(index), part) for index, part in enumerate(pattern[1:]))
 
 
-def _taken_for_silu(graph: Flow) -> Iterator[tuple[Node, Node]]:
+def _taken_for_silu(graph: GraphAnalysis) -> Iterator[tuple[Node, Node]]:
     """Each Mul that the optimizer replaces with x * Sigmoid(x), and the Sigmoid that it then deletes."""
-    for node in graph.each("Mul"):
-        sigmoid, first = graph.origin(node.input(1)), graph.source(node.input(0))
+    for node in graph.find("Mul"):
+        first = graph.original(node.input(0))
+        sigmoid = graph.real_producer(node.input(1))
         if sigmoid.op != "Sigmoid" or sigmoid.output in graph.outputs or graph.is_constant(sigmoid.output):
             continue
         # It asks only that one varying tensor enters the pair, and that nothing leaves but to readers of the Mul.
-        one_enters = graph.is_constant(first) or first in (sigmoid.output, graph.source(sigmoid.input(0)))
-        if one_enters and set(graph.readers(sigmoid.output)) <= {node, *graph.readers(node.output)}:
+        one_enters = graph.is_constant(first) or first in (sigmoid.output, graph.original(sigmoid.input(0)))
+        if one_enters and set(graph.real_consumers(sigmoid.output)) <= {node, *graph.real_consumers(node.output)}:
             yield node, sigmoid
 
 
@@ -47,9 +48,9 @@ def _taken_for_silu(graph: Flow) -> Iterator[tuple[Node, Node]]:
     "The optimizer takes this product with Sigmoid(x) for SiLU, and silently computes x * Sigmoid(x) instead",
     "Put the Sigmoid first, as in torch.sigmoid(h) * scale, or square it with Pow" + OR_CONVERT,
 )
-def sigmoid_product(graph: Flow) -> Places:
+def sigmoid_product(graph: GraphAnalysis) -> Places:
     for node, sigmoid in _taken_for_silu(graph):
-        if graph.source(node.input(0)) != graph.source(sigmoid.input(0)):
+        if graph.original(node.input(0)) != graph.original(sigmoid.input(0)):
             yield node
 
 
@@ -58,8 +59,10 @@ def sigmoid_product(graph: Flow) -> Places:
     "The optimizer deletes the Sigmoid of this SiLU although another node reads it, so the import or the run fails",
     "Write the SiLU as Sigmoid(x) * x" + OR_CONVERT,
 )
-def shared_sigmoid(graph: Flow) -> Places:
-    return (node for node, sigmoid in _taken_for_silu(graph) if len(graph.readers(sigmoid.output)) > 1)
+def shared_sigmoid(graph: GraphAnalysis) -> Places:
+    for node, sigmoid in _taken_for_silu(graph):
+        if len(graph.real_consumers(sigmoid.output)) > 1:
+            yield node
 
 
 @rule(
@@ -68,14 +71,15 @@ def shared_sigmoid(graph: Flow) -> Places:
     "import or is silently wrong",
     "Square with d * d in place of Pow" + OR_CONVERT,
 )
-def layer_norm_pattern(graph: Flow) -> Places:
-    for node in graph.each("Add"):
-        affine = (graph.origin(node.input(0)).input(1), node.input(1))
+def layer_norm_pattern(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Add"):
+        affine = (graph.real_producer(node.input(0)).input(1), node.input(1))
         width = graph.dims(node.output)[-1:]
         if all(map(graph.is_constant, affine)) and _matches(graph, node.output, LAYER_NORM):
-            shapes = [graph.dims(name) for name in affine if graph.shape(name) is not None]
-            if any(len(shape) != 1 or (shape == (1,) and width > (1,)) for shape in shapes):
-                yield node
+            for name in affine:
+                broadcasts = graph.dims(name) == (1,) and width > (1,)
+                if graph.rank(name) not in (1, None) or broadcasts:
+                    yield node
 
 
 @rule(
@@ -83,7 +87,7 @@ def layer_norm_pattern(graph: Flow) -> Places:
     "The optimizer replaces this spelled-out RMS norm with a layer that refuses vectors, so the import fails",
     "Square with x * x in place of Pow" + OR_CONVERT,
 )
-def rms_norm_pattern(graph: Flow) -> Places:
-    for node in graph.each("Mul"):
+def rms_norm_pattern(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Mul"):
         if graph.rank(node.output) == 2 and graph.is_constant(node.input(0)) and _matches(graph, node.output, RMS_NORM):
             yield node

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 from onnx import TensorProto, helper
 
-from bridge.checks.graph.flow import Flow
+from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule
-from bridge.checks.graph.view import Node
+from bridge.onnx_graph import Node
 
 INLINE = "Load the model with onnx.load and save it with onnx.save, which puts the weights inside the file"
 # Barracuda reads parameters while it parses, before it folds constants. It sees through these operators only.
@@ -26,28 +26,34 @@ REPLACED: dict[str, dict[int, float]] = {
 }
 
 
-def _stored(graph: Flow) -> set[str]:
+def _stored(graph: GraphAnalysis) -> set[str]:
+    """The tensors whose values Barracuda knows while it parses."""
     stored = set(graph.initializers)
-    for node in graph.ordered:
+    for node in graph.sorted_nodes:
         if node.op == "Constant" or (node.op in SEEN_THROUGH and stored.issuperset(node.inputs)):
             stored.add(node.output)
     return stored
 
 
-def _tensors(graph: Flow) -> Iterator[tuple[str, TensorProto]]:
-    for name in (*graph.initializers, *(node.output for node in graph.each("Constant"))):
-        if (tensor := graph.tensor(name)) is not None:
+def _tensors(graph: GraphAnalysis) -> Iterator[tuple[str, TensorProto]]:
+    for name in graph.stored_names():
+        tensor = graph.tensor(name)
+        if tensor is not None:
             yield f"tensor {name!r}", tensor
 
 
-def _computed_gemms(graph: Flow) -> Iterator[Node]:
+def _computed_gemms(graph: GraphAnalysis) -> Iterator[Node]:
     stored = _stored(graph)
-    return (node for node in graph.each("Gemm") if node.input(1) not in stored)
+    for node in graph.find("Gemm"):
+        if node.input(1) not in stored:
+            yield node
 
 
 @rule("external-weights", "The importer cannot read weights from a side file, so the import fails", INLINE)
-def external_weights(graph: Flow) -> Places:
-    return (place for place, tensor in _tensors(graph) if tensor.data_location == TensorProto.EXTERNAL)
+def external_weights(graph: GraphAnalysis) -> Places:
+    for place, tensor in _tensors(graph):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            yield place
 
 
 @rule(
@@ -55,7 +61,7 @@ def external_weights(graph: Flow) -> Places:
     "The importer reads a side file from start to end and ignores offsets, so it silently loads the wrong weights",
     INLINE,
 )
-def external_weights_order(graph: Flow) -> Places:
+def external_weights_order(graph: GraphAnalysis) -> Places:
     positions: Counter[str] = Counter()
     for place, tensor in _tensors(graph):
         if tensor.data_location == TensorProto.EXTERNAL:
@@ -71,13 +77,17 @@ def external_weights_order(graph: Flow) -> Places:
     "float16 values outside `raw_data` are not decoded: they silently become almost zero, or the import fails",
     "Store them as float32" + OR_CONVERT,
 )
-def float16_field(graph: Flow) -> Places:
-    return (place for place, tensor in _tensors(graph) if tensor.data_type == TensorProto.FLOAT16 and tensor.int32_data)
+def float16_field(graph: GraphAnalysis) -> Places:
+    for place, tensor in _tensors(graph):
+        if tensor.data_type == TensorProto.FLOAT16 and tensor.int32_data:
+            yield place
 
 
 @rule("float64-field", "float64 values outside `raw_data` fail to import", "Store them as float32" + OR_CONVERT)
-def float64_field(graph: Flow) -> Places:
-    return (place for place, tensor in _tensors(graph) if tensor.double_data)
+def float64_field(graph: GraphAnalysis) -> Places:
+    for place, tensor in _tensors(graph):
+        if tensor.double_data:
+            yield place
 
 
 @rule(
@@ -86,9 +96,11 @@ def float64_field(graph: Flow) -> Places:
     "import fails",
     "Give each layer initializers of its own" + OR_CONVERT,
 )
-def computed_weights(graph: Flow) -> Places:
+def computed_weights(graph: GraphAnalysis) -> Places:
     stored = _stored(graph)
-    return (node for node in graph.each(*REQUIRED) if node.input(REQUIRED[node.op]) not in stored)
+    for node in graph.find(*REQUIRED):
+        if node.input(REQUIRED[node.op]) not in stored:
+            yield node
 
 
 @rule(
@@ -96,7 +108,7 @@ def computed_weights(graph: Flow) -> Places:
     "A Gemm whose weights are computed or pass through Identity fails to import",
     "Give each layer initializers of its own" + OR_CONVERT,
 )
-def computed_gemm(graph: Flow) -> Places:
+def computed_gemm(graph: GraphAnalysis) -> Places:
     return _computed_gemms(graph)
 
 
@@ -105,8 +117,10 @@ def computed_gemm(graph: Flow) -> Places:
     "A Gemm whose weights are computed or pass through Identity silently loses its bias",
     "Give each layer initializers of its own" + OR_CONVERT,
 )
-def gemm_bias_lost(graph: Flow) -> Places:
-    return (node for node in _computed_gemms(graph) if node.input(2) and not graph.is_all(node.input(2), 0))
+def gemm_bias_lost(graph: GraphAnalysis) -> Places:
+    for node in _computed_gemms(graph):
+        if node.input(2) and not graph.is_all(node.input(2), 0):
+            yield node
 
 
 @rule(
@@ -115,9 +129,9 @@ def gemm_bias_lost(graph: Flow) -> Places:
     "when two parameters are equal) or, for a Gemm bias, has two axes",
     "Give each layer rank-1 initializers of its own" + OR_CONVERT,
 )
-def parameter_dropped(graph: Flow) -> Places:
+def parameter_dropped(graph: GraphAnalysis) -> Places:
     stored = _stored(graph)
-    for node in graph.each(*REPLACED):
+    for node in graph.find(*REPLACED):
         for index, replacement in REPLACED[node.op].items():
             name = node.input(index)
             unread = name not in stored or (node.op == "Gemm" and graph.rank(name) == 2)
@@ -131,6 +145,8 @@ def parameter_dropped(graph: Flow) -> Places:
     "throws on its first step",
     "Slice with fixed numbers" + OR_CONVERT,
 )
-def computed_slice(graph: Flow) -> Places:
+def computed_slice(graph: GraphAnalysis) -> Places:
     stored = _stored(graph)
-    return (node for node in graph.each("Slice") if len(node.inputs) == 4 and not stored.issuperset(node.inputs[1:3]))
+    for node in graph.find("Slice"):
+        if len(node.inputs) == 4 and not stored.issuperset(node.inputs[1:3]):
+            yield node

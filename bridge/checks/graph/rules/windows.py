@@ -1,11 +1,11 @@
 """Convolution, pooling and padding."""
 
-from bridge.checks.graph.flow import Flow
+from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule
-from bridge.checks.graph.view import Node
+from bridge.onnx_graph import Node
 
 
-def _auto_padded(graph: Flow, conv: Node) -> bool:
+def _auto_padded(graph: GraphAnalysis, conv: Node) -> bool:
     wide = any(size != 1 for size in graph.dims(conv.input(1))[2:])
     return wide and conv.attrs.get("auto_pad") in ("SAME_UPPER", "SAME_LOWER")
 
@@ -16,8 +16,8 @@ def _auto_padded(graph: Flow, conv: Node) -> bool:
     "pooling loses its stride",
     "Train with equal strides and square pooling, or use ML-Agents 3.0 or later",
 )
-def uneven_window(graph: Flow) -> Places:
-    for node in graph.each("Conv", "MaxPool", "AveragePool"):
+def uneven_window(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Conv", "MaxPool", "AveragePool"):
         strides = node.attrs.get("strides", [1])
         pool = [] if node.op == "Conv" else node.attrs.get("kernel_shape", [])
         if len(set(strides)) > 1 or len(set(pool)) > 1 or (len(pool) == 1 and strides != [1]):
@@ -29,15 +29,17 @@ def uneven_window(graph: Flow) -> Places:
     "A grouped Conv that is not depthwise imports, and throws when it runs",
     "Use one group, or use ML-Agents 3.0 or later",
 )
-def grouped_convolution(graph: Flow) -> Places:
-    for node in graph.each("Conv"):
+def grouped_convolution(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Conv"):
         if node.attrs.get("group", 1) > 1 and graph.dims(node.input(1))[1:2] > (1,):
             yield node
 
 
 @rule("auto-pad", "A Conv with auto_pad=SAME_UPPER silently gives other values", "Write explicit `pads`" + OR_CONVERT)
-def auto_pad(graph: Flow) -> Places:
-    return (node for node in graph.each("Conv") if _auto_padded(graph, node) and node.attrs["auto_pad"] == "SAME_UPPER")
+def auto_pad(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Conv"):
+        if _auto_padded(graph, node) and node.attrs["auto_pad"] == "SAME_UPPER":
+            yield node
 
 
 @rule(
@@ -45,18 +47,21 @@ def auto_pad(graph: Flow) -> Places:
     "A constant Add is merged into the bias of the padded Conv after it, so the image's borders are silently wrong",
     "Subtract the negated constant instead" + OR_CONVERT,
 )
-def add_before_padding(graph: Flow) -> Places:
+def add_before_padding(graph: GraphAnalysis) -> Places:
     scaled_from: dict[str, str] = {}
-    for node in graph.each("Mul"):
-        if operands := graph.operands(node):
-            scaled_from[node.output] = scaled_from.get(graph.source(operands[0]), operands[0])
-    for conv in graph.each("Conv"):
-        add = graph.origin(scaled_from.get(graph.source(conv.input(0)), conv.input(0)))
-        operands = graph.operands(add) if add.op in ("Add", "Sum") else None
+    for node in graph.find("Mul"):
+        operands = graph.operands(node)
+        if operands:
+            scaled_from[node.output] = scaled_from.get(graph.original(operands[0]), operands[0])
+    for conv in graph.find("Conv"):
+        add = graph.real_producer(scaled_from.get(graph.original(conv.input(0)), conv.input(0)))
+        operands = graph.operands(add)
         padded = any(conv.attrs.get("pads", ())) or _auto_padded(graph, conv)
+        if not padded or add.op not in ("Add", "Sum") or operands is None:
+            continue
         # The optimizer merges one number, or one for each channel where the Conv keeps the number of channels.
-        mergeable = operands and graph.size(operands[1]) in (1, *graph.dims(conv.input(1))[:1])
-        if padded and operands and mergeable and not graph.is_all(operands[1], 0):
+        mergeable = graph.size(operands[1]) in (1, *graph.dims(conv.input(1))[:1])
+        if mergeable and not graph.is_all(operands[1], 0):
             yield add
 
 
@@ -65,10 +70,14 @@ def add_before_padding(graph: Flow) -> Places:
     "BatchNormalization is merged into the auto-padded Conv after it, so the image's borders are silently wrong",
     "Write explicit `pads`" + OR_CONVERT,
 )
-def batch_norm_before_padding(graph: Flow) -> Places:
-    for conv in graph.each("Conv"):
-        norm = graph.origin(conv.input(0))
-        if norm.op == "BatchNormalization" and _auto_padded(graph, conv) and len(graph.readers(norm.output)) == 1:
+def batch_norm_before_padding(graph: GraphAnalysis) -> Places:
+    for conv in graph.find("Conv"):
+        norm = graph.real_producer(conv.input(0))
+        if (
+            norm.op == "BatchNormalization"
+            and _auto_padded(graph, conv)
+            and len(graph.real_consumers(norm.output)) == 1
+        ):
             yield norm
 
 
@@ -78,8 +87,10 @@ def batch_norm_before_padding(graph: Flow) -> Places:
     "pads the wrong axis",
     "Export at opset 9, and pad vectors with Concat" + OR_CONVERT,
 )
-def pad_form(graph: Flow) -> Places:
-    return (node for node in graph.each("Pad") if "" in node.inputs[2:3] or graph.rank(node.input(0)) == 2)
+def pad_form(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Pad"):
+        if "" in node.inputs[2:3] or graph.rank(node.input(0)) == 2:
+            yield node
 
 
 @rule(
@@ -87,5 +98,7 @@ def pad_form(graph: Flow) -> Places:
     "A Pad whose fill value is an input silently fills with zero",
     "Export at opset 9, where the value is an attribute",
 )
-def pad_value(graph: Flow) -> Places:
-    return (node for node in graph.each("Pad") if node.input(2) and not graph.is_all(node.input(2), 0))
+def pad_value(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Pad"):
+        if node.input(2) and not graph.is_all(node.input(2), 0):
+            yield node

@@ -1,4 +1,4 @@
-"""A copy of a model without its weights, so that ONNX's own checker and shape inference cost next to nothing."""
+"""ONNX's own checker and shape inference, run on a copy without weights so that they cost next to nothing."""
 
 import math
 
@@ -19,7 +19,7 @@ ONNX_ERRORS = (
 )
 
 
-def _hollow(source: TensorProto, copy: TensorProto) -> None:
+def _copy_if_small(source: TensorProto, copy: TensorProto) -> None:
     if math.prod(source.dims) <= SMALL and source.data_location != TensorProto.EXTERNAL:
         copy.CopyFrom(source)
         return
@@ -30,7 +30,7 @@ def _hollow(source: TensorProto, copy: TensorProto) -> None:
     copy.external_data.add(key="location", value="#")
 
 
-def _skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
+def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     copy = onnx.ModelProto(ir_version=model.ir_version)
     copy.opset_import.extend(model.opset_import)
     copy.metadata_props.extend(model.metadata_props)
@@ -40,28 +40,28 @@ def _skeleton(model: onnx.ModelProto) -> onnx.ModelProto:
     graph.output.extend(source.output)
     graph.value_info.extend(source.value_info)
     for tensor in source.initializer:
-        _hollow(tensor, graph.initializer.add())
+        _copy_if_small(tensor, graph.initializer.add())
     for node in source.node:
         if node.op_type == "Constant" and len(node.attribute) == 1 and node.attribute[0].HasField("t"):
             constant = graph.node.add(op_type="Constant", name=node.name, domain=node.domain, output=node.output)
-            _hollow(node.attribute[0].t, constant.attribute.add(name="value", type=onnx.AttributeProto.TENSOR).t)
+            _copy_if_small(node.attribute[0].t, constant.attribute.add(name="value", type=onnx.AttributeProto.TENSOR).t)
         else:
             graph.node.append(node)
     return copy
 
 
-def infer(model: onnx.ModelProto) -> tuple[list[onnx.ValueInfoProto], str]:
+def infer_types(model: onnx.ModelProto) -> tuple[list[onnx.ValueInfoProto], str]:
     """Every type and shape that can be inferred, and ONNX's complaint about the model ("" if it has none)."""
     graph = model.graph
     try:
-        skeleton = _skeleton(model)
+        copy = _without_weights(model)
         try:
-            onnx.checker.check_model(skeleton)
-            graph = onnx.shape_inference.infer_shapes(skeleton, check_type=True, strict_mode=True).graph
+            onnx.checker.check_model(copy)
+            graph = onnx.shape_inference.infer_shapes(copy, check_type=True, strict_mode=True).graph
             complaint = ""
         except ONNX_ERRORS as error:
             complaint = str(error) or type(error).__name__  # Python 3.10 drops a message that is not UTF-8.
-            graph = onnx.shape_inference.infer_shapes(skeleton).graph
+            graph = onnx.shape_inference.infer_shapes(copy).graph
     except ONNX_ERRORS as error:
         complaint = str(error) or type(error).__name__
     return [*graph.input, *graph.output, *graph.value_info], complaint.strip().partition("\n")[0][:200]
