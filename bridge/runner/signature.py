@@ -66,9 +66,6 @@ class ModelInput:
         return np.full(shape, value, self.dtype)
 
 
-Input = ModelInput
-
-
 @dataclass(frozen=True)
 class ContractConstant:
     """One of the contract's constants, such as `memory_size`.

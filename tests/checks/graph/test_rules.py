@@ -1,7 +1,6 @@
 import pytest
-from bridge.checks.graph.flow import GraphAnalysis
 
-from bridge.checks.graph import check_graph
+from bridge.checks.graph import GraphAnalysis
 from bridge.checks.graph.rules import RULES
 from bridge.checks.graph.rules.attributes import CHANGES_RESULT
 from bridge.runtimes import RUNTIMES
