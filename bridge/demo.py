@@ -11,13 +11,13 @@ _NAME = "configs/3dball_rllib.yaml"
 
 
 def demo_profile() -> Path:
-    """Inside the package when it is installed, and beside it in a checkout."""
+    """The demo's profile, which is inside the package when that is installed, and beside it in a checkout."""
     package = Path(__file__).parent
     return package / _NAME if (package / _NAME).is_file() else package.parent / _NAME
 
 
 def run_demo(output: Path) -> tuple[ConversionResult, ValidationResult]:
-    """As `convert` would run the profile, but random actions are scored too."""
+    """Convert and validate as the profile says, and score random actions too."""
     profile, _ = as_profile(demo_profile(), output=output)
     converted = convert_profile(profile, None, str(demo_profile()))
     options = profile.validation.model_dump(exclude_unset=True) if profile.validation else {}

@@ -8,16 +8,16 @@ from pathlib import Path
 from bridge.convert.naming import has_fields
 from bridge.errors import InputError
 from bridge.files import decode_text, peek
+from bridge.files.globs import expand_glob, is_glob, natural_order
 from bridge.profile import is_profile
 from bridge.sources.detect import recognize, recognize_run
 from bridge.version import PRODUCER
 
+MAX_DEPTH = 16
 # What lies beside checkpoints, and so is caught by a wide glob.
 _SIDE_FILES = re.compile(r"\.(csv|json|log|md|meta|npy|npz|pkl|png|py|tune_metadata|txt)$|tfevents", re.IGNORECASE)
-
-
-def is_glob(path: Path) -> bool:
-    return not os.path.lexists(path) and any(mark in str(path) for mark in "*?[")
+# Tells a profile from the other YAML files in a run's folder.
+_PROFILE_KEY = re.compile(r"^[\s{\"]*(source|models)\"?\s*:", re.MULTILINE)
 
 
 def discover(path: Path, output: Path | None) -> list[Path]:
@@ -26,50 +26,56 @@ def discover(path: Path, output: Path | None) -> list[Path]:
     A run's folder is one checkpoint where `output` is one file.
     """
     if is_glob(path):
-        found = [inner for match in _matches(path) for inner in _inside(match, named=True)]
+        found: list[Path] = []
+        for match in expand_glob(path):
+            found.extend(_search(match))
         if not found:
             raise InputError(f"No checkpoint or profile matches {path}. Check the pattern.", code="missing-file")
         return found
-    if output and output.suffix.lower() == ".onnx" and not has_fields(output) and recognize_run(path):
+    if not os.path.isdir(path):  # noqa: PTH112 (never raises)
         return [path]
-    found = list(_inside(path, named=True)) if os.path.isdir(path) else []  # noqa: PTH112 (never raises)
-    return [path] if not found or (len(found) == 1 and recognize(path)) else found
+    output_is_one_file = output is not None and output.suffix.lower() == ".onnx" and not has_fields(output)
+    if output_is_one_file and recognize_run(path):
+        return [path]
+    found = list(_search(path))
+    if found in ([], [path]) or (len(found) == 1 and recognize(path)):
+        return [path]
+    return found
 
 
-def _matches(pattern: Path) -> list[Path]:
-    """The folders that exist are taken as they are, so a bracket in their names is no pattern."""
-    base = next((parent for parent in pattern.parents if parent.is_dir()), Path())
-    try:
-        found = list(base.glob(str(pattern.relative_to(base))))
-    except (ValueError, NotImplementedError) as error:
-        raise InputError(f"{pattern} is not a usable glob ({error}). Correct it.") from error
-    visible = [path for path in found if not any(part.startswith(".") for part in path.relative_to(base).parts)]
-    return sorted(visible, key=_natural)
+def real_path(path: Path) -> str:
+    """The same text for every way to spell the path of one file."""
+    return os.path.normcase(os.path.realpath(path))
 
 
-def _inside(path: Path, *, named: bool, depth: int = 0) -> Iterator[Path]:
-    """A file that a glob `named` is taken unless it is plainly something else; in a folder, only if it is known."""
+def _search(path: Path, depth: int = 0) -> Iterator[Path]:
+    """The profiles and checkpoints at or under `path`.
+
+    A file that the user named, at depth 0, is taken unless it is plainly something else. One that is found in a folder
+    is taken only if it is recognized.
+    """
+    named = depth == 0
     if is_profile(path):
-        if named or re.search(r"^[\s{\"]*(source|models)\"?\s*:", decode_text(peek(path, 1 << 16)), re.MULTILINE):
+        if named or _PROFILE_KEY.search(decode_text(peek(path, 1 << 16))):
             yield path
     elif not path.is_dir():
-        ours = path.suffix == ".onnx" and PRODUCER.encode() in peek(path)
-        if not ours and not _SIDE_FILES.search(path.name) and (named or _converts_bare(path)):
+        if _is_our_model(path) or _SIDE_FILES.search(path.name):
+            return
+        if named or _converts_without_profile(path):
             yield path
     elif not any(path.glob("*.[zZ][iI][pP]")) and recognize(path):  # A folder of one zip may have more tomorrow.
         yield path
-    elif depth < 16 and (named or not path.is_symlink()):
-        for child in sorted(path.glob("[!.]*"), key=_natural):
-            yield from _inside(child, named=False, depth=depth + 1)
+    elif depth < MAX_DEPTH and (named or not path.is_symlink()):
+        for child in sorted(path.glob("[!.]*"), key=natural_order):
+            yield from _search(child, depth + 1)
 
 
-def _converts_bare(path: Path) -> bool:
-    """A damaged zip is still reported. A plain torch file is left out, since it always needs a profile."""
-    if path.suffix.lower() == ".zip":
+def _is_our_model(path: Path) -> bool:
+    return path.suffix == ".onnx" and PRODUCER.encode() in peek(path)
+
+
+def _converts_without_profile(path: Path) -> bool:
+    if path.suffix.lower() == ".zip":  # Taken unseen, so that a damaged one is reported.
         return True
     framework = recognize(path)
     return framework is not None and framework.converts_bare
-
-
-def _natural(path: Path) -> list[str]:
-    return [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in path.parts]

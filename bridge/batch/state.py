@@ -5,26 +5,43 @@ A record that is missing, damaged or of another format only means that its model
 
 import dataclasses
 import json
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
-from bridge.batch.plan import Job
-from bridge.behavior import Behavior, Sensor
+from pydantic import TypeAdapter, ValidationError
+
+from bridge.batch.job import Job
 from bridge.convert.result import ConversionResult
 from bridge.errors import InputError
-from bridge.files import write_atomically
+from bridge.files import read_json, write_atomically
 from bridge.files.tracking import Dependencies, digest
 from bridge.findings import Finding
 from bridge.version import __version__
 
-FORMAT = 1
 FOLDER = ".mlagents-bridge"
 
 
+@dataclass(frozen=True)
+class BatchRecord:
+    """`request` is a digest of the profile and our version. `files` and `searches` are those of `Dependencies`."""
+
+    format: Literal[1]
+    request: str
+    files: dict[str, str]
+    searches: list[tuple[str, str, list[str]]]
+    result: ConversionResult
+
+
+_RECORD = TypeAdapter(BatchRecord)
+
+
 def remember(job: Job, result: ConversionResult, seen: Dependencies) -> ConversionResult:
-    record = {"format": FORMAT, "request": _request(job), **dataclasses.asdict(seen)}
+    """Write the job's record. Returns `result`, with a warning if that could not be done."""
+    record = BatchRecord(1, request_digest(job), seen.files, seen.searches, result)
     try:
-        write_atomically(_path(job), json.dumps(record | {"result": dataclasses.asdict(result)}).encode())
+        # Not flushed to the disk, for which a worker would wait: a record that a power cut damages costs little.
+        write_atomically(_record_path(job), json.dumps(dataclasses.asdict(record)).encode(), flush=False)
     except InputError as error:  # The model itself is written, and that is what was asked for.
         message = f"The model is written, but not its record, so the next run converts it again. {error}"
         return dataclasses.replace(result, findings=(*result.findings, Finding("record-not-saved", "warning", message)))
@@ -34,41 +51,51 @@ def remember(job: Job, result: ConversionResult, seen: Dependencies) -> Conversi
 def recall(job: Job) -> ConversionResult | None:
     """The earlier result, if the profile, every file that was read, the model and our version are as they were."""
     try:
-        record = json.loads(_path(job).read_bytes())
-        same_request = record["format"] == FORMAT and record["request"] == _request(job)
-        has_model = same_request and str(job.output.absolute()) in record["files"]
-        if has_model and Dependencies(record["files"], record["searches"]).unchanged():
-            return _result(record["result"] | {"input": job.label, "output": str(job.output), "skipped": True})
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
-        pass
-    return None
+        record = read_record(_record_path(job))
+        if record.request != request_digest(job):
+            return None
+    except (InputError, ValidationError, OSError):
+        return None
+    if not record.result.ok or record.result.behavior is None:  # We record only a conversion that succeeded.
+        return None
+    if str(job.output.absolute()) not in record.files:
+        return None
+    if not Dependencies(record.files, record.searches).unchanged():
+        return None
+    return dataclasses.replace(record.result, input=job.label, output=str(job.output), skipped=True)
 
 
-def _path(job: Job) -> Path:
-    return job.output.parent / FOLDER / f"{job.output.name}.json"
+def read_record(path: Path) -> BatchRecord:
+    """The record in a file, with the type of every value checked."""
+    return _RECORD.validate_python(read_json(path))
 
 
-def _request(job: Job) -> str:
+def request_digest(job: Job) -> str:
+    """A digest of all that decides a job's result, other than the files that its conversion reads."""
     keys = job.profile.model_dump(exclude_unset=True, exclude={"output"})
-    build = _build_stamp(Path(job.profile.validation.build)) if job.profile.validation else None
-    text = json.dumps([__version__, keys, build], sort_keys=True, default=lambda path: str(Path(path).resolve()))
+    build = None
+    validation = job.profile.validation
+    if validation and validation.build:
+        build = _build_stamp(Path(validation.build))
+    text = json.dumps([__version__, keys, build], sort_keys=True, default=_path_as_text)
     return digest(text.encode())
+
+
+def _path_as_text(value: object) -> str:
+    """Other values that JSON lacks can only be arguments for a factory, such as a date."""
+    return str(value.resolve()) if isinstance(value, Path) else repr(value)
+
+
+def _record_path(job: Job) -> Path:
+    return job.output.parent / FOLDER / f"{job.output.name}.json"
 
 
 def _build_stamp(build: Path) -> list[tuple[str, int, int]]:
     """A new build makes the scores stale. Builds are large, so sizes and times stand in for contents."""
-    files = [build, *build.rglob("*"), *(build.parent / f"{build.stem}_Data").rglob("*")]
-    # Players write their timers into the build.
-    kept = [(file.name, file.stat()) for file in sorted(files) if file.is_file() and "Timers" not in file.parts]
-    return [(name, status.st_size, status.st_mtime_ns) for name, status in kept]
-
-
-def _result(values: dict[str, Any]) -> ConversionResult:
-    sensors = [Sensor(**_frozen(sensor)) for sensor in values["behavior"]["sensors"]]
-    behavior = Behavior(**_frozen(values["behavior"], sensors=sensors))
-    findings = [Finding(**_frozen(finding)) for finding in values["findings"]]
-    return ConversionResult(**_frozen(values, behavior=behavior, findings=findings))
-
-
-def _frozen(values: dict[str, Any], **changes: Any) -> dict[str, Any]:
-    return {key: tuple(value) if isinstance(value, list) else value for key, value in (values | changes).items()}
+    data_folder = build.parent / f"{build.stem}_Data"
+    stamp = []
+    for file in sorted([build, *build.rglob("*"), *data_folder.rglob("*")]):
+        if file.is_file() and "Timers" not in file.parts:  # Players write their timers into the build.
+            status = file.stat()
+            stamp.append((file.name, status.st_size, status.st_mtime_ns))
+    return stamp

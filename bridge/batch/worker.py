@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
-from bridge.errors import BridgeError
+from bridge.errors import MAY_BE_OURS, BridgeError
 
 T = TypeVar("T")
 
@@ -36,10 +36,11 @@ class Worker:
         self._pipe: Any  # A Connection, or on Windows a PipeConnection.
         self._closed = False
 
-    def call(self, function: Callable[..., T], *args: Any, timeout: float | None) -> T:
+    def call(self, function: Callable[..., T], *args: Any, timeout: float | None, **kwargs: Any) -> T:
+        """`function(*args, **kwargs)` in the worker. Raises `BridgeError` if that dies or passes `timeout` seconds."""
         try:
-            pipe = self._started()
-            pipe.send((function, args))
+            pipe = self._connect()
+            pipe.send((function, args, kwargs))
             if not pipe.poll(timeout):
                 self.stop()
                 raise BridgeError(
@@ -50,8 +51,8 @@ class Worker:
             answer: T = pipe.recv()
         except (EOFError, OSError) as error:
             raise BridgeError(
-                f"The conversion's process died (exit code {self.stop()}). The profile's own code crashed or exited, "
-                "or memory ran out. Convert this model alone, with --verbose.",
+                f"The conversion's process died (exit code {self.stop()}). The profile's own code may have crashed, "
+                f"or memory ran out: convert this model alone to see which. {MAY_BE_OURS}",
                 code="conversion-crashed",
             ) from error
         return answer
@@ -70,11 +71,13 @@ class Worker:
         return code
 
     def close(self) -> None:
+        """Stop the process, and start no other."""
         with _starting:
             self._closed = True
         self.stop()
 
-    def _started(self) -> Any:
+    def _connect(self) -> Any:
+        """The pipe to the process, which is started if there is none."""
         with _starting:
             if self._closed:
                 raise BridgeError("The batch was stopped.")
@@ -116,8 +119,8 @@ def _serve(pipe: Connection, environment: dict[str, str]) -> None:
 
         pipe.send(None)
         while True:
-            function, args = pipe.recv()
-            answer = function(*args)
+            function, args, kwargs = pipe.recv()
+            answer = function(*args, **kwargs)
             sys.stdout.flush()
             pipe.send(answer)
     os._exit(0)  # Threads that user code left would keep the process alive.
@@ -128,6 +131,7 @@ def _interrupt(number: int, frame: object) -> None:
 
 
 def _end_with_parent() -> None:
+    """Runs in a thread of the worker, so that a batch that is killed leaves no process behind."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os.kill(os.getpid(), signal.SIGTERM)

@@ -7,7 +7,7 @@ import io
 import os
 import signal
 import sys
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -51,7 +51,8 @@ def _root(
 
 
 def main() -> None:
-    # Like Ctrl-C, so that drafts are removed and players are ended.
+    """The `mlagents-bridge` command."""
+    # Like Ctrl-C, so that partial files are removed and players are ended.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A Windows pipe cannot encode every name.
@@ -62,23 +63,31 @@ def main() -> None:
             app(prog_name="mlagents-bridge", windows_expand_args=False)
         finally:
             sys.stdout.flush()
-        return
     except SystemExit as done:
-        # Typer prints a usage error itself, and exits while it handles it. Its class differs between releases.
-        if "--json" in sys.argv and (explain := getattr(done.__context__, "format_message", None)):
-            from bridge.report.json import render_json
-
-            print(render_json([failure(" ".join(sys.argv[1:]), InputError(explain()))]))
-        if "torch" not in sys.modules or not isinstance(done.code, int):
-            raise
-        status = done.code
+        if "--json" in sys.argv:
+            _print_usage_error_as_json(done)
+        if "torch" in sys.modules and isinstance(done.code, int):
+            _exit_at_once(done.code)
+        raise
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EFBIG, errno.EPIPE):
             raise
-        status = 2
         with contextlib.suppress(OSError):
             print(f"Cannot print the results: {error.strerror}. Send them to another place.", file=sys.stderr)
-    # Taking torch apart costs half a second, and nothing is left to save.
+        _exit_at_once(2)
+
+
+def _print_usage_error_as_json(done: SystemExit) -> None:
+    # Typer prints a usage error itself, and exits while it handles it. Its class differs between releases.
+    format_message = getattr(done.__context__, "format_message", None)
+    if format_message:
+        from bridge.report.json import render_json
+
+        print(render_json([failure(" ".join(sys.argv[1:]), InputError(format_message()))]), flush=True)
+
+
+def _exit_at_once(status: int) -> NoReturn:
+    """Exit without the interpreter's teardown, which takes half a second once torch is imported."""
     atexit._run_exitfuncs()
     with contextlib.suppress(OSError):
         sys.stderr.flush()

@@ -1,16 +1,17 @@
 """`mlagents-bridge check`."""
 
 import functools
-import glob
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from bridge.cli.options import Json, TargetOption, Verbose
-from bridge.cli.outcome import attempt, finish
+from bridge.cli.outcome import attempt, finish, finish_with_json
 from bridge.errors import InputError
+from bridge.files.globs import expand_glob, is_glob
 from bridge.findings import Result, failure
 
 
@@ -56,34 +57,47 @@ def check(
 
     results: dict[str, Result] = {}
     for argument in models:
-        paths = _expand(argument)
-        if not paths:
-            error = InputError(f"No .onnx file was found for {argument}. Check the path.", code="missing-file")
+        try:
+            paths = _expand(argument)
+        except InputError as error:
             results[argument] = failure(argument, error)
+            continue
         for path in paths:
             if path not in results:
                 results[path] = attempt(path, functools.partial(job, path), verbose=verbose)
     if json:
-        finish(list(results.values()), CheckResult, lambda console, result: None, json=True)
+        finish_with_json(list(results.values()))  # Without importing what only text needs.
     from bridge.report.check import show_check
 
     finish(list(results.values()), CheckResult, show_check, json=False)
 
 
 def _expand(argument: str) -> list[str]:
-    """Windows shells expand neither `*` nor `~`. These os.path calls, unlike pathlib's, never raise."""
-    path = argument if os.path.lexists(argument) else os.path.expanduser(argument)  # noqa: PTH111
+    """The models that an argument stands for. These os.path calls, unlike pathlib's, never raise."""
+    path = argument
+    if not os.path.lexists(path):
+        path = os.path.expanduser(path)  # noqa: PTH111 (Windows shells leave the ~)
     matches = [path]
-    if not os.path.lexists(path) and any(mark in path for mark in "*?["):
+    if is_glob(Path(path)):
         # A glob such as Models/* also matches the .meta file that Unity keeps beside each model.
-        matches = [match for match in sorted(glob.glob(path, recursive=True)) if not match.endswith(".meta")]  # noqa: PTH207
-    return [found for match in matches for found in (_search(match) if os.path.isdir(match) else [match])]  # noqa: PTH112
+        matches = [str(match) for match in expand_glob(Path(path)) if match.suffix != ".meta"]
+    models: list[str] = []
+    for match in matches:
+        if os.path.isdir(match):  # noqa: PTH112
+            models.extend(_search(match))
+        else:
+            models.append(match)
+    if not models:
+        raise InputError(f"No .onnx file was found for {argument}. Check the path.", code="missing-file")
+    return models
 
 
 def _search(folder: str) -> Iterator[str]:
+    """The ONNX files under a folder, other than hidden ones."""
     for parent, folders, files in os.walk(folder):
-        # Library holds the packages' own test models.
-        caches = ("Library", "Temp") if "Assets" in folders else ()
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and name not in caches)
-        names = sorted(name for name in files if name.lower().endswith(".onnx") and not name.startswith("."))
-        yield from (os.path.join(parent, name) for name in names)  # noqa: PTH118
+        if "Assets" in folders:  # A Unity project, whose Library holds the packages' own test models.
+            folders[:] = set(folders) - {"Library", "Temp"}
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
+        for name in sorted(files):
+            if name.lower().endswith(".onnx") and not name.startswith("."):
+                yield os.path.join(parent, name)  # noqa: PTH118

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from bridge.cli.options import Json, TargetOption, Verbose
+from bridge.cli.outcome import exit_with_worst, finish_with_json
 from bridge.errors import InputError
 from bridge.startup import quick_imports
 
 if TYPE_CHECKING:
-    from bridge.batch import Plan
+    from bridge.batch.plan import BatchPlan
     from bridge.convert import ConversionResult
 
 
@@ -49,8 +50,10 @@ def convert(
     """
     with quick_imports():
         from bridge.batch import make_plan
+        from bridge.batch.steps import run_in_command
         from bridge.convert.result import failed
-        from bridge.report import batch as batch_report
+        from bridge.report.batch import show_batch
+        from bridge.report.batch_files import write_batch_report, write_junit
         from bridge.report.text import open_console
 
     single = True
@@ -58,12 +61,17 @@ def convert(
         try:
             plan = make_plan(inputs, output, policy=policy, target=target)
             single = plan.single and not dry_run
-            results = _planned(plan, force) if dry_run else _run(plan, jobs, timeout, force, verbose)
+            if dry_run or (plan.single and timeout is None):
+                results = [
+                    run_in_command(entry, dry_run=dry_run, force=force, verbose=verbose) for entry in plan.entries
+                ]
+            else:
+                results = _run_in_workers(plan, jobs=jobs, timeout=timeout, force=force, verbose=verbose)
         except Exception as error:
             if verbose:
                 traceback.print_exc()
             results = [failed(" ".join(inputs[:3]), error)]
-    for path, write in ((junit, batch_report.write_junit), (report, batch_report.write_batch_report)):
+    for path, write in ((junit, write_junit), (report, write_batch_report)):
         try:
             if path:
                 write(path, results)
@@ -71,34 +79,29 @@ def convert(
             results.append(failed(path, error))
 
     if json:
-        from bridge.report.json import render_json
-
-        print(render_json(results))
-    elif single:
+        finish_with_json(results)
+    if single:
         from bridge.report.conversion import show_conversion
 
         for result in results:
             show_conversion(open_console(stderr=result.behavior is None), result)
     else:
-        batch_report.show_batch(open_console(), results)
-    raise typer.Exit(max(result.exit_status for result in results))
+        show_batch(open_console(), results)
+    exit_with_worst(results)
 
 
-def _run(plan: "Plan", jobs: int | None, timeout: float | None, force: bool, verbose: bool) -> "list[ConversionResult]":
-    from bridge.batch import run
+def _run_in_workers(
+    plan: "BatchPlan", *, jobs: int | None, timeout: float | None, force: bool, verbose: bool
+) -> "list[ConversionResult]":
+    from bridge.batch.run import DEFAULT_TIMEOUT, run_plan
     from bridge.report.text import progress_bar
 
-    if plan.single and timeout is None:
-        return [run.run_here(entry, verbose) for entry in plan.entries]
     with progress_bar("Converting") as progress:
-        limit = timeout or run.DEFAULT_TIMEOUT
-        return run.run_plan(
-            plan, jobs=jobs, timeout=limit, force=force or plan.single, progress=progress, verbose=verbose
+        return run_plan(
+            plan,
+            jobs=jobs,
+            timeout=timeout or DEFAULT_TIMEOUT,
+            force=force or plan.single,  # A model that is named outright is always converted.
+            progress=progress,
+            verbose=verbose,
         )
-
-
-def _planned(plan: "Plan", force: bool) -> "list[ConversionResult]":
-    from bridge.batch.plan import foresee
-    from bridge.batch.run import preview
-
-    return [preview(foresee(entry), force) for entry in plan.entries]

@@ -31,15 +31,25 @@ def attempt(input: object, job: Callable[[], R], *, verbose: bool) -> R | Result
 def finish(results: Sequence[Result], kind: type[R], show: "Callable[[Console, R], None]", *, json: bool) -> NoReturn:
     """Print the results and exit. `show` prints one of the command's own `kind`; the others are bare failures."""
     if json:
-        from bridge.report.json import render_json
+        finish_with_json(results)
+    from bridge.report.text import open_console, print_findings
 
-        print(render_json(results))
-    else:
-        from bridge.report.text import open_console, print_findings
+    for result in results:
+        if isinstance(result, kind):
+            show(open_console(), result)
+        else:
+            print_findings(open_console(stderr=True), result.findings)
+    exit_with_worst(results)
 
-        for result in results:
-            if isinstance(result, kind):
-                show(open_console(), result)
-            else:
-                print_findings(open_console(stderr=True), result.findings)
+
+def finish_with_json(results: Sequence[Result]) -> NoReturn:
+    """Print the results as one JSON object, and exit."""
+    from bridge.report.json import render_json
+
+    print(render_json(results))
+    exit_with_worst(results)
+
+
+def exit_with_worst(results: Sequence[Result]) -> NoReturn:
+    """Exit with the highest status of any result."""
     raise typer.Exit(max((result.exit_status for result in results), default=0))

@@ -45,8 +45,10 @@ def install(
 
     def show(console: "Console", result: job.InstallResult) -> None:
         lines = [f"Changed {len(result.changed)} files." if result.changed else "Nothing needed changing."]
-        lines += [f"The package is in {result.output}"] * bool(result.output)
-        lines += [f"The sample scene is {result.sample_scene}"] * bool(result.sample_scene)
+        if result.output:
+            lines.append(f"The package is in {result.output}")
+        if result.sample_scene:
+            lines.append(f"The sample scene is {result.sample_scene}")
         _print(console, result, "\n".join(lines))
 
     result = attempt(project, lambda: job.install(project, sample=sample), verbose=verbose)

@@ -119,7 +119,7 @@ def _parameter(text: str) -> tuple[str, float]:
 
 def _with_report(result: "ValidationResult", path: Path) -> "ValidationResult":
     """The episodes took time, so their scores are shown even if the page cannot be written."""
-    from bridge.report.html import write_validation_report
+    from bridge.report.validation_page import write_validation_report
 
     try:
         write_validation_report(path, result)

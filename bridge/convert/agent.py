@@ -3,7 +3,8 @@
 import dataclasses
 
 from bridge.arrays import Array
-from bridge.behavior import Behavior, within
+from bridge.behavior import Behavior
+from bridge.checks.fit import compare_with_agent
 from bridge.errors import InputError
 from bridge.findings import Finding
 from bridge.profile import Observation, Profile
@@ -45,15 +46,11 @@ def with_agent(profile: Profile, agent: Behavior) -> Profile:
 
 def check_fit(model: Behavior, agent: Behavior, profile: Profile) -> list[Finding]:
     """Refuse a model that the agent cannot use, and warn where the agent's file does not show all of it."""
-    # With gaps the real agent may have more, but it has at least what the file shows.
-    could_fit = (
-        within([sensor.shape for sensor in agent.sensors], [sensor.shape for sensor in model.sensors])
-        and within(agent.branches, model.branches)
-        and agent.continuous <= model.continuous
-    )
-    if not (could_fit if agent.gaps else model.fits(agent)):
+    fit = compare_with_agent(model, agent)
+    # Unity only warns of a sensor that the model ignores. Here the profile must say so, with `ignore`.
+    if not fit.ok or len(agent.sensors) > len(model.sensors):
         raise InputError(
-            f"The model does not fit the agent in {profile.behavior}. The agent has {agent}. The model has {model}. "
+            f"The model does not fit the agent in {profile.behavior}. {fit.both_sides} "
             "Correct `observations` and `actions`, or leave them out to take the agent's.",
             code="behavior-mismatch",
         )

@@ -13,13 +13,13 @@ from bridge.builder.trace import example
 from bridge.checks.parity import ROUNDING, Subject, Tensors
 from bridge.errors import MAY_BE_OURS, InputError
 from bridge.runner import Runner
-from bridge.sources.code import user_code
+from bridge.sources.user_code import running_user_code
 
 
 def running_network(module: ContractModule) -> contextlib.AbstractContextManager[None]:
-    """Wraps a call of the network, and nothing more: if it is the user's code, a failure is reported as theirs."""
+    """Wraps a call of the network, so that a failure in the user's own code is reported as theirs."""
     if module.policy.user_code:
-        return user_code("its network ran")
+        return running_user_code("its network ran")
     return contextlib.nullcontext()
 
 

@@ -42,28 +42,30 @@ class Assembly:
     findings: tuple[Finding, ...]
 
 
-def convert_profile(profile: Profile, live: object | None, label: str, *, identify: bool = False) -> ConversionResult:
-    """Convert the profile's checkpoint, or the `live` object in its place. `label` names the input in the result.
+def convert_profile(profile: Profile, given: object | None, label: str, *, identify: bool = False) -> ConversionResult:
+    """Convert a profile's policy, and write the model. `given` is as for `assemble`; `label` names it in the result.
 
     With `identify`, the result also has the checkpoint's run, policy and step.
     """
+    if given is None:
+        with open_checkpoint(profile.source) as checkpoint:
+            return convert_profile(profile, checkpoint, label, identify=identify)
     target = resolve_target(profile.target)
-    if live is not None:
+    if not isinstance(given, OpenCheckpoint):
         output = output_path(profile, is_live=True)
         with undisturbed():
-            return _write(assemble(profile, live), profile, output, target, label)
+            return _write(assemble(profile, given), profile, output, target, label)
 
-    with open_checkpoint(profile.source) as checkpoint:
-        output = output_path(profile, checkpoint)
-        result = copy_if_converted(profile, output, target, label)
-        contents = None
-        if result is None:
-            assembly = assemble(profile, checkpoint)
-            contents = assembly.module.policy.contents
-            result = _write(assembly, profile, output, target, label)
-        if not identify:
-            return result
-        fields = output_fields(profile, contents or checkpoint.contents)
+    output = output_path(profile, given)
+    result = copy_if_converted(profile, output, target, label)
+    contents = None
+    if result is None:
+        assembly = assemble(profile, given)
+        contents = assembly.module.policy.contents
+        result = _write(assembly, profile, output, target, label)
+    if not identify:
+        return result
+    fields = output_fields(profile, contents or given.contents)
     return dataclasses.replace(result, run=fields.run, policy=fields.policy, step=fields.step)
 
 

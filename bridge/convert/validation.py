@@ -13,10 +13,10 @@ def add_validation(result: ConversionResult, profile: Profile) -> ConversionResu
     """`result` with the model's score, or with the reason why it could not be played."""
     if profile.validation is None or result.output is None:
         return result
-    from bridge.validate import validate
+    from bridge.validate import run_validation
 
     try:
-        played = validate(Path(result.output), **profile.validation.model_dump(exclude_unset=True))
+        played = run_validation(Path(result.output), profile.validation)
     except BridgeError as error:
         failed = failure(result.input, error)
         return dataclasses.replace(result, findings=(*result.findings, *failed.findings), bad_input=failed.bad_input)

@@ -22,18 +22,20 @@ class _WriteError(InputError):
         self.reason = reason
 
 
-def write_atomically(path: Path, data: bytes) -> None:
+def write_atomically(path: Path, data: bytes, *, flush: bool = True) -> None:
     """Write `data` to a partial file beside `path`, which takes that name only once it is whole.
 
-    Unity ignores files that start with a dot or end in .tmp, so it never imports a half-written model.
+    Unity ignores files that start with a dot or end in .tmp, so it never imports a half-written model. With `flush`,
+    the data is on the disk before the name is taken.
     """
     partial = path.parent / f"{_partial_prefix(path)}.{os.urandom(4).hex()}.tmp"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("xb") as file:
             file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
+            if flush:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     except (OSError, ValueError) as error:
         reason = error_reason(error)

@@ -19,23 +19,40 @@ _VERDICTS = {
 
 
 def show_check(console: Console, result: CheckResult) -> None:
+    """Print the result for one model."""
     console.print(plain(result.input, "bold"))
-    console.print(plain("\n".join(f"  {label:<9}{text}" for label, text in _facts(result))))
+    for label, text in _facts(result):
+        console.print(plain(f"  {label:<9}{text}"))
     if result.findings:
         console.print()
-        every = set(result.verdicts)
-        print_findings(
-            console, (dataclasses.replace(f, runtimes=()) if set(f.runtimes) == every else f for f in result.findings)
-        )
+    for finding in result.findings:
+        if set(finding.runtimes) == set(result.verdicts):  # No need to list them all.
+            finding = dataclasses.replace(finding, runtimes=())
+        print_findings(console, [finding])
     console.print()
-    releases = {runtime.name: ", ".join(runtime.mlagents) for runtime in RUNTIMES}
-    labels = {name: name + f" (ML-Agents {releases[name]})" * bool(releases.get(name)) for name in result.verdicts}
+    _show_verdicts(console, result)
+    console.print()
+
+
+def _show_verdicts(console: Console, result: CheckResult) -> None:
+    labels = {name: _runtime_label(name) for name in result.verdicts}
+    width = max(map(len, labels.values()), default=0)
     for name, verdict in result.verdicts.items():
-        codes = dict.fromkeys(f.code for f in result.findings if f.severity == "error" and name in f.runtimes)
-        reasons = f": {', '.join(codes)}" if codes else ""
-        label = plain(f"  {labels[name]:<{max(map(len, labels.values()))}}  ")
-        console.print(label + plain(*_VERDICTS[verdict]) + plain(reasons))
-    console.print()
+        codes = []
+        for finding in result.findings:
+            if finding.severity == "error" and name in finding.runtimes and finding.code not in codes:
+                codes.append(finding.code)
+        line = plain(f"  {labels[name]:<{width}}  ") + plain(*_VERDICTS[verdict])
+        if codes:
+            line += plain(f": {', '.join(codes)}")
+        console.print(line)
+
+
+def _runtime_label(name: str) -> str:
+    for runtime in RUNTIMES:
+        if runtime.name == name and runtime.mlagents:
+            return f"{name} (ML-Agents {', '.join(runtime.mlagents)})"
+    return name
 
 
 def _facts(result: CheckResult) -> list[tuple[str, str]]:
@@ -50,13 +67,17 @@ def _facts(result: CheckResult) -> list[tuple[str, str]]:
         ("Memory", str(result.memory_size or "none")),
         ("Mode", f"Deterministic Inference {'ticked' if result.deterministic else 'unticked'}"),
     ]
-    if result.agent:
-        facts.append(("Agent", f"{result.agent.name}: " * bool(result.agent.name) + str(result.agent)))
+    if result.agent and result.agent.name:
+        facts.append(("Agent", f"{result.agent.name}: {result.agent}"))
+    elif result.agent:
+        facts.append(("Agent", str(result.agent)))
     return facts
 
 
 def _actions(behavior: Behavior, *, only_sum: bool) -> str:
-    parts = [f"{behavior.continuous} continuous"] * bool(behavior.continuous)
+    parts = []
+    if behavior.continuous:
+        parts.append(f"{behavior.continuous} continuous")
     if behavior.branches and only_sum:
         parts.append(f"discrete branches whose sizes add up to {sum(behavior.branches)}")
     elif behavior.branches:

@@ -10,6 +10,7 @@ from bridge.report.text import plain, print_findings
 
 
 def show_conversion(console: Console, result: ConversionResult) -> None:
+    """Print the result for one model."""
     if result.behavior is None:
         print_findings(console, result.findings)
         return
@@ -22,7 +23,7 @@ def show_conversion(console: Console, result: ConversionResult) -> None:
     console.print(plain("  checked: the ML-Agents contract, the graph, and that the file acts as the policy does"))
     console.print(plain(f"  for: {', '.join(result.runtimes)}"))
     console.print(plain("Set in Unity's Behavior Parameters", "bold"))
-    for name, value in settings(result, result.behavior):
+    for name, value in _behavior_parameters(result, result.behavior):
         console.print(plain(f"  {name + ':':<32}{value}"))
     if result.mean_reward is not None:
         player = "the simulated player" if result.simulated else "the build"
@@ -31,17 +32,25 @@ def show_conversion(console: Console, result: ConversionResult) -> None:
     print_findings(console, result.findings)
 
 
-def settings(result: ConversionResult, behavior: Behavior) -> Iterator[tuple[str, str]]:
+def _behavior_parameters(result: ConversionResult, behavior: Behavior) -> Iterator[tuple[str, str]]:
+    """Each field of Unity's Behavior Parameters, with the value to give it."""
     sensors = behavior.sensors
     if len(sensors) == 1 and sensors[0].kind == "vector" and not sensors[0].name:
         yield "Vector Observation Space Size", f"{sensors[0].size} (or sensors and stacks that give as many in one)"
         yield "Stacked Vectors", "1"
     else:
         yield "Sensors", "these, in this order; Unity sorts an agent's sensors by name"
-        yield from ((f"  obs_{index}", str(sensor)) for index, sensor in enumerate(sensors))
+        for index, sensor in enumerate(sensors):
+            yield f"  obs_{index}", str(sensor)
     yield "Continuous Actions", str(behavior.continuous)
     yield "Discrete Branches", str(len(behavior.branches))
-    yield from ((f"  Branch {index} Size", str(size)) for index, size in enumerate(behavior.branches))
-    yield "Model", f"{result.output}" + (f" (keeps {result.memory_size} values of memory)" * bool(result.memory_size))
-    choice = "ticked for the greedy action; unticked to sample as in training"
-    yield "Deterministic Inference", choice if result.samples else "either; both give the greedy action"
+    for index, size in enumerate(behavior.branches):
+        yield f"  Branch {index} Size", str(size)
+    if result.memory_size:
+        yield "Model", f"{result.output} (keeps {result.memory_size} values of memory)"
+    else:
+        yield "Model", str(result.output)
+    if result.samples:
+        yield "Deterministic Inference", "ticked for the greedy action; unticked to sample as in training"
+    else:
+        yield "Deterministic Inference", "either; both give the greedy action"

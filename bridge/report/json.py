@@ -10,6 +10,7 @@ from bridge.findings import Result
 
 
 def render_json(results: Sequence[Result]) -> str:
+    """`{"ok": ..., "results": [...]}`, with every field of each result."""
     rows = [{"input": result.input, "ok": result.ok, **dataclasses.asdict(result)} for result in results]
     return json.dumps({"ok": all(result.ok for result in results), "results": _finite(rows)}, default=str)
 
@@ -20,4 +21,6 @@ def _finite(value: Any) -> Any:
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return value

@@ -20,6 +20,7 @@ def printable(text: object) -> str:
 
 
 def plain(text: object, style: str = "") -> Text:
+    """`text` for a console, with nothing in it taken as markup."""
     return Text(printable(text), style)
 
 
@@ -29,6 +30,7 @@ def open_console(*, stderr: bool = False) -> Console:
 
 
 def print_findings(console: Console, findings: Iterable[Finding]) -> None:
+    """Print each finding on a line, with its severity, code and runtimes."""
     for finding in findings:
         where = f" ({', '.join(finding.runtimes)})" if finding.runtimes else ""
         label = plain(f"{finding.severity} [{finding.code}]", STYLES[finding.severity])

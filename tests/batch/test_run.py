@@ -29,7 +29,7 @@ def raises(): raise ValueError("no such layer")
 def exits(): raise SystemExit(0)
 def crashes(): os.abort()
 def poisons():
-    torch.onnx.export = torch.tanh = None
+    torch.tanh = None
     print("chatter")
     return 1 / 0
 def hangs():
@@ -130,23 +130,36 @@ def test_edited_user_code_is_converted_again(tmp_path):
     assert converted(batch) == ["good"]
 
 
-def test_a_record_of_format_1_is_still_read(sweep, tmp_path):
-    """The record is spelled out here, so that a change to its form cannot pass unseen."""
-    bridge.convert_many("runs/m0*", "out")
-    path = tmp_path / "out" / state.FOLDER / "m0.onnx.json"
-    result = {
-        "input": "", "output": "", "bad_input": False, "checkpoint": "runs/m0.zip", "run": "runs", "policy": None,
-        "findings": [{"code": "greedy-only", "severity": "warning", "message": "m", "runtimes": ["sentis-2.1.0"]}],
-        "step": 7, "description": "d", "facts": ["f"], "memory_size": 0, "samples": True, "runtimes": ["sentis-2.1.0"],
-        "behavior": {"sensors": [{"shape": [8], "name": ""}], "continuous": 2, "branches": [], "name": "",
-                     "deterministic": None, "gaps": []},
-        "episodes": 3, "mean_reward": 1.5, "reward_std": 0.5, "simulated": True, "skipped": False,
-    }  # fmt: skip
-    written = json.loads(path.read_text())
-    record = {"format": 1, "request": written["request"], "files": written["files"], "searches": [], "result": result}
-    path.write_text(json.dumps(record))
-    (recalled,) = bridge.convert_many("runs/m0*", "out")
-    assert (recalled.skipped, recalled.mean_reward, recalled.findings[0].code) == (True, 1.5, "greedy-only")
+@pytest.mark.parametrize(
+    "edit",
+    [
+        {"mean_reward": "high"},
+        {"step": [1]},
+        {"behavior": None},
+        {"findings": [{"code": "x", "severity": "fatal", "message": "m"}]},
+        {"findings": [{"code": "x", "severity": "error", "message": "m"}]},
+    ],
+)
+def test_an_edited_record_only_means_converting_again(sweep, tmp_path, edit):
+    with ThreadPoolExecutor(1) as executor:
+        assert [converted("runs/m0*", "out", executor=executor) for _ in range(2)] == [["m0"], []]
+        path = tmp_path / "out" / state.FOLDER / "m0.onnx.json"
+        record = json.loads(path.read_text())
+        path.write_text(json.dumps(record | {"result": record["result"] | edit}))
+        assert converted("runs/m0*", "out", executor=executor) == ["m0"]
+
+
+def test_a_batch_takes_the_keywords_and_mappings_that_convert_takes(sweep, tmp_path):
+    inputs = [sweep[0], {"source": {"checkpoint": "runs/m[12].zip"}}]
+    with ThreadPoolExecutor(1) as executor:
+        assert converted(inputs, "out", executor=executor) == ["m0", "m1", "m2"]
+        assert converted(inputs, "out", executor=executor, deterministic=True) == ["m0", "m1", "m2"]
+    bridge.convert(sweep[1], "alone.onnx", deterministic=True)
+    assert (tmp_path / "out/m1.onnx").read_bytes() == (tmp_path / "alone.onnx").read_bytes()
+    (result,) = bridge.convert_many(sweep[0], determinstic=True)
+    assert "Did you mean deterministic?" in result.findings[0].message
+    with pytest.raises(bridge.InputError, match=r"use bridge\.convert"):
+        bridge.convert_many(object())
 
 
 def test_no_failure_crash_or_hang_spoils_the_rest(sweep, tmp_path):

@@ -6,7 +6,8 @@ from rich.console import Console
 from bridge.behavior import Behavior
 from bridge.convert import ConversionResult
 from bridge.findings import Finding
-from bridge.report.batch import show_batch, write_batch_report, write_junit
+from bridge.report.batch import show_batch
+from bridge.report.batch_files import write_batch_report, write_junit
 
 NASTY = "<script>alert(1)</script>\x1b[2J[bold]&\x00"
 

@@ -7,8 +7,8 @@ from PIL import Image
 from rich.console import Console
 
 from bridge.findings import Finding
-from bridge.report.html import write_validation_report
 from bridge.report.validation import show_validation, verdict
+from bridge.report.validation_page import write_validation_report
 from bridge.validate.result import BehaviorScore, ContinuousAction, EngineDifference, ValidationResult
 
 NAME = '"><script>alert(1)</script>[bold]$\\frac{{ 7*7 }}$ 球'
