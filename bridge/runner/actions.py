@@ -11,8 +11,9 @@ from bridge.arrays import Array
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Actions:
-    """`continuous` is float32 [agents, n] and `discrete` int32 [agents, branches]; it unpacks as those two.
+    """The actions for a batch of agents.
 
+    `continuous` is float32 [agents, n] and `discrete` int32 [agents, branches]; it unpacks as those two.
     A format 2 model also gives `probabilities`: one [agents, size] array for each branch.
     """
 
@@ -26,17 +27,22 @@ class Actions:
 
 def branch_probabilities(log_probabilities: Array, branches: Sequence[int]) -> tuple[Array, ...]:
     """The softmax of each branch's slice of [agents, sum(branches)]."""
-    parts = np.split(log_probabilities.astype(np.float64), list(accumulate(branches[:-1])), axis=1)
-    with np.errstate(invalid="ignore"):
-        weights = [np.exp(part - part.max(axis=1, keepdims=True)) for part in parts]
-    return tuple(weight / weight.sum(axis=1, keepdims=True) for weight in weights)
+    probabilities = []
+    for part in np.split(log_probabilities.astype(np.float64), list(accumulate(branches[:-1])), axis=1):
+        with np.errstate(invalid="ignore"):
+            weights = np.exp(part - part.max(axis=1, keepdims=True))
+        probabilities.append(weights / weights.sum(axis=1, keepdims=True))
+    return tuple(probabilities)
 
 
-def choose(probabilities: Sequence[Array], noise: np.random.Generator | None) -> Array:
+def choose_actions(probabilities: Sequence[Array], noise: np.random.Generator | None) -> Array:
     """One index for each branch: drawn as Unity draws it, or the most likely one if there is no `noise`."""
-    if noise is None:
-        columns = [branch.argmax(axis=1) for branch in probabilities]
-    else:
-        totals = [branch.cumsum(axis=1) for branch in probabilities]
-        columns = [(total <= noise.random((len(total), 1)) * total[:, -1:]).sum(axis=1) for total in totals]
+    columns = []
+    for branch in probabilities:
+        if noise is None:
+            columns.append(branch.argmax(axis=1))
+        else:
+            cumulative = branch.cumsum(axis=1)
+            draws = noise.random((len(branch), 1)) * cumulative[:, -1:]
+            columns.append((cumulative <= draws).sum(axis=1))
     return np.stack(columns, axis=1).astype(np.int32)

@@ -1,6 +1,5 @@
-"""ONNX files from strangers, and the files that people mistake for them."""
+"""Reading an ONNX file that cannot be trusted, and recognizing the files that people mistake for one."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PureWindowsPath
 
@@ -48,10 +47,11 @@ def parse_model(data: bytes, name: str) -> onnx.ModelProto:
     try:
         model.ParseFromString(data)
     except (DecodeError, UnicodeDecodeError) as error:
-        raise _explain(data, name) from error
+        raise _not_a_model(data, name) from error
     if not (model.ir_version and model.graph.output and model.opset_import):
-        raise _explain(data, name)
-    if not all(isinstance(text, str) for text in _names(model.graph)):
+        raise _not_a_model(data, name)
+    # Protobuf hands over bytes in place of a name that is not UTF-8.
+    if bytes in set(map(type, _names(model.graph))):
         raise InputError(f"{name} is damaged: a name in it is not text. Copy or export it again.", code="damaged-file")
     return model
 
@@ -82,7 +82,7 @@ def inline_weights(model: onnx.ModelProto, path: Path) -> None:
         tensor.ClearField("data_location")
 
 
-def _explain(data: bytes, name: str) -> InputError:
+def _not_a_model(data: bytes, name: str) -> InputError:
     suffix = Path(name).suffix.lower()
     # Barracuda starts with its format version as an int64; Sentis with a length and then a FlatBuffer's root offset.
     if suffix == ".nn" or (data[1:8] == bytes(7) and 16 <= data[0] <= 20):
@@ -99,15 +99,14 @@ def _explain(data: bytes, name: str) -> InputError:
     return InputError(f"{name} is not an ONNX file. {_CONVERT}", code="not-onnx")
 
 
-def _names(graph: onnx.GraphProto) -> Iterator[object]:
-    """Protobuf hands over bytes in place of a name that is not UTF-8."""
-    for values in (graph.input, graph.output, graph.initializer):
-        yield from (value.name for value in values)
+def _names(graph: onnx.GraphProto) -> list[str]:
+    names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
     for node in graph.node:
-        yield from (node.op_type, node.name, node.domain, *node.input, *node.output)
+        names += (node.op_type, node.name, node.domain, *node.input, *node.output)
+    return names
 
 
-def _external_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+def _external_tensors(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
     tensors = [*graph.initializer, *(sparse.values for sparse in graph.sparse_initializer)]
     for node in graph.node:
         for attribute in node.attribute:
@@ -115,7 +114,7 @@ def _external_tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
                 tensors.append(attribute.t)
             elif attribute.type == attribute.GRAPH:
                 tensors += _external_tensors(attribute.g)
-    return (tensor for tensor in tensors if tensor.data_location == tensor.EXTERNAL)
+    return [tensor for tensor in tensors if tensor.data_location == tensor.EXTERNAL]
 
 
 def _locate(tensor: onnx.TensorProto) -> SideWeights:

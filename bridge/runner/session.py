@@ -47,8 +47,8 @@ def open_engine(model: onnx.ModelProto, *, seed: int | None = None, quiet: bool 
         raise InputError("The model keeps its weights in a side file. Give its path, so that they can be found.")
     copy = onnx.ModelProto()
     copy.CopyFrom(model)
-    _loosen(copy.graph)
-    _control_noise(copy.graph, seed, quiet)
+    _relax_declarations(copy.graph)
+    _control_noise(copy.graph, seed, quiet=quiet)
     # Optimized convolutions take half the time.
     session = open_session(copy, optimize=any(node.op_type == "Conv" for node in copy.graph.node))
     names = [output.name for output in copy.graph.output]
@@ -62,10 +62,12 @@ def open_engine(model: onnx.ModelProto, *, seed: int | None = None, quiet: bool 
     return run
 
 
-def _loosen(graph: onnx.GraphProto) -> None:
+def _relax_declarations(graph: onnx.GraphProto) -> None:
     """Unity resizes the batch axis, never reads a declared output shape, and drops outputs that nothing produces."""
     weights = {tensor.name for tensor in graph.initializer}
-    known = weights.union((value.name for value in graph.input), *(node.output for node in graph.node))
+    known = weights.union(value.name for value in graph.input)
+    for node in graph.node:
+        known.update(node.output)
     outputs = dict.fromkeys(output.name for output in graph.output if output.name in known)
     graph.ClearField("value_info")
     graph.ClearField("output")
@@ -76,7 +78,8 @@ def _loosen(graph: onnx.GraphProto) -> None:
             value.type.tensor_type.shape.dim[0].dim_param = "batch"
 
 
-def _control_noise(graph: onnx.GraphProto, seed: int | None, quiet: bool) -> None:
+def _control_noise(graph: onnx.GraphProto, seed: int | None, *, quiet: bool) -> None:
+    """Seed each random node and, if `quiet`, make it give its most likely value."""
     nodes = [(index, node) for index, node in enumerate(graph.node) if node.op_type in RANDOM]
     if not nodes:
         return
@@ -93,7 +96,8 @@ def _control_noise(graph: onnx.GraphProto, seed: int | None, quiet: bool) -> Non
             middle = (floats.get("low", 0.0) + floats.get("high", 1.0)) / 2
             _set_attributes(node, low=middle, high=middle)
         elif quiet and node.op_type == "Multinomial" and integers.get("sample_size", 1) == 1 and node.output:
-            best, dtype = f"{node.output[0]}/most_likely", integers.get("dtype", onnx.TensorProto.INT32)
+            best = f"{node.output[0]}/most_likely"
+            dtype = integers.get("dtype", onnx.TensorProto.INT32)
             cast = onnx.helper.make_node("Cast", [best], node.output, to=dtype)
             node.CopyFrom(onnx.helper.make_node("ArgMax", node.input, [best], axis=1, keepdims=1))
             graph.node.insert(index + 1, cast)
@@ -102,7 +106,9 @@ def _control_noise(graph: onnx.GraphProto, seed: int | None, quiet: bool) -> Non
 def _set_attributes(node: onnx.NodeProto, **values: float) -> None:
     kept = [attribute for attribute in node.attribute if attribute.name not in values]
     node.ClearField("attribute")
-    node.attribute.extend([*kept, *(onnx.helper.make_attribute(name, value) for name, value in values.items())])
+    node.attribute.extend(kept)
+    for name, value in values.items():
+        node.attribute.append(onnx.helper.make_attribute(name, value))
 
 
 def _reason(error: Exception) -> str:

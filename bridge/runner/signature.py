@@ -154,6 +154,11 @@ class Signature:
         return found
 
     @cached_property
+    def other_inputs(self) -> dict[str, ModelInput]:
+        """The inputs that no sensor fills."""
+        return {name: value for name, value in self.inputs.items() if name not in self.sensor_inputs}
+
+    @cached_property
     def sensor_order(self) -> tuple[str | None, ...]:
         """The input for each sensor, or None for a sensor that the model does not read.
 
