@@ -3,7 +3,6 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 import typer
 from typer.testing import CliRunner
@@ -13,6 +12,7 @@ from bridge.check import check
 from bridge.cli.check import check as command
 from bridge.errors import InputError
 from bridge.runtimes import RUNTIMES
+from tests.checks.probes import probes
 from tests.paths import ROOT, SHARED, needs_shared
 from tests.runner.sketch import AGENT, Sketch, floats, legacy, sound
 
@@ -203,38 +203,13 @@ def test_example_models_run_on_recorded_observations(model, demo, wanted):
     )
 
 
-def probe_pairs():
-    """(file, runtime, whether it failed in Unity, our verdict) for each probe that ran through ML-Agents."""
-    for name, entry in json.loads((SHARED / "probes/barracuda/verdicts.json").read_text())["probes"].items():
-        if name.startswith("a_"):
-            given = entry["behavior"]
-            shapes = [np.roll(shape, len(shape) == 3).tolist() for shape in given["observations"]]
-            sensors = tuple(Sensor(tuple(shape)) for shape in shapes)
-            behavior = Behavior(sensors, given.get("continuous", 0), tuple(given.get("discrete", ())))
-            result = check(SHARED / "probes/barracuda" / name, behavior=behavior, deterministic=given["deterministic"])
-            yield from ((name, r, entry[r]["verdict"] != "ok", result.verdicts[r]) for r in NAMES if r in entry)
-    for name, entry in json.loads((SHARED / "probes/sentis/verdicts.json").read_text())["probes"].items():
-        if name.startswith("mla_"):
-            # Unity ran these in both modes.
-            results = [check(SHARED / "probes/sentis" / name, deterministic=mode) for mode in (False, True)]
-            for runtime, seen in entry["runtimes"].items():
-                verdicts = [result.verdicts[runtime] for result in results]
-                if "mlagents" in seen or seen["verdict"] != "ok":
-                    failed = seen.get("mlagents", seen)["verdict"] != "ok"
-                    yield name, runtime, failed, "fails" if "fails" in verdicts else verdicts[0]
-
-
-@needs_shared
-def test_agrees_with_what_unity_did_with_the_probes():
-    pairs = list(probe_pairs())
-    assert len(pairs) > 240
-    assert [pair for pair in pairs if pair[2] != (pair[3] == "fails")] == []
-
-
-@needs_shared
-def test_diagnoses_the_forum_recipe_in_plain_words():
-    for path in (SHARED / "probes" / "sentis").glob("mla_forum_recipe*.onnx"):
+def test_diagnoses_the_forum_recipe_in_plain_words(tmp_path):
+    recipes = probes("sentis/mla_forum_recipe")
+    assert len(recipes) > 1
+    for recipe in recipes:
+        path = tmp_path / "model.onnx"
+        path.write_bytes(recipe.data)
         text = run(path, "--target", "3.0.0").stdout
         assert "the policy never drives the agent" in text
         assert "mlagents-bridge convert" in text
-        assert ("must be float32" in text) == ("float_constants" not in path.name)
+        assert ("must be float32" in text) == ("float_constants" not in recipe.name)

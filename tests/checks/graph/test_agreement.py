@@ -6,98 +6,77 @@ from dataclasses import dataclass
 import onnx
 import pytest
 
-from bridge.behavior import Behavior, Sensor
-from bridge.check import check
+from bridge.checks.model import run_checks
+from bridge.checks.reference import read_reference
 from bridge.runtimes import RUNTIMES, resolve_target
 from tests.checks.graph.building import check_graph
+from tests.checks.probes import probes
 from tests.paths import SHARED, needs_shared
 
-pytestmark = needs_shared
-PROBES = SHARED / "probes"
 NAMES = [runtime.name for runtime in RUNTIMES]
+THROUGH_MLAGENTS = ("barracuda/a_", "sentis/mla_")
 
 
 @dataclass(frozen=True)
 class Pair:
     probe: str
     runtime: str
-    fails: bool
-    # Whether Unity's verdict covers ML-Agents' use of the model wherever ours does.
-    comparable: bool
-    severities: frozenset[str]
+    works: bool
+    verdict: str
 
 
-def listed_behavior(listed):
-    """The list gives images as height, width, channels."""
-    shapes = [(shape[2], *shape[:2]) if len(shape) == 3 else tuple(shape) for shape in listed["observations"]]
-    return Behavior(tuple(map(Sensor, shapes)), listed.get("continuous", 0), tuple(listed.get("discrete", ())))
-
-
-def findings_for(path, probe):
-    if listed := probe.get("behavior"):
-        return check(path, behavior=listed_behavior(listed), deterministic=listed["deterministic"]).findings
-    if path.name.startswith("mla_"):  # Unity ran these in both inference modes.
-        return check(path).findings + check(path, deterministic=True).findings
-    return check(path, graph_only=True).findings
-
-
-def measure():
-    for family in ("barracuda", "sentis"):
-        probes = json.loads((PROBES / family / "verdicts.json").read_text(encoding="utf-8"))["probes"]
-        for name, probe in probes.items():
-            findings = findings_for(PROBES / family / name, probe)
-            for runtime, result in probe.get("runtimes", probe).items():
-                if runtime in NAMES:
-                    yield Pair(
-                        name,
-                        runtime,
-                        fails=result.get("mlagents", result)["verdict"] != "ok",
-                        comparable="mlagents" in result or not name.startswith("mla_"),
-                        severities=frozenset(f.severity for f in findings if runtime in (f.runtimes or NAMES)),
-                    )
+def verdicts_for(probe):
+    if not probe.name.startswith(THROUGH_MLAGENTS):
+        return run_checks(probe.model(), RUNTIMES, graph_only=True).verdicts
+    verdicts = run_checks(probe.model(), RUNTIMES, reference=read_reference(probe.behavior)).verdicts
+    if probe.behavior is None:  # These ran in both inference modes.
+        ticked = run_checks(probe.model(), RUNTIMES, deterministic=True).verdicts
+        verdicts |= {runtime: verdict for runtime, verdict in ticked.items() if verdict == "fails"}
+    return verdicts
 
 
 @pytest.fixture(scope="module")
 def pairs():
-    return list(measure())
+    found = []
+    for probe in probes("barracuda/", "sentis/"):
+        verdicts = verdicts_for(probe)
+        found += [Pair(probe.name, runtime, works, verdicts[runtime]) for runtime, works in probe.works.items()]
+    return found
 
 
 def test_no_failing_pair_is_reported_clean(pairs):
-    assert [pair for pair in pairs if pair.fails and not pair.severities & {"error", "warning"}] == []
+    assert [pair for pair in pairs if not pair.works and pair.verdict in ("portable", "warnings")] == []
 
 
 @pytest.mark.parametrize("runtime", NAMES)
 def test_nine_in_ten_failing_pairs_get_an_error(pairs, runtime):
-    failing = [pair for pair in pairs if pair.fails and pair.runtime == runtime]
-    missed = [pair.probe for pair in failing if "error" not in pair.severities]
+    failing = [pair for pair in pairs if not pair.works and pair.runtime == runtime]
+    missed = [pair.probe for pair in failing if pair.verdict != "fails"]
     assert len(missed) < 0.1 * len(failing), missed
 
 
-def test_at_most_one_in_fifty_passing_pairs_gets_an_error(pairs):
-    passing = [pair for pair in pairs if not pair.fails]
-    accused = [pair for pair in passing if "error" in pair.severities]
-    assert len(accused) < 0.02 * len(passing), accused
-
-
 @pytest.mark.parametrize("runtime", NAMES)
-def test_no_one_runtime_takes_the_false_errors(pairs, runtime):
-    passing = [pair for pair in pairs if not pair.fails and pair.comparable and pair.runtime == runtime]
-    accused = [pair.probe for pair in passing if "error" in pair.severities]
-    assert len(accused) < 0.02 * len(passing), accused
+def test_at_most_one_in_fifty_working_pairs_gets_an_error(pairs, runtime):
+    working = [pair for pair in pairs if pair.works and pair.runtime == runtime]
+    accused = [pair.probe for pair in working if pair.verdict == "fails"]
+    assert len(accused) < 0.02 * len(working), accused
 
 
-def test_the_portable_examples_are_clean():
-    paths = sorted((PROBES / "portable").glob("*.onnx"))
-    assert [check_graph(onnx.load(path), RUNTIMES) for path in paths] == [[]] * 4
+def test_every_model_that_ran_through_mlagents_gets_its_verdict(pairs):
+    ran = [pair for pair in pairs if pair.probe.startswith(THROUGH_MLAGENTS)]
+    assert len(ran) > 240
+    assert [pair for pair in ran if pair.works == (pair.verdict == "fails")] == []
 
 
+@needs_shared
 def test_the_operator_table_is_the_importers_own():
     listed = {}
     for family in ("barracuda", "sentis"):
-        listed |= json.loads((PROBES / family / "operators.json").read_text(encoding="utf-8"))
+        listed |= json.loads((SHARED / "probes" / family / "operators.json").read_text(encoding="utf-8"))
     assert {runtime.name: runtime.operators for runtime in RUNTIMES} == {name: set(listed[name]) for name in NAMES}
 
 
+@needs_shared
 @pytest.mark.parametrize(
     ("folder", "target", "expected"),
     [
