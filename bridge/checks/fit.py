@@ -14,22 +14,11 @@ _SPLIT = "A profile's `behavior` key makes `mlagents-bridge convert` fit the mod
 
 @dataclass(frozen=True)
 class Fit:
-    """What a model expects, what an agent has, and each difference between the two.
-
-    `incomplete` says what could not be compared, where the agent was read from a file that does not show all of it.
-    """
+    """What a model expects, what an agent has, and each difference between the two."""
 
     model: Behavior
     agent: Behavior
-    differences: tuple[Fault, ...]
-    incomplete: Fault | None
-
-    @property
-    def faults(self) -> tuple[Fault, ...]:
-        """The differences, and what could not be compared."""
-        if self.incomplete is None:
-            return self.differences
-        return (*self.differences, self.incomplete)
+    faults: tuple[Fault, ...]
 
     @property
     def ok(self) -> bool:
@@ -83,17 +72,16 @@ def compare_with_agent(model: Signature | Behavior, agent: Behavior) -> Fit:
         faults += action_faults
 
     gaps = "; ".join(gap.rstrip(".") for gap in agent.gaps)
-    incomplete = None
     if undecided:
         message = (
             f"The {' and '.join(undecided)} could not be compared, since the file does not show the whole agent: "
             f"{gaps}. It shows {agent}. The model expects {side.behavior}. A .demo recorded from the agent shows all "
             "of its sensors."
         )
-        incomplete = Fault("behavior-incomplete", "warning", message)
+        faults.append(Fault("behavior-incomplete", "warning", message))
     elif agent.gaps:
-        incomplete = Fault("behavior-incomplete", "note", f"The agent may have more than the file shows: {gaps}.")
-    return Fit(side.behavior, agent, tuple(faults), incomplete)
+        faults.append(Fault("behavior-incomplete", "note", f"The agent may have more than the file shows: {gaps}."))
+    return Fit(side.behavior, agent, tuple(faults))
 
 
 def _model_side(model: Signature | Behavior) -> _ModelSide:

@@ -151,14 +151,3 @@ def _verdict(findings: Sequence[Finding], runtime: str, unproven: set[str]) -> V
     if "warning" in severities:
         return "warnings"
     return "portable"
-
-
-def check_model(
-    model: onnx.ModelProto,
-    runtimes: Sequence[Runtime],
-    *,
-    observations: Sequence[Array] | None = None,
-    runner: Runner | None = None,
-) -> list[Finding]:
-    """The findings of `run_checks`."""
-    return run_checks(model, runtimes, observations=observations, runner=runner).findings

@@ -215,8 +215,3 @@ def _perturb(values: Array, random: np.random.Generator) -> Array:
     """`values` as another rounding might give them. Whole numbers are indices and masks, and exact already."""
     perturbed = values * (1 + ROUNDING * random.uniform(-1, 1, values.shape))
     return np.where(values == np.round(values), values, perturbed).astype(np.float32)
-
-
-Subject = ParitySubject
-Episode = ReferenceEpisode
-Tensors = NamedArrays

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from bridge import contract
-from bridge.checks.model import check_model
-from bridge.checks.portable import portable_faults
+from bridge.checks.model import run_checks
 from bridge.convert.agent import read_agent
 from bridge.convert.result import ConversionResult
 from bridge.files import peek, read_bytes, write_atomically
@@ -30,16 +29,14 @@ def copy_if_converted(profile: Profile, output: Path, target: Target, label: str
         return None
     if agent and not agent.fits(own):
         return None
-    if portable_faults(model):
-        return None
-    findings = check_model(model, target.runtimes)
-    if any(finding.severity == "error" for finding in findings):
+    report = run_checks(model, target.runtimes)
+    if report.form_faults or "fails" in report.verdicts.values():
         return None
     write_atomically(output, data)
     return ConversionResult(
         input=label,
         output=str(output),
-        findings=(*target.findings, *findings),
+        findings=(*target.findings, *report.findings),
         checkpoint=str(source.checkpoint),
         description="ONNX graph in the ML-Agents form",
         facts=("the file was converted already and passes its checks, so it is copied unchanged",),

@@ -10,7 +10,7 @@ import torch
 from bridge.arrays import Array
 from bridge.builder import ContractModule
 from bridge.checkpoints.archives import Archive
-from bridge.checks.parity import Episode
+from bridge.checks.parity import ReferenceEpisode
 from bridge.convert.parity import running_network
 from bridge.errors import MAY_BE_OURS, InputError
 from bridge.files import read_bytes
@@ -18,7 +18,7 @@ from bridge.files import read_bytes
 REFERENCE_STEPS = 16
 
 
-def reference_episode(module: ContractModule) -> Episode | None:
+def reference_episode(module: ContractModule) -> ReferenceEpisode | None:
     """An episode as the user's own model plays it, or None if the source cannot run that model."""
     if module.policy.reference is None:
         return None
@@ -33,7 +33,7 @@ def reference_episode(module: ContractModule) -> Episode | None:
     return _episode("the original model", module, observations, continuous, discrete)
 
 
-def recorded_episode(module: ContractModule, path: Path) -> Episode:
+def recorded_episode(module: ContractModule, path: Path) -> ReferenceEpisode:
     """The episode in an .npz file.
 
     `obs_i` holds each sensor's values as training saw them, beside `continuous`, `discrete` and any `masks`.
@@ -53,7 +53,7 @@ def recorded_episode(module: ContractModule, path: Path) -> Episode:
         ) from error
 
 
-def _episode_from_arrays(origin: str, module: ContractModule, arrays: dict[str, Array]) -> Episode:
+def _episode_from_arrays(origin: str, module: ContractModule, arrays: dict[str, Array]) -> ReferenceEpisode:
     behavior = module.behavior
     observations = []
     for index in range(len(behavior.sensors)):
@@ -91,7 +91,7 @@ def _episode(
     continuous: Array | None,
     discrete: Array | None,
     masks: Array | None = None,
-) -> Episode:
+) -> ReferenceEpisode:
     steps = len(observations[0])
     if continuous is not None:
         continuous = np.asarray(continuous, np.float64).reshape(steps, -1)
@@ -103,4 +103,4 @@ def _episode(
             for column, branch_sizes in zip(discrete.T, groups, strict=True):
                 branches.extend(np.unravel_index(column, branch_sizes))
             discrete = np.stack(branches, 1)
-    return Episode(origin, observations, continuous, discrete, masks)
+    return ReferenceEpisode(origin, observations, continuous, discrete, masks)

@@ -10,9 +10,10 @@ import torch
 from bridge.arrays import Array
 from bridge.builder import ContractModule
 from bridge.builder.trace import example
-from bridge.checks.parity import ROUNDING, Subject, Tensors
+from bridge.checks.parity import ROUNDING, ParitySubject
 from bridge.errors import MAY_BE_OURS, InputError
 from bridge.runner import Runner
+from bridge.runner.session import NamedArrays
 from bridge.sources.user_code import running_user_code
 
 
@@ -37,10 +38,10 @@ def run_once(module: ContractModule) -> None:
         ) from error
 
 
-def parity_subject(module: ContractModule, runner: Runner) -> Subject:
+def parity_subject(module: ContractModule, runner: Runner) -> ParitySubject:
     """The module and the file that `runner` holds, in the form that the parity check takes."""
 
-    def run_file(feed: Tensors) -> Tensors:
+    def run_file(feed: NamedArrays) -> NamedArrays:
         feed = dict(feed)
         for name, port in runner.signature.inputs.items():
             if port.layout == "swapped":
@@ -48,7 +49,7 @@ def parity_subject(module: ContractModule, runner: Runner) -> Subject:
                 feed[name] = np.ascontiguousarray(feed[name].reshape(agents, features, -1).swapaxes(1, 2))
         return runner.run(feed)
 
-    def run_module(feed: Tensors) -> tuple[Tensors, list[Array]]:
+    def run_module(feed: NamedArrays) -> tuple[NamedArrays, list[Array]]:
         # Copies, since user code may change its input in place.
         inputs = {name: torch.tensor(values) for name, values in feed.items()}
         with torch.no_grad(), running_network(module):
@@ -56,7 +57,7 @@ def parity_subject(module: ContractModule, runner: Runner) -> Subject:
         return {name: values.numpy() for name, values in outputs.items()}, [values.numpy() for values in scores]
 
     rounded = functools.partial(_with_rounding_noise, module)
-    return Subject(
+    return ParitySubject(
         run_file, run_module, rounded, module.observations.examples, module.input_shapes, module.behavior.branches
     )
 

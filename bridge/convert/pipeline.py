@@ -11,9 +11,8 @@ import onnx
 from bridge.behavior import Behavior
 from bridge.builder import ContractModule
 from bridge.builder.trace import lower_module
-from bridge.checks.model import check_model
+from bridge.checks.model import run_checks
 from bridge.checks.parity import check_episode, check_parity
-from bridge.checks.portable import portable_faults
 from bridge.convert.agent import check_fit, demo_observations, read_agent, with_agent
 from bridge.convert.already_converted import copy_if_converted
 from bridge.convert.episodes import recorded_episode, reference_episode
@@ -124,12 +123,12 @@ def export(module: ContractModule, runtimes: Sequence[Runtime], profile: Profile
 
     model = onnx.ModelProto.FromString(data)
     runner = Runner(data)
+    real_observations = demo_observations(profile, module.behavior)
+    report = run_checks(model, runtimes, observations=real_observations, runner=runner)
     # Lowering warns where it keeps an operator from outside the portable form.
-    if all(finding.severity == "note" for finding in findings):
-        faults = portable_faults(model)
-        if faults:
-            message = f"The graph left the portable form ({'; '.join(faults[:3])}). Please report this."
-            findings.append(Finding("not-portable", "error", message))
+    if report.form_faults and all(finding.severity == "note" for finding in findings):
+        message = f"The graph left the portable form ({'; '.join(report.form_faults[:3])}). Please report this."
+        findings.append(Finding("not-portable", "error", message))
 
     episodes = []
     reference = reference_episode(module)
@@ -137,12 +136,11 @@ def export(module: ContractModule, runtimes: Sequence[Runtime], profile: Profile
         episodes.append(reference)
     if profile.recording:
         episodes.append(recorded_episode(module, profile.recording))
-    real_observations = demo_observations(profile, module.behavior)
     subject = parity_subject(module, runner)
     findings += check_parity(subject, real_observations)
     for episode in episodes:
         findings += check_episode(subject, episode)
-    findings += check_model(model, runtimes, observations=real_observations, runner=runner)
+    findings += report.findings
     return data, findings
 
 
