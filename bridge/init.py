@@ -4,7 +4,6 @@ import json
 import os
 import re
 import textwrap
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -38,85 +37,109 @@ class DraftResult(Result):
 
 
 def draft_profile(checkpoint: Path, output: Path | None, *, policy: str | None, force: bool) -> DraftResult:
+    """Write a profile for `checkpoint`, to the file or into the folder `output`."""
     from bridge.convert.pipeline import assemble
 
     if is_profile(checkpoint):
         raise InputError(f"{checkpoint} is a profile already. Name a checkpoint.")
     profile, _ = as_profile(checkpoint, policy=policy)
+    path = _profile_path(profile, output, force=force)
+
+    module: ContractModule | None = None
+    asked: dict[str, str] = {}
+    with open_checkpoint(profile.source) as opened:
+        try:
+            assembly = assemble(profile, opened)
+        except MissingKeyError as error:
+            asked, found = error.keys, [error.reason]
+            message = f"{error.reason} Fill in {', '.join(asked)}, marked FILL IN in {path}."
+            findings = [Finding(error.code, "warning", message)]
+        else:
+            module, findings = assembly.module, list(assembly.findings)
+            found = [module.policy.description, *module.policy.facts]
+    if module and any(sensor.kind == "buffer" for sensor in module.behavior.sensors):
+        message = f"No one file with a buffer sensor serves every runtime. Fill in target, marked FILL IN in {path}."
+        findings.append(Finding("target-needed", "warning", message))
+        asked = {"target": f"{_EXAMPLES['target']}  # A buffer sensor needs your ML-Agents package version."}
+
+    lines = []
+    if not asked:
+        for finding in findings:
+            lines += _comment(f"{finding.severity}: {finding.message}")
+    for text in found:
+        lines += _comment(text)
+    lines += _source_lines(profile, path, opened.framework, asked)
+    if module:
+        lines += _agent_lines(module)
+    lines += _remaining_lines(path, asked)
+    write_atomically(path, "\n".join([*lines, ""]).encode(errors="backslashreplace"))
+    return DraftResult(input=str(checkpoint), output=str(path), findings=tuple(findings), missing=tuple(asked))
+
+
+def _profile_path(profile: Profile, output: Path | None, *, force: bool) -> Path:
     path = output or Path()
-    path = path / f"{default_name(profile.source.checkpoint)}.yaml" if path.is_dir() else path
+    if path.is_dir():
+        path = path / f"{default_name(profile.source.checkpoint)}.yaml"
     if not is_profile(path):
         raise InputError(f"A profile's name must end in .yaml, and {path} does not. Choose another.")
     if path.exists() and not force:
         raise InputError(f"{path} exists, and may hold your edits. Choose another name with -o, or pass --force.")
-    module, gap = None, MissingKeyError("")
-    with open_checkpoint(profile.source) as opened:
-        framework = opened.framework
-        try:
-            assembly = assemble(profile, opened)
-            module, findings = assembly.module, assembly.findings
-        except MissingKeyError as error:
-            message = f"{error.reason} Fill in {', '.join(error.keys)}, marked FILL IN in {path}."
-            gap, findings = error, (Finding(error.code, "warning", message),)
-    missing = tuple(gap.keys)
-    if module and any(sensor.kind == "buffer" for sensor in module.behavior.sensors):
-        message = f"No one file with a buffer sensor serves every runtime. Fill in target, marked FILL IN in {path}."
-        missing, findings = ("target",), (*findings, Finding("target-needed", "warning", message))
-    lines = [*_source(profile, path, framework, module, gap), *_agent(module, gap), *_rest(path, missing)]
-    notes = [] if missing else [line for one in findings for line in _comment(f"{one.severity}: {one.message}")]
-    write_atomically(path, "\n".join([*notes, *lines, ""]).encode(errors="backslashreplace"))
-    return DraftResult(input=str(checkpoint), output=str(path), findings=findings, missing=missing)
+    return path
 
 
-def _source(
-    profile: Profile, path: Path, framework: Framework, module: "ContractModule | None", gap: MissingKeyError
-) -> Iterator[str]:
-    for found in (module.policy.description, *module.policy.facts) if module else (gap.reason,):
-        yield from _comment(found)
-    yield "source:"
-    yield f"  checkpoint: {_quoted(_relative(profile.source.checkpoint, path.parent))}"
+def _source_lines(profile: Profile, path: Path, framework: Framework, asked: dict[str, str]) -> list[str]:
+    lines = [f"checkpoint: {_quoted(_relative(profile.source.checkpoint, path.parent))}"]
     # The last row takes any torch file, so that detection says nothing worth keeping.
-    if not any(key.startswith("source.framework") for key in gap.keys) and framework is not FRAMEWORKS[-1]:
-        yield f"  framework: {framework.name}"
+    if "source.framework" not in asked and framework is not FRAMEWORKS[-1]:
+        lines.append(f"framework: {framework.name}")
     if profile.source.policy:
-        yield f"  policy: {_quoted(profile.source.policy)}"
-    yield from (f"  {line}" for line in _to_fill(gap, "source."))
-    yield "  # Optional:"
+        lines.append(f"policy: {_quoted(profile.source.policy)}")
+    lines += _lines_to_fill(asked, "source.")
+    lines.append("# Optional:")
     for key, description in source_keys(framework).items():
-        if key not in ("checkpoint", "framework", "policy") and f"source.{key}" not in gap.keys:
-            yield from (f"  {line}" for line in _comment(f"  {key}: {description}"))
+        if key not in ("checkpoint", "framework", "policy") and f"source.{key}" not in asked:
+            lines += _comment(f"  {key}: {description}")
+    return _section("source", lines)
 
 
-def _agent(module: "ContractModule | None", gap: MissingKeyError) -> Iterator[str]:
-    if module is None:
-        if wanted := list(_to_fill(gap, "actions.")):
-            yield from ("actions:", *(f"  {line}" for line in wanted))
-        yield from _to_fill(gap, "")
-        return
-    yield "# Unity's sensors in obs_i order; images as [C, H, W]. A flat vector may be split across several."
-    yield "observations:"
+def _agent_lines(module: "ContractModule") -> list[str]:
+    entries = []
     for sensor in module.observations.sensors:
-        yield f"  - {{shape: {list(sensor.shape)}{f', key: {_quoted(sensor.key)}' if sensor.key else ''}}}"
-    yield "# Branches that were flattened for training may be written as Unity has them, such as [3, 3, 3] for 27."
-    yield f"actions: {{continuous: {module.behavior.continuous}, branches: {list(module.behavior.branches)}}}"
+        key = f", key: {_quoted(sensor.key)}" if sensor.key else ""
+        entries.append(f"- {{shape: {list(sensor.shape)}{key}}}")
+    return [
+        "# Unity's sensors in obs_i order; images as [C, H, W]. A flat vector may be split across several.",
+        *_section("observations", entries),
+        "# Branches that were flattened for training may be written as Unity has them, such as [3, 3, 3] for 27.",
+        f"actions: {{continuous: {module.behavior.continuous}, branches: {list(module.behavior.branches)}}}",
+    ]
 
 
-def _rest(path: Path, missing: tuple[str, ...]) -> Iterator[str]:
-    name = path.with_suffix(".onnx").name
-    yield f"output: {_quoted(f'out/{name}')}"
+def _remaining_lines(path: Path, asked: dict[str, str]) -> list[str]:
+    lines = []
+    if actions := _lines_to_fill(asked, "actions."):
+        lines += _section("actions", actions)
+    others = {key: value for key, value in asked.items() if not key.startswith(("source.", "actions."))}
+    lines += _lines_to_fill(others, "")
+    lines.append(f"output: {_quoted('out/' + path.with_suffix('.onnx').name)}")
     for key, example in _EXAMPLES.items():
-        field = Profile.model_fields["validation" if key == "validate" else key]
-        if key == "target" and key in missing:
-            yield f"# target: {example}  # FILL IN: a buffer sensor needs your ML-Agents package version"
-        else:
-            yield from (*_comment(str(field.description)), f"# {key}: {example}")
+        if key not in asked:
+            field = Profile.model_fields["validation" if key == "validate" else key]
+            lines += [*_comment(str(field.description)), f"# {key}: {example}"]
+    return lines
 
 
-def _to_fill(gap: MissingKeyError, prefix: str) -> Iterator[str]:
-    """Commented out, so that an example is never converted as if it were the truth."""
-    for key, example in gap.keys.items():
-        if key.startswith(prefix) and (prefix or not key.startswith(("source.", "actions."))):
-            yield f"# {_one_line(f'{key.removeprefix(prefix)}: {example}')}  # FILL IN, and remove the first #"
+def _section(name: str, lines: list[str]) -> list[str]:
+    return [f"{name}:", *(f"  {line}" for line in lines)]
+
+
+def _lines_to_fill(asked: dict[str, str], prefix: str) -> list[str]:
+    """They are commented out, so that an example is never converted as if it were the truth."""
+    lines = []
+    for key, example in asked.items():
+        if key.startswith(prefix):
+            lines.append(_one_line(f"# {key.removeprefix(prefix)}: {example}  # FILL IN, and remove the first #"))
+    return lines
 
 
 def _relative(path: Path, folder: Path) -> str:

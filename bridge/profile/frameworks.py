@@ -40,6 +40,7 @@ class Framework:
     - `packages`: a live object is the framework's if one of its classes is from one of these.
     - `converts_bare`: whether a checkpoint can convert with no profile, so that a batch takes it from a folder.
     - `signs`: for a source that is one file. A source that is a package tells its checkpoints in `find.recognize`.
+    - `inside`: another row's source, which loads this framework too. Its own `find` is in a subpackage there.
     """
 
     name: str
@@ -51,6 +52,7 @@ class Framework:
     packages: tuple[str, ...] = ()
     converts_bare: bool = True
     signs: Signs | None = None
+    inside: str | None = None
 
 
 # In the order of detection: the last takes any torch file or module.
@@ -88,6 +90,7 @@ FRAMEWORKS = (
         live_objects="a TorchRL policy",
         packages=("torchrl", "tensordict"),
         converts_bare=False,
+        inside="torch",
     ),
     Framework(
         name="torch",

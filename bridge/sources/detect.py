@@ -50,7 +50,9 @@ class OpenCheckpoint:
 
 def source_module(framework: Framework, part: str) -> ModuleType:
     """Import the `find`, `load` or `live` part of a source. A source that is one file is all three."""
-    name = f"bridge.sources.{framework.name}"
+    name = f"bridge.sources.{framework.inside or framework.name}"
+    if framework.inside and part == "find":
+        name += f".{framework.name}"
     return importlib.import_module(name if framework.signs else f"{name}.{part}")
 
 

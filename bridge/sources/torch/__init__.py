@@ -1,1 +1,1 @@
-"""The torch source."""
+"""Custom torch modules, and TorchRL policies, whose files are the same."""

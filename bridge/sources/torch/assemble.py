@@ -2,150 +2,135 @@
 
 import math
 from collections.abc import Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bridge.arrays import Array
-from bridge.errors import InputError, MissingKeyError, UnsupportedError
-from bridge.policy import Discrete, Policy
+from bridge.errors import InputError, MissingKeyError
+from bridge.policy import Policy
 from bridge.policy.network import join, split
 from bridge.profile import Profile
-from bridge.sources.code import user_code
-from bridge.sources.described import Description, described_heads
+from bridge.sources.bare.heads import Description, described_heads
 from bridge.sources.statistics import look_up
-from bridge.sources.torch.actor import Actor
-from bridge.sources.torch.call import ModuleActor
-from bridge.sources.torch.normalizers import forgotten, statistics_of
-from bridge.sources.torch.saved import Saved, check_finite
-from bridge.sources.user_code import undisturbed
-from bridge.sources.user_code.purity import check_policy, examples
+from bridge.sources.torch.adapter import ModuleAdapter
+from bridge.sources.torch.checkpoint import TorchCheckpoint
+from bridge.sources.torch.masks import check_mask_only_forbids
+from bridge.sources.torch.normalizers import check_unused_statistics, with_statistics
+from bridge.sources.torch.plain import PlainAdapter
+from bridge.sources.user_code import check_finite, check_policy, running_user_code, undisturbed
 
 # An action that the network itself rules out with -inf must still beat one that Unity forbids.
 _LOWEST_SCORE = -1e20
 
 
-def actor_of(module: nn.Module, profile: Profile, label: str) -> Actor:
-    """Only a module of TorchRL's makes us import it."""
-    keyed = any(kind.__name__ == "TensorDictModuleBase" for kind in type(module).__mro__)
-    foreign = {"method", "inputs"} if keyed else {"action_keys", "agent"}
-    if said := sorted(foreign & profile.source.model_fields_set):
-        message = f"source.{said[0]} has no meaning for {label}, which is {'a' if keyed else 'no'} TorchRL policy."
-        raise InputError(f"{message} Remove the key.", code="bad-profile")
-    shapes = ", ".join(str(list(sensor.shape)) for sensor in profile.read_sensors)
-    with undisturbed(), user_code(f"{label} ran" + f" on the observations {shapes}" * bool(shapes)):
-        if not keyed:
-            return ModuleActor(module, profile, label)
-        from bridge.sources.torchrl.actor import KeyedActor
+def is_torchrl_module(module: nn.Module) -> bool:
+    """Told by name, so that only a module of TorchRL's makes us import it."""
+    return any(kind.__name__ == "TensorDictModuleBase" for kind in type(module).__mro__)
 
-        return KeyedActor(module, profile, label)
+
+def make_adapter(module: nn.Module, profile: Profile, label: str) -> ModuleAdapter:
+    """Work out how to call `module`, which takes running it."""
+    adapter_class: type[ModuleAdapter]
+    if is_torchrl_module(module):
+        from bridge.sources.torch.torchrl.adapter import TorchRLAdapter
+
+        adapter_class = TorchRLAdapter
+        refuse_keys(profile, {"method", "inputs"}, f"{label}, which is a TorchRL policy")
+    else:
+        adapter_class = PlainAdapter
+        refuse_keys(profile, {"action_keys", "agent"}, f"{label}, which is no TorchRL policy")
+    doing = f"{label} ran"
+    if profile.read_sensors:
+        doing += f" on the observations {', '.join(str(list(sensor.shape)) for sensor in profile.read_sensors)}"
+    with undisturbed(), running_user_code(doing):
+        return adapter_class(module, profile, label)
+
+
+def refuse_keys(profile: Profile, keys: set[str], what: str) -> None:
+    """Refuse keys under `source` that would not be read, so that the user does not believe that they were."""
+    if stated := sorted(keys & profile.source.model_fields_set):
+        raise InputError(f"source.{stated[0]} has no meaning for {what}. Remove the key.", code="bad-profile")
 
 
 def assemble(
-    module: nn.Module, profile: Profile, label: str, saved: Saved, used: Collection[str], path: Path | None
+    module: nn.Module, profile: Profile, label: str, checkpoint: TorchCheckpoint, used: Collection[str]
 ) -> Policy:
-    """`used` are the names in `saved` that `module` holds, and `path` is the file that they came from."""
+    """Make a policy of `module`. `used` are the names in `checkpoint` that it holds."""
     source = profile.source
-    check_finite(module, saved.label)
-    actor = actor_of(module, profile, label)
-    named = (
-        look_up(saved.values, source.log_std, saved.label, "source.log_std")
-        if isinstance(source.log_std, str)
-        else None
-    )
-    description = described_heads(actor.outputs, profile, label, named and named[1])
-    _check_action_scale(profile, saved)
-    statistics = statistics_of(profile, actor.inputs, saved)
-    network = _Network(actor, statistics.steps, description)
+    check_finite(module, checkpoint.label)
+    adapter = make_adapter(module, profile, label)
+    log_std = None
+    if isinstance(source.log_std, str):
+        _, log_std = look_up(checkpoint.values, source.log_std, checkpoint.label, "source.log_std")
+    description = described_heads(adapter.outputs, profile, label, log_std)
+    _check_action_scale(profile, checkpoint)
+    network = _AdaptedNetwork(adapter, description)
 
     def reference(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
         with undisturbed():
-            return description.greedy(actor.play([torch.tensor(values) for values in statistics.apply(episode)]))
+            return description.greedy(adapter.play([torch.tensor(values) for values in episode]))
 
-    memory, keyed = sum(network.sizes), not isinstance(actor, ModuleActor)
+    is_torchrl = is_torchrl_module(module)
     policy = Policy(
-        inputs=actor.inputs,
+        inputs=adapter.inputs,
         network=network,
         heads=description.heads,
-        initial_state=torch.zeros(memory) if memory else None,
-        description=f"{'TorchRL policy' if keyed else 'torch module'} {label}",
-        facts=(*actor.facts, *statistics.facts, *description.facts),
-        findings=(*actor.findings, *description.findings, *forgotten(profile, saved, used, path)),
+        initial_state=torch.zeros(sum(network.state_sizes)) if network.state_sizes else None,
+        description=f"TorchRL policy {label}" if is_torchrl else f"torch module {label}",
+        facts=(*adapter.facts, *description.facts),
+        findings=(*adapter.findings, *description.findings, *check_unused_statistics(profile, checkpoint, used)),
         reference=reference,
         user_code=True,
     )
-    check_policy(policy, label, module, None if keyed else source.submodule or "")
-    if actor.reads_mask:
-        with undisturbed(), user_code(f"{label} ran with an action mask"):
-            _check_mask(actor, description)
-    return policy
+    check_policy(policy, label, module, None if is_torchrl else source.submodule or "")
+    if adapter.reads_mask:
+        with undisturbed(), running_user_code(f"{label} ran with an action mask"):
+            check_mask_only_forbids(adapter, description)
+    return with_statistics(policy, profile, checkpoint)
 
 
-class _Network(nn.Module):
-    def __init__(self, actor: Actor, steps: Sequence[nn.Module], description: Description) -> None:
+class _AdaptedNetwork(nn.Module):
+    """A `Policy.network`: the module's states are packed into one row, and its outputs into the heads' parameters."""
+
+    def __init__(self, adapter: ModuleAdapter, description: Description) -> None:
         super().__init__()
-        self.actor, self.steps, self.description = actor, nn.ModuleList(steps), description
-        self.sizes = [math.prod(shape) for shape in actor.state_shapes]
+        self.adapter = adapter
+        self.description = description
+        self.state_sizes = [math.prod(shape) for shape in adapter.state_shapes]
 
     def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: None) -> tuple[Tensor, Tensor | None]:
-        parts = [] if state is None else zip(split(state, self.sizes), self.actor.state_shapes, strict=True)
-        values, states = self.actor(
-            [step(x) for step, x in zip(self.steps, inputs, strict=True)],
-            [part.reshape(-1, *shape).clone() for part, shape in parts],
-        )
-        scores = [output.meaning in ("logits", "q_values") for output in self.actor.outputs]
-        values = [x.clamp_min(_LOWEST_SCORE) if is_score else x for x, is_score in zip(values, scores, strict=True)]
-        kept = [one.float().reshape(-1, size) for one, size in zip(states, self.sizes, strict=True)]
-        return self.description.parameters(values), join(kept) if kept else None
+        states = []
+        if state is not None:
+            for part, shape in zip(split(state, self.state_sizes), self.adapter.state_shapes, strict=True):
+                states.append(part.reshape(-1, *shape).clone())
+        values, next_states = self.adapter(list(inputs), states)
+        for index, output in enumerate(self.adapter.outputs):
+            if output.meaning in ("logits", "q_values"):
+                values[index] = values[index].clamp_min(_LOWEST_SCORE)
+        rows = [part.float().reshape(-1, size) for part, size in zip(next_states, self.state_sizes, strict=True)]
+        return self.description.parameters(values), join(rows) if rows else None
 
 
-def _check_action_scale(profile: Profile, saved: Saved) -> None:
+def _check_action_scale(profile: Profile, checkpoint: TorchCheckpoint) -> None:
     """SAC actors keep their bounds as buffers and apply them after the tanh, so outside the part that is exported."""
     if profile.source.squash != "tanh" or profile.source.bounds is not None:
         return
-    for name, scale in saved.values.items():
+    for name, scale in checkpoint.values.items():
         if name.rpartition(".")[2] != "action_scale" or not isinstance(scale, np.ndarray):
             continue
-        bias = saved.values.get(name.removesuffix("scale") + "bias")
-        bias = bias if isinstance(bias, np.ndarray) and bias.shape == scale.shape else 0
+        bias = checkpoint.values.get(name.removesuffix("scale") + "bias")
+        if not isinstance(bias, np.ndarray) or bias.shape != scale.shape:
+            bias = 0
         low, high = np.ravel(bias - scale), np.ravel(bias + scale)
         if not (np.allclose(low, -1) and np.allclose(high, 1)):
             raise MissingKeyError(
-                f"{saved.label} holds {name}, which scales actions after the tanh, and the profile stops at -1..1.",
+                f"{checkpoint.label} holds {name}, which scales actions after the tanh, and the profile stops at "
+                "-1..1.",
                 {
                     "source.bounds": "rescale  # or none, if the game does the scaling",
                     "actions.low": f"[{', '.join(f'{end:.7g}' for end in low)}]",
                     "actions.high": f"[{', '.join(f'{end:.7g}' for end in high)}]",
                 },
             )
-
-
-def _check_mask(actor: Actor, description: Description) -> None:
-    """The graph allows the network every action and masks its scores. That is exact if it does no more itself."""
-    observations, mask = examples(actor.inputs, 8), actor.open_mask(8)
-    sizes = [size for head in description.heads if isinstance(head, Discrete) for size in head.branches]
-    if sum(sizes) != mask.shape[1]:
-        return  # The builder reports the misfit, with both sides.
-    draws = split(torch.rand(mask.shape, generator=torch.Generator().manual_seed(0)), sizes)
-    masks = [(draw > 0.5) | (draw == draw.max(1, keepdim=True).values) for draw in draws]
-
-    def effects(given: Tensor) -> Tensor:
-        values, states = actor(observations, actor.zero_states(8), given)
-        parts, allowed, found = (
-            split(description.parameters(values), [h.width for h in description.heads]),
-            iter(masks),
-            [],
-        )
-        for head, part in zip(description.heads, parts, strict=True):
-            branches = split(part, head.branches) if isinstance(head, Discrete) else []
-            found += [scores.masked_fill(~next(allowed), -1e30).softmax(1) for scores in branches] or [part]
-        return join([*found, *(state.float().flatten(1) for state in states)])
-
-    if not torch.allclose(effects(mask), effects(join(masks)), atol=1e-4):
-        raise UnsupportedError(
-            f"{actor.label} does more with the action mask than forbid actions, and Unity's mask reaches only the "
-            "final scores. Export the scores, or send the mask through a sensor too and give that sensor its key.",
-            code="mask-as-input",
-        )

@@ -1,4 +1,4 @@
-"""A distribution that a network returns, taken apart into its parameters and what follows the draw."""
+"""A distribution that a network returns, taken apart into its parameters and the transforms that follow a sample."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,89 +7,117 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch import distributions as kinds
+from torch.distributions import (
+    AffineTransform,
+    Bernoulli,
+    Categorical,
+    ComposeTransform,
+    Independent,
+    Normal,
+    OneHotCategorical,
+    SigmoidTransform,
+    TanhTransform,
+    TransformedDistribution,
+)
 
 from bridge.errors import MissingKeyError, UnsupportedError
-from bridge.policy.layers import Affine
-from bridge.sources.described import Output
-
-Pick = Callable[[Tensor], Tensor]
+from bridge.policy.steps import Affine
+from bridge.sources.bare.outputs import Output
 
 _LIBRARIES = ("torch", "torchrl", "tensordict")
-_DRAWING = ("sample", "rsample", "deterministic_sample")
-_SQUASHES = {kinds.TanhTransform: nn.Tanh, kinds.SigmoidTransform: nn.Sigmoid}
+_SAMPLING_METHODS = ("sample", "rsample", "deterministic_sample")
 
 
 @dataclass(frozen=True)
-class Reader:
-    """`pick` takes one agent's part of a [batch, ...] tensor. `greedy_only` admits what we cannot draw from."""
+class DistributionReader:
+    """Reads the distributions of one network.
+
+    `greedy_only` admits those that we cannot sample from. `pick_agent` takes our agent's part of a [batch, ...] tensor,
+    where the network runs a whole team.
+    """
 
     label: str
     greedy_only: bool
-    pick: Pick = torch.as_tensor
+    pick_agent: Callable[[Tensor], Tensor] = torch.as_tensor
 
-    def values(self, distribution: Any) -> dict[str, Tensor]:
+    def parameters(self, distribution: Any) -> dict[str, Tensor]:
         """The parameters by their meanings, each [batch, ...]."""
-        return {meaning: self.pick(value) for meaning, value in self._parameters(distribution)[0].items()}
+        parameters, _ = self._take_apart(distribution)
+        return {meaning: self.pick_agent(value) for meaning, value in parameters.items()}
+
+    def first_parameter(self, distribution: Any) -> Tensor:
+        """The mean or the scores."""
+        return next(iter(self.parameters(distribution).values()))
 
     def outputs(self, distribution: Any) -> list[Output]:
-        """One for each of `values`."""
-        parameters, transforms = self._parameters(distribution)
-        (meaning, whole), *spread = parameters.items()
-        value = self.pick(whole)
+        """Describe each of `parameters`."""
+        parameters, transforms = self._take_apart(distribution)
+        meaning, whole = next(iter(parameters.items()))
+        value = self.pick_agent(whole)
         width = value[0].numel()
         if meaning in ("logits", "probs"):
-            return [Output(meaning, width, branches=(value.shape[-1],) * (width // value.shape[-1]))]
-        steps = nn.Sequential(*(self._step(transform, whole) for transform in transforms))
+            branch_size = value.shape[-1]
+            return [Output(meaning, width, branches=(branch_size,) * (width // branch_size))]
+
+        steps = nn.Sequential(*(self._as_module(transform, whole) for transform in transforms))
         ends = steps(torch.tensor([[-torch.inf], [torch.inf]]).expand(2, width)).numpy()
         bounds = (ends.min(0), ends.max(0)) if np.isfinite(ends).all() else None
-        return [Output(meaning, width, steps if transforms else None, bounds), *(Output("std", width) for _ in spread)]
+        outputs = [Output(meaning, width, steps if transforms else None, bounds)]
+        if "std" in parameters:
+            outputs.append(Output("std", width))
+        return outputs
 
     def greedy(self, distribution: Any) -> list[Tensor]:
         """What `Description.greedy` takes for each of `outputs`, by the distribution's own transforms."""
-        parameters, transforms = self._parameters(distribution)
+        parameters, transforms = self._take_apart(distribution)
         first, *rest = parameters.values()
         for transform in transforms:
             first = transform(first)
-        return [self.pick(value) for value in (first, *rest)]
+        return [self.pick_agent(value) for value in (first, *rest)]
 
-    def _parameters(self, whole: Any) -> tuple[dict[str, Tensor], list[Any]]:
-        inner, transforms = whole, list[Any]()
-        while _is_stock(inner) and isinstance(inner, kinds.Independent | kinds.TransformedDistribution):
-            transforms, inner = [*_unfolded(getattr(inner, "transforms", ())), *transforms], inner.base_dist
-        if _is_stock(inner):
-            inner = inner._categorical if isinstance(inner, kinds.OneHotCategorical) else inner
-            if isinstance(inner, kinds.Normal):
-                return {"mean": inner.loc, "std": inner.scale}, transforms
-            if type(inner).__name__ == "Delta":
-                return {"actions": vars(inner)["param"]}, transforms
-            if isinstance(inner, kinds.Categorical) and not transforms:
-                meaning = "logits" if vars(inner).get("logits") is inner._param else "probs"
-                return {meaning: inner._param}, []
-            if isinstance(inner, kinds.Bernoulli) and not transforms:
-                return {"logits": torch.stack([torch.zeros_like(inner.logits), inner.logits], -1)}, []
-        return {"actions": self._only_greedy(whole)}, []
+    def _take_apart(self, distribution: Any) -> tuple[dict[str, Tensor], list[Any]]:
+        """The innermost distribution's parameters by meaning, and the transforms in running order."""
+        base = distribution
+        transforms: list[Any] = []
+        while _samples_as_stock(base) and isinstance(base, Independent | TransformedDistribution):
+            transforms = [*_flatten_transforms(getattr(base, "transforms", ())), *transforms]
+            base = base.base_dist
+        if _samples_as_stock(base):
+            if isinstance(base, OneHotCategorical):
+                base = base._categorical
+            if isinstance(base, Normal):
+                return {"mean": base.loc, "std": base.scale}, transforms
+            if type(base).__name__ == "Delta":
+                return {"actions": vars(base)["param"]}, transforms
+            if isinstance(base, Categorical) and not transforms:
+                meaning = "logits" if vars(base).get("logits") is base._param else "probs"
+                return {meaning: base._param}, []
+            if isinstance(base, Bernoulli) and not transforms:
+                return {"logits": torch.stack([torch.zeros_like(base.logits), base.logits], -1)}, []
+        return {"actions": self._deterministic_sample(distribution)}, []
 
-    def _only_greedy(self, distribution: Any) -> Tensor:
+    def _deterministic_sample(self, distribution: Any) -> Tensor:
+        """The greedy action of a TorchRL distribution that we cannot sample from."""
         problem = f"{self.label} draws from a {type(distribution).__name__}, which has no form in a Unity model."
-        discrete = isinstance(distribution, kinds.Categorical | kinds.OneHotCategorical | kinds.Bernoulli)
-        if discrete or not hasattr(type(distribution), "deterministic_sample"):
+        is_discrete = isinstance(distribution, Categorical | OneHotCategorical | Bernoulli)
+        if is_discrete or not hasattr(type(distribution), "deterministic_sample"):
             raise UnsupportedError(
                 f"{problem} Export a part or method that gives its greedy action, or its logits or mean.",
                 code="unsupported-distribution",
             )
         if not self.greedy_only:
             raise MissingKeyError(f"{problem} Its deterministic action has one.", {"deterministic": "true"})
-        value: Tensor = distribution.deterministic_sample
-        return value
+        action: Tensor = distribution.deterministic_sample
+        return action
 
-    def _step(self, transform: Any, whole: Tensor) -> nn.Module:
-        if type(transform).__module__.partition(".")[0] in _LIBRARIES:
-            if squash := next((kind for known, kind in _SQUASHES.items() if isinstance(transform, known)), None):
-                return squash()
-            if isinstance(transform, kinds.AffineTransform):
-                ends = (torch.as_tensor(end).expand_as(whole) for end in (transform.scale, transform.loc))
-                scale, offset = (self.pick(end).reshape(len(whole), -1).float() for end in ends)
+    def _as_module(self, transform: Any, mean: Tensor) -> nn.Module:
+        if _is_from_library(type(transform)):
+            if isinstance(transform, TanhTransform):
+                return nn.Tanh()
+            if isinstance(transform, SigmoidTransform):
+                return nn.Sigmoid()
+            if isinstance(transform, AffineTransform):
+                scale, offset = self._rows(transform.scale, mean), self._rows(transform.loc, mean)
                 if (scale == scale[0]).all() and (offset == offset[0]).all():
                     return Affine(scale[0].clone(), offset[0].clone())
         raise UnsupportedError(
@@ -98,13 +126,26 @@ class Reader:
             code="unsupported-distribution",
         )
 
-
-def _is_stock(distribution: Any) -> bool:
-    """A subclass may only build its parameters differently."""
-    own = [kind for kind in type(distribution).__mro__ if kind.__module__.partition(".")[0] not in _LIBRARIES]
-    return not any(name in vars(kind) for kind in own for name in _DRAWING)
+    def _rows(self, value: Tensor | float, mean: Tensor) -> Tensor:
+        """Broadcast a number or tensor to [batch, actions]."""
+        return self.pick_agent(torch.as_tensor(value).expand_as(mean)).reshape(len(mean), -1).float()
 
 
-def _unfolded(transforms: Any) -> Iterator[Any]:
+def _is_from_library(kind: type) -> bool:
+    return kind.__module__.partition(".")[0] in _LIBRARIES
+
+
+def _samples_as_stock(distribution: Any) -> bool:
+    """A subclass of the user's may build its parameters differently, but must not sample differently."""
+    for kind in type(distribution).__mro__:
+        if not _is_from_library(kind) and any(name in vars(kind) for name in _SAMPLING_METHODS):
+            return False
+    return True
+
+
+def _flatten_transforms(transforms: Any) -> Iterator[Any]:
     for transform in transforms:
-        yield from _unfolded(transform.parts) if isinstance(transform, kinds.ComposeTransform) else [transform]
+        if isinstance(transform, ComposeTransform):
+            yield from _flatten_transforms(transform.parts)
+        else:
+            yield transform

@@ -1,7 +1,6 @@
 """A policy from a torch file, and the code, layer list or program that the profile names."""
 
 import dataclasses
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,70 +9,82 @@ from torch import nn
 from bridge.errors import InputError, MissingKeyError
 from bridge.policy import Policy
 from bridge.profile import Profile
-from bridge.sources.code import imported
-from bridge.sources.torch.assemble import actor_of, assemble
-from bridge.sources.torch.factory import along, construct, prepared
-from bridge.sources.torch.find import program_kind
+from bridge.sources.torch.assemble import assemble, make_adapter, refuse_keys
+from bridge.sources.torch.checkpoint import TorchCheckpoint, checkpoint_of, is_under, load_first_fit, read_checkpoint
+from bridge.sources.torch.factory import call_factory
+from bridge.sources.torch.find import ProgramKind, program_kind
 from bridge.sources.torch.layer_list import build_layers
-from bridge.sources.torch.live import own_values
+from bridge.sources.torch.parts import module_at, modules_along
 from bridge.sources.torch.programs import open_program
-from bridge.sources.torch.saved import Saved, fill, is_under, read_saved
-from bridge.sources.torch.trunk import doubting_head
-from bridge.sources.torchrl.find import recognize as is_torchrl
-from bridge.sources.user_code import undisturbed
-from bridge.sources.user_code.purity import examples
-
-_CALLING = {"submodule", "method", "inputs", "state"}
+from bridge.sources.torch.torchrl.find import recognize as is_torchrl_file
+from bridge.sources.torch.trunk import warn_of_missing_trunk
+from bridge.sources.user_code import imported, prepare_for_inference, strip_compile_prefix, undisturbed
+from bridge.sources.user_code.purity import example_observations
 
 
 def load(profile: Profile) -> Policy:
+    """Read the policy that the profile describes."""
     source, path = profile.source, profile.source.checkpoint
     if kind := program_kind(path):
-        _refuse(profile, {"factory", "args", "kwargs", "layers", "weights", "ignore_weights"}, f"a {kind} program")
-        program = prepared(open_program(path, kind, source.program))
-        module = [*along(program, source.submodule, path.name).values()][-1]
-        saved, used = own_values(program, module, str(path))
-        policy = assemble(module, profile, f"{path.name} ({kind})", saved, used, path)
-        return doubting_head(policy, program, source.submodule)
-    saved = read_saved(path)
+        return _from_program(profile, kind)
+    checkpoint = read_checkpoint(path)
     if source.program:
         message = f"{path} is no TorchScript or torch.export program. Remove source.program, and set source.factory."
         raise InputError(message, code="bad-profile")
     if source.layers:
-        _refuse(profile, {"factory", "args", "kwargs", *_CALLING}, "a layer list")
-        module, used = build_layers(saved, source)
-        policy = assemble(module.eval(), profile, "source.layers", saved, used, path)
-        return dataclasses.replace(policy, description="torch layers as the profile lists them", user_code=False)
-    if source.factory is None:
-        raise _what_to_say(saved, path)
-    return _from_factory(profile, source.factory, saved)
+        return _from_layers(profile, checkpoint)
+    if source.factory:
+        return _from_factory(profile, source.factory, checkpoint)
+    raise _ask_for_network(profile, checkpoint)
 
 
-def _from_factory(profile: Profile, reference: str, saved: Saved) -> Policy:
+def _from_program(profile: Profile, kind: ProgramKind) -> Policy:
+    source, path = profile.source, profile.source.checkpoint
+    refuse_keys(profile, {"factory", "args", "kwargs", "layers", "weights", "ignore_weights"}, f"a {kind} program")
+    program = prepare_for_inference(open_program(path, kind, allowed=source.program), keep_double=True)
+    module = module_at(program, source.submodule, path.name)
+    checkpoint, used = checkpoint_of(program, module, str(path), path)
+    policy = assemble(module, profile, f"{path.name} ({kind})", checkpoint, used)
+    return warn_of_missing_trunk(policy, program, source.submodule)
+
+
+def _from_layers(profile: Profile, checkpoint: TorchCheckpoint) -> Policy:
+    refuse_keys(profile, {"factory", "args", "kwargs", "submodule", "method", "inputs", "state"}, "a layer list")
+    module, used = build_layers(checkpoint, profile.source)
+    policy = assemble(module.eval(), profile, "source.layers", checkpoint, used)
+    return dataclasses.replace(policy, description="torch layers as the profile lists them", user_code=False)
+
+
+def _from_factory(profile: Profile, reference: str, checkpoint: TorchCheckpoint) -> Policy:
     source = profile.source
-    label = ".".join(filter(None, (reference.rpartition(":")[2], source.submodule, source.method)))
-
-    def build(root: Any) -> tuple[nn.Module, set[str]]:
-        holders = along(root, source.submodule, label.partition(".")[0])
-        *_, (path, module) = holders.items()
-        prepared(module)  # Before the weights, which half precision would round.
-        holder, taken = fill(holders, saved, source)
-        inner = path.removeprefix(holder).strip(".")
-        return module, {full for own, full in taken.items() if is_under(own.replace("_orig_mod.", ""), inner)}
-
+    name = reference.rpartition(":")[2]
+    label = ".".join(filter(None, (name, source.submodule, source.method)))
     with imported(reference) as factory, undisturbed():
-        root = construct(factory, profile)
-        (module, used), (twin, _) = build(root), build(construct(factory, profile))
-        policy = assemble(module, profile, label, saved, used, source.checkpoint)
+        agent = call_factory(factory, profile)
+        module, used = _load_agent(agent, name, profile, checkpoint)
+        twin, _ = _load_agent(call_factory(factory, profile), name, profile, checkpoint)
+        policy = assemble(module, profile, label, checkpoint, used)
         _check_twin(module, twin, profile, label)
-    return doubting_head(policy, root, source.submodule)
+    return warn_of_missing_trunk(policy, agent, source.submodule)
+
+
+def _load_agent(agent: Any, name: str, profile: Profile, checkpoint: TorchCheckpoint) -> tuple[nn.Module, set[str]]:
+    """Fill `agent` with its weights. Returns the module to export, and the names in the file that this one holds."""
+    modules = modules_along(agent, profile.source.submodule, name)
+    path, module = list(modules.items())[-1]
+    prepare_for_inference(module, keep_double=True)  # Before the weights, which half precision would round.
+    loaded_path, taken = load_first_fit(modules, checkpoint, profile.source)
+    inner_path = path.removeprefix(loaded_path).strip(".")
+    return module, {full for own, full in taken.items() if is_under(strip_compile_prefix(own), inner_path)}
 
 
 def _check_twin(module: nn.Module, twin: nn.Module, profile: Profile, label: str) -> None:
     """Numbers that no state dict holds are drawn afresh each time that the network is built."""
-    actors = [actor_of(one, profile, label) for one in (module, twin)]
-    first, second = (actor.play(examples(actor.inputs, 3)) for actor in actors)
-    if not all(np.allclose(a, b, atol=1e-5, equal_nan=True) for a, b in zip(first, second, strict=True)):
+    results = []
+    for one in (module, twin):
+        adapter = make_adapter(one, profile, label)
+        results.append(adapter.play(example_observations(adapter.inputs, 3)))
+    if not all(np.allclose(a, b, atol=1e-5, equal_nan=True) for a, b in zip(*results, strict=True)):
         raise InputError(
             f"{label} acts differently each time that it is built, with the same weights loaded. It has random numbers "
             "that were never saved: layers in a plain list, or a tensor that is no buffer. Convert the live module at "
@@ -82,20 +93,19 @@ def _check_twin(module: nn.Module, twin: nn.Module, profile: Profile, label: str
         )
 
 
-def _refuse(profile: Profile, keys: set[str], what: str) -> None:
-    if said := sorted(keys & profile.source.model_fields_set):
-        raise InputError(f"source.{said[0]} has no meaning for {what}. Remove the key.", code="bad-profile")
-
-
-def _what_to_say(saved: Saved, path: Path) -> MissingKeyError:
-    keyed = is_torchrl(path)
-    keys = {"source.factory": "policy.py:make_policy" if keyed else "agent.py:Actor"}
-    if not keyed:
-        keys["source.outputs"] = "actions  # or mean, mean_log_std, logits, probs, q_values"
-    if any(np.ndim(value) == 4 for value in saved.values.values() if isinstance(value, np.ndarray)):
-        keys["observations"] = "[{shape: [3, 84, 84], range: [0, 255]}]"
-    return MissingKeyError(
-        f"{path} holds weights, but not what is done with them: {saved.summary}. Name the class or function that "
-        "builds the network; it is run." + " A plain MLP can be listed under source.layers instead." * (not keyed),
-        keys,
+def _ask_for_network(profile: Profile, checkpoint: TorchCheckpoint) -> MissingKeyError:
+    message = (
+        f"{checkpoint.label} holds weights, but not what is done with them: {checkpoint.summary}. Name the class or "
+        "function that builds the network; it is run."
     )
+    if is_torchrl_file(profile.source.checkpoint):
+        keys = {"source.factory": "policy.py:make_policy"}
+    else:
+        message += " A plain MLP can be listed under source.layers instead."
+        keys = {
+            "source.factory": "agent.py:Actor",
+            "source.outputs": "actions  # or mean, mean_log_std, logits, probs, q_values",
+        }
+    if any(isinstance(value, np.ndarray) and value.ndim == 4 for value in checkpoint.values.values()):
+        keys["observations"] = "[{shape: [3, 84, 84], range: [0, 255]}]"
+    return MissingKeyError(message, keys)

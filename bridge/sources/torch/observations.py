@@ -1,57 +1,50 @@
 """What a bare network reads: taken from the agent's sensors, or found by trying the widths of its weights."""
 
-import dataclasses
 import math
 from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
 
-from bridge.errors import BridgeError, InputError, MissingKeyError
+from bridge.errors import BridgeError, MissingKeyError, ObservationMismatchError
 from bridge.policy import Input
 from bridge.profile import Observation, Profile
 
 
 def sensor_keys(profile: Profile) -> list[str]:
-    """The names that the profile gives its observations. Numbers are only places."""
-    keys = (sensor.key for sensor in profile.read_sensors)
-    return list(dict.fromkeys(key for key in keys if key and not key.isdigit()))
+    """The names that the profile gives its observations. A key that is a number only gives a position."""
+    keys = []
+    for sensor in profile.read_sensors:
+        if sensor.key and not sensor.key.isdigit() and sensor.key not in keys:
+            keys.append(sensor.key)
+    return keys
 
 
-def given_inputs(profile: Profile, count: int) -> tuple[Input, ...]:
-    """One input for each key of the sensors. Without keys, `count` inputs: one of them all, or one of each."""
+def inputs_from_sensors(profile: Profile, count: int) -> tuple[Input, ...]:
+    """One input for each key of the sensors. Without keys, `count` inputs: all sensors joined, or one each."""
     sensors = profile.read_sensors
-    keys = sensor_keys(profile)
-    if keys and all(sensor.key in keys for sensor in sensors):
-        groups = {key: [sensor for sensor in sensors if sensor.key == key] for key in keys}
-    elif not keys and count == 1 and sensors:
-        groups = {"": sensors}
-    elif not keys and count == len(sensors):
-        places = [sensor.key or str(at) for at, sensor in enumerate(sensors)]
-        groups = {str(at): [sensors[places.index(str(at))]] for at in range(count) if str(at) in places}
-    else:
-        groups = {}
-    if sum(map(len, groups.values())) != len(sensors) or not groups:
-        raise InputError(
+    groups = _group_sensors(sensors, sensor_keys(profile), count)
+    if not groups or sum(len(group) for group in groups.values()) != len(sensors):
+        raise ObservationMismatchError(
             f"The network reads {count} observations, and it is not clear how the {len(sensors)} sensors feed them. "
-            "Give each entry of `observations` a `key`.",
-            code="observation-mismatch",
+            "Give each entry of `observations` a `key`."
         )
     if profile.source.index_inputs and not any(sensor.categories for sensor in sensors):
         raise MissingKeyError(
             "source.index_inputs is set, and no sensor says how many values its indices have.",
             {"observations": "[{shape: [1], categories: [16]}]"},
         )
-    return tuple(
-        _indices(key, group)
-        if profile.source.index_inputs and any(sensor.categories for sensor in group)
-        else _joined(key, group, profile.source.frame_stack)
-        for key, group in groups.items()
-    )
+    inputs = []
+    for key, group in groups.items():
+        if profile.source.index_inputs and any(sensor.categories for sensor in group):
+            inputs.append(_index_input(key, group))
+        else:
+            inputs.append(_joined_input(key, group, profile.source.frame_stack))
+    return tuple(inputs)
 
 
-def found_input(module: nn.Module, run: Callable[[Tensor], object], label: str) -> Input:
-    """The one width of a flat observation with which the network runs."""
+def find_input(module: nn.Module, run: Callable[[Tensor], object], label: str) -> Input:
+    """Find the one width of a flat observation with which `run` works."""
 
     def runs(width: int) -> bool:
         try:
@@ -62,42 +55,72 @@ def found_input(module: nn.Module, run: Callable[[Tensor], object], label: str) 
             return False
         return True
 
-    weights = [x for x in (*module.parameters(), *module.buffers()) if not nn.parameter.is_lazy(x)]
-    fitting = [width for width in sorted({x.shape[-1] for x in weights if x.ndim > 1}) if runs(width)]
-    fitting = [width for width in fitting if width > 1] or fitting  # One value broadcasts over any normalizer.
+    fitting = [width for width in weight_widths(module) if runs(width)]
+    if len(fitting) > 1 and 1 in fitting:  # One value broadcasts over any normalizer.
+        fitting.remove(1)
     if len(fitting) == 1 and not runs(fitting[0] + 1):
         return Input((fitting[0],))
-    if tables := [part for part in module.modules() if isinstance(part, nn.Embedding)]:
-        raise MissingKeyError(
-            f"{label} has an Embedding, and does not record which observations are indices into it.",
-            {
-                "observations": f"[{{shape: [1], categories: [{tables[0].num_embeddings}]}}]",
-                "source.index_inputs": "true",
-            },
-        )
+    for part in module.modules():
+        if isinstance(part, nn.Embedding):
+            raise MissingKeyError(
+                f"{label} has an Embedding, and does not record which observations are indices into it.",
+                {
+                    "observations": f"[{{shape: [1], categories: [{part.num_embeddings}]}}]",
+                    "source.index_inputs": "true",
+                },
+            )
     raise MissingKeyError(
         f"{label} does not record the shape of its observation.",
         {"observations": "[{shape: [8]}]  # an image is {shape: [3, 84, 84], range: [0, 255]}"},
     )
 
 
-def _indices(key: str, sensors: Sequence[Observation]) -> Input:
-    if not all(sensor.categories for sensor in sensors):
-        raise InputError(
-            "With source.index_inputs, indices and real numbers cannot be joined into one observation. Give the "
-            "sensors with `categories` a `key` of their own, and take them as an argument of their own.",
-            code="observation-mismatch",
-        )
-    categories = tuple(size for sensor in sensors for size in sensor.categories)
-    return Input((len(categories),), key, categories)
+def weight_widths(module: nn.Module) -> list[int]:
+    """How many values each of the module's matrices reads, smallest first."""
+    widths = set()
+    for weight in (*module.parameters(), *module.buffers()):
+        if not nn.parameter.is_lazy(weight) and weight.ndim > 1:
+            widths.add(weight.shape[-1])
+    return sorted(widths)
 
 
-def _joined(key: str, sensors: Sequence[Observation], frames: int) -> Input:
+def _group_sensors(sensors: Sequence[Observation], keys: Sequence[str], count: int) -> dict[str, list[Observation]]:
+    """The sensors of each input, by its key. A sensor that has no clear place is left out."""
+    groups: dict[str, list[Observation]] = {}
+    if keys:
+        for key in keys:
+            groups[key] = [sensor for sensor in sensors if sensor.key == key]
+    elif count == 1 and sensors:
+        groups[""] = list(sensors)
+    elif count == len(sensors):
+        positions = [sensor.key or str(index) for index, sensor in enumerate(sensors)]
+        for position in map(str, range(count)):
+            if position in positions:
+                groups[position] = [sensors[positions.index(position)]]
+    return groups
+
+
+def _index_input(key: str, sensors: Sequence[Observation]) -> Input:
+    categories: list[int] = []
+    for sensor in sensors:
+        if not sensor.categories:
+            raise ObservationMismatchError(
+                "With source.index_inputs, indices and real numbers cannot be joined into one observation. Give the "
+                "sensors with `categories` a `key` of their own, and take them as an argument of their own."
+            )
+        categories += sensor.categories
+    return Input((len(categories),), key, tuple(categories))
+
+
+def _joined_input(key: str, sensors: Sequence[Observation], frames: int) -> Input:
+    """Images of one size are joined along their channels, and anything else into one vector."""
     first = sensors[0]
     if all(len(sensor.shape) == 3 and sensor.shape[1:] == first.shape[1:] for sensor in sensors):
-        image = Input((frames * sum(sensor.shape[0] for sensor in sensors), *first.shape[1:]), key, layout="chw")
-        last = (*image.shape[1:], image.shape[0])
-        return dataclasses.replace(image, shape=last, layout="hwc") if first.layout == "hwc" else image
+        channels = frames * sum(sensor.shape[0] for sensor in sensors)
+        if first.layout == "hwc":
+            return Input((*first.shape[1:], channels), key, layout="hwc")
+        return Input((channels, *first.shape[1:]), key, layout="chw")
     if len(sensors) == 1 and len(first.shape) == 2:
         return Input((first.shape[0], frames * first.shape[1]), key)
-    return Input((frames * sum(sum(sensor.categories) or math.prod(sensor.shape) for sensor in sensors),), key)
+    width = sum(sum(sensor.categories) or math.prod(sensor.shape) for sensor in sensors)
+    return Input((frames * width,), key)

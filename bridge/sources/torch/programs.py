@@ -10,10 +10,12 @@ from torch import nn
 
 from bridge.errors import InputError, MissingKeyError
 from bridge.files import read_bytes
-from bridge.sources.torch.find import Program
+from bridge.sources.torch.find import ProgramKind
+from bridge.sources.user_code import call_user_code
 
 
-def open_program(path: Path, kind: Program, allowed: bool) -> nn.Module:
+def open_program(path: Path, kind: ProgramKind, *, allowed: bool) -> nn.Module:
+    """Open a program, if `source.program` has `allowed` it."""
     if not allowed:
         raise MissingKeyError(
             f"{path} is a {kind} program, and opening it can run code. Allow that only if you trust its origin.",
@@ -26,7 +28,7 @@ def open_program(path: Path, kind: Program, allowed: bool) -> nn.Module:
             if kind == "TorchScript":
                 module: nn.Module = torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
                 return module
-            return Exported(torch.export.load(file))
+            return ExportedModule(torch.export.load(file))
     except Exception as error:
         raise InputError(
             f"torch {torch.__version__} cannot open the {kind} program {path} ({str(error).strip()[:200]}). It is "
@@ -35,7 +37,7 @@ def open_program(path: Path, kind: Program, allowed: bool) -> nn.Module:
         ) from error
 
 
-class Exported(nn.Module):
+class ExportedModule(nn.Module):
     """An exported program without its checks on the batch size. It was saved in one mode, and cannot change it."""
 
     def __init__(self, exported: Any) -> None:
@@ -48,9 +50,9 @@ class Exported(nn.Module):
         self.program = program
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        return self.program.forward(*args, **kwargs)
+        return call_user_code(self.program.forward, *args, **kwargs)
 
-    def train(self, mode: bool = True) -> "Exported":
+    def train(self, mode: bool = True) -> "ExportedModule":
         for part in self.modules():
             part.training = mode
         return self

@@ -9,21 +9,21 @@ from torch.nn.parameter import is_lazy
 from bridge.findings import Finding
 from bridge.messages import listing
 from bridge.policy import Policy
-from bridge.sources.torch.factory import along, beside
+from bridge.sources.torch.parts import module_at, modules_beside
 
 
-def doubting_head(policy: Policy, root: Any, path: str | None) -> Policy:
+def warn_of_missing_trunk(policy: Policy, root: Any, path: str | None) -> Policy:
     """`policy`, with a warning if a part of `root` that was left out gives as many values as an observation has."""
     if not path:
         return policy
-    *_, module = along(root, path, "").values()
+    module = module_at(root, path, "")
     # A critic gives one value, and a target network as many as the exported part.
-    widths = {one.size for one in policy.inputs} - {1, _width(module)}
+    widths = {one.size for one in policy.inputs} - {1, _output_width(module)}
     own = set(map(id, module.parameters()))
     trunks = [
         name
-        for name, part in beside(root, path).items()
-        if _width(part) in widths and not own.issuperset(map(id, part.parameters()))
+        for name, part in modules_beside(root, path).items()
+        if _output_width(part) in widths and not own.issuperset(map(id, part.parameters()))
     ]
     if not trunks:
         return policy
@@ -35,7 +35,10 @@ def doubting_head(policy: Policy, root: Any, path: str | None) -> Policy:
     return dataclasses.replace(policy, findings=(*policy.findings, Finding("trunk-left-out", "warning", message)))
 
 
-def _width(module: nn.Module) -> int | None:
+def _output_width(module: nn.Module) -> int | None:
     """How many values its last linear or recurrent layer gives."""
-    widths = [x.shape["weight_hh" in name] for name, x in module.named_parameters() if not is_lazy(x) and x.ndim == 2]
-    return widths[-1] if widths else None
+    width = None
+    for name, weight in module.named_parameters():
+        if not is_lazy(weight) and weight.ndim == 2:
+            width = weight.shape[1] if "weight_hh" in name else weight.shape[0]
+    return width

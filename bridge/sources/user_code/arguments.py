@@ -52,7 +52,7 @@ def revive_arguments(saved: Mapping[str, Any], factory: Any, given: Mapping[str,
 
         def refuse(record: Record, key: str = key) -> Any:
             raise MissingKeyError(
-                f"The saved argument {key} holds {_class_name(record) or record.name}, which is not rebuilt from a "
+                f"The saved argument {key} holds {record.class_name}, which is not rebuilt from a "
                 "checkpoint. Give a plain value in its place, or import that class in the file of source.factory.",
                 {f"source.kwargs.{key}": "..."},
             )
@@ -76,7 +76,10 @@ def _revive(value: Any, factory: Any, otherwise: Callable[[Record], Any]) -> Any
 
 
 def _layer_class(record: Record, factory: Any) -> type[nn.Module] | None:
-    module, _, name = _class_name(record).rpartition(".")
+    is_class = record.args is None or (record.short_name.endswith("_skeleton_class") and not _is_instance(record))
+    if not is_class:
+        return None
+    module, _, name = record.class_name.rpartition(".")
     home: Any
     if module.startswith("torch.nn.modules."):
         home = nn
@@ -90,14 +93,6 @@ def _layer_class(record: Record, factory: Any) -> type[nn.Module] | None:
     return None
 
 
-def _class_name(record: Record) -> str:
-    """The name of a class that was pickled by name or by value. Empty for a record of anything else."""
-    if record.args is None:
-        return record.name
-    if record.maker is not None and record.maker.args is not None:  # An instance of a class pickled by value.
-        return ""
-    if record.short_name == "_make_skeleton_class" and len(record.args) > 1:
-        return str(record.args[1])
-    if record.short_name == "_rehydrate_skeleton_class" and isinstance(record.args[0], Record):  # cloudpickle < 1.3
-        return _class_name(record.args[0])
-    return ""
+def _is_instance(record: Record) -> bool:
+    """A class that cloudpickle stored by value is a call, and so is an instance of it; only that has such a maker."""
+    return record.maker is not None and record.maker.args is not None

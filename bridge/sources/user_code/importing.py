@@ -15,7 +15,7 @@ from typing import Any
 from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.files.tracking import note_file
-from bridge.sources.table import FRAMEWORKS
+from bridge.profile.frameworks import FRAMEWORKS
 from bridge.sources.user_code.failures import call_user_code, is_installed, running_user_code
 
 _lock = threading.RLock()

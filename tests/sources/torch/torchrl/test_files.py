@@ -14,7 +14,7 @@ from torchrl.checkpoint import Checkpoint, StateDictCheckpointAdapter
 
 import bridge
 from bridge.errors import InputError, MissingKeyError
-from bridge.sources.torch.saved import read_saved
+from bridge.sources.torch.checkpoint import read_checkpoint
 from tests.paths import CASES
 
 CASE = CASES / "torchrl_tanhnormal"
@@ -142,7 +142,7 @@ def test_a_mutated_folder_is_read_or_refused(trained, tmp_path):
         other = rng.choice(["null", "-1", "1e99", "[]", "{}", '""', '"../x"', '"dict"', "99999999999999999999"])
         file.write_text(text[: token.start()] + other + text[token.end() :])
         try:
-            read_saved(tmp_path / "run")
+            read_checkpoint(tmp_path / "run")
         except InputError:
             refused += 1
         file.write_text(text)

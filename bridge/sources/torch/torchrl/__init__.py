@@ -1,0 +1,1 @@
+"""TorchRL policies. Only `find` can be imported without TorchRL."""
