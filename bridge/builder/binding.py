@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import MissingKeyError, ObservationMismatchError
 from bridge.findings import Finding
 from bridge.policy import Input
 from bridge.profile import Observation
@@ -83,10 +83,9 @@ def _by_place(read: list[int], sensors: Sequence[Observation]) -> list[int]:
     if len(read) == 1 or not any(keys):
         return read
     if sorted(map(str, keys)) != sorted(map(str, range(len(read)))):
-        raise InputError(
+        raise ObservationMismatchError(
             f"The policy was trained on one flat observation, so the keys under `observations` can only be places in "
-            f"it, each of 0 to {len(read) - 1} once; they are {keys}. Correct them, or leave them all out.",
-            code="observation-mismatch",
+            f"it, each of 0 to {len(read) - 1} once; they are {keys}. Correct them, or leave them all out."
         )
     return sorted(read, key=lambda index: int(str(sensors[index].key)))
 
@@ -102,10 +101,9 @@ def _by_key(
         own = tuple(at for at, one in enumerate(inputs) if one.key == key)
         own = own or tuple(at for at, one in enumerate(inputs) if one.key.startswith(f"{key}."))
         if not own or any(set(own) & set(other) for other in groups if other != own):
-            raise InputError(
+            raise ObservationMismatchError(
                 f"observations[{index}].key is {key}, which {'overlaps another key' if own else 'the policy lacks'}. "
-                f"Its keys are: {', '.join(one.key for one in inputs)}.",
-                code="observation-mismatch",
+                f"Its keys are: {', '.join(one.key for one in inputs)}."
             )
         groups.setdefault(own, []).append(index)
     return groups
@@ -156,4 +154,4 @@ def _refuse(sensors: Sequence[Observation], inputs: Sequence[Input]) -> list[Sen
         # Unity stacks each sensor by itself, which for the pieces of one observation is not training's order.
         in_unity = ", or stack as many in Unity" * (sum(not sensor.ignore for sensor in sensors) <= len(inputs))
         fix += f" If training stacked {wanted // given} frames, set source.frame_stack{in_unity}."
-    raise InputError(f"{sides} {fix}", code="observation-mismatch")
+    raise ObservationMismatchError(f"{sides} {fix}")

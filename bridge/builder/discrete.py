@@ -18,7 +18,7 @@ _FORBIDDEN = 1e30
 
 
 @dataclass(frozen=True)
-class Chosen:
+class DiscreteSelection:
     """`scores` has one tensor for each of the policy's branches; `indices` one column for each of Unity's."""
 
     scores: list[Tensor]
@@ -30,55 +30,77 @@ class DiscreteSelector(nn.Module):
 
     def __init__(self, head: Discrete, groups: Sequence[tuple[int, ...]]) -> None:
         super().__init__()
-        self.head, self.groups = head, list(groups)
-        self.mask_width = sum(map(sum, groups))
-        tables = [_parts(group) if len(group) > 1 else None for group in groups]
-        self.joiners = nn.ModuleList(nn.Identity() if table is None else Linear(table) for table in tables)
-        self.splitters = nn.ModuleList(nn.Identity() if table is None else Linear(table.T) for table in tables)
+        self.head = head
+        self.groups = list(groups)
+        self.mask_width = sum(sum(group) for group in groups)
+        # For each of the head's branches, the step from Unity's branches to the flattened one, and the step back.
+        self.flatten = nn.ModuleList()
+        self.unflatten = nn.ModuleList()
+        for group in groups:
+            if len(group) == 1:
+                self.flatten.append(nn.Identity())
+                self.unflatten.append(nn.Identity())
+            else:
+                table = _flattening_table(group)
+                self.flatten.append(Linear(table))
+                self.unflatten.append(Linear(table.T))
 
-    def forward(self, scores: Tensor, mask: Tensor, noise: Tensor | None) -> Chosen:
+    def forward(self, scores: Tensor, mask: Tensor, noise: Tensor | None) -> DiscreteSelection:
         """`mask` is 1 where allowed. `noise` is [batch, 2 * width] and standard normal, or None to choose greedily."""
         if any(len(group) > 1 for group in self.groups):
-            masks = zip(self.joiners, self.groups, split(mask, [sum(group) for group in self.groups]), strict=True)
-            mask = join([torch.relu(joiner(part) - (len(group) - 1)) for joiner, group, part in masks])
+            mask = self._flattened_mask(mask)
         scores = scores * mask + (mask - 1) * _FORBIDDEN
         if noise is not None:
             # Half the sum of two squared normals is exponential, and minus its log is Gumbel noise.
             first, second = split(noise * noise, [self.head.width] * 2)
             scores = scores - torch.log(first + second + 1e-20)
-        branches = split(scores, self.head.branches)
-        parts = []
-        for own, group, splitter in zip(branches, self.groups, self.splitters, strict=True):
-            parts += [own] if len(group) == 1 else split(splitter(winner(own)), group)
-        return Chosen(branches, [part.argmax(1, keepdim=True) for part in parts])
+        branch_scores = split(scores, self.head.branches)
+        unity_scores = []
+        for own_scores, group, unflatten in zip(branch_scores, self.groups, self.unflatten, strict=True):
+            if len(group) == 1:
+                unity_scores.append(own_scores)
+            else:
+                unity_scores += split(unflatten(one_hot_of_best(own_scores)), group)
+        return DiscreteSelection(branch_scores, [part.argmax(1, keepdim=True) for part in unity_scores])
+
+    def _flattened_mask(self, mask: Tensor) -> Tensor:
+        """A flattened action is allowed if each of its parts is."""
+        group_masks = split(mask, [sum(group) for group in self.groups])
+        flattened = []
+        for flatten, group, group_mask in zip(self.flatten, self.groups, group_masks, strict=True):
+            flattened.append(torch.relu(flatten(group_mask) - (len(group) - 1)))
+        return join(flattened)
 
 
-def winner(scores: Tensor) -> Tensor:
+def one_hot_of_best(scores: Tensor) -> Tensor:
     """The one-hot of the highest score, the first of equals. ArgMax and then Cast would throw on Sentis 1.2."""
-    ranked = _highest(scores) * torch.from_numpy(np.arange(int(scores.shape[1]), 0, -1, dtype=np.float32))
-    return _highest(ranked)
+    countdown = torch.arange(scores.shape[1], 0, -1, dtype=torch.float32)
+    return _is_highest(_is_highest(scores) * countdown)
 
 
-def group_branches(own: Sequence[int], wanted: Sequence[int]) -> list[tuple[int, ...]] | None:
-    """For each of `own`, the run of `wanted` whose product it is; None if there are no such runs."""
-    groups, rest = [], list(wanted)
-    for at, size in enumerate(own):
-        counts = range(1, len(rest) + 1) if at < len(own) - 1 else [len(rest)]
-        count = next((count for count in counts if count and math.prod(rest[:count]) == size), None)
-        if count is None:
+def group_branches(policy_branches: Sequence[int], agent_branches: Sequence[int]) -> list[tuple[int, ...]] | None:
+    """For each of the policy's branches, the run of the agent's whose product it is; None if there are no such runs."""
+    groups = []
+    remaining = list(agent_branches)
+    for index, size in enumerate(policy_branches):
+        is_last = index == len(policy_branches) - 1
+        count = len(remaining) if is_last else 1
+        while count < len(remaining) and math.prod(remaining[:count]) != size:
+            count += 1
+        if not remaining or math.prod(remaining[:count]) != size:
             return None
-        groups.append(tuple(rest[:count]))
-        rest = rest[count:]
-    return None if rest else groups
+        groups.append(tuple(remaining[:count]))
+        remaining = remaining[count:]
+    return None if remaining else groups
 
 
-def _highest(scores: Tensor) -> Tensor:
+def _is_highest(scores: Tensor) -> Tensor:
     return torch.sign(scores - scores.amax(1, keepdim=True)) + 1
 
 
-def _parts(group: Sequence[int]) -> Array:
-    """[joint actions, sum(group)]: the one-hots of each joint action, in the order of ML-Agents' ActionFlattener."""
+def _flattening_table(group: Sequence[int]) -> Array:
+    """The one-hots of each flattened action, in the order of ML-Agents' ActionFlattener: [prod(group), sum(group)]."""
     limit_tensor(math.prod(group) * sum(group), f"An action flattened from the branches {list(group)}")
-    chosen = np.unravel_index(np.arange(math.prod(group)), group)
-    rows = [index[:, None] == np.arange(size) for index, size in zip(chosen, group, strict=True)]
-    return np.concatenate(rows, 1).astype(np.float32)
+    choices = np.unravel_index(np.arange(math.prod(group)), group)
+    one_hots = [choice[:, None] == np.arange(size) for choice, size in zip(choices, group, strict=True)]
+    return np.concatenate(one_hots, 1).astype(np.float32)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from bridge.arrays import Array
 from bridge.builder.binding import SensorLink, bind, describe, input_width, own_sensors, sensor_shape
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.findings import Finding
 from bridge.policy import Input
 from bridge.policy.layers import Affine, Linear, OneHot, Permute
@@ -97,9 +97,8 @@ class ObservationAdapter(nn.Module):
         if sensor.categories and sensor.shape != (len(sensor.categories),):
             raise InputError(f"{name}.categories needs one size for each of the sensor's values. Correct either.")
         if len(sensor.shape) == 2 == len(self._input(link).shape) and sensor.shape[1] != self._input(link).shape[1]:
-            raise InputError(
-                f"{name} is {list(sensor.shape)}, but the policy reads {self._input(link)}. Correct the shape.",
-                code="observation-mismatch",
+            raise ObservationMismatchError(
+                f"{name} is {list(sensor.shape)}, but the policy reads {self._input(link)}. Correct the shape."
             )
         return OneHot(sensor.categories) if sensor.categories else nn.Identity()
 
@@ -139,10 +138,9 @@ class ObservationAdapter(nn.Module):
     def _check_picture(self, index: int, link: SensorLink) -> None:
         sensor, one = self.sensors[index], self._input(link)
         if sensor.shape[1:] != sensor_shape(one)[1:]:
-            raise InputError(
+            raise ObservationMismatchError(
                 f"observations[{index}] is {list(sensor.shape)}, but the policy reads {one}. Write an image as "
-                f"[C, H, W], here {list(sensor_shape(one))}, and give the camera that size.",
-                code="observation-mismatch",
+                f"[C, H, W], here {list(sensor_shape(one))}, and give the camera that size."
             )
 
 

@@ -1,110 +1,95 @@
-"""From the contract module to an ONNX graph, ready for lowering."""
+"""From the contract module to a portable ONNX model."""
 
 import contextlib
-import io
 import logging
 import threading
 import warnings
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 import onnx
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from bridge import contract
 from bridge.builder.module import ContractModule
-from bridge.errors import BridgeError, UnsupportedError
+from bridge.builder.recorder import NotRecordableError, record, replay
+from bridge.errors import UnsupportedError
 from bridge.findings import Finding
 from bridge.lowering import lower
+from bridge.lowering.graph import PortableGraph, Shape, lowering_of
+from bridge.lowering.inputs import batch_of, declare
+from bridge.lowering.outputs import finish
 from bridge.runtimes import Runtime
 
-Exporter = Callable[[ContractModule, tuple[Tensor, ...]], onnx.ModelProto]
+# With one agent, lowering could not see a network that mixes them.
+AGENTS = 2
 
-# torch's exporters keep global state.
+_ADVICE = "Replace that layer, or export a submodule without it."
+
+# The dynamo exporter keeps global state.
 _exporting = threading.Lock()
 
 
-def with_torchscript(module: ContractModule, example: tuple[Tensor, ...]) -> onnx.ModelProto:
-    file = io.BytesIO()
-    # The exporter's own tracer cannot enter a TorchScript module.
-    scripted = any(isinstance(part, torch.jit.ScriptModule) for part in module.modules())
-    with _mended():
-        torch.onnx.export(
-            torch.jit.trace(module, example, check_trace=False) if scripted else module,  # type: ignore[no-untyped-call]
-            example,
-            file,  # type: ignore[arg-type]
-            input_names=module.input_names,
-            output_names=module.output_names,
-            opset_version=17,
-            do_constant_folding=False,
-            dynamo=False,
-        )
-    return onnx.ModelProto.FromString(file.getvalue())
-
-
-@contextlib.contextmanager
-def _mended() -> Iterator[None]:
-    """The TorchScript exporter lacks `copy_`, which TorchRL's cells use, and prints its whole graph when it fails."""
-
-    def copy(graph: Any, target: Any, source: Any, *_: Any) -> Any:
-        return graph.op("Expand", graph.op("CastLike", source, target), graph.op("Shape", target))
-
-    core = vars(torch._C)
-    log, core["_jit_onnx_log"] = core["_jit_onnx_log"], lambda *_: None
-    torch.onnx.register_custom_op_symbolic("aten::copy", copy, 17)  # type: ignore[attr-defined]
-    try:
-        yield
-    finally:
-        torch.onnx.unregister_custom_op_symbolic("aten::copy", 17)  # type: ignore[attr-defined]
-        core["_jit_onnx_log"] = log
-
-
-def with_dynamo(module: ContractModule, example: tuple[Tensor, ...]) -> onnx.ModelProto:
-    program = torch.onnx.export(
-        module, example, input_names=module.input_names, output_names=module.output_names, dynamo=True, verbose=False
-    )
-    return program.model_proto  # type: ignore[union-attr]
-
-
-# The first is tens of times quicker, but deprecated, and lacks some operators.
-EXPORTERS: tuple[Exporter, ...] = (with_torchscript, with_dynamo)
-
-
 def example(module: ContractModule) -> tuple[Tensor, ...]:
-    """Legal inputs for two agents: with one, lowering could not see a graph that mixes them."""
-    tensors = [
-        torch.from_numpy(values) for values in module.observations.examples(np.random.default_rng(0), np.ones(2))
-    ]
+    """Legal values of each of the module's inputs."""
+    observations = module.observations.examples(np.random.default_rng(0), np.ones(AGENTS))
+    tensors = [torch.from_numpy(values) for values in observations]
     for name in module.input_names[len(tensors) :]:
-        tensors.append(torch.full((2, *module.input_shapes[name]), float(name == contract.ACTION_MASKS)))
+        fill = 1.0 if name == contract.ACTION_MASKS else 0.0
+        tensors.append(torch.full((AGENTS, *module.input_shapes[name]), fill))
     return tuple(tensors)
 
 
 def lower_module(module: ContractModule, targets: Sequence[Runtime]) -> tuple[onnx.ModelProto, list[Finding]]:
     """The module as a portable ONNX model, and what there is to say about it."""
     outputs = dict.fromkeys(module.constants) | module.output_shapes
-    return lower(trace(module), module.input_shapes, outputs, targets)
+    return lower_torch(module, example(module), module.input_shapes, outputs, targets)
 
 
-def trace(module: ContractModule) -> onnx.ModelProto:
-    """The graph, from the first exporter that can write it."""
-    failures: list[Exception] = []
-    for exporter in EXPORTERS:
+def lower_torch(
+    module: nn.Module,
+    examples: Sequence[Tensor],
+    inputs: Mapping[str, Shape],
+    outputs: Mapping[str, Shape | None],
+    targets: Sequence[Runtime],
+) -> tuple[onnx.ModelProto, list[Finding]]:
+    """The same for any module that returns a sequence of tensors. `inputs` and `outputs` are as for `lower`."""
+    graph = PortableGraph(len(examples[0]), targets)
+    with lowering_of("The network"):
+        views = [batch_of(declare(graph, name, shape)) for name, shape in inputs.items()]
+    try:
+        values = replay(record(module, examples), graph, views)
+    except NotRecordableError as unknown:
+        exported = _export_with_dynamo(module, examples, list(inputs), list(outputs), unknown)
         try:
-            with _exporting, _quiet(), torch.no_grad():
-                return exporter(module, example(module))
-        except BridgeError:
-            raise
-        except Exception as error:
-            failures.append(error)
-    hint = " Or run `pip install onnxscript`, which adds a second exporter." * isinstance(failures[-1], ImportError)
-    raise UnsupportedError(
-        f"torch cannot export the network: {str(failures[0]).strip()[:400]} "
-        f"Export a submodule that holds only tensor operations.{hint}",
-        code="export-failed",
-    ) from failures[0]
+            model, findings = lower(exported, inputs, outputs, targets)
+        except UnsupportedError as error:
+            raise UnsupportedError(f"{unknown} {_ADVICE} As torch exports it: {error}", code=error.code) from error
+        message = f"torch's dynamo exporter was used, which takes longer. Without it: {unknown}"
+        return model, [Finding("dynamo-exporter-used", "note", message), *findings]
+    return finish(graph, inputs, outputs, values), graph.findings
+
+
+def _export_with_dynamo(
+    module: nn.Module, examples: Sequence[Tensor], inputs: list[str], outputs: list[str], unknown: NotRecordableError
+) -> onnx.ModelProto:
+    try:
+        import onnxscript  # noqa: F401
+    except ImportError:
+        hint = "Or run `pip install onnxscript`, which adds an exporter that knows more operators."
+        raise UnsupportedError(f"{unknown} {_ADVICE} {hint}", code=unknown.code) from unknown
+    try:
+        with _exporting, _quiet(), torch.no_grad():
+            program = torch.onnx.export(
+                module, tuple(examples), input_names=inputs, output_names=outputs, dynamo=True, verbose=False
+            )
+    except Exception as error:
+        reason = str(error.__cause__ or error).strip()[:200]
+        message = f"{unknown} {_ADVICE} torch cannot export it either: {reason}"
+        raise UnsupportedError(message, code="export-failed") from error
+    assert program is not None
+    return program.model_proto
 
 
 @contextlib.contextmanager

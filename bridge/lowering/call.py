@@ -1,4 +1,4 @@
-"""One node of the source graph, as a rewrite sees it."""
+"""One operator of the source graph, as a rewrite sees it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -7,16 +7,18 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import NoFormError
+from bridge.lowering.graph import InvalidGraphError, NoFormError
 from bridge.lowering.values import Value, View
 
 
 @dataclass(frozen=True)
 class OperatorCall:
-    """An input is None where the node leaves it out, and a tuple where it is an ONNX sequence."""
+    """An ONNX operator and its inputs' values. `outputs` is how many results are asked for.
+
+    An input is None where the node leaves it out, and a tuple where it is an ONNX sequence.
+    """
 
     op: str
-    layer: str
     inputs: Sequence[Any]
     attributes: dict[str, Any]
     opset: int
@@ -25,17 +27,20 @@ class OperatorCall:
     def __getitem__(self, index: int) -> Value:
         value = self.optional(index)
         if value is None:
-            raise ValueError(f"input {index} is missing")
+            raise InvalidGraphError(f"input {index} is missing")
         return value
 
     def optional(self, index: int) -> Value | None:
+        """An input that the node may leave out."""
         value: Value | None = self.inputs[index] if index < len(self.inputs) else None
         return value
 
     def get(self, name: str, default: Any = None) -> Any:
+        """An attribute."""
         return self.attributes.get(name, default)
 
     def constant(self, index: int, role: str) -> Array:
+        """An input that must not be computed. `role` names it in the refusal."""
         value = self[index]
         if isinstance(value, View):
             raise NoFormError(f"takes its {role} from the observations, but only a constant has a portable form")
@@ -43,7 +48,9 @@ class OperatorCall:
 
     def setting(self, index: int, name: str, default: Any = None) -> Any:
         """A setting that older opsets hold in an attribute and newer ones in an input."""
-        return self.get(name, default) if self.optional(index) is None else self.constant(index, name)
+        if self.optional(index) is None:
+            return self.get(name, default)
+        return self.constant(index, name)
 
     def ints(self, index: int, name: str) -> list[int]:
         """A `setting` that is a list of integers; empty if it is not given."""

@@ -4,7 +4,7 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.gather import FEW_RUNS, SMALL_MATRIX, gather, run_starts
-from bridge.lowering.graph import POSITION_BITS, PortableGraph, PortableTensor, check_size
+from bridge.lowering.graph import POSITION_BITS, InvalidGraphError, PortableGraph, PortableTensor, check_size
 from bridge.lowering.values import AgentRows, Value, View, move_axis, reshape
 
 FEW_LANES = 4
@@ -13,7 +13,7 @@ FEW_LANES = 4
 def dense(x: Value, weight: Array, bias: Array | None = None) -> Value:
     """`x @ weight.T + bias`, for `weight` [out, in] and `bias` [out]."""
     if weight.ndim != 2 or weight.shape[1] != x.shape[-1]:
-        raise ValueError(f"weights of shape {list(weight.shape)} do not fit an input of shape {list(x.shape)}")
+        raise InvalidGraphError(f"weights of shape {list(weight.shape)} do not fit an input of shape {list(x.shape)}")
     bias = np.zeros(len(weight), weight.dtype) if bias is None else bias.reshape(len(weight))
     check_size([*x.shape[:-1], len(weight)])
     if not isinstance(x, View):

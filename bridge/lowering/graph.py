@@ -1,22 +1,24 @@
 """The portable graph under construction. Shapes leave out the batch axis, and equal nodes are made only once."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
+from bridge.arrays import Array
+from bridge.errors import UnsupportedError
 from bridge.findings import Finding
 from bridge.runtimes import Runtime
 
-Array: TypeAlias = NDArray[Any]
 Shape: TypeAlias = tuple[int, ...]
 Operand: TypeAlias = "PortableTensor | Array | float"
 
 FLOAT_MAX = float(np.finfo(np.float32).max)
-# Stands in for an infinite constant. Burst compiles with fast-math, and zero times this is still zero.
-HUGE = 1e30
+# Stands in for an infinite constant. Burst compiles with fast-math, and zero times this is still zero. It is
+# about 1.3e30, and so can be told from the 1e30 that people write.
+HUGE = 2.0**100
 # A cell names one element of one tensor: the tensor's number above these bits, the position below them.
 POSITION_BITS = 28
 POSITION_MASK = (1 << POSITION_BITS) - 1
@@ -32,6 +34,21 @@ class NoFormError(Exception):
         self.code = code
 
 
+class InvalidGraphError(ValueError):
+    """A node's inputs and attributes do not fit each other."""
+
+
+@contextlib.contextmanager
+def lowering_of(subject: str) -> Iterator[None]:
+    """Report a `NoFormError` in the block as a refusal of `subject`."""
+    try:
+        # Constants overflow and divide by zero here just as they would have at run time.
+        with np.errstate(all="ignore"):
+            yield
+    except NoFormError as error:
+        raise UnsupportedError(f"{subject} {error}.", code=error.code) from error
+
+
 def check_size(shape: Sequence[int]) -> None:
     """Refuse a tensor before numpy tries to allocate it."""
     if (size := math.prod(map(int, shape))) > MAX_ELEMENTS:
@@ -44,6 +61,8 @@ class PortableGraph:
     def __init__(self, agents: int, targets: Sequence[Runtime]) -> None:
         self.agents = agents
         self.targets = targets
+        # The operator and layer that are being lowered, for messages.
+        self.place = "the network"
         self.tensors: list[PortableTensor] = []
         self.inputs: list[PortableTensor] = []
         self.findings: list[Finding] = []

@@ -53,12 +53,18 @@ def _swaps_axes(graph: PortableGraph, name: str, shape: Shape) -> bool:
     return any(swaps)
 
 
+def batch_of(tensor: PortableTensor) -> View:
+    """An input as [agents, values], with every agent reading the same cells."""
+    agents = tensor.graph.agents
+    check_size([agents, tensor.size])
+    return View(tensor.graph, tensor.cells | np.arange(agents)[:, None] << AGENT_SHIFT, np.dtype(np.float32))
+
+
 def bind(tensor: PortableTensor, shape: Shape, declared: onnx.ValueInfoProto) -> View:
     """`tensor` as the source's input `declared`, with every agent of its batch reading the same cells."""
     agents, sizes = tensor.graph.agents, declared_sizes(declared)
     dynamic = sizes.index(None) if None in sizes else None
-    check_size([agents, tensor.size])
-    ids = tensor.cells | np.arange(agents)[:, None] << AGENT_SHIFT
+    ids = batch_of(tensor).ids
     if not declared.type.tensor_type.HasField("shape") or (sizes.count(None) > 1 and len(sizes) == len(shape) + 1):
         sizes = [agents, *shape]
     elif None in sizes:

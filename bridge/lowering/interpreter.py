@@ -10,46 +10,33 @@ import onnx
 from onnx import AttributeProto, helper, numpy_helper
 
 from bridge.arrays import Array
-from bridge.errors import InputError, UnsupportedError
+from bridge.errors import MAY_BE_OURS, InputError
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.graph import MAX_TENSORS, NoFormError
-from bridge.lowering.rewrites import (
-    activations,
-    elementwise,
-    indexing,
-    logic,
-    movement,
-    norms,
-    products,
-    recurrent,
-    reductions,
-    resize,
-    windows,
-)
+from bridge.lowering.graph import MAX_TENSORS, InvalidGraphError, NoFormError, lowering_of
+from bridge.lowering.rewrites.table import FOLDING_REWRITES, REWRITES
 from bridge.lowering.values import View
 from bridge.runtimes.operators import RANDOM
 
-# These rewrites take constants as well. For any other operator, onnx's own evaluator folds them.
-_FOLDING = (elementwise, indexing, logic, movement, norms, products, recurrent, reductions, resize)
-_FOLDS = {op: rewrite for module in _FOLDING for op, rewrite in module.REWRITES.items()}
-REWRITES = _FOLDS | activations.REWRITES | windows.REWRITES
 OLDEST_OPSET = 7
-# What numpy and onnx raise when a file's shapes or attributes make no sense.
+# What numpy and onnx raise when a file's shapes or attributes make no sense, and what a bug of ours would raise.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 Scope = MutableMapping[str, Any]
 
 
 @contextlib.contextmanager
 def explained(subject: str) -> Iterator[None]:
-    """Turn whatever goes wrong into one of our errors about `subject`."""
+    """Report whatever goes wrong with part of an ONNX file as one of our errors about `subject`."""
     try:
-        # Constants overflow and divide by zero here just as they would have at run time.
-        with np.errstate(all="ignore"):
+        with lowering_of(subject):
             yield
-    except NoFormError as error:
-        raise UnsupportedError(f"{subject} {error}.", code=error.code) from error
-    except _MALFORMED as error:
+    except InvalidGraphError as error:
         message = f"{subject} cannot be evaluated: {str(error)[:300]}. Export the model again."
+        raise InputError(message, code="invalid-graph") from error
+    except _MALFORMED as error:
+        message = (
+            f"{subject} cannot be evaluated ({type(error).__name__}: {str(error)[:300]}). If onnxruntime cannot run "
+            f"the file either, export the model again. {MAY_BE_OURS}"
+        )
         raise InputError(message, code="invalid-graph") from error
 
 
@@ -64,7 +51,7 @@ def inlined(model: onnx.ModelProto) -> onnx.ModelProto:
     try:
         return inline_local_functions(model)
     except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise ValueError(f"its functions cannot be inlined ({error})") from error
+        raise InvalidGraphError(f"its functions cannot be inlined ({error})") from error
 
 
 def _inlined_size(model: onnx.ModelProto) -> int:
@@ -74,8 +61,11 @@ def _inlined_size(model: onnx.ModelProto) -> int:
     while pending and size <= MAX_TENSORS:
         for node in pending.pop():
             size += 1
-            pending += [attribute.g.node for attribute in node.attribute if attribute.HasField("g")]
-            pending += filter(None, [bodies.get((node.domain, node.op_type, node.overload))])
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    pending.append(attribute.g.node)
+            if body := bodies.get((node.domain, node.op_type, node.overload)):
+                pending.append(body)
     return size
 
 
@@ -98,9 +88,9 @@ def _evaluate(
             with explained(f"The weight {tensor.name!r}"):
                 scope[tensor.name] = _array(tensor)
     for node in nodes:
-        layer = _layer(node)
-        with explained(f"{node.op_type} in {layer}"):
-            results = _run(node, layer, scope, opset, random)
+        place = f"{node.op_type} in {_layer(node)}"
+        with explained(place):
+            results = _run(node, place, scope, opset, random)
         scope.update(zip(node.output, results if isinstance(results, list) else [results], strict=False))
     return [_look_up(scope, name) for name in wanted]
 
@@ -118,7 +108,8 @@ def needed_nodes(graph: onnx.GraphProto, wanted: Sequence[str]) -> tuple[list[on
 def _layer(node: onnx.NodeProto) -> str:
     """The module path where the exporter recorded one (dynamo does so in metadata), else the node's name."""
     for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes" and len(scopes := entry.value.split("'")[1::2]) > 2:
+        scopes = entry.value.split("'")[1::2]
+        if entry.key == "pkg.torch.onnx.name_scopes" and len(scopes) > 2:
             return f"layer {scopes[-2]!r}"
     return f"layer {node.name or next(iter(node.output), '')!r}"
 
@@ -142,7 +133,7 @@ def _look_up(scope: Scope, name: str) -> Any:
 
 def _array(tensor: onnx.TensorProto) -> Array:
     if tensor.data_location == onnx.TensorProto.EXTERNAL:
-        raise ValueError("its values are in a side file that was not loaded")
+        raise InvalidGraphError("its values are in a side file that was not loaded")
     array = numpy_helper.to_array(tensor)
     narrow = tensor.data_type in (onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16)
     return array.astype(np.float32) if narrow else array
@@ -158,7 +149,7 @@ def _attribute(attribute: AttributeProto) -> Any:
     return helper.get_attribute_value(attribute)
 
 
-def _run(node: onnx.NodeProto, layer: str, scope: Scope, opset: int, random: Mapping[str, Rewrite]) -> Any:
+def _run(node: onnx.NodeProto, place: str, scope: Scope, opset: int, random: Mapping[str, Rewrite]) -> Any:
     op = node.op_type
     if node.domain not in ("", "ai.onnx"):
         raise NoFormError(f"belongs to the operator set {node.domain!r}, which no Unity runtime has")
@@ -175,14 +166,19 @@ def _run(node: onnx.NodeProto, layer: str, scope: Scope, opset: int, random: Map
             raise NoFormError("branches on the observations. Compute both sides and choose with torch.where")
         branch = attributes["then_branch" if np.asarray(inputs[0]).item() else "else_branch"]
         return _evaluate(branch, ChainMap({}, scope), [output.name for output in branch.output], opset, random)
-    if rewrite := random.get(op) or (REWRITES if computed else _FOLDS).get(op):
-        return rewrite(OperatorCall(op, layer, inputs, attributes, opset, len(node.output)))
+    for value in inputs:
+        if isinstance(value, View):
+            value.graph.place = place
+    rewrites = REWRITES if computed else FOLDING_REWRITES
+    if rewrite := random.get(op) or rewrites.get(op):
+        return rewrite(OperatorCall(op, inputs, attributes, opset, len(node.output)))
     if computed or op not in REWRITES.keys() | {"Compress", "EyeLike", "NonZero"}:
         raise NoFormError("has no portable form, and is not known to run correctly on any target. Replace that layer")
     return _fold(node, inputs, opset)
 
 
 def _fold(node: onnx.NodeProto, inputs: list[Any], opset: int) -> list[Array]:
+    """Evaluate an operator on constants with onnx's own evaluator."""
     from onnx.reference import ReferenceEvaluator
 
     feeds = {name: value for name, value in zip(node.input, inputs, strict=True) if name}

@@ -1,27 +1,46 @@
 """End each output in the way that every runtime imports: a guard of its own, then only Reshape or ArgMax."""
 
 import math
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import onnx
 
 from bridge.arrays import Array
 from bridge.errors import InputError
 from bridge.lowering.bounds import upper_bound
 from bridge.lowering.gather import gather, join
-from bridge.lowering.graph import POSITION_BITS, NoFormError, PortableGraph, PortableTensor, Shape
-from bridge.lowering.guards import guard, output_floor
+from bridge.lowering.graph import POSITION_BITS, NoFormError, PortableGraph, PortableTensor, Shape, lowering_of
+from bridge.lowering.guards import add_guards, guard, output_floor
 from bridge.lowering.values import AGENT_SHIFT, AgentRows, Value, View, mixed_agents, reshape
+from bridge.lowering.writer import write
 
 MAX_INDEX = 4096
 
 
-def constant_output(graph: PortableGraph, name: str, value: Value) -> PortableTensor:
+def finish(
+    graph: PortableGraph, inputs: Mapping[str, Shape], outputs: Mapping[str, Shape | None], values: Sequence[Value]
+) -> onnx.ModelProto:
+    """The model whose outputs have these `values`. A shape is for one agent, and None marks a constant output."""
+    results: list[PortableTensor] = []
+    for (name, shape), value in zip(outputs.items(), values, strict=True):
+        graph.place = f"the output {name!r}"
+        with lowering_of(f"The output {name!r}"):
+            if shape is None:
+                results.append(_constant_output(graph, name, value))
+            else:
+                results.append(_computed_output(graph, name, value, tuple(shape), len(results)))
+    with lowering_of("The graph"):
+        return write(inputs, dict(zip(outputs, add_guards(results), strict=True)))
+
+
+def _constant_output(graph: PortableGraph, name: str, value: Value) -> PortableTensor:
     if isinstance(value, View):
         raise InputError(f"The output {name!r} must be a constant, but it depends on the inputs.")
     return graph.make("Identity", (), value.shape, [value.astype(np.float32)], output=name)
 
 
-def computed_output(graph: PortableGraph, name: str, value: Value, shape: Shape, index: int) -> PortableTensor:
+def _computed_output(graph: PortableGraph, name: str, value: Value, shape: Shape, index: int) -> PortableTensor:
     cells = output_cells(value)
     if cells.size != math.prod(shape):
         raise InputError(

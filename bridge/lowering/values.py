@@ -45,7 +45,7 @@ Value: TypeAlias = View | Array
 def move(value: Value, how: Callable[[Array], Any]) -> Value:
     """Rearrange a value with a numpy function that does no arithmetic."""
     if isinstance(value, View):
-        return _settled(View(value.graph, np.asarray(how(value.ids)), value.dtype))
+        return settled(View(value.graph, np.asarray(how(value.ids)), value.dtype))
     return np.asarray(how(value))
 
 
@@ -89,7 +89,7 @@ def combine(values: Sequence[Value], how: Callable[[list[Array]], Any]) -> Value
             if ((agents == last) | (agents < 0)).all():
                 agents = np.broadcast_to(last, ids.shape)
         ids = np.where(loose, ~ids | np.maximum(agents, 0) << AGENT_SHIFT, ids)
-    return _settled(View(graph, ids, view.dtype))
+    return settled(View(graph, ids, view.dtype))
 
 
 def concatenate(values: Sequence[Value], axis: int) -> Value:
@@ -110,7 +110,7 @@ def _cells(graph: PortableGraph, constant: Array) -> Array:
     return np.where(constant == 0, 0, graph.constant(distinct).cells[positions.reshape(constant.shape)])
 
 
-def _settled(view: View) -> Value:
+def settled(view: View) -> Value:
     """A view that has nothing computed left in it is a constant again."""
     if view.size and view.graph.tensors[(view.ids.item(0) & CELL_MASK) >> POSITION_BITS].op != "Constant":
         return view

@@ -9,7 +9,6 @@ import torch
 from torch import nn
 
 import bridge
-from bridge.builder import trace
 from bridge.checks.portable import portable_faults
 from bridge.policy import Continuous, Discrete, Input, Network, Policy
 from bridge.policy import layers as steps
@@ -93,20 +92,6 @@ def assert_portable_and_equal(policy, path):
 @pytest.mark.parametrize("seed", range(40))
 def test_a_random_policy_is_portable_and_equal_to_its_module(tmp_path, seed):
     assert_portable_and_equal(random_policy(seed), tmp_path / "m.onnx")
-
-
-@pytest.mark.parametrize("seed", range(2))
-def test_the_dynamo_exporter_takes_over_when_the_first_fails(tmp_path, monkeypatch, seed):
-    def removed(module, example):
-        raise TypeError("the TorchScript exporter is gone")
-
-    monkeypatch.setattr(trace, "EXPORTERS", (removed, trace.with_dynamo))
-    assert_portable_and_equal(random_policy(seed), tmp_path / "m.onnx")
-
-
-def test_stock_layers_need_only_the_quick_exporter(tmp_path, monkeypatch):
-    monkeypatch.setattr(trace, "EXPORTERS", trace.EXPORTERS[:1])
-    assert all(bridge.convert(random_policy(seed), tmp_path / "m.onnx").ok for seed in range(100, 106))
 
 
 @pytest.mark.parametrize("kind", [nn.LSTM, nn.GRU])

@@ -9,6 +9,7 @@ import onnx
 import onnxruntime
 import torch
 
+from bridge.builder.trace import lower_torch
 from bridge.lowering import lower
 from bridge.runtimes import RUNTIMES
 from tests.paths import SHARED
@@ -47,10 +48,13 @@ def run(model, feeds):
     return onnxruntime.InferenceSession(model.SerializeToString(), options).run(None, feeds)
 
 
+def _as_tuple(results):
+    return results if isinstance(results, tuple) else (results,)
+
+
 def _outputs(module, inputs):
     with torch.no_grad():
-        results = module(*inputs)
-    return [result.numpy() for result in (results if isinstance(results, tuple) else [results])]
+        return [result.numpy() for result in _as_tuple(module(*(x.clone() for x in inputs)))]
 
 
 def export(module, shapes, batch=2, dynamo=False, opset=17):
@@ -68,9 +72,29 @@ def export(module, shapes, batch=2, dynamo=False, opset=17):
     return onnx.load_from_string(file.getvalue()), inputs, outputs
 
 
+def record(module, shapes, targets=SENTIS, batch=2):
+    """Lower the module as a conversion does, with no exporter."""
+    example = tuple(torch.rand(batch, *shape) for shape in shapes)
+    inputs = {f"obs_{index}": shape for index, shape in enumerate(shapes)}
+    outputs = {f"out_{index}": result.shape[1:] for index, result in enumerate(_outputs(module.eval(), example))}
+    return lower_torch(Function(lambda inner, *xs: _as_tuple(inner(*xs)), module), example, inputs, outputs, targets)
+
+
 def assert_lowers(module, *shapes, targets=SENTIS, scales=(1.0, 1.0, 100.0), portable=True, **options):
-    """Returns the lowered model and its findings."""
-    model, findings = lower(*export(module, shapes, **options), targets)
+    """Both as torch exports it and as we record it. Returns the recorded model and its findings."""
+    exported, _ = lower(*export(module, shapes, **options), targets)
+    assert_matches(exported, module, shapes, scales, portable)
+    return assert_records(module, *shapes, targets=targets, scales=scales, portable=portable)
+
+
+def assert_records(module, *shapes, targets=SENTIS, scales=(1.0, 1.0, 100.0), portable=True):
+    model, findings = record(module, shapes, targets)
+    assert "dynamo-exporter-used" not in [finding.code for finding in findings], findings
+    assert_matches(model, module, shapes, scales, portable)
+    return model, findings
+
+
+def assert_matches(model, module, shapes, scales=(1.0, 1.0, 100.0), portable=True):
     assert (faults(model) == []) == portable, faults(model)
     generator = torch.Generator().manual_seed(0)
     for batch, scale in zip((1, 5, 3), scales, strict=False):
@@ -80,7 +104,6 @@ def assert_lowers(module, *shapes, targets=SENTIS, scales=(1.0, 1.0, 100.0), por
             assert got.dtype == (np.int64 if expected.dtype.kind in "iu" else np.float32)
             assert got.shape == expected.shape
             np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5 * scale)
-    return model, findings
 
 
 def operators(model):

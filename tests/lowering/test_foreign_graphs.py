@@ -11,6 +11,7 @@ from onnx import helper, numpy_helper, parser
 
 from bridge.errors import InputError
 from bridge.lowering import lower
+from bridge.lowering.rewrites.table import REWRITES
 from bridge.runtimes import RUNTIMES
 from tests.lowering.harness import SENTIS, faults, run
 
@@ -105,12 +106,9 @@ def test_local_function():
     assert_agrees(graph("(float[N, 4] x) => (float y) { y = own.Twice(x) }", extra=function), (4,))
 
 
-def test_fixed_unread_and_constant():
-    model = graph(
-        "(float[N, 2] x, bool[N, 1] fresh) => (float y, int64 v) { y = Where(fresh, z, x) }", z=(2,), v=[[3, 4]]
-    )
-    inputs = {"unread": (3,), "x": (2,)}
-    lowered, _ = lower(model, inputs, {"y": (2,), "v": None}, RUNTIMES, fixed={"fresh": np.zeros((1, 1), bool)})
+def test_unread_input_and_constant_output():
+    model = graph("(float[N, 2] x) => (float y, int64 v) { y = Identity(x) }", v=[[3, 4]])
+    lowered, _ = lower(model, {"unread": (3,), "x": (2,)}, {"y": (2,), "v": None}, RUNTIMES)
     assert faults(lowered) == []
     y, v = run(lowered, {"unread": np.zeros((4, 3), np.float32), "x": np.ones((4, 2), np.float32)})
     assert (y.tolist(), v.tolist(), v.dtype) == ([[1, 1]] * 4, [[3, 4]], np.float32)
@@ -130,6 +128,12 @@ def test_bad_graph(body, weights, code):
     with pytest.raises(InputError) as caught:
         lower(graph(f"(float[N, 4] x) => (float y) {{ {body} }}", **weights), {"x": (4,)}, {"y": (4,)}, RUNTIMES)
     assert caught.value.code == code
+
+
+def test_a_fault_in_a_rewrite_is_not_blamed_on_the_graph(monkeypatch):
+    monkeypatch.setitem(REWRITES, "Tanh", lambda call: {}["planted"])
+    with pytest.raises(InputError, match="may be ours"):
+        lower(graph("(float[N, 4] x) => (float y) { y = Tanh(x) }"), {"x": (4,)}, {"y": (4,)}, RUNTIMES)
 
 
 def test_damaged_graphs_give_a_result_or_our_error():

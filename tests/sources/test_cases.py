@@ -8,6 +8,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
+import torch
 
 import bridge
 from bridge.checks.portable import portable_faults
@@ -32,8 +33,13 @@ def convert(folder, output, checkpoint=None, **keys):
 @pytest.fixture(scope="module")
 def models(tmp_path_factory):
     out = tmp_path_factory.mktemp("cases")
-    for folder in FOLDERS:
-        convert(folder, out / f"{folder.name}.onnx", recording=folder / "reference.npz")
+    with pytest.MonkeyPatch.context() as patch:
+        # No case may need an exporter: any import or use of one fails.
+        patch.setitem(sys.modules, "onnxscript", None)
+        patch.setitem(sys.modules, "torch.onnx", None)
+        patch.setitem(vars(torch), "onnx", None)
+        for folder in FOLDERS:
+            convert(folder, out / f"{folder.name}.onnx", recording=folder / "reference.npz")
     return out
 
 

@@ -1,5 +1,6 @@
 """Look-ups and assignments. A constant index moves data; a computed one becomes a one-hot product."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,15 +12,32 @@ from bridge.lowering.graph import NoFormError, check_size
 from bridge.lowering.rewrites.elementwise import add, multiply, negate, pointwise, subtract
 from bridge.lowering.rewrites.logic import cast, greater, where
 from bridge.lowering.rewrites.reductions import arg_max, largest, total
-from bridge.lowering.values import Value, View, combine, concatenate, move, move_axis, pick, reshape, retype, transpose
+from bridge.lowering.values import (
+    Value,
+    View,
+    broadcast,
+    combine,
+    concatenate,
+    move,
+    move_axis,
+    pick,
+    reshape,
+    retype,
+    transpose,
+)
 
 MAX_TOP_K = 32
 
 
-def _one_hot(index: Value, count: int) -> Value:
+def _from_the_front(index: Value, count: int) -> Value:
+    """A negative index counts from the end."""
+    return add(index, multiply(retype(greater(0, index), np.int64), count))
+
+
+def one_hot(index: Value, count: int) -> Value:
     """Zeros and ones along a new last axis. A negative index counts from the end."""
     check_size([*index.shape, count])
-    index = add(index, multiply(retype(greater(0, index), np.int64), count))
+    index = _from_the_front(index, count)
     if not isinstance(index, View):
         return np.asarray(index[..., None] == np.arange(count), np.float32)
     distance = dense(pick(index, (..., None)), np.ones((count, 1)), -np.arange(count))
@@ -28,7 +46,7 @@ def _one_hot(index: Value, count: int) -> Value:
 
 def _one_hot_operator(call: OperatorCall) -> Value:
     off, on = call.constant(2, "values").astype(np.float64)
-    hot = _one_hot(cast(call[0], np.dtype(np.int64)), call.ints(1, "depth")[0])
+    hot = one_hot(cast(call[0], np.dtype(np.int64)), call.ints(1, "depth")[0])
     return retype(move_axis(add(multiply(hot, on - off), off), -1, call.get("axis", -1)), call[2].dtype)
 
 
@@ -38,7 +56,7 @@ def _gather(call: OperatorCall) -> Value:
         check_size([index.size, data.size // max(data.shape[axis], 1)])
         return move(data, lambda array: np.take(array, index, axis))
     table = reshape(move_axis(data, axis, -1), (-1, data.shape[axis]))
-    hot = _one_hot(reshape(index, (-1,)), data.shape[axis])
+    hot = one_hot(reshape(index, (-1,)), data.shape[axis])
     rows = total(multiply(pick(hot, (slice(None), None)), table), [2]) if isinstance(table, View) else dense(hot, table)
     rows = reshape(rows, (index.size, *data.shape[:axis], *data.shape[axis + 1 :]))
     shape = (*data.shape[:axis], *index.shape, *data.shape[axis + 1 :])
@@ -57,39 +75,81 @@ def _gather_elements(call: OperatorCall) -> Value:
         return pick(data, _along(index, axis))
     data = pick(data, tuple(slice(None if other == axis else size) for other, size in enumerate(index.shape)))
     choices = move(data, lambda array: np.expand_dims(np.moveaxis(array, axis, -1), axis))
-    return retype(total(multiply(_one_hot(index, data.shape[axis]), choices), [index.ndim]), data.dtype)
+    return retype(total(multiply(one_hot(index, data.shape[axis]), choices), [index.ndim]), data.dtype)
 
 
 def _gather_nd(call: OperatorCall) -> Value:
     data, index, batch = call[0], call[1], call.get("batch_dims", 0)
     if isinstance(index, View) and index.shape[-1] == 1 and not batch:
-        return _gather(OperatorCall("Gather", call.layer, [data, pick(index, (..., 0))], {}, call.opset, 1))
+        return _gather(OperatorCall("Gather", [data, pick(index, (..., 0))], {}, call.opset, 1))
     grids = np.indices(index.shape[:-1], sparse=True)[:batch]
     return pick(data, (*grids, *np.moveaxis(call.constant(1, "indices"), -1, 0)))
 
 
-def _assign(call: OperatorCall, index: tuple[Array, ...]) -> Value:
+def _assign(data: Value, index: tuple[Array, ...], updates: Value) -> Value:
     def assigned(arrays: list[Array]) -> Array:
         result = arrays[0].copy()
         result[index] = arrays[1]
         return result
 
-    return combine([call[0], call[2]], assigned)
+    return combine([data, updates], assigned)
 
 
 def _scatter(call: OperatorCall) -> Value:
     if (reduction := call.get("reduction", "none")) != "none":
         raise NoFormError(f"combines values with {reduction!r}, which has no portable form")
     if call.op == "ScatterND":
-        return _assign(call, tuple(np.moveaxis(call.constant(1, "indices"), -1, 0)))
+        return _assign(call[0], tuple(np.moveaxis(call.constant(1, "indices"), -1, 0)), call[2])
     data, index, axis = call[0], call[1], call.axis(0)
     if not isinstance(index, View):
-        return _assign(call, _along(index, axis))
+        return _assign(data, _along(index, axis), call[2])
     for entry in range(index.shape[axis]):
         here = (*[slice(None)] * axis, entry)
-        hot = move_axis(_one_hot(pick(index, here), data.shape[axis]), -1, axis)
+        hot = move_axis(one_hot(pick(index, here), data.shape[axis]), -1, axis)
         data = where(hot, pick(call[2], (*here, None)), data)
     return data
+
+
+def advanced_index(data: Value, indices: Sequence[Value | None]) -> Value:
+    """`data[indices]` as numpy and torch mean it, where some index is computed. None stands for a whole axis."""
+    given = {axis: index for axis, index in enumerate(indices) if index is not None}
+    if any(index.dtype.kind == "b" for index in given.values()):
+        raise NoFormError("mixes a mask with computed indices, which has no portable form")
+    computed = [axis for axis, index in given.items() if isinstance(index, View)]
+    constant = [axis for axis in given if axis not in computed]
+    whole = [axis for axis in range(data.ndim) if axis not in given]
+    index_shape = np.broadcast_shapes(*(index.shape for index in given.values()))
+
+    # The computed indices become one, into their axes flattened.
+    flat_index, count = given[computed[0]], data.shape[computed[0]]
+    for axis in computed[1:]:
+        size = data.shape[axis]
+        flat_index = add(multiply(_from_the_front(flat_index, count), size), _from_the_front(given[axis], size))
+        count *= size
+    flat_index = broadcast(flat_index, index_shape)
+    whole_sizes = [data.shape[axis] for axis in whole]
+    table = reshape(transpose(data, [*constant, *computed, *whole]), [*(data.shape[a] for a in constant), count, -1])
+    if constant:
+        candidates = pick(table, tuple(np.broadcast_to(np.asarray(given[axis]), index_shape) for axis in constant))
+        chosen = total(multiply(pick(one_hot(flat_index, count), (..., None)), candidates), [len(index_shape)])
+    else:
+        chosen = _gather(OperatorCall("Gather", [table, flat_index], {}, opset=17, outputs=1))
+    result = retype(reshape(chosen, [*index_shape, *whole_sizes]), data.dtype)
+    if max(given) - min(given) >= len(given):
+        return result  # Indices with a whole axis between them put their own axes first.
+    index_axes = np.arange(len(index_shape))
+    return move(result, lambda array: np.moveaxis(array, index_axes, index_axes + min(given)))
+
+
+def add_at(data: Value, places: Array, updates: Value) -> Value:
+    """`data` with each of `updates` added at its flat place. A place may come several times."""
+    result, remaining = reshape(data, (-1,)), np.arange(places.size)
+    while remaining.size:
+        targets, first = np.unique(places.ravel()[remaining], return_index=True)
+        sums = add(pick(result, targets), pick(reshape(updates, (-1,)), remaining[first]))
+        result = _assign(result, (targets,), sums)
+        remaining = np.delete(remaining, first)
+    return reshape(result, data.shape)
 
 
 def _top_k(call: OperatorCall) -> list[Any]:
@@ -102,7 +162,7 @@ def _top_k(call: OperatorCall) -> list[Any]:
     for _ in range(count):
         values.append(pick(signed(largest(scores, [last])), (..., None)))
         indices.append(pick(index := arg_max(scores, last), (..., None)))
-        scores = subtract(scores, multiply(_one_hot(index, scores.shape[-1]), 1e35))
+        scores = subtract(scores, multiply(one_hot(index, scores.shape[-1]), 1e35))
     order = [*range(axis), last, *range(axis, last)]
     return [
         retype(transpose(concatenate(values, -1), order), call[0].dtype),

@@ -30,7 +30,7 @@ def _difference(a: Any, b: Any) -> Any:
 
 greater = elementwise(lambda a, b: positive(_difference(a, b)), np.greater, bool)
 equal = elementwise(lambda a, b: 1.0 - _nonzero(_difference(a, b)), np.equal, bool)
-_not = elementwise(lambda x: 1.0 - x, np.logical_not, bool)
+logical_not = elementwise(lambda x: 1.0 - x, np.logical_not, bool)
 
 
 def _everywhere_finite(x: PortableTensor, depth: int = _DEEPEST_BRANCH) -> PortableTensor:
@@ -88,7 +88,7 @@ def _is_nan(call: OperatorCall) -> Value:
         return np.asarray(np.isnan(value))
     value.graph.warn(
         "nan-test-dropped",
-        f"IsNaN in {call.layer} has no portable form and is taken as false. The model matches as long as no NaN "
+        f"{value.graph.place} has no portable form and is taken as false. The model matches as long as no NaN "
         "reaches that point, so keep observations finite.",
     )
     return np.zeros(value.shape, bool)
@@ -109,13 +109,13 @@ REWRITES: dict[str, Rewrite] = {
     "CastLike": lambda call: cast(call[0], call[1].dtype),
     "Equal": plain(equal),
     "Greater": plain(greater),
-    "GreaterOrEqual": lambda call: _not(greater(call[1], call[0])),
+    "GreaterOrEqual": lambda call: logical_not(greater(call[1], call[0])),
     "IsInf": _is_infinite,
     "IsNaN": _is_nan,
     "Less": lambda call: greater(call[1], call[0]),
-    "LessOrEqual": lambda call: _not(greater(call[0], call[1])),
-    "Not": plain(_not),
+    "LessOrEqual": lambda call: logical_not(greater(call[0], call[1])),
+    "Not": plain(logical_not),
     "Or": plain(elementwise(lambda a, b: (a + b).clip(high=1.0), np.logical_or, bool)),
     "Where": plain(where),
-    "Xor": lambda call: _not(equal(call[0], call[1])),
+    "Xor": lambda call: logical_not(equal(call[0], call[1])),
 }

@@ -9,7 +9,7 @@ import numpy as np
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import NoFormError, check_size
+from bridge.lowering.graph import InvalidGraphError, NoFormError, check_size
 from bridge.lowering.rewrites.elementwise import add, multiply
 from bridge.lowering.rewrites.logic import where
 from bridge.lowering.rewrites.reductions import softmax_rows, total
@@ -24,13 +24,13 @@ def _swapped(matrix: Value) -> Value:
     return move_axis(matrix, -1, -2)
 
 
-def matmul(a: Value, b: Value, layer: str) -> Value:
+def matmul(a: Value, b: Value) -> Value:
     if b.ndim == 1:
-        return pick(matmul(a, pick(b, (..., None)), layer), (..., 0))
+        return pick(matmul(a, pick(b, (..., None))), (..., 0))
     if a.ndim == 1:
-        return pick(matmul(pick(a, None), b, layer), (..., 0, slice(None)))
+        return pick(matmul(pick(a, None), b), (..., 0, slice(None)))
     if a.shape[-1] != b.shape[-2]:
-        raise ValueError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
+        raise InvalidGraphError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
     outer = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     shape = (*outer, a.shape[-2], b.shape[-1])
     if not isinstance(b, View):
@@ -42,21 +42,21 @@ def matmul(a: Value, b: Value, layer: str) -> Value:
             check_size(shape)
             return np.asarray(a @ b)
     elif not isinstance(a, View):
-        return _swapped(matmul(_swapped(b), _swapped(a), layer))
+        return _swapped(matmul(_swapped(b), _swapped(a)))
     assert isinstance(a, View)
     if isinstance(b, View):
         if math.prod(shape) * a.shape[-1] > MAX_SPELLED_OUT * a.graph.agents:
-            return _kept(broadcast(a, (*outer, *a.shape[-2:])), broadcast(b, (*outer, *b.shape[-2:])), layer)
+            return _kept(broadcast(a, (*outer, *a.shape[-2:])), broadcast(b, (*outer, *b.shape[-2:])))
         if min(shape[-2:]) > 1:
             a.graph.warn(
                 "attention-spelled-out",
-                f"MatMul in {layer} multiplies two computed matrices, as attention does. It was spelled out in "
+                f"{a.graph.place} multiplies two computed matrices, as attention does. It was spelled out in "
                 "portable operators, which gives the same values but costs more time for each decision.",
             )
     return total(multiply(pick(a, (..., None)), pick(b, (..., None, slice(None), slice(None)))), [len(shape) - 1])
 
 
-def _kept(a: Value, b: Value, layer: str) -> Value:
+def _kept(a: Value, b: Value) -> Value:
     """A native MatMul. Every Sentis and Inference Engine version ran torch's attention correctly; Barracuda did not."""
     lanes = AgentRows(reshape(a, (-1, *a.shape[-2:])), reshape(b, (-1, *b.shape[-2:])))
     graph, able = lanes.graph, [runtime.name for runtime in RUNTIMES if runtime.family == "sentis"]
@@ -68,7 +68,7 @@ def _kept(a: Value, b: Value, layer: str) -> Value:
         )
     graph.warn(
         "operator-kept",
-        f"MatMul in {layer} (attention) has no portable form at this size. It was kept because every chosen target is "
+        f"{graph.place} (attention) has no portable form at this size. It was kept because every chosen target is "
         "known to run it; do not use this file with Barracuda.",
         tuple(runtime.name for runtime in graph.targets),
     )
@@ -85,7 +85,7 @@ def _gemm(call: OperatorCall) -> Value:
         c = multiply(c, beta)
     if not isinstance(b, View) and not isinstance(c, View) and (c is None or c.shape in (b.shape[1:], (1, b.shape[1]))):
         return dense(a, b.T if alpha == 1 else b.T * alpha, c)
-    product = multiply(matmul(a, b, call.layer), alpha)
+    product = multiply(matmul(a, b), alpha)
     return product if c is None else add(product, c)
 
 
@@ -118,9 +118,7 @@ def _einsum(call: OperatorCall) -> Value:
         summed = [letter for letter in first if letter in second and letter not in later]
         rows = [letter for letter in first if letter not in second and letter in later]
         columns = [letter for letter in second if letter not in first and letter in later]
-        product = matmul(
-            arranged(a, first, shared, rows, summed), arranged(b, second, shared, summed, columns), call.layer
-        )
+        product = matmul(arranged(a, first, shared, rows, summed), arranged(b, second, shared, summed, columns))
         term = "".join(shared + rows + columns)
         return move(product, lambda array: array.reshape([sizes[letter] for letter in term])), term
 
@@ -135,19 +133,19 @@ def _attention(call: OperatorCall) -> Value:
     cached = any(call.optional(index) is not None for index in (4, 5, 6))
     if cached or call.outputs > 1 or call.get("softcap") or query.ndim != 4 or query.shape[1] != key.shape[1]:
         raise NoFormError("has a cache, a cap, packed or grouped heads. Export the model at opset 20 or below")
-    scores = multiply(matmul(query, _swapped(key), call.layer), call.get("scale", query.shape[-1] ** -0.5))
+    scores = multiply(matmul(query, _swapped(key)), call.get("scale", query.shape[-1] ** -0.5))
     forbidden = np.full(1, -np.inf, np.float32)
     if mask is not None:
         scores = where(mask, scores, forbidden) if mask.dtype.kind == "b" else add(scores, mask)
     if call.get("is_causal"):
         scores = where(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool), scores, forbidden)
     weights = softmax_rows("Softmax", reshape(scores, (-1, scores.shape[-1])))
-    return matmul(reshape(weights, scores.shape), value, call.layer)
+    return matmul(reshape(weights, scores.shape), value)
 
 
 REWRITES: dict[str, Rewrite] = {
     "Attention": _attention,
     "Einsum": _einsum,
     "Gemm": _gemm,
-    "MatMul": lambda call: matmul(call[0], call[1], call.layer),
+    "MatMul": lambda call: matmul(call[0], call[1]),
 }

@@ -90,11 +90,11 @@ def largest(x: Value, axes: Sequence[int]) -> Value:
     return lanes.for_all_agents(np.stack(results), outer, x.dtype)
 
 
-def _smallest(x: Value, axes: Sequence[int]) -> Value:
+def smallest(x: Value, axes: Sequence[int]) -> Value:
     return negate(largest(negate(x), axes)) if isinstance(x, View) else np.asarray(x.min(tuple(axes)))
 
 
-def _product(x: Value, axes: Sequence[int]) -> Value:
+def product(x: Value, axes: Sequence[int]) -> Value:
     if not isinstance(x, View):
         return np.asarray(x.prod(tuple(axes)), x.dtype)
     rows, outer = as_lanes(x, axes)
@@ -106,7 +106,7 @@ def keeping(reduction: Reduction, x: Value, axes: Sequence[int]) -> Value:
     return move(reduction(x, axes), lambda array: np.expand_dims(array, tuple(axes)))
 
 
-def _log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
     return add(log(total(exp(subtract(x, keeping(largest, x, axes))), axes)), largest(x, axes))
 
 
@@ -184,11 +184,11 @@ REWRITES: dict[str, Rewrite] = {
     "ReduceL1": _reduce(lambda x, axes: total(absolute(x), axes)),
     "ReduceL2": _reduce(lambda x, axes: sqrt(total(multiply(x, x), axes))),
     "ReduceLogSum": _reduce(lambda x, axes: log(total(x, axes))),
-    "ReduceLogSumExp": _reduce(_log_sum_exp),
+    "ReduceLogSumExp": _reduce(log_sum_exp),
     "ReduceMax": _reduce(largest),
     "ReduceMean": _reduce(mean),
-    "ReduceMin": _reduce(_smallest),
-    "ReduceProd": _reduce(_product),
+    "ReduceMin": _reduce(smallest),
+    "ReduceProd": _reduce(product),
     "ReduceSum": _reduce(total),
     "ReduceSumSquare": _reduce(lambda x, axes: total(multiply(x, x), axes)),
     "Softmax": _softmax,

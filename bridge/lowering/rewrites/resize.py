@@ -8,6 +8,7 @@ from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense_along
 from bridge.lowering.graph import NoFormError, check_size
+from bridge.lowering.rewrites.elementwise import maximum
 from bridge.lowering.values import Value, pick
 
 _ROUNDING: dict[str, Callable[[Array], Array]] = {
@@ -30,6 +31,26 @@ def _positions(mode: str, old: int, new: int, scale: float) -> Array:
     raise NoFormError(f"uses the coordinate mode {mode!r}, which has no portable form")
 
 
+def resample(x: Value, axis: int, weights: Array) -> Value:
+    """A new `axis`, each element of which is a weighted sum of a few old ones. `weights` is [new, old]."""
+    if weights.shape[0] == weights.shape[1] and (weights == np.eye(len(weights))).all():
+        return x
+    return dense_along(x, axis, weights)
+
+
+def largest_in_windows(x: Value, axis: int, inside: Array) -> Value:
+    """A new `axis`, each element of which is the largest of the old ones that `inside` [new, old] marks."""
+    members = np.argsort(~inside, axis=1, kind="stable")
+    counts = inside.sum(1)
+    result = None
+    for rank in range(counts.max()):
+        # A short window reads its first member again, which cannot change the maximum.
+        taken = pick(x, (*[slice(None)] * axis, np.where(rank < counts, members[:, rank], members[:, 0])))
+        result = taken if result is None else maximum(result, taken)
+    assert result is not None
+    return result
+
+
 def _resize(call: OperatorCall) -> Value:
     x, mode, early = call[0], call.get("mode", "nearest"), call.opset < 11
     if mode == "cubic" or call.get("antialias") or call.get("keep_aspect_ratio_policy", "stretch") != "stretch":
@@ -48,7 +69,7 @@ def _resize(call: OperatorCall) -> Value:
             rounding = call.get("nearest_mode", ("floor" if scale > 1 else "ceil") if early else "round_prefer_floor")
             x = pick(x, (*[slice(None)] * (axis % x.ndim), _ROUNDING[rounding](positions).astype(int)))
         else:
-            x = dense_along(x, axis, np.maximum(1 - np.abs(positions[:, None] - np.arange(old)), 0))
+            x = resample(x, axis, np.maximum(1 - np.abs(positions[:, None] - np.arange(old)), 0))
     return x
 
 

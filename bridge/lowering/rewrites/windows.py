@@ -11,7 +11,7 @@ from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense_along
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import NoFormError, PortableGraph, PortableTensor, Shape, check_size
+from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph, PortableTensor, Shape, check_size
 from bridge.lowering.rewrites.elementwise import maximum
 from bridge.lowering.values import AgentRows, Value, pick
 
@@ -57,7 +57,7 @@ def _axes(call: OperatorCall, kernel: Shape) -> list[_Axis]:
         if call.get("ceil_mode") and (count - 1) * stride >= size + before:
             count -= 1
         if min(count, width, stride, dilations[index]) < 1 or min(before, after) < 0:
-            raise ValueError(f"a window of {list(kernel)} does not fit an input of shape {list(call[0].shape)}")
+            raise InvalidGraphError(f"a window of {list(kernel)} does not fit an input of shape {list(call[0].shape)}")
         axes.append(_Axis(size, width, stride, dilations[index], before, after, count))
     return axes
 
@@ -83,7 +83,7 @@ def _conv(call: OperatorCall) -> Value:
     if len(axes) > 2:
         raise NoFormError(f"is {len(axes)}-dimensional; only 1-D and 2-D convolutions have a portable form")
     if weight.shape[1] * groups != x.shape[1] or len(weight) % groups:
-        raise ValueError(f"weights of shape {list(weight.shape)} do not fit an input of shape {list(x.shape)}")
+        raise InvalidGraphError(f"weights of shape {list(weight.shape)} do not fit an input of shape {list(x.shape)}")
     if one_dimensional := len(axes) == 1:
         x, weight, axes = pick(x, np.s_[:, :, None]), weight[:, :, None], [_Axis(), *axes]
     down, across = axes

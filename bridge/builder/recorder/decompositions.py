@@ -1,0 +1,162 @@
+"""Operators written in simpler torch operators, where torch has no such definition or one that does not suit.
+
+Each function takes the arguments of the ATen operator that it is listed under.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from bridge.lowering.graph import HUGE
+
+
+def _attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    if enable_gqa:
+        key = key.repeat_interleave(query.shape[-3] // key.shape[-3], -3)
+        value = value.repeat_interleave(query.shape[-3] // value.shape[-3], -3)
+    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.transpose(-1, -2)
+    if is_causal:
+        attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
+    if attn_mask is None:
+        return functional.dropout(scores.softmax(-1), dropout_p) @ value
+    if attn_mask.dtype == torch.bool:
+        attn_mask = (attn_mask.to(scores.dtype) - 1) * HUGE
+    # torch gives zeros for a query whose keys are all masked by -inf, as when a buffer sensor is empty. In the graph
+    # each -inf is -HUGE, and a few masks may have been added up.
+    best = attn_mask.amax(-1, keepdim=True)
+    sees_nothing = (best == -math.inf) | ((best < -0.9 * HUGE) & (best > -7 * HUGE))
+    weights = functional.dropout((scores + attn_mask).softmax(-1), dropout_p)
+    return (weights @ value).masked_fill(sees_nothing, 0.0)
+
+
+def _fused_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    width: int,
+    heads: int,
+    in_weight: Tensor,
+    in_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    mask: Tensor | None = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[Tensor, Tensor]:
+    """The inference path of nn.MultiheadAttention, which TorchScript takes whatever torch's settings say."""
+    projected = []
+    for x, weight, bias in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True):
+        projected.append(functional.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2))
+    scores = (projected[0] * (width // heads) ** -0.5) @ projected[1].transpose(-1, -2)
+    if mask is not None:
+        is_padding_mask = mask_type == 1
+        scores = scores.masked_fill((mask[:, None, None] if is_padding_mask else mask).bool(), -math.inf)
+    weights = scores.softmax(-1)
+    mixed = functional.linear((weights @ projected[2]).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return mixed, weights.mean(1) if average_weights else weights
+
+
+def _fused_encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
+    """The same for nn.TransformerEncoderLayer."""
+    attention_weights = rest[:4]
+    use_gelu, norm_first, epsilon = rest[4:7]
+    first_norm, second_norm, first_linear, second_linear = rest[7:9], rest[9:11], rest[11:13], rest[13:15]
+    mask, mask_type = (*rest[15:], None, None)[:2]
+
+    def attend(x: Tensor) -> Tensor:
+        in_weight, in_bias, out_weight, out_bias = attention_weights
+        return _fused_attention(
+            x, x, x, width, heads, in_weight, in_bias, out_weight, out_bias, mask, mask_type=mask_type
+        )[0]
+
+    def feed_forward(x: Tensor) -> Tensor:
+        hidden = functional.linear(x, *first_linear)
+        return functional.linear(functional.gelu(hidden) if use_gelu else hidden.relu(), *second_linear)
+
+    for block, (scale, shift) in ((attend, first_norm), (feed_forward, second_norm)):
+        if norm_first:
+            x = x + block(functional.layer_norm(x, [width], scale, shift, epsilon))
+        else:
+            x = functional.layer_norm(x + block(x), [width], scale, shift, epsilon)
+    return x
+
+
+def _lstm_layer(
+    x: Tensor,
+    input_weight: Tensor,
+    hidden_weight: Tensor,
+    input_bias: Tensor,
+    hidden_bias: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
+    reverse: bool,
+    _batch_sizes: list[int],
+    _mode: int,
+    _hidden_size: int,
+    _layers: int,
+    has_biases: bool,
+    *_: Any,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """One direction of one layer, as nn.LSTM hands it to oneDNN. `x` is [steps, batch, features]."""
+    steps = list(x.unbind())
+    if reverse:
+        steps.reverse()
+    outputs = []
+    for step in steps:
+        gates = functional.linear(step, input_weight, input_bias + hidden_bias if has_biases else None)
+        write, forget, candidate, read = (gates + functional.linear(hidden, hidden_weight)).chunk(4, -1)
+        cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
+        hidden = read.sigmoid() * cell.tanh()
+        outputs.append(hidden)
+    if reverse:
+        outputs.reverse()
+    return torch.stack(outputs), hidden, cell, torch.empty(0, dtype=torch.uint8)
+
+
+def _rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *_: Any) -> Tensor:
+    if training:
+        return torch.where(x > 0, x, x * torch.empty_like(x).uniform_(lower, upper))
+    return functional.leaky_relu(x, (lower + upper) / 2)
+
+
+def _bilinear(first: Tensor, second: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    pairs = (first[..., None] * second[..., None, :]).flatten(-2)
+    return functional.linear(pairs, weight.flatten(1), bias)
+
+
+def _distances(first: Tensor, second: Tensor, p: float = 2.0, *_: Any) -> Tensor:
+    distances: Tensor = torch.linalg.vector_norm(first[..., None, :] - second[..., None, :, :], p, -1)
+    return distances
+
+
+def _atan2(y: Tensor, x: Tensor) -> Tensor:
+    angle = torch.atan(y.abs() / x.abs().clamp(min=1e-30))
+    return torch.where(x < 0, math.pi - angle, angle) * torch.where(y < 0, -1.0, 1.0)
+
+
+DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
+    "_native_multi_head_attention": _fused_attention,
+    "_transformer_encoder_layer_fwd": _fused_encoder_layer,
+    "atan2": _atan2,
+    "bilinear": _bilinear,
+    "cdist": _distances,
+    "hypot": lambda a, b: (a * a + b * b).sqrt(),
+    "mkldnn_rnn_layer": _lstm_layer,
+    "rrelu": _rrelu,
+    "scaled_dot_product_attention": _attention,
+}
