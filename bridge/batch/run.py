@@ -28,8 +28,12 @@ def run_plan(
     force: bool = False,
     progress: Callable[[int, int], None] | None = None,
     verbose: bool = False,
+    own_process: bool = False,
 ) -> list[ConversionResult]:
-    """A result for each entry of the plan. The arguments are those of `convert_many`."""
+    """A result for each entry of the plan. The arguments are those of `convert_many`.
+
+    `own_process` says that this is the command's process, in which nothing else has run, so that it may be forked.
+    """
     results: dict[int, ConversionResult] = {}
     todo: dict[int, Job] = {}
     for index, entry in enumerate(plan.entries):
@@ -46,6 +50,9 @@ def run_plan(
         if executor is None:
             pool = _WorkerPool(min(jobs or _cores(), len(todo) or 1))
             stack.callback(pool.close)
+            # A worker that ran the user's code is replaced, and that needs the server anyway.
+            if own_process and todo and not any(job.profile.source.runs_code for job in todo.values()):
+                pool.fork_from_command()
             executor, run_job = pool.threads, pool.run
         indices = {}
         for index, job in todo.items():
@@ -84,6 +91,10 @@ class _WorkerPool:
         self._idle: queue.SimpleQueue[Worker] = queue.SimpleQueue()
         for worker in self._workers:
             self._idle.put(worker)
+
+    def fork_from_command(self) -> None:
+        for worker in self._workers:
+            worker.fork_from_command()
 
     def run(self, job: Job, *, timeout: float, verbose: bool) -> ConversionResult:
         worker = self._idle.get()

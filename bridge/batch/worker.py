@@ -16,25 +16,39 @@ from bridge.errors import MAY_BE_OURS, BridgeError
 T = TypeVar("T")
 
 _GRACE_SECONDS = 5
+# Windows cannot fork, and macOS's system libraries, which torch loads, may crash in a forked process.
+_NO_FORK = ("win32", "darwin")
 _starting = threading.Lock()
 
 
 class Worker:
     """Started on the first call, and again after any that ended it.
 
-    With `share_imports`, and where the platform can, workers are forked from one server that has imported torch. The
-    caller itself is never forked: its threads, OpenMP and gRPC would not survive that.
+    With `share_imports`, and where the platform can, workers are forked from one server that has imported torch. A
+    user's process is never forked: its threads, OpenMP and gRPC would not survive that.
     """
 
     def __init__(self, *, share_imports: bool = True) -> None:
-        # Windows cannot fork, and macOS's system libraries, which torch loads, may crash in a forked process.
-        forks = share_imports and sys.platform not in ("win32", "darwin")
+        forks = share_imports and sys.platform not in _NO_FORK
         self._context: Any = multiprocessing.get_context("forkserver" if forks else "spawn")
         if forks:
             self._context.set_forkserver_preload(["bridge.batch.preload"])
         self._process: Any = None
         self._pipe: Any  # A Connection, or on Windows a PipeConnection.
         self._closed = False
+
+    def fork_from_command(self) -> None:
+        """Start now, as a fork of this process, if that is safe. Only for the command's own process.
+
+        The command has made a third of the imports already, which a server would make again.
+        """
+        if sys.platform in _NO_FORK or threading.active_count() > 1:
+            return
+        import bridge.batch.preload  # noqa: F401
+
+        with contextlib.suppress(EOFError, OSError):  # The first call then starts it in the usual way.
+            self._start(multiprocessing.get_context("fork"))
+            self._pipe.recv()
 
     def call(self, function: Callable[..., T], *args: Any, timeout: float | None, **kwargs: Any) -> T:
         """`function(*args, **kwargs)` in the worker. Raises `BridgeError` if that dies or passes `timeout` seconds."""
@@ -83,18 +97,20 @@ class Worker:
                 raise BridgeError("The batch was stopped.")
             if self._process is not None:
                 return self._pipe
-            self._pipe, theirs = multiprocessing.Pipe()
-            with theirs, _without_main():
-                try:
-                    process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))
-                    process.start()
-                except OSError:  # The server's socket lies in the temporary folder, which may be full or read-only.
-                    self._context = multiprocessing.get_context("spawn")
-                    process = self._context.Process(target=_serve, args=(theirs, dict(os.environ)))
-                    process.start()
-            self._process = process
+            try:
+                self._start(self._context)
+            except OSError:  # The server's socket lies in the temporary folder, which may be full or read-only.
+                self._context = multiprocessing.get_context("spawn")
+                self._start(self._context)
         self._pipe.recv()  # The imports are done, and do not count against a timeout.
         return self._pipe
+
+    def _start(self, context: Any) -> None:
+        self._pipe, theirs = multiprocessing.Pipe()
+        with theirs, _without_main():
+            process = context.Process(target=_serve, args=(theirs, dict(os.environ)))
+            process.start()
+        self._process = process
 
 
 @contextlib.contextmanager

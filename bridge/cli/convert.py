@@ -104,4 +104,5 @@ def _run_in_workers(
             force=force or plan.single,  # A model that is named outright is always converted.
             progress=progress,
             verbose=verbose,
+            own_process="torch" not in sys.modules,  # Otherwise some other program is calling this command.
         )
