@@ -100,7 +100,8 @@ def _not_a_model(data: bytes, name: str) -> InputError:
 
 
 def _names(graph: onnx.GraphProto) -> list[str]:
-    names = [value.name for value in (*graph.input, *graph.output, *graph.initializer)]
+    names = [value.name for value in (*graph.input, *graph.output)]
+    names += [tensor.name for tensor in graph.initializer]
     for node in graph.node:
         names += (node.op_type, node.name, node.domain, *node.input, *node.output)
     return names

@@ -298,7 +298,7 @@ def _is_swapped(graph: GraphIndex, buffer: str) -> bool:
     transposes = _first_consumers(graph, buffer)
     if not _all_transpose(transposes, [0, 2, 1]):
         return False
-    operators = set()
+    operators: set[str] = set()
     for transpose in transposes:
         operators.update(node.op for node in _first_consumers(graph, transpose.output))
     return bool(operators) and operators <= {"Reshape", "Flatten"}
