@@ -3,7 +3,6 @@
 from pathlib import Path
 
 from bridge.files import peek
-from bridge.sources.table import Contents
 
 # The tags that follow the IR version: a producer's name or version, a domain, a model version, a text, the graph.
 _SECOND_FIELDS = b"\x12\x1a\x22\x28\x32\x3a"
@@ -18,7 +17,3 @@ def recognize(path: Path) -> bool:
         return False
     # Unity's own formats are taken too, so that the error can say what they are.
     return path.suffix.lower() in (".onnx", ".nn", ".sentis") or (start[0] == 8 and start[2] in _SECOND_FIELDS)
-
-
-def survey(path: Path) -> Contents:
-    return Contents()

@@ -7,24 +7,27 @@ from typing import Any
 import torch
 from torch import nn
 
-from bridge.checkpoints.records import Record
+from bridge.checkpoints.records import Record, class_name
 from bridge.errors import InputError, MissingKeyError
 from bridge.policy.layers import PReLU, activation
 from bridge.policy.weights import Weights
-from bridge.sources.code import imported
-from bridge.sources.sb3.saved import Saved, class_name
+from bridge.sources.sb3.saved import SavedModel
+from bridge.sources.user_code import call_user_code, fill, imported
 
-Activation = Callable[[Weights], nn.Module]
-"""Makes the activation whose weights, if it has any, are those given."""
+ActivationBuilder = Callable[[Weights], nn.Module]
+"""Makes the activation at one place in a network, from the weights there if it has any."""
 
 
-def activation_of(saved: Saved, given: str | None, default: str) -> Activation:
-    """`given` is the profile's `activation_fn`."""
-    if given:
-        return (lambda weights: _from_code(given, weights)) if ":" in given else _stock(*_parse(given))
-    value, args, kwargs = saved.options.get("activation_fn"), (), {}
+def activation_builder(saved: SavedModel, stated: str | None, default: str) -> ActivationBuilder:
+    """The activation that the profile has `stated` as `activation_fn`, or else the saved one, or else `default`."""
+    if stated and ":" in stated:
+        return lambda weights: _from_code(stated, weights)
+    if stated:
+        return _from_torch(*_parse_call(stated))
+    value = saved.policy_kwargs.get("activation_fn")
     if value is None:
-        return _stock(default, (), {})
+        return _from_torch(default, (), {})
+    args, kwargs = (), {}
     if isinstance(value, Record) and value.name == "functools.partial":
         value, args, kwargs = value.state[:3]
     name = class_name(value)
@@ -34,52 +37,45 @@ def activation_of(saved: Saved, given: str | None, default: str) -> Activation:
             "checkpoint is never run. Give a torch.nn activation with its arguments, or your class as file.py:name.",
             {"source.activation_fn": "LeakyReLU(0.2)"},
         )
-    return _stock(name, args, kwargs or {})
+    return _from_torch(name, args, kwargs or {})
 
 
-def _stock(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Activation:
+def _from_torch(name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> ActivationBuilder:
     if name.rpartition(".")[2].lower() == "prelu":
         return lambda weights: PReLU(slope=weights.take("weight", 1))
-    kind = type(activation(name))
+    activation_class = type(activation(name))
+    if not all(isinstance(value, bool | int | float | str) for value in (*args, *kwargs.values())):
+        raise _bad_arguments(name, "only numbers and words can be given")
+    kwargs = {key: value for key, value in kwargs.items() if key != "inplace"}
     try:
-        if not all(isinstance(value, bool | int | float | str) for value in (*args, *kwargs.values())):
-            raise TypeError("only numbers and words can be given")
-        module = kind(*args, **{key: value for key, value in kwargs.items() if key != "inplace"})
+        module = activation_class(*args, **kwargs)
         module(torch.zeros(1))
-    except Exception as error:
-        raise InputError(f"The activation {name} has bad arguments ({error}). Set source.activation_fn.") from error
+    except Exception as error:  # Only torch runs here, and it refuses arguments with many kinds of error.
+        raise _bad_arguments(name, str(error)) from error
     return lambda _: module
 
 
-def _parse(text: str) -> tuple[str, tuple[Any, ...], dict[str, Any]]:
+def _bad_arguments(name: str, reason: str) -> InputError:
+    return InputError(f"The activation {name} has bad arguments ({reason}). Set source.activation_fn.")
+
+
+def _parse_call(text: str) -> tuple[str, tuple[Any, ...], dict[str, Any]]:
+    """The name and the arguments in a text such as `LeakyReLU(0.2)`. Nothing is run."""
     name, bracket, arguments = text.strip().partition("(")
+    if not bracket:
+        return name, (), {}
     try:
-        call = ast.parse(f"f({arguments[:200] if bracket else ')'}", mode="eval").body
+        call = ast.parse(f"f({arguments[:200]}", mode="eval").body
         if not isinstance(call, ast.Call):
             raise ValueError(text)
+        args = tuple(ast.literal_eval(argument) for argument in call.args)
         kwargs = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in call.keywords}
-        return name.strip(), tuple(map(ast.literal_eval, call.args)), kwargs
     except (SyntaxError, ValueError) as error:
         message = f"source.activation_fn is {text}. Write it as ReLU, LeakyReLU(0.2) or file.py:name."
         raise InputError(message, code="bad-profile") from error
+    return name.strip(), args, kwargs
 
 
 def _from_code(reference: str, weights: Weights) -> nn.Module:
     with imported(reference) as factory:
-        return filled(factory(), weights, reference)
-
-
-def filled(module: Any, weights: Weights, reference: str) -> nn.Module:
-    """The user's module, holding exactly `weights`, in eval mode."""
-    if not isinstance(module, nn.Module):
-        raise InputError(f"{reference} gave a {type(module).__name__}, not a torch module. Name your class.")
-    state = {name: torch.from_numpy(weights.array(name).copy()) for name in weights.names}
-    try:
-        module.load_state_dict(state)
-    except RuntimeError as error:
-        raise InputError(
-            f"{reference} does not fit the weights in {weights.label}: {' '.join(str(error).split()[5:])[:600]} "
-            "Name the class as it was in training.",
-            code="weights-mismatch",
-        ) from error
-    return module.eval()
+        return fill(call_user_code(factory), weights, reference)

@@ -1,6 +1,5 @@
 """From features to actions, for each family of algorithms."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -12,67 +11,100 @@ from torch import Tensor, nn
 from bridge.checkpoints.spaces import Box, DiscreteSpace, MultiBinarySpace
 from bridge.errors import InputError, UnsupportedError
 from bridge.policy import Continuous, Discrete, Head
-from bridge.policy.layers import Affine, Branches, Clip, Linear, rescale
+from bridge.policy.layers import Branches, Linear
+from bridge.policy.steps import Affine, Clip, action_mapping
 from bridge.policy.weights import Weights
-from bridge.sources.sb3.activations import activation_of
-from bridge.sources.sb3.saved import Saved
+from bridge.sources.sb3.activations import activation_builder
+from bridge.sources.sb3.saved import SavedModel
 
-# Critics, targets, gSDE's noise, and the second name under which a shared extractor is saved.
-_NOT_THE_ACTOR = re.compile(
-    r"(critic\w*|\w+_target|lstm_critic|(mlp_extractor\.)?value_net|(vf_|(actor\.)?sde_)?features_extractor)\."
-)
+# SB3's own constants and defaults, which a zip does not record.
+_LOG_STD_RANGE = (-20, 2)
+_CLIP_MEAN = 2.0
+_BATCH_NORM_EPSILON = 1e-3
 
 
 @dataclass(frozen=True)
-class Actor:
-    """`layers` runs after the extractor and any LSTM. `holds_noise` is gSDE."""
+class ActorNetwork:
+    """The `layers` that run after the features extractor and any LSTM, and the distribution that they end in."""
 
     layers: nn.Module
     head: Head
-    holds_noise: bool = False
+    uses_sde: bool = False
+
+
+class ActorModules:
+    """The actor's modules by name: copies of a live policy's own, or rebuilt from weights."""
+
+    def __init__(self, saved: SavedModel, stated_activation: str | None, default_activation: str) -> None:
+        self.saved = saved
+        self.weights = saved.weights
+        self._activation = activation_builder(saved, stated_activation, default_activation)
+
+    def get(self, name: str, *, activate_last: bool = False, ending: nn.Module | None = None) -> Any:
+        """One MLP or linear layer. `ending` is a layer without weights that SB3 puts last, which a live one has."""
+        if self.saved.copy_submodule:
+            return self.saved.copy_submodule(name)
+        weights = self.weights.under(name)
+        if any(weight.endswith(".ra_mean") for weight in weights.names):
+            layers = self._crossq_mlp(weights)
+        elif weights.indices or activate_last:
+            layers = weights.mlp(self._activation, activate_last=activate_last)
+        else:
+            layers = nn.Sequential(weights.linear())
+        if ending is not None:
+            layers.append(ending)
+        return layers
+
+    def _crossq_mlp(self, weights: Weights) -> nn.Sequential:
+        """CrossQ has a batch renormalization ahead of each layer, and one after the last activation."""
+        epsilon = self.saved.policy_kwargs.get("batch_norm_eps", _BATCH_NORM_EPSILON)
+        layers = nn.Sequential()
+        for index in weights.indices:
+            layer = weights.under(index)
+            if "ra_mean" in layer:
+                layers.append(_batch_renorm(layer, epsilon))
+            elif layer.unused:  # Those of an activation have been taken by now.
+                layers.append(layer.linear())
+                layers.append(self._activation(weights.under(index + 1)))
+        return layers
 
 
 @dataclass(frozen=True)
-class Family:
-    """`mark` is a module that only this family has; `extractors` are the names that the actor's extractor has had."""
+class AlgorithmFamily:
+    """Algorithms whose actors are built alike.
 
-    mark: str
-    extractors: tuple[str, ...]
-    build: Callable[["Layers"], Actor]
-    activation: str = "ReLU"
+    `marker` starts the name of a weight that no later family has. `extractor_names` are the names that the actor's
+    features extractor has had, newest first.
+    """
 
-    def extractor(self, weights: Weights) -> str:
-        return next((name for name in self.extractors if weights.under(name)), self.extractors[-1])
+    marker: str
+    extractor_names: tuple[str, ...]
+    build: Callable[[ActorModules], ActorNetwork]
+    default_activation: str = "ReLU"
 
-
-class Layers:
-    """The actor's modules by name: copies of a live policy's own, or rebuilt from weights."""
-
-    def __init__(self, saved: Saved, activation: str | None, default: str) -> None:
-        self.saved, self.weights = saved, saved.weights
-        self._activation = None if saved.own else activation_of(saved, activation, default)
-
-    def get(self, name: str, *, ends: Literal["activated", "plain"] = "plain", then: nn.Module | None = None) -> Any:
-        """`then` is the weightless layer that SB3 puts at the end of this module, so a live one has it already."""
-        if self.saved.own:
-            return self.saved.own(name)
-        weights = self.weights.under(name)
-        indices = weights.indices
-        if not indices and ends == "plain":
-            return nn.Sequential(weights.linear(), *([] if then is None else [then]))
-        layers: list[nn.Module] = []
-        for index in indices:
-            one = weights.under(index)
-            if "ra_mean" in one:
-                layers.append(_batch_renorm(one, self.saved.options.get("batch_norm_eps", 1e-3)))
-            elif self._activation and one.unused:  # Those of an activation have been taken by now.
-                layers.append(one.linear())
-                if ends == "activated" or index != indices[-1]:
-                    layers.append(self._activation(weights.under(index + 1)))
-        return nn.Sequential(*layers, *([] if then is None else [then]))
+    def extractor_name(self, weights: Weights) -> str:
+        """The name of the actor's features extractor among `weights`."""
+        for name in self.extractor_names:
+            if weights.under(name):
+                return name
+        return self.extractor_names[-1]
 
 
-class _ActorSide(nn.Module):
+def family_of(saved: SavedModel) -> AlgorithmFamily:
+    """Tell the family by the names of the weights."""
+    names = saved.weights.names
+    for family in _FAMILIES:
+        if any(name.startswith(family.marker) for name in names):
+            return family
+    raise UnsupportedError(
+        f"{saved.label} holds no actor of an algorithm that we know; its weights start with "
+        f"{', '.join(names[:3]) or 'nothing'}. Convert its network with `framework: torch`."
+    )
+
+
+class _ForwardActor(nn.Module):
+    """The actor's side of a live MlpExtractor, which may be the user's own class."""
+
     def __init__(self, mlp_extractor: nn.Module) -> None:
         super().__init__()
         self.mlp_extractor: Any = mlp_extractor
@@ -81,99 +113,88 @@ class _ActorSide(nn.Module):
         return self.mlp_extractor.forward_actor(x)
 
 
-def family_of(saved: Saved) -> Family:
-    for family in _FAMILIES:
-        if any(name.startswith(family.mark) for name in saved.weights.names):
-            return family
-    raise UnsupportedError(
-        f"{saved.label} holds no actor of an algorithm that we know; its weights start with "
-        f"{', '.join(saved.weights.names[:3]) or 'nothing'}. Convert its network with `framework: torch`."
-    )
+def _actor_critic(modules: ActorModules) -> ActorNetwork:
+    """PPO, A2C, TRPO, MaskablePPO and RecurrentPPO."""
+    saved, weights = modules.saved, modules.weights
+    layers = nn.Sequential()
+    if saved.copy_submodule:
+        layers.append(_ForwardActor(saved.copy_submodule("mlp_extractor")))
+    else:
+        layers.append(modules.get("mlp_extractor.shared_net", activate_last=True))  # Empty since SB3 1.8.
+        layers.append(modules.get("mlp_extractor.policy_net", activate_last=True))
+    layers.append(modules.get("action_net"))
 
-
-def refuse_leftovers(weights: Weights, extractor: str) -> None:
-    left = [name for name in weights.unused if name.startswith(f"{extractor}.") or not _NOT_THE_ACTOR.match(name)]
-    if left:
-        raise UnsupportedError(
-            f"{weights.label} has weights that its stock policy has no place for: {', '.join(left[:4])}. Leaving them "
-            "out could change its actions. Pass the live model to bridge.convert, or use `framework: torch`.",
-            code="unknown-weights",
-        )
-
-
-def algorithm_of(saved: Saved) -> str:
-    """Its name is not saved, but each algorithm has a module or a setting of its own."""
-    modules = {"maskable": "MaskablePPO", "recurrent": "RecurrentPPO", "crossq": "CrossQ", "qrdqn": "QR-DQN"}
-    modules |= {name: name.upper() for name in ("tqc", "sac", "dqn", "ars")}
-    parts = saved.policy_class.split(".")
-    if "td3" in parts:
-        return "DDPG" if saved.attribute("target_noise_clip") == 0 else "TD3"
-    settings = {"cg_max_steps": "TRPO", "n_epochs": "PPO", "gae_lambda": "A2C"}
-    names = [modules[part] for part in parts if part in modules]
-    return (names or [name for key, name in settings.items() if saved.attribute(key) is not None] or ["policy"])[0]
-
-
-def _actor_critic(layers: Layers) -> Actor:
-    saved, weights, space = layers.saved, layers.weights, layers.saved.action_space
-    if saved.own:
-        hidden: list[nn.Module] = [_ActorSide(saved.own("mlp_extractor"))]
-    else:  # Shared layers went with 1.8.
-        hidden = [layers.get(f"mlp_extractor.{name}", ends="activated") for name in ("shared_net", "policy_net")]
-    network = nn.Sequential(*hidden, layers.get("action_net"))
+    space = saved.action_space
     if isinstance(space, MultiBinarySpace):
         count = int(np.prod(space.shape))
-        if "maskable" not in saved.policy_class and len(weights.arrays.get("action_net.weight", ())) != 2 * count:
-            network.append(Linear(np.kron(np.eye(count), [[0], [1]])))  # A logit x becomes the pair (0, x).
-        return Actor(network, Discrete((2,) * count))
+        outputs = len(weights.arrays.get("action_net.weight", ()))
+        if "maskable" not in saved.policy_class and outputs != 2 * count:
+            layers.append(Linear(np.kron(np.eye(count), [[0], [1]])))  # A logit x becomes the pair (0, x).
+        return ActorNetwork(layers, Discrete((2,) * count))
     if isinstance(space, DiscreteSpace):
-        return Actor(network, Discrete(space.sizes))
-    log_std, squashed = weights.take("log_std"), bool(saved.options.get("squash_output"))
+        return ActorNetwork(layers, Discrete(space.sizes))
+    log_std = weights.take("log_std")
+    squashed = bool(saved.policy_kwargs.get("squash_output"))
     if log_std.ndim == 2:
-        return Actor(network, _continuous(saved, None, tanh=squashed, rescaled=squashed), holds_noise=True)
+        return ActorNetwork(layers, _continuous_head(saved, tanh=squashed, rescale=squashed), uses_sde=True)
     # Old versions took `squash_output` without gSDE, and then rescaled without a tanh.
-    return Actor(network, _continuous(saved, log_std, tanh=False, rescaled=squashed))
+    return ActorNetwork(layers, _continuous_head(saved, log_std, rescale=squashed))
 
 
-def _soft_actor(layers: Layers) -> Actor:
-    saved, hidden = layers.saved, layers.get("actor.latent_pi", ends="activated")
-    if "actor.log_std" in layers.weights:
-        layers.weights.array("actor.log_std")
-        limit = saved.options.get("clip_mean", 2.0) if layers.weights.under("actor.mu.0") else 0
-        mean = layers.get("actor.mu", then=Clip(-limit, limit) if limit > 0 else None)
-        return Actor(nn.Sequential(hidden, mean), _continuous(saved, None, tanh=True, rescaled=True), holds_noise=True)
-    both = Branches([layers.get("actor.mu"), layers.get("actor.log_std")])
-    return Actor(nn.Sequential(hidden, both), _continuous(saved, "head", tanh=True, rescaled=True))
+def _soft_actor(modules: ActorModules) -> ActorNetwork:
+    """SAC, TQC and CrossQ."""
+    saved, weights = modules.saved, modules.weights
+    hidden = modules.get("actor.latent_pi", activate_last=True)
+    if "actor.log_std" not in weights:  # It is a layer.
+        mean_and_log_std = Branches([modules.get("actor.mu"), modules.get("actor.log_std")])
+        head = _continuous_head(saved, "head", tanh=True, rescale=True)
+        return ActorNetwork(nn.Sequential(hidden, mean_and_log_std), head)
+    weights.array("actor.log_std")  # gSDE's noise is not rebuilt, but NaN in it shows that training diverged.
+    clip = None
+    limit = saved.policy_kwargs.get("clip_mean", _CLIP_MEAN)
+    if weights.under("actor.mu.0") and limit > 0:
+        clip = Clip(-limit, limit)
+    layers = nn.Sequential(hidden, modules.get("actor.mu", ending=clip))
+    return ActorNetwork(layers, _continuous_head(saved, tanh=True, rescale=True), uses_sde=True)
 
 
-def _deterministic_actor(layers: Layers) -> Actor:
-    return Actor(layers.get("actor.mu", then=nn.Tanh()), _continuous(layers.saved, None, tanh=False, rescaled=True))
+def _deterministic_actor(modules: ActorModules) -> ActorNetwork:
+    """TD3 and DDPG."""
+    return ActorNetwork(modules.get("actor.mu", ending=nn.Tanh()), _continuous_head(modules.saved, rescale=True))
 
 
-def _q_network(layers: Layers) -> Actor:
-    return Actor(layers.get("q_net.q_net"), _greedy(layers.saved))
+def _q_network(modules: ActorModules) -> ActorNetwork:
+    """DQN."""
+    return ActorNetwork(modules.get("q_net.q_net"), _greedy_head(modules.saved))
 
 
-def _quantile_network(layers: Layers) -> Actor:
-    head = _greedy(layers.saved)
-    *hidden, last = layers.get("quantile_net.quantile_net")
+def _quantile_network(modules: ActorModules) -> ActorNetwork:
+    """QR-DQN."""
+    head = _greedy_head(modules.saved)
+    *hidden, last = modules.get("quantile_net.quantile_net")
     # The mean over quantiles is linear, so it folds into the last layer and makes that many times smaller.
     weight = last.weight.detach().double().reshape(-1, head.width, last.weight.shape[1]).mean(0)
     bias = last.bias.detach().double().reshape(-1, head.width).mean(0)
-    return Actor(nn.Sequential(*hidden, Linear(weight, bias)), head)
+    return ActorNetwork(nn.Sequential(*hidden, Linear(weight, bias)), head)
 
 
-def _random_search(layers: Layers) -> Actor:
-    saved = layers.saved
+def _random_search(modules: ActorModules) -> ActorNetwork:
+    """ARS."""
+    saved = modules.saved
     if isinstance(saved.action_space, DiscreteSpace):
-        return Actor(layers.get("action_net"), _greedy(saved))
-    squashed = bool(saved.options.get("squash_output", not saved.policy_class.endswith("LinearPolicy")))
-    network = layers.get("action_net", then=nn.Tanh() if squashed else None)
-    return Actor(network, _continuous(saved, None, tanh=False, rescaled=squashed))
+        return ActorNetwork(modules.get("action_net"), _greedy_head(saved))
+    is_linear = saved.policy_class.endswith("LinearPolicy")
+    if saved.policy_kwargs.get("squash_output", not is_linear):
+        return ActorNetwork(modules.get("action_net", ending=nn.Tanh()), _continuous_head(saved, rescale=True))
+    return ActorNetwork(modules.get("action_net"), _continuous_head(saved, rescale=False))
 
 
-def _continuous(saved: Saved, log_std: Tensor | Literal["head"] | None, *, tanh: bool, rescaled: bool) -> Continuous:
+def _continuous_head(
+    saved: SavedModel, log_std: Tensor | Literal["head"] | None = None, *, tanh: bool = False, rescale: bool
+) -> Continuous:
+    """SB3 either rescales an action from -1..1 to its bounds, or clips it to them."""
     space = saved.action_space
-    if not isinstance(space, Box) or not (space.low <= space.high).all() or (rescaled and not space.bounded):
+    if not isinstance(space, Box) or not (space.low <= space.high).all() or (rescale and not space.bounded):
         raise _wrong_space(saved, "a bounded Box")
     low, high = space.low.ravel(), space.high.ravel()
     if isinstance(log_std, Tensor) and log_std.shape != low.shape:
@@ -181,37 +202,37 @@ def _continuous(saved: Saved, log_std: Tensor | Literal["head"] | None, *, tanh:
     return Continuous(
         low.size,
         log_std,
-        log_std_range=(-20, 2) if isinstance(log_std, str) else None,
+        log_std_range=_LOG_STD_RANGE if isinstance(log_std, str) else None,
         squash=nn.Tanh() if tanh else nn.Identity(),
-        mapping=rescale(low, high) if rescaled else Clip(low, high),
+        mapping=action_mapping(low, high, rescale=rescale, clip=not rescale),
         bounds=(low, high),
     )
 
 
-def _greedy(saved: Saved) -> Discrete:
+def _greedy_head(saved: SavedModel) -> Discrete:
     if not isinstance(saved.action_space, DiscreteSpace):
         raise _wrong_space(saved, "a Discrete space")
     return Discrete(saved.action_space.sizes, samples=False)
 
 
-def _wrong_space(saved: Saved, wanted: str) -> InputError:
+def _wrong_space(saved: SavedModel, wanted: str) -> InputError:
     message = f"The actor in {saved.label} needs {wanted} of actions, and another is saved. Save the model again."
     return InputError(message, code="damaged-file")
 
 
 def _batch_renorm(weights: Weights, epsilon: float) -> Affine:
     weights.optional("steps")
-    mean, variance, scale, bias = (weights.take(name, 1).double() for name in ("ra_mean", "ra_var", "scale", "bias"))
-    scale = scale / torch.sqrt(variance + epsilon)
-    return Affine(scale, bias - mean * scale)
+    mean = weights.take("ra_mean", 1).double()
+    variance = weights.take("ra_var", 1).double()
+    scale = weights.take("scale", 1).double() / torch.sqrt(variance + epsilon)
+    return Affine(scale, weights.take("bias", 1).double() - mean * scale)
 
 
-_ON_POLICY = ("pi_features_extractor", "features_extractor")
 _FAMILIES = (
-    Family("actor.log_std", ("actor.features_extractor",), _soft_actor),
-    Family("actor.mu.", ("actor.features_extractor",), _deterministic_actor),
-    Family("q_net.q_net.", ("q_net.features_extractor",), _q_network),
-    Family("quantile_net.quantile_net.", ("quantile_net.features_extractor",), _quantile_network),
-    Family("value_net.", _ON_POLICY, _actor_critic, "Tanh"),
-    Family("action_net.", ("features_extractor",), _random_search),
+    AlgorithmFamily("actor.log_std", ("actor.features_extractor",), _soft_actor),
+    AlgorithmFamily("actor.mu.", ("actor.features_extractor",), _deterministic_actor),
+    AlgorithmFamily("q_net.q_net.", ("q_net.features_extractor",), _q_network),
+    AlgorithmFamily("quantile_net.quantile_net.", ("quantile_net.features_extractor",), _quantile_network),
+    AlgorithmFamily("value_net.", ("pi_features_extractor", "features_extractor"), _actor_critic, "Tanh"),
+    AlgorithmFamily("action_net.", ("features_extractor",), _random_search),
 )

@@ -1,91 +1,57 @@
-"""Building the user's own extractor or policy class, which the profile must name."""
+"""Building the user's own features extractor or policy class, which the profile must name."""
 
-import sys
 from typing import Any
 
-import numpy as np
-import torch
 from torch import nn
 
-from bridge.checkpoints.records import Record
-from bridge.checkpoints.spaces import Space
 from bridge.errors import InputError, MissingKeyError
 from bridge.profile import Source
-from bridge.sources.code import imported
-from bridge.sources.gym_spaces import gym_space
-from bridge.sources.sb3.activations import filled
 from bridge.sources.sb3.actor import family_of
-from bridge.sources.sb3.saved import Saved, class_name
+from bridge.sources.sb3.saved import SavedModel
+from bridge.sources.user_code import call_user_code, fill, gym_space, imported, revive_arguments, undisturbed
 
 _TRAINING_ONLY = ("optimizer_class", "optimizer_kwargs", "device")
 
 
-def build_extractor(saved: Saved, name: str, source: Source) -> nn.Module:
-    reference = _factory(saved, "features extractor", name, source)
-    weights = saved.weights.under(family_of(saved).extractor(saved.weights))
-    with imported(reference) as factory, torch.random.fork_rng(devices=[]):
-        options = _arguments(saved.options.get("features_extractor_kwargs") or {}, factory, source)
-        return filled(factory(_gym_space(saved.observation_space), *source.args, **options), weights, reference)
+def build_extractor(saved: SavedModel, extractor_class: str, source: Source) -> nn.Module:
+    """The actor's features extractor, built by `source.factory` and holding the saved weights."""
+    if not source.factory:
+        raise _factory_needed(saved, "features extractor", extractor_class)
+    weights = saved.weights.under(family_of(saved).extractor_name(saved.weights))
+    with imported(source.factory) as factory, undisturbed():
+        kwargs = revive_arguments(saved.policy_kwargs.get("features_extractor_kwargs") or {}, factory, source.kwargs)
+        extractor = call_user_code(factory, gym_space(saved.observation_space), *source.args, **kwargs)
+        return fill(extractor, weights, source.factory)
 
 
-def build_policy(saved: Saved, source: Source) -> nn.Module:
-    reference = _factory(saved, "policy class", saved.policy_class, source)
-    options = {key: value for key, value in saved.options.items() if key not in _TRAINING_ONLY}
+def build_policy(saved: SavedModel, source: Source) -> nn.Module:
+    """The whole SB3 policy, built by `source.factory` and holding the saved weights."""
+    if not source.factory:
+        raise _factory_needed(saved, "policy class", saved.policy_class)
+    saved_kwargs = {key: value for key, value in saved.policy_kwargs.items() if key not in _TRAINING_ONLY}
     if saved.attribute("use_sde"):  # On-policy algorithms pass it beside `policy_kwargs`.
-        options["use_sde"] = True
-    spaces = saved.observation_space, saved.action_space
-    schedule = [] if saved.attribute("n_delta") else [lambda _: 0.0]  # ARS has no optimizer.
-    with imported(reference) as factory, torch.random.fork_rng(devices=[]):
-        policy = factory(*map(_gym_space, spaces), *schedule, *source.args, **_arguments(options, factory, source))
+        saved_kwargs["use_sde"] = True
+    with imported(source.factory) as factory, undisturbed():
+        args: list[Any] = [gym_space(saved.observation_space), gym_space(saved.action_space)]
+        if not saved.is_ars:  # ARS has no optimizer, and so no schedule for its learning rate.
+            args.append(lambda _: 0.0)
+        kwargs = revive_arguments(saved_kwargs, factory, source.kwargs)
+        policy = call_user_code(factory, *args, *source.args, **kwargs)
         if not hasattr(policy, "predict"):
-            raise InputError(f"{reference} is no SB3 policy. Name the class {saved.policy_class} as source.factory.")
-        return filled(policy, saved.weights, reference)
+            raise InputError(
+                f"{source.factory} is no SB3 policy. Name the class {saved.policy_class} as source.factory."
+            )
+        return fill(policy, saved.weights, source.factory)
 
 
-def _factory(saved: Saved, what: str, name: str, source: Source) -> str:
-    if source.factory:
-        return source.factory
-    module, _, short = name.rpartition(".")
-    file = "train.py" if module == "__main__" else f"{module.replace('.', '/')}.py"
-    caution = " That file is run, so its training must stand under `if __name__ == '__main__':`."
-    raise MissingKeyError(
-        f"{saved.label} has the custom {what} {name.removeprefix('__main__.')}. Its weights are saved, but what it "
-        f"does with them is your code, which runs only if you name it.{caution * (module == '__main__')}",
-        {"source.factory": f"{file}:{short}"},
+def _factory_needed(saved: SavedModel, kind: str, dotted_name: str) -> MissingKeyError:
+    module, _, name = dotted_name.rpartition(".")
+    message = (
+        f"{saved.label} has the custom {kind} {dotted_name.removeprefix('__main__.')}. Its weights are saved, but what "
+        "it does with them is your code, which runs only if you name it."
     )
-
-
-def _arguments(options: Any, factory: Any, source: Source) -> dict[str, Any]:
-    """The saved arguments, under the profile's. A class among them must be torch.nn's, SB3's or beside `factory`."""
-
-    def revive(value: Any, key: str) -> Any:
-        if isinstance(value, dict):
-            return {name: revive(item, key) for name, item in value.items()}
-        if isinstance(value, list | tuple):
-            return type(value)(revive(item, key) for item in value)
-        if not isinstance(value, Record):
-            return value.copy() if isinstance(value, np.ndarray) else value
-        module, _, name = class_name(value).rpartition(".")
-        if value.name == "torch.device":
-            return torch.device("cpu")
-        if module.startswith("torch.nn.modules."):
-            home: Any = nn
-        elif module == "stable_baselines3.common.torch_layers":
-            home = sys.modules.get(module)
-        else:
-            home = sys.modules.get(getattr(factory, "__module__", ""))
-        found = getattr(home, name, None)
-        if isinstance(found, type) and issubclass(found, nn.Module):
-            return found
-        raise MissingKeyError(
-            f"The saved argument {key} holds {value.name if value.args else class_name(value)}, which is not rebuilt "
-            "from a checkpoint. Give a plain value in its place, or import that class in the file of source.factory.",
-            {f"source.kwargs.{key}": "..."},
-        )
-
-    return {key: revive(value, key) for key, value in options.items() if key not in source.kwargs} | source.kwargs
-
-
-def _gym_space(space: Space) -> Any:
-    """SB3 before 2.0 used gym, and the user's code has by now imported the one that it needs."""
-    return gym_space(space, "gym" if "gym" in sys.modules and "gymnasium" not in sys.modules else "gymnasium")
+    file = f"{module.replace('.', '/')}.py"
+    if module == "__main__":
+        file = "train.py"
+        message += " That file is run, so its training must stand under `if __name__ == '__main__':`."
+    return MissingKeyError(message, {"source.factory": f"{file}:{name}"})

@@ -5,46 +5,52 @@ from collections.abc import Sequence
 import numpy as np
 from torch import Tensor, nn
 
+from bridge.checkpoints.records import class_name
 from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Leaf, leaves
 from bridge.policy import Input
 from bridge.policy.inputs import Layout, input_of
-from bridge.policy.layers import Affine, OneHot
+from bridge.policy.steps import Affine, OneHot, Step
 from bridge.policy.weights import Weights
-from bridge.sources.sb3.saved import Saved, class_name
+from bridge.sources.sb3.saved import SavedModel
 
-STOCK_EXTRACTORS = "stable_baselines3.common."
+_NATURE_CNN_STRIDES = {"cnn.0": 4, "cnn.2": 2, "cnn.4": 1}
 
 
-class Extracted(nn.Module):
-    """`network` on what the user's extractor makes of all the inputs. `names` is None unless the space is a Dict."""
+class WithExtractor(nn.Module):
+    """`network` on the features that the user's extractor makes. `keys` is None unless the space is a Dict."""
 
-    def __init__(self, extractor: nn.Module, names: Sequence[str] | None, network: nn.Module) -> None:
+    def __init__(self, extractor: nn.Module, keys: Sequence[str] | None, network: nn.Module) -> None:
         super().__init__()
-        self.extractor, self.names, self.network = extractor, names, network
+        self.extractor = extractor
+        self.keys = keys
+        self.network = network
 
     def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None) -> object:
-        given = inputs[0] if self.names is None else dict(zip(self.names, inputs, strict=True))
-        return self.network([self.extractor(given)], state, previous)
+        observation = inputs[0] if self.keys is None else dict(zip(self.keys, inputs, strict=True))
+        return self.network([self.extractor(observation)], state, previous)
 
 
-def custom_extractor(saved: Saved) -> str | None:
-    """The name of the extractor's class, unless it is one of SB3's."""
-    kind = saved.options.get("features_extractor_class")
-    return None if kind is None or class_name(kind).startswith(STOCK_EXTRACTORS) else class_name(kind)
+def custom_extractor_class(saved: SavedModel) -> str | None:
+    """The dotted name of the features extractor's class, unless it is one of SB3's."""
+    extractor_class = saved.policy_kwargs.get("features_extractor_class")
+    if extractor_class is None or class_name(extractor_class).startswith("stable_baselines3.common."):
+        return None
+    return class_name(extractor_class)
 
 
 def is_image(space: Leaf) -> bool:
-    """Whether SB3 transposes and scales it."""
+    """Whether SB3 takes `space` for an image, which it transposes and scales."""
     if not (isinstance(space, Box) and len(space.shape) == 3 and space.dtype == np.uint8):
         return False
     return bool((space.low == 0).all() and (space.high == 255).all())
 
 
-def inputs_of(saved: Saved, extractor: Weights) -> tuple[Input, ...]:
+def policy_inputs(saved: SavedModel, extractor: Weights) -> tuple[Input, ...]:
+    """One input for each part of the observation space."""
     inputs = []
     for key, space in leaves(saved.observation_space).items():
         layout: Layout | None = None
-        if not custom_extractor(saved) and _share(saved, extractor, key):
+        if not custom_extractor_class(saved) and _cnn_weights(saved, extractor, key):
             layout = "chw"
         elif isinstance(space, Box) and is_image(space):
             layout = "chw" if space.shape[0] == min(space.shape) else "hwc"
@@ -52,28 +58,37 @@ def inputs_of(saved: Saved, extractor: Weights) -> tuple[Input, ...]:
     return tuple(inputs)
 
 
-def preprocessing(saved: Saved) -> list[nn.Module]:
-    def step(space: Leaf) -> nn.Module:
+def preprocessing_steps(saved: SavedModel) -> list[list[Step]]:
+    """What SB3's `preprocess_obs` does to each input."""
+    steps: list[list[Step]] = []
+    for space in leaves(saved.observation_space).values():
         if isinstance(space, DiscreteSpace):
-            return OneHot(space.sizes)
-        return Affine(1 / 255) if is_image(space) and saved.options.get("normalize_images", True) else nn.Identity()
+            steps.append([OneHot(space.sizes)])
+        elif is_image(space) and saved.policy_kwargs.get("normalize_images", True):
+            steps.append([Affine(1 / 255)])
+        else:
+            steps.append([])
+    return steps
 
-    return [step(space) for space in leaves(saved.observation_space).values()]
 
-
-def stock_encoders(saved: Saved, extractor: Weights) -> list[nn.Module]:
+def stock_encoders(saved: SavedModel, extractor: Weights) -> list[nn.Module]:
     """NatureCNN for each input that has weights; the others are only flattened."""
-    shares = [_share(saved, extractor, key) for key in leaves(saved.observation_space)]
-    return [_nature_cnn(weights) if weights else nn.Identity() for weights in shares]
+    encoders = []
+    for key in leaves(saved.observation_space):
+        weights = _cnn_weights(saved, extractor, key)
+        encoders.append(_nature_cnn(weights) if weights else nn.Identity())
+    return encoders
 
 
-def _share(saved: Saved, extractor: Weights, key: str) -> Weights | None:
-    """The weights of the input's NatureCNN, if it has one."""
-    own = extractor.under(f"extractors.{key}") if isinstance(saved.observation_space, CompositeSpace) else extractor
-    return own if own.under("cnn") else None
+def _cnn_weights(saved: SavedModel, extractor: Weights, key: str) -> Weights | None:
+    """The weights of an input's NatureCNN, if it has one."""
+    if isinstance(saved.observation_space, CompositeSpace):
+        extractor = extractor.under(f"extractors.{key}")
+    return extractor if extractor.under("cnn") else None
 
 
 def _nature_cnn(weights: Weights) -> nn.Module:
-    convolutions = [weights.under(f"cnn.{2 * index}").conv(stride) for index, stride in enumerate((4, 2, 1))]
-    layers = [layer for convolution in convolutions for layer in (convolution, nn.ReLU())]
+    layers: list[nn.Module] = []
+    for name, stride in _NATURE_CNN_STRIDES.items():
+        layers += [weights.under(name).conv(stride), nn.ReLU()]
     return nn.Sequential(*layers, nn.Flatten(), weights.under("linear.0").linear(), nn.ReLU())

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import json
 import os
 import re
 from collections.abc import Callable
@@ -10,33 +9,45 @@ from pathlib import Path
 from typing import Any
 
 from bridge.checkpoints.archives import ZIP_MAGIC, Archive, zip_names
+from bridge.checkpoints.contents import Contents
 from bridge.checkpoints.torch_files import peek_index
 from bridge.errors import InputError
-from bridge.files import decode_text, peek, read_bytes
+from bridge.files import parse_json, peek, read_bytes
 from bridge.files.tracking import find
-from bridge.sources.table import Contents
 
+# As CheckpointCallback names a model: the run, and the step.
 STEP_NAME = re.compile(r"(.*)_(\d{1,18})_steps")
 WEIGHTS = "policy.pth"
 # Stable Baselines 2 wrote the second. Its files are recognized so that the refusal can say what they are.
 _WEIGHT_FILES = (WEIGHTS, "parameter_list")
-_FEW = 200
+_POLICY_FILE_WORDS = (b"state_dict", b"observation_space", b"stable_baselines3.common.torch_layers")
+_SMALL_FOLDER = 200
+# These say nothing of the run, so its folder names it.
 _STOCK_NAMES = ("model", "best_model", "final_model", "rl_model", "checkpoint", "policy")
 
 
 def recognize(path: Path) -> bool:
+    """Whether `path` is one SB3 model, or a folder with only one."""
     return model_in(path) is not None
 
 
 def survey(path: Path) -> Contents:
+    """The model's run and step. The zip is read only if its name does not give them."""
     model = model_in(path) or path
-    name, step = name_of(model), None
-    if numbered := STEP_NAME.fullmatch(name):
-        name, step = numbered[1], int(numbered[2])
-    elif not is_policy_file(model):
-        step = read_data(open_model(model), model).get("num_timesteps")
-    run = model.absolute().parent.name if name in _STOCK_NAMES else name
-    return Contents(step=step if isinstance(step, int) else None, run=run or None)
+    if STEP_NAME.fullmatch(name_of(model)) or is_policy_file(model):
+        return contents_of(model, None)
+    return contents_of(model, read_data(open_model(model), model).get("num_timesteps"))
+
+
+def contents_of(model: Path, num_timesteps: object) -> Contents:
+    """The run and step of a model that records `num_timesteps`. A step in its name comes first."""
+    run = name_of(model)
+    step = num_timesteps if isinstance(num_timesteps, int) else None
+    if numbered := STEP_NAME.fullmatch(run):
+        run, step = numbered[1], int(numbered[2])
+    if run in _STOCK_NAMES:
+        run = model.absolute().parent.name
+    return Contents(step=step, run=run or None)
 
 
 def model_in(path: Path) -> Path | None:
@@ -48,9 +59,9 @@ def model_in(path: Path) -> Path | None:
     if not path.is_dir():
         return path if is_policy_file(path) else None
     # Only zips are recorded as looked for: any other new file, such as our own output, changes nothing.
-    models = (entry for entry in find(path, "*.[zZ][iI][pP]") or _entries(path) if _is_model(entry))
-    first = next(models, None)
-    return None if next(models, None) else first
+    entries = find(path, "*.[zZ][iI][pP]") or _entries(path)
+    models = list(itertools.islice(filter(_is_model, entries), 2))
+    return models[0] if len(models) == 1 else None
 
 
 def name_of(model: Path) -> str:
@@ -61,34 +72,30 @@ def name_of(model: Path) -> str:
 def is_policy_file(path: Path) -> bool:
     """Whether `policy.save` wrote it: a torch file of the weights and the constructor's arguments."""
     index = peek_index(path)
-    return all(
-        word in index for word in (b"state_dict", b"observation_space", b"stable_baselines3.common.torch_layers")
-    )
+    return all(word in index for word in _POLICY_FILE_WORDS)
 
 
 def open_model(model: Path) -> Callable[[str], bytes]:
-    """A reader of the model's members."""
+    """A function that reads one of the model's members by name."""
     if model.is_dir():
         return lambda name: read_bytes(model / name)
     return Archive(read_bytes(model), str(model)).read
 
 
-def read_data(read: Callable[[str], bytes], model: Path) -> dict[str, Any]:
-    """The `data` member, with its pickles still encoded."""
-    try:
-        data = json.loads(decode_text(read("data")))
-    except (ValueError, RecursionError):
-        data = None
+def read_data(read_member: Callable[[str], bytes], model: Path) -> dict[str, Any]:
+    """The `data` member, which holds the algorithm's attributes. Its pickles are still encoded."""
+    data = parse_json(read_member("data"), f"The `data` entry of {model}")
     if not isinstance(data, dict):
         raise InputError(f"{model} has a damaged `data` entry. Copy or save it again.", code="damaged-file")
     return data
 
 
-def few_entries(folder: Path) -> list[str]:
+def names_in_small_folder(folder: Path) -> list[str]:
     """The names in a small folder; none for a large one, which is not read to its end."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        names = [entry.name for entry in itertools.islice(entries, _FEW + 1)]
-        return sorted(names) if len(names) <= _FEW else []
+        names = [entry.name for entry in itertools.islice(entries, _SMALL_FOLDER + 1)]
+        if len(names) <= _SMALL_FOLDER:
+            return sorted(names)
     return []
 
 
@@ -109,7 +116,8 @@ def _is_model(path: Path) -> bool:
     start = peek(path)
     if not start.startswith(ZIP_MAGIC):
         return not start and _is_unpacked(path)
-    if (names := zip_names(path)) is None:
-        # A half-copied zip has lost its index, which comes last. SB3 writes `data` first.
+    names = zip_names(path)
+    if names is None:
+        # A half-copied zip has lost its index, which comes last. SB3 writes `data` first, a name of 4 bytes.
         return start[26:28] == b"\x04\x00" and start[30:34] == b"data"
     return "data" in names and any(name in names for name in _WEIGHT_FILES)

@@ -5,17 +5,19 @@ import dataclasses
 from bridge.errors import InputError
 from bridge.policy import Policy
 from bridge.profile import Profile, Source
-from bridge.sources.sb3.assemble import bare_policy, split_stack_findings, wrapped, wrapper_findings
+from bridge.sources.sb3.assemble import assemble_policy
 from bridge.sources.sb3.custom import build_extractor, build_policy
-from bridge.sources.sb3.features import custom_extractor
-from bridge.sources.sb3.find import model_in
-from bridge.sources.sb3.live import describe, predicting
-from bridge.sources.sb3.pairing import pair
-from bridge.sources.sb3.saved import PACKAGES, Saved, read_model
-from bridge.sources.sb3.zoo import read_zoo
+from bridge.sources.sb3.features import custom_extractor_class
+from bridge.sources.sb3.find import contents_of, model_in
+from bridge.sources.sb3.live_policy import describe_policy, policy_with_reference
+from bridge.sources.sb3.pairing import choose_normalizer
+from bridge.sources.sb3.saved import PACKAGES, SavedModel, read_model
+from bridge.sources.sb3.wrappers import other_wrapper_findings, stack_order_findings, with_findings, with_wrappers
+from bridge.sources.sb3.zoo import read_zoo_run
 
 
 def load(profile: Profile) -> Policy:
+    """The policy in the profile's model, behind the VecNormalize statistics that belong to it."""
     source = profile.source
     model = model_in(source.checkpoint)
     if model is None:
@@ -23,30 +25,33 @@ def load(profile: Profile) -> Policy:
             f"{source.checkpoint} is not one SB3 model. Point at the zip that model.save wrote.",
             code="unknown-checkpoint",
         )
-    saved, zoo = read_model(model), read_zoo(model)
-    policy = _bare(saved, source)
-    statistics, findings = pair(saved, source.vecnormalize, model, zoo)
+    saved = read_model(model)
+    zoo = read_zoo_run(model)
+    policy = _unwrapped_policy(saved, source)
+    policy = dataclasses.replace(policy, contents=contents_of(model, saved.attribute("num_timesteps")))
+
+    normalizer, findings = choose_normalizer(saved, source.vecnormalize, model, zoo)
     if source.frame_stack == 1:
-        findings += split_stack_findings(policy, profile, max(zoo.frames, statistics.frames if statistics else 1))
-    unity_stacks = zoo.frames > 1 and source.frame_stack == 1
-    policy = dataclasses.replace(
-        policy,
-        facts=(*policy.facts, *[f"training stacked {zoo.frames} frames, so Unity must too"] * unity_stacks),
-        findings=(*policy.findings, *findings, *wrapper_findings(zoo.wrappers)),
-    )
-    return wrapped(policy, saved, statistics, source.frame_stack)
+        known_frames = max(zoo.frames, normalizer.frames if normalizer else 1)
+        findings += stack_order_findings(policy, profile, known_frames)
+        if zoo.frames > 1:
+            fact = f"training stacked {zoo.frames} frames, so Unity must too"
+            policy = dataclasses.replace(policy, facts=(*policy.facts, fact))
+    findings += other_wrapper_findings(zoo.wrappers)
+    return with_wrappers(with_findings(policy, findings), saved, normalizer, source.frame_stack)
 
 
-def _bare(saved: Saved, source: Source) -> Policy:
+def _unwrapped_policy(saved: SavedModel, source: Source) -> Policy:
     if saved.policy_class and not saved.policy_class.startswith(PACKAGES):
-        built = build_policy(saved, source)
-        return predicting(built, built, describe(built, saved.label, saved.attribute))
-    if name := custom_extractor(saved):
-        return bare_policy(saved, build_extractor(saved, name, source), source.activation_fn)
+        module = build_policy(saved, source)
+        return policy_with_reference(module, module, describe_policy(module, saved.label, saved.attribute))
+    extractor_class = custom_extractor_class(saved)
+    if extractor_class:
+        return assemble_policy(saved, build_extractor(saved, extractor_class, source), source.activation_fn)
     if source.factory or source.args or source.kwargs:
         raise InputError(
             f"{saved.label} has a stock policy and extractor, so there is nothing for source.factory to build. "
             "Remove that key and its arguments.",
             code="bad-profile",
         )
-    return bare_policy(saved, activation=source.activation_fn)
+    return assemble_policy(saved, activation=source.activation_fn)

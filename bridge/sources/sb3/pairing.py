@@ -1,211 +1,207 @@
 """Which VecNormalize file belongs to a model. Without the right one a model still acts, but wrongly."""
 
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from bridge.checkpoints.spaces import Box, leaves
 from bridge.errors import InputError, MissingKeyError
-from bridge.files.tracking import watch
 from bridge.findings import Finding
 from bridge.messages import listing
 from bridge.sources.sb3 import nearby
-from bridge.sources.sb3.find import STEP_NAME, few_entries, name_of
-from bridge.sources.sb3.nearby import STEP_FILE, plain, step_file
-from bridge.sources.sb3.saved import Saved
-from bridge.sources.sb3.statistics import Statistics, model_shapes, read_statistics
-from bridge.sources.sb3.zoo import Zoo
-
-Pairing = tuple[Statistics | None, list[Finding]]
-
-_SAME_MOMENT = 1e-5
-# Statistics drift little within a run, so those saved later still come this close, in standard deviations.
-_SAME_RUN = 0.5
+from bridge.sources.sb3.evidence import NormalizationEvidence, could_be_same_run, saved_at_same_moment, weigh_evidence
+from bridge.sources.sb3.find import STEP_NAME, name_of, names_in_small_folder
+from bridge.sources.sb3.nearby import STEP_FILE, distinctive_part
+from bridge.sources.sb3.saved import SavedModel
+from bridge.sources.sb3.vec_normalize import VecNormalizeState, model_shapes, read_state
+from bridge.sources.sb3.zoo import ZooRun
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """`normalized` says whether the model is known to have been trained with VecNormalize, or without."""
+def choose_normalizer(
+    saved: SavedModel, stated: Path | str | None, model: Path | None, zoo: ZooRun, *, has_env: bool = False
+) -> tuple[VecNormalizeState | None, list[Finding]]:
+    """The statistics to bake in, if any, and what the user should know of the choice.
 
-    normalized: bool | None
-    suspected: bool = False
-
-
-def evidence_of(saved: Saved, zoo: Zoo) -> Evidence:
-    raw, seen = (saved.batch(saved.attribute(name)) for name in ("_last_original_obs", "_last_obs"))
-    if zoo.normalized:
-        return Evidence(True)
-    if saved.attribute("buffer_size") is None:
-        return Evidence(True if raw else False if seen else None)
-    # Off-policy algorithms fill both in any case. Without VecNormalize they are two steps of the same environment.
-    pairs = {key: (raw[key], seen[key]) for key in raw if key in seen}
-    if any(one.shape != other.shape and one.size != other.size for one, other in pairs.values()):
-        return Evidence(True)
-    suspected = any(one.dtype != other.dtype for one, other in pairs.values())
-    for key, space in leaves(saved.observation_space).items():
-        if isinstance(space, Box) and key in pairs and all(one.shape[1:] == space.shape for one in pairs[key]):
-            was, is_now = (((space.low <= one) & (one <= space.high)).all() for one in pairs[key])
-            suspected |= bool(was and not is_now)
-    return Evidence(None, suspected)
-
-
-def pair(saved: Saved, named: Path | str | None, model: Path | None, zoo: Zoo) -> Pairing:
-    """The statistics to bake in. `named` is `source.vecnormalize`; `model` is None for a live one."""
-    evidence = evidence_of(saved, zoo)
-    if isinstance(named, Path):
-        return _accept(saved, read_statistics(named, saved), model, evidence)
-    if named:
+    `stated` is `source.vecnormalize`. `model` is None for a live one, whose environment we have seen if it `has_env`.
+    """
+    evidence = weigh_evidence(saved, zoo)
+    if isinstance(stated, Path):
+        normalizer = read_state(stated, saved)
+        return normalizer, _check_normalizer(saved, normalizer, model, evidence)
+    if stated:
+        if not evidence.normalized:
+            return None, []
         message = (
             f"{saved.label} was trained with VecNormalize, and source.vecnormalize is none. That is right only if it "
             "normalized rewards alone, or if the game sends normalized observations."
         )
-        return None, [Finding("vecnormalize-left-out", "warning", message)] if evidence.normalized else []
-    chosen, files = _search(saved, model, zoo, evidence) if model else (None, [])
+        return None, [Finding("vecnormalize-left-out", "warning", message)]
+
+    chosen, unused = _search(saved, model, zoo, evidence) if model else (None, [])
     if chosen:
-        return _announce(_accept(saved, read_statistics(chosen, saved), model, evidence))
-    if evidence.normalized:
-        seen = f" These belong to another model or do not fit it: {_names(files)}." if files else ""
-        raise _ask(
-            f"{saved.label} was trained with VecNormalize, and acts wrongly without its statistics, which are in a "
-            f"file of their own.{seen} Put the file from VecNormalize.save beside the model, or name it."
+        normalizer = read_state(chosen, saved)
+        note = Finding(
+            "vecnormalize-found", "note", f"Using the VecNormalize file {chosen}, which lies beside the model."
         )
-    return None, _doubts(saved, files, evidence)
+        return normalizer, [note, *_check_normalizer(saved, normalizer, model, evidence)]
+    if evidence.normalized:
+        message = (
+            f"{saved.label} was trained with VecNormalize, and acts wrongly without its statistics, which are in a "
+            "file of their own."
+        )
+        if unused:
+            message += f" These belong to another model or do not fit it: {_names(unused)}."
+        raise _ask_for_file(f"{message} Put the file from VecNormalize.save beside the model, or name it.")
+    return None, _no_normalizer_findings(saved, unused, evidence, has_env=has_env)
 
 
-def _search(saved: Saved, model: Path, zoo: Zoo, evidence: Evidence) -> tuple[Path | None, list[Path]]:
+def _search(
+    saved: SavedModel, model: Path, zoo: ZooRun, evidence: NormalizationEvidence
+) -> tuple[Path | None, list[Path]]:
     """The model's file, or else all that lie near it. The folder is listed only if the usual names settle nothing."""
-    if paired := step_file(model):
-        return paired, []
+    step_file = nearby.step_file(model)
+    if step_file:
+        return step_file, []
     if evidence.normalized is False:  # Nothing is taken, so the warning is not worth listing a large folder for.
         usual = list(nearby.usual_files(model, zoo))
-        return None, nearby.all_files(model, zoo) if few_entries(model.absolute().parent) else usual
+        if names_in_small_folder(model.absolute().parent):
+            return None, nearby.all_files(model, zoo)
+        return None, usual
     for candidates in (nearby.usual_files, nearby.named_files):
-        own = []
-        for path, statistics in _fitting(saved, model, candidates(model, zoo)):
-            if statistics.mean and _confirms(saved, statistics):
+        namesakes = []
+        for path, normalizer in _fitting(saved, model, candidates(model, zoo), tracked=True):
+            if normalizer.mean and saved_at_same_moment(saved, normalizer):
                 return path, []
-            own += [path] * _is_namesake(path, model)
-        if len(own) == 1:
-            return own[0], []
+            if _is_namesake(path, model):
+                namesakes.append(path)
+        if len(namesakes) == 1:
+            return namesakes[0], []
     files = nearby.all_files(model, zoo)
-    with watch(None):  # The files of other models may change without making this one stale.
-        return _choose(saved, model, files, evidence), files
+    return _choose_among_all(saved, model, files, evidence), files
 
 
-def _choose(saved: Saved, model: Path, files: list[Path], evidence: Evidence) -> Path | None:
+def _choose_among_all(
+    saved: SavedModel, model: Path, files: Sequence[Path], evidence: NormalizationEvidence
+) -> Path | None:
     numbered = STEP_NAME.fullmatch(name_of(model))
-    steps = {path: match for path in files if (match := STEP_FILE.fullmatch(path.name))}
-    if numbered and any(match[1] == numbered[1] for match in steps.values()):
-        raise _ask(
-            f"{saved.label} has no {numbered[1]}_vecnormalize_{numbered[2]}_steps.pkl beside it, although other steps "
-            "of its run have theirs. Restore that file, or name the one to take in its place."
-        )
-    # A model that was renamed, or saved at the end of the run, may still be of the same step as one of these.
-    step, fitting = str(saved.attribute("num_timesteps")), {}
-    for path, one in _fitting(saved, model, [path for path in files if path not in steps or steps[path][2] == step]):
-        if one.mean and _confirms(saved, one):
+    step_files = []
+    candidates = []
+    for path in files:
+        match = STEP_FILE.fullmatch(path.name)
+        if match and numbered and match[1] == numbered[1]:
+            raise _ask_for_file(
+                f"{saved.label} has no {numbered[1]}_vecnormalize_{numbered[2]}_steps.pkl beside it, although other "
+                "steps of its run have theirs. Restore that file, or name the one to take in its place."
+            )
+        if match:
+            step_files.append(path)
+        # A model that was renamed, or saved at the end of the run, may still be of the same step as one of these.
+        if not match or match[2] == str(saved.attribute("num_timesteps")):
+            candidates.append(path)
+
+    fitting = {}
+    # The files of other models may change without making this one stale.
+    for path, normalizer in _fitting(saved, model, candidates, tracked=False):
+        if normalizer.mean and saved_at_same_moment(saved, normalizer):
             return path
-        fitting[path] = one
-    others = nearby.other_models(model) if fitting else []
-    claimed = set(map(plain, others)) - {""} if any(plain(path.name) for path in fitting) else set()
-    free = [path for path in fitting if path not in steps and plain(path.name) not in claimed]
-    if len(own := [path for path in fitting if _is_namesake(path, model)]) == 1:
-        return own[0]
-    if len(free) == 1 and (evidence.normalized or not others or _plausible(saved, fitting[free[0]])):
-        return free[0]
+        fitting[path] = normalizer
+    namesakes = [path for path in fitting if _is_namesake(path, model)]
+    if len(namesakes) == 1:
+        return namesakes[0]
+
+    other_models = nearby.other_models(model) if fitting else []
+    claimed = {distinctive_part(name) for name in other_models} - {""}
+    unclaimed = [path for path in fitting if path not in step_files and distinctive_part(path.name) not in claimed]
+    if len(unclaimed) == 1:
+        only = unclaimed[0]
+        if evidence.normalized or not other_models or could_be_same_run(saved, fitting[only]):
+            return only
+
     # A file under another model's name may be from this model's run all the same.
-    akin = [path for path, one in fitting.items() if one.mean and _plausible(saved, one)]
-    if doubtful := free or akin or [path for path in steps if not numbered]:
-        raise _ask(
+    doubtful = unclaimed or [path for path, one in fitting.items() if one.mean and could_be_same_run(saved, one)]
+    if not doubtful and not numbered:
+        doubtful = step_files
+    if doubtful:
+        raise _ask_for_file(
             f"Nothing shows which of these statistics, if any, {saved.label} was trained with: {_names(doubtful)}.",
             doubtful[-1].relative_to(model.absolute().parent).as_posix(),
         )
     return None
 
 
-def _fitting(saved: Saved, model: Path, files: Iterable[Path]) -> Iterator[tuple[Path, Statistics]]:
-    raw = saved.batch(saved.attribute("_last_original_obs"))
+def _fitting(
+    saved: SavedModel, model: Path, files: Iterable[Path], *, tracked: bool
+) -> Iterator[tuple[Path, VecNormalizeState]]:
+    """Those of `files` whose statistics are for observations like the model's."""
+    raw = saved.last_raw_observation
     for path in files:
         try:
-            one = read_statistics(path, saved)
+            normalizer = read_state(path, saved, tracked=tracked)
         except InputError:
-            others = set(map(plain, nearby.other_models(model))) - {"", plain(name_of(model))}
-            if plain(path.name) in others:
+            others = {distinctive_part(name) for name in nearby.other_models(model)}
+            if distinctive_part(path.name) in others - {"", distinctive_part(name_of(model))}:
                 continue  # Another model's, perhaps still being written.
             raise
         # A smaller vector may divide the model's by chance; the model has the size that VecNormalize saw.
-        sizes = [raw[key][0].size == mean.size for key, mean in one.mean.items() if key in raw and raw[key].ndim]
-        if one.frames and all(sizes):
-            yield path, one
+        keys = [key for key in normalizer.mean if key in raw and raw[key].ndim]
+        if normalizer.frames and all(raw[key][0].size == normalizer.mean[key].size for key in keys):
+            yield path, normalizer
 
 
 def _is_namesake(path: Path, model: Path) -> bool:
-    return plain(path.name) == plain(name_of(model)) != ""
+    return distinctive_part(path.name) == distinctive_part(name_of(model)) != ""
 
 
-def _confirms(saved: Saved, statistics: Statistics) -> bool:
-    return statistics.error(statistics.last, saved.batch(saved.attribute("_last_obs"))) < _SAME_MOMENT
-
-
-def _plausible(saved: Saved, statistics: Statistics) -> bool:
-    raw, seen = (saved.batch(saved.attribute(key)) for key in ("_last_original_obs", "_last_obs"))
-    return not statistics.mean or statistics.error(raw, seen) < _SAME_RUN
-
-
-def _accept(saved: Saved, statistics: Statistics, model: Path | None, evidence: Evidence) -> Pairing:
-    if not statistics.frames:
+def _check_normalizer(
+    saved: SavedModel, normalizer: VecNormalizeState, model: Path | None, evidence: NormalizationEvidence
+) -> list[Finding]:
+    """Refuse statistics that do not fit the model, and warn of those that it does not confirm."""
+    if not normalizer.frames:
         raise InputError(
-            f"{statistics.label} is for observations of {_shapes(statistics.shapes)}, but {saved.label} takes "
+            f"{normalizer.label} is for observations of {_shapes(normalizer.shapes)}, but {saved.label} takes "
             f"{_shapes(model_shapes(saved))}. Name the file from the same run as source.vecnormalize.",
             code="vecnormalize-mismatch",
         )
     # CheckpointCallback saves between a step and the model's note of it, and ARS never notes one.
-    by_step = model is not None and step_file(model) == Path(statistics.label).absolute()
-    comparable = saved.attribute("_last_obs") is not None and saved.attribute("n_delta") is None
-    if by_step or not comparable or _confirms(saved, statistics):
-        return statistics, []
-    if not statistics.mean:
+    is_step_file = model is not None and nearby.step_file(model) == Path(normalizer.label).absolute()
+    if is_step_file or saved.is_ars or saved.attribute("_last_obs") is None or saved_at_same_moment(saved, normalizer):
+        return []
+    if not normalizer.mean:
         detail = "it normalizes rewards only"
     elif evidence.normalized is False:
         detail = "the model shows no sign of having been trained with VecNormalize"
     else:
-        detail = f"it has seen {statistics.count:,.0f} observations, the model {saved.attribute('num_timesteps')} steps"
+        detail = f"it has seen {normalizer.count:,.0f} observations, the model {saved.attribute('num_timesteps')} steps"
     message = (
-        f"{statistics.label} was not saved at the same moment as {saved.label} ({detail}). That is fine if both come "
+        f"{normalizer.label} was not saved at the same moment as {saved.label} ({detail}). That is fine if both come "
         "from one run. If they do not, name the right file as source.vecnormalize."
     )
-    return statistics, [Finding("vecnormalize-unconfirmed", "warning", message)]
+    return [Finding("vecnormalize-unconfirmed", "warning", message)]
 
 
-def _announce(pairing: Pairing) -> Pairing:
-    statistics, findings = pairing
-    message = f"Using the VecNormalize file {statistics.label if statistics else ''}, which lies beside the model."
-    return statistics, [Finding("vecnormalize-found", "note", message), *findings]
-
-
-def _doubts(saved: Saved, files: list[Path], evidence: Evidence) -> list[Finding]:
+def _no_normalizer_findings(
+    saved: SavedModel, unused: Sequence[Path], evidence: NormalizationEvidence, *, has_env: bool
+) -> list[Finding]:
     fix = "If training used VecNormalize, name its file as source.vecnormalize; if not, set that key to none."
-    if files:
-        why = "was trained without VecNormalize" if evidence.normalized is False else "has no claim to them"
-        message = f"Statistics lie unused beside the model: {_names(files)}. By what it records, it {why}. {fix}"
+    if unused:
+        reason = "was trained without VecNormalize" if evidence.normalized is False else "has no claim to them"
+        message = f"Statistics lie unused beside the model: {_names(unused)}. By what it records, it {reason}. {fix}"
         return [Finding("vecnormalize-unused", "warning", message)]
     if evidence.suspected:
         message = f"The last observation in {saved.label} looks normalized, but no statistics lie beside it. {fix}"
         return [Finding("vecnormalize-suspected", "warning", message)]
-    if evidence.normalized is None:
+    if evidence.normalized is None and not has_env:
         message = f"This kind of model does not record whether observations were normalized. {fix}"
         return [Finding("vecnormalize-unrecorded", "note", message)]
     return []
 
 
-def _ask(reason: str, example: str = "vecnormalize.pkl") -> MissingKeyError:
+def _ask_for_file(reason: str, example: str = "vecnormalize.pkl") -> MissingKeyError:
     reason += " Write `none` if observations were not normalized."
     return MissingKeyError(reason, {"source.vecnormalize": example})
 
 
-def _names(files: list[Path]) -> str:
+def _names(files: Sequence[Path]) -> str:
     return listing((path.name for path in files), 5)
 
 
-def _shapes(shapes: dict[str, tuple[int, ...]]) -> str:
+def _shapes(shapes: Mapping[str, tuple[int, ...]]) -> str:
     return ", ".join(f"{key} {list(shape)}".strip() for key, shape in shapes.items())

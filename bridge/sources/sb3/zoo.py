@@ -6,37 +6,57 @@ from pathlib import Path
 
 from bridge.files import peek, read_text
 from bridge.files.tracking import find
-from bridge.sources.sb3.find import few_entries, name_of
+from bridge.sources.sb3.find import name_of, names_in_small_folder
 
+# config.yml is an OrderedDict as PyYAML dumps one, and may hold any Python object. So it is searched, not loaded.
 _HEADER = b"!!python/object/apply:collections.OrderedDict"
-_ENTRY = re.compile(r"^(?:- | {2})- - (\w+)\n((?: {4}.*\n)+)", re.MULTILINE)
+_SETTING = re.compile(r"^(?:- | {2})- - (\w+)\n((?: {4}.*\n)+)", re.MULTILINE)
 
 
 @dataclass(frozen=True)
-class Zoo:
-    """`folder` holds the run's settings and statistics. `normalized` is None where the settings leave it open."""
+class ZooRun:
+    """`folder` holds the run's settings and statistics. `normalized` says that it had VecNormalize on observations."""
 
     folder: Path | None = None
-    normalized: bool | None = None
+    normalized: bool = False
     frames: int = 1
     wrappers: tuple[str, ...] = ()
 
 
-def read_zoo(model: Path) -> Zoo:
+def read_zoo_run(model: Path) -> ZooRun:
+    """The settings of the run that `model` is from. They are all at their defaults if it is not from RL Zoo."""
+    config = _find_config(model)
+    if config is None:
+        return ZooRun()
+    settings = {key: text.strip(" -\n") for key, text in _SETTING.findall(read_text(config, 1 << 20))}
+    normalize = settings.get("normalize", "false")
+    frames = settings.get("frame_stack", "")
+    wrappers = re.findall(r"\w\.([A-Z]\w*)", f"{settings.get('env_wrapper')} {settings.get('vec_env_wrapper')}")
+    return ZooRun(
+        folder=config.parent,
+        normalized=normalize != "false" and not re.search(r"norm_obs\W+false", normalize.lower()),
+        frames=int(frames) if re.fullmatch(r"\d{1,4}", frames) else 1,
+        wrappers=tuple(wrappers),
+    )
+
+
+def _find_config(model: Path) -> Path | None:
     """A run keeps `config.yml` in a subfolder named after the environment; one on the Hub, beside the zip."""
     folder = model.absolute().parent
-    # Its own names are <environment>_<number>/<environment>.zip. Where both were changed, any subfolder may be it.
-    names = [".", name_of(model), *(folder.name[:at] for at, mark in enumerate(folder.name) if mark == "_" and at)]
-    found = {path for name in names for path in find(folder / name, "config.yml")}
-    found |= {folder / name / "config.yml" for name in few_entries(folder)}
-    found = {path for path in found if peek(path).startswith(_HEADER)}
-    # A subfolder with a zip of its own is another run.
-    found = {path for path in found if path.parent == folder or not any(path.parent.glob("*.zip"))}
-    if len(found) != 1:
-        return Zoo()
-    config = found.pop()
-    settings = {key: text.strip(" -\n") for key, text in _ENTRY.findall(read_text(config, 1 << 20))}
-    normalize, frames = settings.get("normalize", "false"), settings.get("frame_stack", "")
-    wrappers = re.findall(r"\w\.([A-Z]\w*)", f"{settings.get('env_wrapper')} {settings.get('vec_env_wrapper')}")
-    normalized = True if normalize != "false" and not re.search(r"norm_obs\W+false", normalize.lower()) else None
-    return Zoo(config.parent, normalized, int(frames) if re.fullmatch(r"\d{1,4}", frames) else 1, tuple(wrappers))
+    # Its own names are <environment>_<number>/<environment>.zip.
+    subfolders = [".", name_of(model)]
+    for position, character in enumerate(folder.name):
+        if character == "_" and position:
+            subfolders.append(folder.name[:position])
+    candidates: set[Path] = set()
+    for name in subfolders:
+        candidates.update(find(folder / name, "config.yml"))
+    # Where both names were changed, any subfolder may be the one.
+    candidates.update(folder / name / "config.yml" for name in names_in_small_folder(folder))
+
+    configs = []
+    for path in candidates:
+        # A subfolder with a zip of its own is another run.
+        if peek(path).startswith(_HEADER) and (path.parent == folder or not any(path.parent.glob("*.zip"))):
+            configs.append(path)
+    return configs[0] if len(configs) == 1 else None

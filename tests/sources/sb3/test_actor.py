@@ -152,3 +152,54 @@ def test_an_activation_saved_as_code_is_asked_for(tmp_path):
     (tmp_path / "own.py").write_text("import torch\ndef leaky(): return torch.nn.LeakyReLU(0.4)\n")
     assert_same(model, converted(model, tmp_path, source={"activation_fn": f"{tmp_path}/own.py:leaky"}))
     assert_same(model, bridge.convert(model, tmp_path / "live.onnx"))
+
+
+def constant_gaussian(model, mean, log_std):
+    """Make a soft actor give the same Gaussian for every observation."""
+    with torch.no_grad():
+        for layer, value in ((model.actor.mu, mean), (model.actor.log_std, log_std)):
+            layer.weight.zero_()
+            layer.bias.copy_(torch.tensor(value))
+
+
+@pytest.mark.parametrize("algorithm", ["SAC", "TQC", "CrossQ"])
+def test_a_log_std_is_held_within_sb3s_limits(algorithm, tmp_path):
+    # Around a mean of zero in -1..1, even the spread at the lower limit shows in float32.
+    model = make(algorithm, environment(VECTOR, Box(-1, 1, (4,))))
+    constant_gaussian(model, [0.0] * 4, [-40.0, -19.0, 1.0, 9.0])
+    observations = np.zeros((20_000, 4), np.float32)
+    theirs = model.actor(torch.from_numpy(observations)).detach().numpy()
+    for path in (converted(model, tmp_path).output, bridge.convert(model, tmp_path / "live.onnx").output):
+        ours = bridge.Runner(path, seed=0).act([observations]).continuous
+        spreads = [np.arctanh(np.quantile(np.abs(actions), 0.3, axis=0)) for actions in (ours, theirs)]
+        np.testing.assert_allclose(*spreads, rtol=0.1)
+
+
+@pytest.mark.parametrize("algorithm", ["PPO", "A2C"])
+def test_an_on_policy_log_std_has_no_limits(algorithm, tmp_path):
+    model = make(algorithm, environment(VECTOR, Box(-1e6, 1e6, (2,))))
+    with torch.no_grad():
+        model.policy.action_net.weight.zero_()
+        model.policy.action_net.bias.zero_()
+        model.policy.log_std.copy_(torch.tensor([-24.0, 6.0]))
+    observations = np.zeros((20_000, 4), np.float32)
+    ours = bridge.Runner(converted(model, tmp_path).output, seed=0).act([observations]).continuous
+    np.testing.assert_allclose(ours.std(0), predicted(model, observations).std(0), rtol=0.05)
+
+
+@pytest.mark.parametrize("algorithm", ["SAC", "TQC", "CrossQ"])
+def test_a_gsde_mean_is_clipped_where_sb3_clips_it_by_default(algorithm, tmp_path):
+    model = make(algorithm, environment(VECTOR, BOUNDED), use_sde=True)
+    with torch.no_grad():
+        model.actor.mu[0].bias.copy_(torch.tensor([50.0, -50.0, 0.0]))
+    assert_same(model, converted(model, tmp_path))
+
+
+def test_crossq_renormalizes_with_its_default_epsilon(tmp_path):
+    model = make("CrossQ", environment(VECTOR, BOUNDED))
+    for name, values in model.actor.state_dict().items():
+        if name.endswith("ra_var"):
+            values.fill_(1e-4)  # Below the epsilon, which then sets the scale.
+        elif name.endswith("scale"):
+            values.fill_(0.01)
+    assert_same(model, converted(model, tmp_path))

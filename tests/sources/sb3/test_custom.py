@@ -57,7 +57,7 @@ def test_a_class_saved_as_code_is_named_and_not_run(tmp_path):
     model = make("PPO", environment(), features_extractor_class=InScript)
     with pytest.raises(MissingKeyError, match=r"train\.py:InScript"):
         converted(model, tmp_path)
-    with pytest.raises(InputError, match=r"size mismatch for layers\.0\.weight"):
+    with pytest.raises(InputError, match=r"another shape: layers\.0\.weight"):
         converted(model, tmp_path, source=factory("Joined") | {"kwargs": {"features_dim": 5}})
 
 
