@@ -10,7 +10,7 @@ from bridge.errors import MissingKeyError
 from bridge.findings import Finding
 from bridge.profile import Profile
 from bridge.runner import Signature
-from bridge.sources.described import CONTINUOUS
+from bridge.sources.bare.outputs import CONTINUOUS
 from bridge.sources.onnx.exporters import Exporter
 from bridge.sources.onnx.lowered import LoweredGraph
 from bridge.sources.onnx.meanings import Meanings

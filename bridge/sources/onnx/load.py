@@ -14,7 +14,7 @@ from bridge.profile import Profile
 from bridge.runner import Signature, read_model, read_signature
 from bridge.runner.session import open_engine
 from bridge.runtimes import resolve_target
-from bridge.sources.described import Description, described_heads
+from bridge.sources.bare.heads import Description, described_heads
 from bridge.sources.onnx import caveats
 from bridge.sources.onnx.comparing import with_reference
 from bridge.sources.onnx.exporters import Exporter, recognize_exporter

@@ -11,6 +11,7 @@ from bridge import contract
 from bridge.errors import ActionMismatchError, InputError, MissingKeyError
 from bridge.profile import Actions, Profile
 from bridge.runner import Signature
+from bridge.sources.bare.outputs import match_meanings
 from bridge.sources.onnx.exporters import Exporter
 
 Meanings = list[tuple[str, str]]
@@ -39,14 +40,12 @@ def stated_meanings(profile: Profile, outputs: Sequence[str], stateless: Sequenc
         unknown = sorted(set(stated) - set(outputs))
         if unknown:
             raise InputError(f"source.outputs names {unknown[0]}, but the graph's outputs are {', '.join(outputs)}.")
-        return list(stated.items())
+        return match_meanings(stated, outputs)
     words: list[str] = [stated] if isinstance(stated, str) else list(stated or ())
     names = list(outputs if "state" in words else stateless)
     if len(words) == len(outputs) and set(words[len(names) :]) == {"ignore"}:
         words = words[: len(names)]
-    while names and len(names) < len(words):
-        names.insert(0, names[0])
-    return list(zip(names, words, strict=False))
+    return match_meanings(words, names)
 
 
 def meanings_from_names(exporter: Exporter, signature: Signature, outputs: Sequence[str]) -> Meanings:

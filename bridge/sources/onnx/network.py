@@ -15,7 +15,7 @@ from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.constants import Constants
 from bridge.policy.layers import Linear
 from bridge.policy.steps import OneHot
-from bridge.sources.described import Description
+from bridge.sources.bare.heads import Description
 from bridge.sources.onnx.inputs import ForeignInput, with_role
 from bridge.sources.onnx.lowered import LoweredGraph
 from bridge.sources.onnx.outputs import OutputPart

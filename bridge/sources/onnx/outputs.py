@@ -15,7 +15,7 @@ from bridge.lowering.interpreter import explained
 from bridge.lowering.outputs import output_cells
 from bridge.lowering.values import View
 from bridge.profile import Actions
-from bridge.sources.described import Output
+from bridge.sources.bare.outputs import Output
 from bridge.sources.onnx import sampling
 from bridge.sources.onnx.exporters import Exporter
 from bridge.sources.onnx.lowered import LoweredGraph

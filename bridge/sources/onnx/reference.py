@@ -8,7 +8,7 @@ from onnx import helper
 
 from bridge.arrays import Array
 from bridge.runner.session import Engine
-from bridge.sources.described import Description
+from bridge.sources.bare.heads import Description
 from bridge.sources.onnx.inputs import ForeignInput, with_role
 from bridge.sources.onnx.outputs import OutputPart
 

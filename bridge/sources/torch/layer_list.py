@@ -46,9 +46,9 @@ def _find_state_dict(checkpoint: TorchCheckpoint, source: Source) -> Mapping[str
         absent[root] = [name for name in needed if name not in names]
     fitting = {root: names for root, names in state_dicts.items() if not absent[root]}
     if not fitting:
+        fewest = min(absent.values(), key=len)
         raise InputError(
-            f"source.layers needs {listing(min(absent.values(), key=len))}, which {checkpoint.label} lacks. It has: "
-            f"{checkpoint.summary}.",
+            f"source.layers needs {listing(fewest)}, which {checkpoint.label} lacks. It has: {checkpoint.summary}.",
             code="missing-weights",
         )
     return checkpoint.choose(fitting)

@@ -96,7 +96,7 @@ def _check_agents_axis(for_two: Tensor, for_three: Tensor, label: str) -> None:
 
 def _agent_shape(for_two: Any, for_three: Any) -> list[int]:
     """A result's shape without the agents' axis."""
-    shapes = []
+    shapes: list[tuple[int, ...]] = []
     for value in (for_two, for_three):
         if isinstance(value, Distribution):
             shapes.append(value.batch_shape + value.event_shape)

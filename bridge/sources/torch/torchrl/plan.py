@@ -130,11 +130,13 @@ def make_plan(policy: Any, wanted: Sequence[str], label: str) -> ExecutionPlan:
 
 def _flatten(step: Any) -> Iterator[Any]:
     """The modules inside sequences and wrappers. A sequence with a forward method of the user's own stays whole."""
+    members: Any
     is_stock = type(step).forward.__module__.partition(".")[0] in ("tensordict", "torchrl")
     if is_stock and isinstance(step, envs.Compose):
         members = step.transforms
     elif is_stock and isinstance(step, TensorDictSequential):
-        members = step.module.values() if hasattr(step.module, "values") else step.module
+        container: Any = step.module
+        members = container.values() if hasattr(container, "values") else container
     elif type(step).forward is TensorDictModuleWrapper.forward:
         members = [step.td_module]
     else:
