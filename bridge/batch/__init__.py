@@ -68,7 +68,7 @@ def convert_many(
 def _as_list(inputs: object) -> list[BatchInput]:
     if isinstance(inputs, str | os.PathLike | Mapping) or not isinstance(inputs, Iterable):
         inputs = [inputs]
-    listed = list(inputs)
+    listed: list[Any] = list(inputs)
     for one in listed:
         if not isinstance(one, str | os.PathLike | Mapping):
             raise InputError(

@@ -19,7 +19,7 @@ from bridge.convert.episodes import recorded_episode, reference_episode
 from bridge.convert.naming import output_fields, output_path
 from bridge.convert.parity import parity_subject, run_once
 from bridge.convert.result import ConversionResult
-from bridge.errors import CheckError, InputError
+from bridge.errors import ActionMismatchError, CheckError, InputError, ObservationMismatchError
 from bridge.files import write_atomically
 from bridge.findings import Finding
 from bridge.policy import Policy
@@ -158,9 +158,7 @@ def _build_module_for_agent(profile: Profile, agent: Behavior, given: object) ->
     filled = with_agent(profile, agent)
     try:
         return _build_module(filled, given)
-    except InputError as error:
-        if error.code not in ("observation-mismatch", "action-mismatch"):
-            raise
+    except (ObservationMismatchError, ActionMismatchError) as error:
         if not agent.gaps:
             raise InputError(f"{error} {profile.behavior} has {agent}.", code="behavior-mismatch") from error
     # What the agent's file cannot show may be just what is missing: a sensor, or else an actuator too.

@@ -14,7 +14,7 @@ from bridge.arrays import Array
 from bridge.checkpoints.archives import ZIP_MAGIC, Archive
 from bridge.checkpoints.flat import flatten
 from bridge.checkpoints.torch_files import load_torch_file
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.files import decode_text, read_bytes
 from bridge.policy import Input
 from bridge.policy.layers import Normalize
@@ -122,9 +122,8 @@ def fitted(values: Array, one: Input) -> Array:
         return values.reshape(-1, 1, 1)
     if one.layout != "chw" and values.size == one.shape[-1]:
         return values.reshape(-1)
-    raise InputError(
-        f"The statistics have {values.size} values, but the policy reads {one}. Use those of this training run.",
-        code="observation-mismatch",
+    raise ObservationMismatchError(
+        f"The statistics have {values.size} values, but the policy reads {one}. Use those of this training run."
     )
 
 
