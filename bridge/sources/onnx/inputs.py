@@ -15,13 +15,13 @@ from bridge.lowering.interpreter import needed_nodes
 from bridge.runner import Signature
 from bridge.sources.onnx.exporters import Exporter
 
-Role = str | float
+InputRole = str | float
 """`observation`, `state`, `previous_action` or `noise`; or the number that the input is held at."""
 
 _MASK_NAME = r"(.*action_?|valid_)?masks?(_?\d+)?"
 # Tried in order on the lower-case name. Nothing is masked, since the builder applies masks; no episode starts, since
 # Unity zeroes the memory then; and every sequence is one step.
-_ROLES_BY_NAME: dict[str, Role] = {
+_ROLES_BY_NAME: dict[str, InputRole] = {
     _MASK_NAME: 1.0,
     r"is_init|episode_starts?|is_training|is_exploring": 0.0,
     r"seq_lens|sequence_length|batch_size": 1.0,
@@ -41,7 +41,7 @@ class ForeignInput:
     """
 
     declared: onnx.ValueInfoProto
-    role: Role
+    role: InputRole
     shape: tuple[int, ...]
     swapped: bool = False
     is_mask: bool = False
@@ -76,7 +76,7 @@ def with_role(inputs: Sequence[ForeignInput], role: str) -> list[ForeignInput]:
 
 
 def read_inputs(
-    graph: onnx.GraphProto, signature: Signature, exporter: Exporter, stated_roles: Mapping[str, Role]
+    graph: onnx.GraphProto, signature: Signature, exporter: Exporter, stated_roles: Mapping[str, InputRole]
 ) -> tuple[list[ForeignInput], int | None]:
     """The graph's inputs, with observations in sensor order, and the batch size if it declares a fixed one."""
     unity_names = {value.name: name for name, value in signature.inputs.items()}
@@ -151,14 +151,14 @@ def _sensor_names(signature: Signature, exporter: Exporter) -> Collection[str]:
     return ()
 
 
-def _role_by_name(name: str) -> Role:
+def _role_by_name(name: str) -> InputRole:
     for pattern, role in _ROLES_BY_NAME.items():
         if re.fullmatch(pattern, name):
             return role
     return "observation"
 
 
-def _role(value: onnx.ValueInfoProto, signature: Signature, exporter: Exporter, *, is_read: bool) -> Role:
+def _role(value: onnx.ValueInfoProto, signature: Signature, exporter: Exporter, *, is_read: bool) -> InputRole:
     name = _short_name(value.name)
     sensors = _sensor_names(signature, exporter)
     if name in sensors or re.fullmatch(r"obs(ervations?)?|obs_\d+", name):

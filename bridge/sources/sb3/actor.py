@@ -70,7 +70,7 @@ class ActorModules:
 
 
 @dataclass(frozen=True)
-class AlgorithmFamily:
+class ActorFamily:
     """Algorithms whose actors are built alike.
 
     `marker` starts the name of a weight that no later family has. `extractor_names` are the names that the actor's
@@ -90,7 +90,7 @@ class AlgorithmFamily:
         return self.extractor_names[-1]
 
 
-def family_of(saved: SavedModel) -> AlgorithmFamily:
+def family_of(saved: SavedModel) -> ActorFamily:
     """Tell the family by the names of the weights."""
     names = saved.weights.names
     for family in _FAMILIES:
@@ -229,10 +229,10 @@ def _batch_renorm(weights: Weights, epsilon: float) -> Affine:
 
 
 _FAMILIES = (
-    AlgorithmFamily("actor.log_std", ("actor.features_extractor",), _soft_actor),
-    AlgorithmFamily("actor.mu.", ("actor.features_extractor",), _deterministic_actor),
-    AlgorithmFamily("q_net.q_net.", ("q_net.features_extractor",), _q_network),
-    AlgorithmFamily("quantile_net.quantile_net.", ("quantile_net.features_extractor",), _quantile_network),
-    AlgorithmFamily("value_net.", ("pi_features_extractor", "features_extractor"), _actor_critic, "Tanh"),
-    AlgorithmFamily("action_net.", ("features_extractor",), _random_search),
+    ActorFamily("actor.log_std", ("actor.features_extractor",), _soft_actor),
+    ActorFamily("actor.mu.", ("actor.features_extractor",), _deterministic_actor),
+    ActorFamily("q_net.q_net.", ("q_net.features_extractor",), _q_network),
+    ActorFamily("quantile_net.quantile_net.", ("quantile_net.features_extractor",), _quantile_network),
+    ActorFamily("value_net.", ("pi_features_extractor", "features_extractor"), _actor_critic, "Tanh"),
+    ActorFamily("action_net.", ("features_extractor",), _random_search),
 )
