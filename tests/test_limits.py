@@ -36,7 +36,8 @@ import bridge.convert.pipeline, torch
 from bridge.builder.discrete import DiscreteSelector
 from bridge.policy import Discrete, Input, Policy
 from bridge.policy.frames import stack_frames
-from bridge.policy.layers import Conv, OneHot
+from bridge.policy.layers import Conv
+from bridge.policy.steps import OneHot
 from bridge.unity.assets import read_behaviors
 
 torch.set_num_threads(1)

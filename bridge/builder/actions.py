@@ -11,8 +11,8 @@ from bridge.arrays import Array
 from bridge.builder.discrete import DiscreteSelector, group_branches, one_hot_of_best
 from bridge.errors import ActionMismatchError
 from bridge.policy import Continuous, Discrete, Head
-from bridge.policy.layers import Clip
 from bridge.policy.network import join, split
+from bridge.policy.steps import Clip
 from bridge.profile import Actions
 
 

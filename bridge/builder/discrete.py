@@ -10,7 +10,8 @@ from torch import Tensor, nn
 
 from bridge.arrays import Array
 from bridge.policy import Discrete
-from bridge.policy.layers import Linear, limit_tensor
+from bridge.policy.constants import limit_tensor
+from bridge.policy.layers import Linear
 from bridge.policy.network import join, split
 
 # Far below any logit or Q-value, and far above the floor of an output's guard.

@@ -1,9 +1,5 @@
 """Frame stacking for a policy that was trained on stacks, of which only the number of frames is known."""
 
-import dataclasses
-from collections.abc import Sequence
-from typing import Any
-
 from bridge.checkpoints.spaces import MAX_SIZE
 from bridge.errors import InputError
 from bridge.policy.inputs import Input
@@ -11,7 +7,7 @@ from bridge.policy.policy import Policy
 from bridge.policy.steps import MAX_FRAMES, Stack
 
 
-def stack_frames(policy: Policy, frames: int, before: Sequence[Any] | None = None) -> Policy:
+def stack_frames(policy: Policy, frames: int) -> Policy:
     """Make a policy that takes single frames, and hands `policy` the last `frames` of them.
 
     Frames are joined oldest first, on the channel axis of an image and the last axis of anything else, with zeros
@@ -25,20 +21,15 @@ def stack_frames(policy: Policy, frames: int, before: Sequence[Any] | None = Non
         )
     inputs = [one_frame(stacked, frames) for stacked in policy.inputs]
     steps = [[Stack(frames, "first" if one.layout == "chw" else "last")] for one in inputs]
-    stacked = policy.with_steps(steps, inputs=inputs)
-    if before:
-        stacked = dataclasses.replace(stacked, reference=None).with_steps([[step] for step in before])
-    return stacked
+    return policy.with_steps(steps, inputs=inputs)
 
 
 def one_frame(stacked: Input, frames: int) -> Input:
     """Work out a single frame from a stack that `stack_frames` could have made."""
-    shape = list(stacked.shape)
     axis = 0 if stacked.layout == "chw" else -1
-    if stacked.categories or shape[axis] % frames:
+    if stacked.categories or stacked.shape[axis] % frames:
         raise InputError(
             f"source.frame_stack is {frames}, but the observation {stacked} is no stack of {frames} frames. "
             "Correct the number, or leave the key out."
         )
-    shape[axis] //= frames
-    return dataclasses.replace(stacked, shape=tuple(shape))
+    return stacked.first_part(axis, stacked.shape[axis] // frames)

@@ -4,18 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike
 from torch import Tensor, nn
 from torch.nn import functional
 
 from bridge.errors import UnsupportedError
-from bridge.policy.constants import Constants as Constants
-from bridge.policy.constants import Values
-from bridge.policy.constants import limit_tensor as limit_tensor
-from bridge.policy.constants import tensor as tensor
+from bridge.policy.constants import Constants, Values, limit_tensor
 from bridge.policy.steps import Affine as Affine
-from bridge.policy.steps import Clip as Clip
-from bridge.policy.steps import Normalize as Normalize
 from bridge.policy.steps import OneHot as OneHot
 from bridge.policy.steps import Permute as Permute
 
@@ -97,9 +91,3 @@ class Branches(nn.ModuleList):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([module(x) for module in self], 1)
-
-
-def rescale(low: ArrayLike, high: ArrayLike) -> Affine:
-    """Maps -1..1 onto low..high."""
-    low, high = np.asarray(low, np.float64), np.asarray(high, np.float64)
-    return Affine((high - low) / 2, (high + low) / 2)

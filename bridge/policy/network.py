@@ -88,14 +88,3 @@ def split(x: Tensor, sizes: Sequence[int]) -> list[Tensor]:
         parts.append(x[:, start : start + size])
         start += size
     return parts
-
-
-class Preceded(nn.Module):
-    """`network`, with a step of its own for each input first."""
-
-    def __init__(self, steps: Sequence[nn.Module], network: nn.Module) -> None:
-        super().__init__()
-        self.steps, self.network = nn.ModuleList(steps), network
-
-    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None) -> object:
-        return self.network([step(x) for step, x in zip(self.steps, inputs, strict=True)], state, previous)

@@ -12,8 +12,8 @@ from bridge.policy.frames import stack_frames
 from bridge.profile import Profile
 from bridge.profile.frameworks import FRAMEWORKS, Framework
 from bridge.profile.model import source_keys
+from bridge.sources.bare.statistics import with_normalizers
 from bridge.sources.detect import OpenCheckpoint, open_checkpoint, source_module
-from bridge.sources.statistics import normalizers
 from bridge.sources.user_code import check_policy
 
 
@@ -50,9 +50,7 @@ def _finish(policy: Policy, profile: Profile) -> Policy:
     if policy.user_code:
         check_policy(policy)
     if policy.checkpoint_values is not None:
-        statistics = normalizers(profile, policy.inputs, policy.checkpoint_values)
-        steps = [list(own.children()) for own in statistics.steps]
-        policy = policy.with_steps(steps, facts=statistics.facts)  # type: ignore[arg-type]
+        policy = with_normalizers(policy, profile, policy.checkpoint_values)
         policy = dataclasses.replace(policy, checkpoint_values=None)  # They may hold a whole optimizer.
     frames = profile.source.frame_stack
     if frames > 1 and policy.frames == 1:

@@ -8,7 +8,7 @@ from torch import nn
 import bridge
 from bridge.errors import InputError
 from bridge.policy import Continuous, Discrete, Input, Network, Policy
-from bridge.policy.layers import rescale
+from bridge.policy.steps import action_mapping
 from tests.policies import File, simple_policy
 
 DRAWS = 20_000
@@ -45,7 +45,9 @@ def test_masks_hold_against_vast_q_values(file_of):
 
 
 def test_samples_follow_torchs_squashed_normal(file_of):
-    head = Continuous(1, "head", log_std_range=(-2, -0.5), squash=nn.Tanh(), mapping=rescale(10, 20))
+    head = Continuous(
+        1, "head", log_std_range=(-2, -0.5), squash=nn.Tanh(), mapping=action_mapping(10, 20, rescale=True, clip=False)
+    )
     outputs = file_of(head)(np.tile([0.4, 3.0], (DRAWS, 1)))
     steps = [torch.distributions.TanhTransform(), torch.distributions.AffineTransform(15, 5)]
     wanted = torch.distributions.TransformedDistribution(torch.distributions.Normal(0.4, np.exp(-0.5)), steps)

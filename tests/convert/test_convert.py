@@ -11,8 +11,9 @@ from torch import nn
 import bridge
 from bridge.convert import pipeline
 from bridge.policy import Continuous, Discrete, Input, Network
-from bridge.policy.layers import Clip, Linear
+from bridge.policy.layers import Linear
 from bridge.policy.network import Cell
+from bridge.policy.steps import Clip
 from tests.paths import CASES
 from tests.policies import linear, simple_policy
 

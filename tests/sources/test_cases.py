@@ -12,7 +12,7 @@ import torch
 
 import bridge
 from bridge.checks.portable import portable_faults
-from bridge.sources.table import FRAMEWORKS
+from bridge.profile.frameworks import FRAMEWORKS
 from tests.paths import CASES, SHARED, needs_shared
 from tests.policies import File
 

@@ -13,7 +13,7 @@ from bridge.policy import Policy
 from bridge.policy.network import join, split
 from bridge.profile import Profile
 from bridge.sources.bare.heads import Description, described_heads
-from bridge.sources.statistics import look_up
+from bridge.sources.bare.statistics import look_up
 from bridge.sources.torch.adapter import ModuleAdapter
 from bridge.sources.torch.checkpoint import TorchCheckpoint
 from bridge.sources.torch.masks import check_mask_only_forbids

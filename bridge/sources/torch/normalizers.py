@@ -14,7 +14,7 @@ from bridge.messages import listing
 from bridge.policy import Input, Policy
 from bridge.policy.steps import Normalize
 from bridge.profile import Profile, Source
-from bridge.sources.statistics import fitted, input_index, look_up, normalizers
+from bridge.sources.bare.statistics import fitted, input_index, look_up, with_normalizers
 from bridge.sources.torch.checkpoint import TorchCheckpoint
 
 _MEAN = re.compile(r"(.*[._]|)mean(_\w+)?")
@@ -29,8 +29,7 @@ def with_statistics(policy: Policy, profile: Profile, checkpoint: TorchCheckpoin
     if not named:
         return dataclasses.replace(policy, checkpoint_values=checkpoint.values)
     # Where both keys are set, the normalizer runs second, so it goes on first.
-    statistics = normalizers(profile, policy.inputs, checkpoint.values)
-    policy = policy.with_steps([list(own.children()) for own in statistics.steps], facts=statistics.facts)  # type: ignore
+    policy = with_normalizers(policy, profile, checkpoint.values)
     steps: list[list[Normalize]] = [[] for _ in policy.inputs]
     facts = []
     for key, name in named:

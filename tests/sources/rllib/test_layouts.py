@@ -11,9 +11,9 @@ import pytest
 import torch
 
 import bridge
+from bridge.checkpoints.contents import Contents
 from bridge.errors import InputError, MissingKeyError
 from bridge.sources.rllib.find import recognize, survey
-from bridge.sources.table import Contents
 from tests.paths import CASES, ROOT
 from tests.sources.rllib.playing import codes
 
