@@ -13,7 +13,7 @@ from bridge.errors import ActionMismatchError
 from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.network import join, split
 from bridge.policy.steps import Clip
-from bridge.profile import Actions
+from bridge.profile import AgentActions
 
 
 @dataclass
@@ -35,7 +35,7 @@ class ActionAdapter(nn.Module):
     `noise_sizes` is the noise that each head takes, and `groups` Unity's branches for each of the policy's.
     """
 
-    def __init__(self, heads: Sequence[Head], agent_actions: Actions, *, deterministic: bool) -> None:
+    def __init__(self, heads: Sequence[Head], agent_actions: AgentActions, *, deterministic: bool) -> None:
         super().__init__()
         self.heads = tuple(heads)
         self._continuous_heads = [head for head in heads if isinstance(head, Continuous)]
@@ -98,7 +98,7 @@ class ActionAdapter(nn.Module):
             decision.continuous = [self.clip(join(decision.continuous))]
         return decision
 
-    def _clip_from_profile(self, agent_actions: Actions) -> Clip | None:
+    def _clip_from_profile(self, agent_actions: AgentActions) -> Clip | None:
         """The profile's bounds are a clip where the policy records none, and must agree where it does."""
         if agent_actions.low is None and agent_actions.high is None:
             return None

@@ -14,7 +14,7 @@ from bridge.builder.observations import ObservationAdapter
 from bridge.errors import ActionMismatchError
 from bridge.policy import Input, Policy
 from bridge.policy.network import join, split
-from bridge.profile import Actions, Observation
+from bridge.profile import AgentActions, Observation
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +36,7 @@ class ContractModule(nn.Module):
         self,
         policy: Policy,
         observations: Sequence[Observation] | None = None,
-        actions: Actions | None = None,
+        actions: AgentActions | None = None,
         *,
         deterministic: bool = False,
     ) -> None:
@@ -44,7 +44,9 @@ class ContractModule(nn.Module):
         self.policy = policy
         self.network = policy.network
         self.observations = ObservationAdapter(_with_layouts(policy.inputs, observations or ()), observations)
-        self.actions = ActionAdapter(policy.heads, actions or Actions.model_construct(), deterministic=deterministic)
+        self.actions = ActionAdapter(
+            policy.heads, actions or AgentActions.model_construct(), deterministic=deterministic
+        )
         sensors = tuple(Sensor(sensor.shape) for sensor in self.observations.sensors)
         self.behavior = Behavior(sensors, self.actions.continuous, self.actions.branches)
         self.noise_size = sum(self.actions.noise_sizes)

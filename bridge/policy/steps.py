@@ -83,7 +83,8 @@ class Affine(Step):
         return x * self.scale + self.offset
 
     def numpy(self, x: Array) -> Array:
-        return np.asarray(x, np.float64) * self.scale.numpy() + self.offset.numpy()
+        scaled: Array = np.asarray(x, np.float64) * self.scale.numpy() + self.offset.numpy()
+        return scaled
 
 
 class Clip(Step):

@@ -55,7 +55,8 @@ class Source(FrameworkKeys, CommonKeys):
 def source_keys(framework: Framework) -> dict[str, str]:
     """List the keys under `source` that a framework takes, each with its description."""
     keys = {}
-    for section in (CommonKeys, *framework.keys):
+    sections: tuple[type[Section], ...] = (CommonKeys, *framework.keys)
+    for section in sections:
         for name, field in section.model_fields.items():
             keys[name] = str(field.description)
     return keys
@@ -76,7 +77,7 @@ class Observation(Section):
     ignore: bool = Field(False, description="The agent has this sensor, and the policy does not read it.")
 
 
-class Actions(Section):
+class AgentActions(Section):
     """The agent's actions."""
 
     continuous: int | None = Field(None, ge=0, le=1 << 24, description="How many continuous actions there are.")
@@ -90,7 +91,7 @@ class Profile(Section):
 
     source: Source = Field(description="Where the policy comes from.")
     observations: tuple[Observation, ...] | None = Field(None, description="Unity's sensors, in obs_i order.")
-    actions: Actions = Field(default_factory=Actions.model_construct, description="The agent's actions.")
+    actions: AgentActions = Field(default_factory=AgentActions.model_construct, description="The agent's actions.")
     behavior: FilePath | None = Field(None, description="A .prefab, .unity or .demo: checked against, and fills gaps.")
     behavior_name: str | None = Field(None, description="Which behavior, where that file has several.")
     deterministic: bool = Field(False, description="Put the greedy action on both outputs.")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from bridge import contract
 from bridge.errors import ActionMismatchError, InputError, MissingKeyError
-from bridge.profile import Actions, Profile
+from bridge.profile import AgentActions, Profile
 from bridge.runner import Signature
 from bridge.sources.bare.outputs import match_meanings
 from bridge.sources.onnx.exporters import Exporter
@@ -83,7 +83,7 @@ def _meaning_of_name(name: str) -> str:
     return ""
 
 
-def meaning_from_width(actions: Actions, width: int) -> str:
+def meaning_from_width(actions: AgentActions, width: int) -> str:
     """The one meaning under which `width` numbers give the agent's actions, if there is one."""
     continuous = actions.continuous or 0
     branches = actions.branches or ()
@@ -100,7 +100,7 @@ def meaning_from_width(actions: Actions, width: int) -> str:
     return ""
 
 
-def width_of_part(name: str, meanings: Sequence[str], meaning: str, total: int, actions: Actions) -> int:
+def width_of_part(name: str, meanings: Sequence[str], meaning: str, total: int, actions: AgentActions) -> int:
     """How many of the `total` numbers in an output that holds all of `meanings` belong to `meaning`."""
     widths = [_width_of(one, actions) for one in meanings]
     if not all(widths) or sum(widths) != total:
@@ -112,7 +112,7 @@ def width_of_part(name: str, meanings: Sequence[str], meaning: str, total: int, 
     return _width_of(meaning, actions)
 
 
-def _width_of(meaning: str, actions: Actions) -> int:
+def _width_of(meaning: str, actions: AgentActions) -> int:
     continuous = actions.continuous or 0
     branches = actions.branches or ()
     if meaning in ("actions", "mean", "log_std", "std"):
@@ -124,7 +124,7 @@ def _width_of(meaning: str, actions: Actions) -> int:
     return sum(branches)
 
 
-def unknown_meaning(name: str, width: int, actions: Actions) -> InputError:
+def unknown_meaning(name: str, width: int, actions: AgentActions) -> InputError:
     """The error that asks what the `width` numbers of an output mean."""
     if actions.continuous and actions.branches:
         return MissingKeyError(

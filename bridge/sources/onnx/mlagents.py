@@ -9,7 +9,7 @@ from bridge.findings import Finding
 from bridge.lowering.gather import gather
 from bridge.lowering.outputs import no_input, output_cells
 from bridge.lowering.values import View
-from bridge.profile import Actions
+from bridge.profile import AgentActions
 from bridge.runner import Signature
 from bridge.sources.onnx.lowered import LoweredGraph
 from bridge.sources.onnx.meanings import unknown_meaning
@@ -67,7 +67,7 @@ def _continuous_parts(splitter: OutputSplitter, names: Sequence[str], declared_s
     size = splitter.actions.continuous or declared_size
     width = _width(splitter.lowered, names[0])
     if size and size != width:
-        raise unknown_meaning(names[0], width, Actions.model_construct(continuous=size))
+        raise unknown_meaning(names[0], width, AgentActions.model_construct(continuous=size))
     parts = splitter.split([(names[0], "actions")], stated=True)
     if len(names) == 2 and [part.output.meaning for part in parts] == ["mean", "log_std"]:
         parts[0] = _with_deterministic_output(splitter.lowered, parts[0], names[1])

@@ -14,7 +14,7 @@ from bridge.lowering.graph import POSITION_BITS, PortableTensor
 from bridge.lowering.interpreter import explained
 from bridge.lowering.outputs import output_cells
 from bridge.lowering.values import View
-from bridge.profile import Actions
+from bridge.profile import AgentActions
 from bridge.sources.bare.outputs import Output
 from bridge.sources.onnx import sampling
 from bridge.sources.onnx.exporters import Exporter
@@ -45,7 +45,7 @@ class OutputSplitter:
     """Splits the outputs of one graph, and collects in `findings` what it had to assume."""
 
     lowered: LoweredGraph
-    actions: Actions
+    actions: AgentActions
     exporter: Exporter
     findings: list[Finding] = field(default_factory=list)
 
