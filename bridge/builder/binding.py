@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from bridge.errors import MissingKeyError, ObservationMismatchError
+from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.findings import Finding
 from bridge.policy import Input
 from bridge.profile import Observation
@@ -23,135 +23,169 @@ class SensorLink:
     one_hot: bool = False
 
 
-def own_sensors(inputs: Sequence[Input]) -> tuple[Observation, ...]:
+def default_sensors(inputs: Sequence[Input]) -> tuple[Observation, ...]:
     """One sensor for each input: what the agent has when nothing else is said."""
     return tuple(Observation.model_construct(shape=sensor_shape(one), key=one.key or None) for one in inputs)
 
 
-def sensor_shape(one: Input) -> tuple[int, ...]:
-    if one.layout == "hwc":
-        return (one.shape[2], *one.shape[:2])
-    return one.shape if one.layout or len(one.shape) == 2 else (one.size,)
+def sensor_shape(policy_input: Input) -> tuple[int, ...]:
+    """The shape of a sensor that feeds this input alone. Unity's images are [C, H, W]."""
+    if policy_input.layout == "hwc":
+        height, width, channels = policy_input.shape
+        return (channels, height, width)
+    if policy_input.layout or len(policy_input.shape) == 2:
+        return policy_input.shape
+    return (policy_input.size,)
 
 
-def sensor_width(sensor: Observation) -> int:
-    return sum(sensor.categories) or math.prod(sensor.shape)
+def input_width(policy_input: Input, *, one_hot: bool) -> int:
+    """How many values the sensors send for an input."""
+    if one_hot and policy_input.categories:
+        return sum(policy_input.categories)
+    return policy_input.size
 
 
-def input_width(one: Input, one_hot: bool) -> int:
-    return sum(one.categories) if one_hot and one.categories else one.size
+def describe(link: SensorLink, inputs: Sequence[Input]) -> str:
+    """Such as "sensor 0 + sensor 2 -> position [6]"."""
+    sensor_names = " + ".join(f"sensor {index}" for index in link.sensors)
+    input_names = " + ".join(str(inputs[index]) for index in link.inputs)
+    return f"{sensor_names} -> {input_names}"
 
 
 def bind(sensors: Sequence[Observation], inputs: Sequence[Input]) -> tuple[list[SensorLink], list[Finding]]:
-    read = [index for index, sensor in enumerate(sensors) if not sensor.ignore and sensor_width(sensor)]
-    if len(inputs) == 1 and not inputs[0].key:
-        read, keyed = _by_place(read, sensors), {}
-    else:
-        keyed = _by_key(read, sensors, inputs)
+    """Match sensors to inputs: by their keys, then in order, then by their shapes. A guess comes with a warning."""
+    used = [index for index, sensor in enumerate(sensors) if not sensor.ignore and _sensor_width(sensor)]
     links: list[SensorLink] = []
-    for own_inputs, own in keyed.items():
-        links += _in_order(own, list(own_inputs), sensors, inputs) or _refuse(sensors, inputs)
-    free_sensors = [index for index in read if not any(index in link.sensors for link in links)]
-    free_inputs = [index for index in range(len(inputs)) if not any(index in link.inputs for link in links)]
+    if len(inputs) == 1 and not inputs[0].key:
+        used = _sorted_by_place(used, sensors)
+    else:
+        for keyed_inputs, keyed_sensors in _group_by_key(used, sensors, inputs).items():
+            keyed_links = _link_in_order(keyed_sensors, list(keyed_inputs), sensors, inputs)
+            if not keyed_links:
+                raise _mismatch(sensors, inputs)
+            links += keyed_links
+
+    free_sensors, free_inputs = used, list(range(len(inputs)))
+    for link in links:
+        free_sensors = [index for index in free_sensors if index not in link.sensors]
+        free_inputs = [index for index in free_inputs if index not in link.inputs]
     if not free_sensors and not free_inputs:
         return links, []
-    in_order = _in_order(free_sensors, free_inputs, sensors, inputs)
-    shapes = [sensors[index].shape for index in free_sensors], [sensor_shape(inputs[index]) for index in free_inputs]
-    if shapes[0] != shapes[1] and sorted(shapes[0]) == sorted(shapes[1]):
-        in_order = []  # The same sensors in another order, although their sizes may add up as a regrouping would.
-    rest = in_order or _by_shape(free_sensors, free_inputs, sensors, inputs) or _refuse(sensors, inputs)
+
+    given_shapes = [sensors[index].shape for index in free_sensors]
+    wanted_shapes = [sensor_shape(inputs[index]) for index in free_inputs]
+    # The same sensors in another order may add up as a regrouping would.
+    is_reordered = given_shapes != wanted_shapes and sorted(given_shapes) == sorted(wanted_shapes)
+    in_order = [] if is_reordered else _link_in_order(free_sensors, free_inputs, sensors, inputs)
+    unkeyed_links = in_order or _link_by_shape(free_sensors, free_inputs, sensors, inputs)
+    if not unkeyed_links:
+        raise _mismatch(sensors, inputs)
+
     # A Tuple is in sensor order; the order of a Dict says nothing about the agent's.
-    named = any(not part.isdigit() for index in free_inputs for part in inputs[index].key.split(".") if part)
-    if len(free_inputs) > 1 and (named or not in_order):
-        pairs = "; ".join(describe(link, inputs) for link in rest)
+    has_names = any(_is_in_a_dict(inputs[index]) for index in free_inputs)
+    findings = []
+    if len(free_inputs) > 1 and (has_names or not in_order):
+        pairs = "; ".join(describe(link, inputs) for link in unkeyed_links)
         message = (
             f"No key says which sensor feeds which observation, so they were matched by size and order: {pairs}. "
             "Check this, and give each entry of `observations` its `key`."
         )
-        return links + rest, [Finding("sensor-order-assumed", "warning", message)]
-    return links + rest, []
+        findings.append(Finding("sensor-order-assumed", "warning", message))
+    return links + unkeyed_links, findings
 
 
-def describe(link: SensorLink, inputs: Sequence[Input]) -> str:
-    sensors = " + ".join(f"sensor {index}" for index in link.sensors)
-    return f"{sensors} -> {' + '.join(str(inputs[index]) for index in link.inputs)}"
+def _sensor_width(sensor: Observation) -> int:
+    return sum(sensor.categories) or math.prod(sensor.shape)
 
 
-def _by_place(read: list[int], sensors: Sequence[Observation]) -> list[int]:
+def _is_in_a_dict(policy_input: Input) -> bool:
+    return any(part and not part.isdigit() for part in policy_input.key.split("."))
+
+
+def _sorted_by_place(used: list[int], sensors: Sequence[Observation]) -> list[int]:
     """The pieces of one flat observation. Keys, if given, are their places in it."""
-    keys = [sensors[index].key for index in read]
-    if len(read) == 1 or not any(keys):
-        return read
-    if sorted(map(str, keys)) != sorted(map(str, range(len(read)))):
+    keys = [sensors[index].key for index in used]
+    if len(used) == 1 or not any(keys):
+        return used
+    if sorted(map(str, keys)) != sorted(map(str, range(len(used)))):
         raise ObservationMismatchError(
             f"The policy was trained on one flat observation, so the keys under `observations` can only be places in "
-            f"it, each of 0 to {len(read) - 1} once; they are {keys}. Correct them, or leave them all out."
+            f"it, each of 0 to {len(used) - 1} once; they are {keys}. Correct them, or leave them all out."
         )
-    return sorted(read, key=lambda index: int(str(sensors[index].key)))
+    return sorted(used, key=lambda index: int(str(sensors[index].key)))
 
 
-def _by_key(
-    read: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
+def _group_by_key(
+    used: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
 ) -> dict[tuple[int, ...], list[int]]:
     """The sensors for each key's inputs. A key may name a nested space, and several sensors may share one."""
     groups: dict[tuple[int, ...], list[int]] = {}
-    for index in read:
-        if (key := sensors[index].key) is None:
+    for index in used:
+        key = sensors[index].key
+        if key is None:
             continue
-        own = tuple(at for at, one in enumerate(inputs) if one.key == key)
-        own = own or tuple(at for at, one in enumerate(inputs) if one.key.startswith(f"{key}."))
-        if not own or any(set(own) & set(other) for other in groups if other != own):
-            raise ObservationMismatchError(
-                f"observations[{index}].key is {key}, which {'overlaps another key' if own else 'the policy lacks'}. "
-                f"Its keys are: {', '.join(one.key for one in inputs)}."
-            )
-        groups.setdefault(own, []).append(index)
+        named = tuple(place for place, one in enumerate(inputs) if one.key == key)
+        if not named:
+            named = tuple(place for place, one in enumerate(inputs) if one.key.startswith(f"{key}."))
+        overlaps = any(other != named and set(other) & set(named) for other in groups)
+        if overlaps or not named:
+            fault = "overlaps another key" if overlaps else "the policy lacks"
+            known = ", ".join(one.key for one in inputs)
+            raise ObservationMismatchError(f"observations[{index}].key is {key}, which {fault}. Its keys are: {known}.")
+        groups.setdefault(named, []).append(index)
     return groups
 
 
-def _in_order(
-    own_sensors: list[int], own_inputs: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
+def _link_in_order(
+    sensor_indices: list[int], input_indices: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
 ) -> list[SensorLink]:
     """Links that keep both orders, if each sensor lies within one input or holds whole inputs."""
-    sensor_ends = list(itertools.accumulate(sensor_width(sensors[index]) for index in own_sensors))
+    sensor_ends = list(itertools.accumulate(_sensor_width(sensors[index]) for index in sensor_indices))
     for one_hot in (False, True):
-        input_ends = list(itertools.accumulate(input_width(inputs[index], one_hot) for index in own_inputs))
-        if not sensor_ends or sensor_ends[-1:] != input_ends[-1:]:
+        input_ends = list(itertools.accumulate(input_width(inputs[index], one_hot=one_hot) for index in input_indices))
+        if not sensor_ends or not input_ends or sensor_ends[-1] != input_ends[-1]:
             continue
         links = []
-        for start, end in itertools.pairwise([0, *sorted(set(sensor_ends) & set(input_ends))]):
-            fed = tuple(index for index, at in zip(own_inputs, input_ends, strict=True) if start < at <= end)
-            feeding = tuple(index for index, at in zip(own_sensors, sensor_ends, strict=True) if start < at <= end)
-            links.append(SensorLink(feeding, fed, one_hot))
+        common_ends = sorted(set(sensor_ends) & set(input_ends))
+        for start, end in itertools.pairwise([0, *common_ends]):
+            linked_sensors = _ending_within(sensor_indices, sensor_ends, start, end)
+            linked_inputs = _ending_within(input_indices, input_ends, start, end)
+            links.append(SensorLink(linked_sensors, linked_inputs, one_hot=one_hot))
         if all(len(link.sensors) == 1 or len(link.inputs) == 1 for link in links):
             return links
     return []
 
 
-def _by_shape(
-    own_sensors: list[int], own_inputs: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
+def _ending_within(indices: list[int], ends: list[int], start: int, end: int) -> tuple[int, ...]:
+    return tuple(index for index, own_end in zip(indices, ends, strict=True) if start < own_end <= end)
+
+
+def _link_by_shape(
+    sensor_indices: list[int], input_indices: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
 ) -> list[SensorLink]:
     """Links in another order, if the shapes leave only one way."""
-    shapes = {sensor_shape(inputs[index]): index for index in own_inputs}
-    if len(shapes) < len(own_inputs) or sorted(shapes) != sorted(sensors[index].shape for index in own_sensors):
+    input_of_shape = {sensor_shape(inputs[index]): index for index in input_indices}
+    given_shapes = [sensors[index].shape for index in sensor_indices]
+    if len(input_of_shape) < len(input_indices) or sorted(input_of_shape) != sorted(given_shapes):
         return []
-    return [SensorLink((index,), (shapes[sensors[index].shape],)) for index in own_sensors]
+    return [SensorLink((index,), (input_of_shape[sensors[index].shape],)) for index in sensor_indices]
 
 
-def _refuse(sensors: Sequence[Observation], inputs: Sequence[Input]) -> list[SensorLink]:
-    given = sum(sensor_width(sensor) for sensor in sensors if not sensor.ignore)
+def _mismatch(sensors: Sequence[Observation], inputs: Sequence[Input]) -> InputError:
+    used = [sensor for sensor in sensors if not sensor.ignore]
+    given = sum(_sensor_width(sensor) for sensor in used)
     wanted = sum(one.size for one in inputs)
+    shapes = ", ".join(str(list(sensor.shape)) for sensor in sensors) or "none"
     sides = (
-        f"The agent's sensors (observations) do not fit the policy. The agent has "
-        f"{', '.join(str(list(sensor.shape)) for sensor in sensors) or 'none'}: {given} values. "
+        f"The agent's sensors (observations) do not fit the policy. The agent has {shapes}: {given} values. "
         f"The policy reads {', '.join(map(str, inputs))}: {wanted} values."
     )
     if given == wanted and len(inputs) > 1:
         entries = ", ".join(f"{{shape: {list(sensor_shape(one))}, key: {one.key}}}" for one in inputs)
-        raise MissingKeyError(f"{sides} Which feeds which is not clear.", {"observations": f"[{entries}]"})
+        return MissingKeyError(f"{sides} Which feeds which is not clear.", {"observations": f"[{entries}]"})
     fix = "Correct the shapes under `observations`, or mark a sensor that the policy never saw with `ignore: true`."
     if 0 < given < wanted and wanted % given == 0:
+        fix += f" If training stacked {wanted // given} frames, set source.frame_stack"
         # Unity stacks each sensor by itself, which for the pieces of one observation is not training's order.
-        in_unity = ", or stack as many in Unity" * (sum(not sensor.ignore for sensor in sensors) <= len(inputs))
-        fix += f" If training stacked {wanted // given} frames, set source.frame_stack{in_unity}."
-    raise ObservationMismatchError(f"{sides} {fix}")
+        fix += ", or stack as many in Unity." if len(used) <= len(inputs) else "."
+    return ObservationMismatchError(f"{sides} {fix}")

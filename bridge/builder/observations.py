@@ -8,74 +8,91 @@ import torch
 from torch import Tensor, nn
 
 from bridge.arrays import Array
-from bridge.builder.binding import SensorLink, bind, describe, input_width, own_sensors, sensor_shape
+from bridge.builder.binding import SensorLink, bind, default_sensors, describe, input_width, sensor_shape
 from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.findings import Finding
 from bridge.policy import Input
 from bridge.policy.layers import Affine, Linear, OneHot, Permute
-from bridge.policy.network import join
+from bridge.policy.network import join, split
 from bridge.profile import Observation
 
 
 class ObservationAdapter(nn.Module):
-    """`pixel_ranges` and `layouts` hold, for each image sensor, how training saw it."""
+    """Regroups, rescales and reorders the sensors' values into the policy's inputs.
+
+    `pixel_ranges` and `layouts` hold, for each image sensor, how training saw it.
+    """
 
     def __init__(self, inputs: Sequence[Input], sensors: Sequence[Observation] | None) -> None:
         super().__init__()
-        self.inputs, self.sensors = tuple(inputs), tuple(own_sensors(inputs) if sensors is None else sensors)
+        self.inputs = tuple(inputs)
+        self.sensors = tuple(default_sensors(inputs) if sensors is None else sensors)
         self.links, self.findings = bind(self.sensors, self.inputs)
-        self.facts = [describe(link, inputs) for link in self.links] if sensors or len(inputs) > 1 else []
+        self.facts: list[str] = []
+        if sensors or len(inputs) > 1:
+            self.facts = [describe(link, inputs) for link in self.links]
         self.pixel_ranges: dict[int, tuple[float, float]] = {}
         self.layouts: dict[int, str] = {}
-        steps = {index: self._step(index, link) for link in self.links for index in link.sensors}
-        self.steps = nn.ModuleList(steps.get(index, nn.Identity()) for index in range(len(self.sensors)))
-        decoded = {index for link in self.links if link.one_hot for index in link.inputs if inputs[index].categories}
-        self.decoders = nn.ModuleList(
-            _index_decoder(one.categories) if index in decoded else nn.Identity() for index, one in enumerate(inputs)
-        )
+        self.sensor_steps = nn.ModuleList(nn.Identity() for _ in self.sensors)
+        self.input_steps = nn.ModuleList(nn.Identity() for _ in self.inputs)
+        for link in self.links:
+            for index in link.sensors:
+                self.sensor_steps[index] = self._sensor_step(index, link)
+            for index in link.inputs:
+                if link.one_hot and inputs[index].categories:
+                    self.input_steps[index] = _one_hots_to_indices(inputs[index].categories)
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
-        fed: dict[int, Tensor] = {}
+        """One tensor for each of the policy's inputs, from one for each sensor."""
+        results: dict[int, Tensor] = {}
         for link in self.links:
-            parts = [self.steps[index](observations[index]) for index in link.sensors]
+            parts = [self.sensor_steps[index](observations[index]) for index in link.sensors]
             if self._is_picture(link):
                 picture = join(parts)
-                fed[link.inputs[0]] = picture.permute(0, 2, 3, 1) if self._input(link).layout == "hwc" else picture
+                if self._input(link).layout == "hwc":
+                    picture = picture.permute(0, 2, 3, 1)
+                results[link.inputs[0]] = picture
                 continue
-            flat, start = join([part.flatten(1) for part in parts]), 0
-            for index in link.inputs:
-                end = start + input_width(self.inputs[index], link.one_hot)
-                piece = flat[:, start:end] if len(link.inputs) > 1 else flat
-                fed[index], start = self.decoders[index](piece).reshape(-1, *self.inputs[index].shape), end
-        return [fed[index] for index in range(len(self.inputs))]
+            flat = join([part.flatten(1) for part in parts])
+            widths = [input_width(self.inputs[index], one_hot=link.one_hot) for index in link.inputs]
+            for index, piece in zip(link.inputs, split(flat, widths), strict=True):
+                results[index] = self.input_steps[index](piece).reshape(-1, *self.inputs[index].shape)
+        return [results[index] for index in range(len(self.inputs))]
 
     def examples(self, random: np.random.Generator, scales: Array) -> list[Array]:
         """One legal observation for each of `scales`, which is the spread of its unbounded values."""
-        rows = len(scales)
-        flat: list[Array] = [
-            random.integers(0, 256, (rows, math.prod(sensor.shape))) / 255
-            if len(sensor.shape) == 3
-            else random.standard_normal((rows, math.prod(sensor.shape))) * scales[:, None]
-            for sensor in self.sensors
-        ]
+        agents = len(scales)
+        flat: list[Array] = []
+        for sensor in self.sensors:
+            shape = (agents, math.prod(sensor.shape))
+            if len(sensor.shape) == 3:
+                flat.append(random.integers(0, 256, shape) / 255)
+            else:
+                flat.append(random.standard_normal(shape) * scales[:, None])
         for link in self.links:
             if any(self.inputs[index].categories for index in link.inputs):
                 self._make_indices_legal(link, flat, random)
-        for index, sensor in enumerate(self.sensors):
+        observations = []
+        for values, sensor in zip(flat, self.sensors, strict=True):
             if sensor.categories:
-                flat[index] = random.integers(0, sensor.categories, (rows, len(sensor.categories)))
-        return [x.astype(np.float32).reshape(rows, *s.shape) for x, s in zip(flat, self.sensors, strict=True)]
+                values = random.integers(0, sensor.categories, (agents, len(sensor.categories)))
+            observations.append(values.astype(np.float32).reshape(agents, *sensor.shape))
+        return observations
 
     def _make_indices_legal(self, link: SensorLink, flat: list[Array], random: np.random.Generator) -> None:
         if any(self.sensors[index].categories for index in link.sensors):
             return
-        joined, start = np.concatenate([flat[index] for index in link.sensors], 1), 0
-        for one in (self.inputs[index] for index in link.inputs):
-            end = start + input_width(one, link.one_hot)
-            if one.categories:
-                chosen = random.integers(0, one.categories, (len(joined), len(one.categories)))
-                rows = [chosen[:, [at]] == np.arange(size) for at, size in enumerate(one.categories)]
-                joined[:, start:end] = np.concatenate(rows, 1) if link.one_hot else chosen
+        joined = np.concatenate([flat[index] for index in link.sensors], 1)
+        start = 0
+        for index in link.inputs:
+            categories = self.inputs[index].categories
+            end = start + input_width(self.inputs[index], one_hot=link.one_hot)
+            if categories:
+                values = random.integers(0, categories, (len(joined), len(categories)))
+                if link.one_hot:
+                    one_hots = [values[:, [column]] == np.arange(size) for column, size in enumerate(categories)]
+                    values = np.concatenate(one_hots, 1)
+                joined[:, start:end] = values
             start = end
         for index in link.sensors:
             flat[index], joined = np.split(joined, [flat[index].shape[1]], 1)
@@ -88,8 +105,9 @@ class ObservationAdapter(nn.Module):
         images = all(len(self.sensors[index].shape) == 3 for index in link.sensors)
         return images and len(link.inputs) == 1 and self._input(link).layout is not None
 
-    def _step(self, index: int, link: SensorLink) -> nn.Module:
-        sensor, name = self.sensors[index], f"observations[{index}]"
+    def _sensor_step(self, index: int, link: SensorLink) -> nn.Module:
+        sensor = self.sensors[index]
+        name = f"observations[{index}]"
         if len(sensor.shape) == 3 and not sensor.categories:
             return self._image_step(index, link)
         if sensor.range or sensor.layout:
@@ -103,7 +121,8 @@ class ObservationAdapter(nn.Module):
         return OneHot(sensor.categories) if sensor.categories else nn.Identity()
 
     def _image_step(self, index: int, link: SensorLink) -> nn.Module:
-        sensor, one, name = self.sensors[index], self._input(link), f"observations[{index}]"
+        sensor, one = self.sensors[index], self._input(link)
+        name = f"observations[{index}]"
         steps = nn.Sequential()
         if self._is_picture(link):
             self._check_picture(index, link)
@@ -126,10 +145,10 @@ class ObservationAdapter(nn.Module):
                 f"passed on as it is. If they were others, set {name}.range, such as [0, 255]."
             )
             self.findings.append(Finding("pixel-range-assumed", "warning", message))
-        elif one.pixel_range not in (None, (low, high)):
+        elif one.pixel_range and one.pixel_range != (low, high):
             message = (
                 f"{name}.range is [{low:g}, {high:g}], but the checkpoint says that the environment gave pixels of "
-                f"{'..'.join(f'{end:g}' for end in one.pixel_range or ())}. Any scaling that the policy does itself is "
+                f"{one.pixel_range[0]:g}..{one.pixel_range[1]:g}. Any scaling that the policy does itself is "
                 "already in the model. Remove the key, unless the environment's space was declared wrongly."
             )
             self.findings.append(Finding("pixel-range-differs", "warning", message))
@@ -144,6 +163,6 @@ class ObservationAdapter(nn.Module):
             )
 
 
-def _index_decoder(categories: Sequence[int]) -> Linear:
+def _one_hots_to_indices(categories: Sequence[int]) -> Linear:
     encoder = OneHot(categories)
     return Linear(torch.t(encoder.spread) * encoder.values)

@@ -22,12 +22,12 @@ def declared_sizes(value: onnx.ValueInfoProto) -> list[int | None]:
 
 def count_agents(source: onnx.GraphProto, inputs: Mapping[str, Shape]) -> int:
     """The batch size that the source is fixed at; 1 if it is dynamic, or if there is no batch axis."""
-    counts = [
-        math.prod(size or 1 for size in declared_sizes(value)) // math.prod(inputs[value.name])
-        for value in source.input
-        if value.name in inputs
-    ]
-    return min(max([1, *counts]), MAX_AGENTS)
+    agents = 1
+    for value in source.input:
+        if value.name in inputs:
+            declared_count = math.prod(size or 1 for size in declared_sizes(value))
+            agents = max(agents, declared_count // math.prod(inputs[value.name]))
+    return min(agents, MAX_AGENTS)
 
 
 def declare(graph: PortableGraph, name: str, shape: Shape) -> PortableTensor:
@@ -62,14 +62,18 @@ def batch_of(tensor: PortableTensor) -> View:
 
 def bind(tensor: PortableTensor, shape: Shape, declared: onnx.ValueInfoProto) -> View:
     """`tensor` as the source's input `declared`, with every agent of its batch reading the same cells."""
-    agents, sizes = tensor.graph.agents, declared_sizes(declared)
-    dynamic = sizes.index(None) if None in sizes else None
+    agents = tensor.graph.agents
     ids = batch_of(tensor).ids
-    if not declared.type.tensor_type.HasField("shape") or (sizes.count(None) > 1 and len(sizes) == len(shape) + 1):
+    sizes = declared_sizes(declared)
+    dynamic = sizes.index(None) if None in sizes else None
+    says_too_little = sizes.count(None) > 1 and len(sizes) == len(shape) + 1
+    if says_too_little or not declared.type.tensor_type.HasField("shape"):
         sizes = [agents, *shape]
-    elif None in sizes:
+    elif dynamic is not None:
+        # The first dynamic axis takes what the others leave, unless it is the batch axis and that is no batch size.
         missing = ids.size // math.prod(size or 1 for size in sizes)
-        sizes[sizes.index(None)] = missing if missing == agents or sizes[0] else 1
+        if missing == agents or dynamic > 0:
+            sizes[dynamic] = missing
     full = [size or 1 for size in sizes]
     if math.prod(full) != ids.size or agents not in [1, *full]:
         found = [size or "?" for size in declared_sizes(declared)]

@@ -65,6 +65,11 @@ def pick(value: Value, index: Any) -> Value:
     return move(value, lambda array: array[index])
 
 
+def pick_along(value: Value, axis: int, index: Any) -> Value:
+    """`value[:, :, index]`, with `index` at `axis`."""
+    return pick(value, (*[slice(None)] * (axis % value.ndim), index))
+
+
 def broadcast(value: Value, shape: Shape) -> Value:
     check_size(shape)
     return value if value.shape == shape else move(value, lambda array: np.broadcast_to(array, shape))

@@ -61,7 +61,7 @@ def _fused_attention(
     """The inference path of nn.MultiheadAttention, which TorchScript takes whatever torch's settings say."""
     projected = []
     for x, weight, bias in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True):
-        projected.append(functional.linear(x, weight, bias).unflatten(-1, (heads, -1)).transpose(1, 2))
+        projected.append(torch.unflatten(functional.linear(x, weight, bias), -1, (heads, -1)).transpose(1, 2))
     scores = (projected[0] * (width // heads) ** -0.5) @ projected[1].transpose(-1, -2)
     if mask is not None:
         is_padding_mask = mask_type == 1

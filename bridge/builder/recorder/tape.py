@@ -115,7 +115,7 @@ def record(module: nn.Module, inputs: Sequence[Tensor]) -> Tape:
 
 
 def _run_recorded(module: nn.Module, inputs: Sequence[Tensor], mode: DispatchMode) -> Any:
-    with torch.no_grad(), torch.jit.optimized_execution(False), torch_internals.whole_operators(), mode:  # type: ignore[attr-defined,no-untyped-call]
+    with torch.no_grad(), torch.jit.optimized_execution(False), torch_internals.whole_operators(), mode:  # type: ignore[attr-defined]
         return module(*inputs)
 
 
@@ -123,7 +123,7 @@ def _only_checks(module: nn.Module, inputs: Sequence[Tensor], index: int) -> boo
     """Whether a condition in TorchScript is an assertion, which the graph can do without: its other side raises."""
     try:
         _run_recorded(module, [tensor.clone() for tensor in inputs], _ConditionFlipper(index))
-    except torch.jit.Error:  # type: ignore[attr-defined]
+    except torch.jit.Error:
         return True
     except RuntimeError:
         return False

@@ -14,7 +14,7 @@ AtenOperator: TypeAlias = OpOverload
 _COMPOSITE = torch._C.DispatchKey.CompositeImplicitAutograd
 
 
-class DispatchMode(TorchDispatchMode):
+class DispatchMode(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """While it is entered, `run_operator` is called in place of each ATen operator on this thread."""
 
     @classmethod
@@ -36,7 +36,7 @@ def whole_operators() -> AbstractContextManager[None]:
 
 def is_composite(operator: AtenOperator) -> bool:
     """Whether torch itself runs `operator` by calling other operators."""
-    name = operator.name()
+    name = operator.name()  # type: ignore[no-untyped-call]
     return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(name, _COMPOSITE)
 
 

@@ -91,7 +91,9 @@ def _power(base: Any, exponent: Operand) -> PortableTensor:
     powers = np.ravel(exponent).astype(np.float64)
     first = float(powers[0])
     if (powers == first).all() and (2 * first).is_integer() and 0 < abs(first) <= 16:
-        factors = [base] * int(abs(first)) + [base.apply("Sqrt")] * (not first.is_integer())
+        factors = [base] * int(abs(first))
+        if not first.is_integer():
+            factors.append(base.apply("Sqrt"))
         product: PortableTensor = reduce(operator.mul, factors)
         return product if first > 0 else 1.0 / product
     magnitude: PortableTensor = (base.apply("Abs").clip(low=1e-37).apply("Log") * powers).apply("Exp")

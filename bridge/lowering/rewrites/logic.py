@@ -16,6 +16,7 @@ _DEEPEST_BRANCH = 12
 
 
 def positive(x: PortableTensor) -> PortableTensor:
+    """One where `x` is above zero, and zero elsewhere."""
     return x.apply("Sign").apply("Relu")
 
 
@@ -51,15 +52,20 @@ def _everywhere_finite(x: PortableTensor, depth: int = _DEEPEST_BRANCH) -> Porta
 
 
 def _blend(condition: PortableTensor, chosen: Operand, otherwise: Operand) -> PortableTensor:
-    terms = [
-        weight * (_everywhere_finite(branch) if isinstance(branch, PortableTensor) else branch)
-        for weight, branch in ((condition, chosen), (1.0 - condition, otherwise))
-        if isinstance(branch, PortableTensor) or np.any(branch)
-    ]
-    return sum(terms[1:], terms[0]) if terms else condition * 0.0
+    """`where(condition, chosen, otherwise)`, for a condition of zeros and ones."""
+    terms = []
+    for weight, branch in ((condition, chosen), (1.0 - condition, otherwise)):
+        if isinstance(branch, PortableTensor):
+            terms.append(weight * _everywhere_finite(branch))
+        elif np.any(branch):
+            terms.append(weight * branch)
+    if not terms:
+        return condition * 0.0
+    return sum(terms[1:], terms[0])
 
 
 def where(condition: Value, chosen: Value, otherwise: Value) -> Value:
+    """As numpy's. A constant condition only moves data."""
     if isinstance(condition, View):
         return pointwise(_blend, condition, chosen, otherwise, dtype=chosen.dtype)
     shape = np.broadcast_shapes(condition.shape, chosen.shape, otherwise.shape)
@@ -74,6 +80,7 @@ def _are_indices(value: View) -> bool:
 
 
 def cast(value: Value, dtype: np.dtype[Any]) -> Value:
+    """`value` with the rounding that a change of type brings. Portable tensors stay float32."""
     if not isinstance(value, View):
         return value.astype(dtype, copy=False)
     if dtype.kind == "b" and value.dtype.kind != "b":
@@ -84,7 +91,8 @@ def cast(value: Value, dtype: np.dtype[Any]) -> Value:
 
 
 def _is_nan(call: OperatorCall) -> Value:
-    if not isinstance(value := call[0], View):
+    value = call[0]
+    if not isinstance(value, View):
         return np.asarray(np.isnan(value))
     value.graph.warn(
         "nan-test-dropped",

@@ -10,12 +10,14 @@ from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.graph import NoFormError, check_size
 from bridge.lowering.rewrites.logic import where
-from bridge.lowering.values import Value, broadcast, combine, concatenate, move, pick, reshape, transpose
+from bridge.lowering.values import Value, broadcast, combine, concatenate, move, pick, pick_along, reshape, transpose
 
 
 def _constant(call: OperatorCall) -> Array:
     ((name, value),) = call.attributes.items()
-    return np.asarray(value, None if name == "value" else np.float32 if "float" in name else np.int64)
+    if name == "value":
+        return np.asarray(value)
+    return np.asarray(value, np.float32 if "float" in name else np.int64)
 
 
 def _constant_of_shape(call: OperatorCall) -> Value:
@@ -30,9 +32,10 @@ def _range(call: OperatorCall) -> Array:
 
 def _reshape(call: OperatorCall) -> Value:
     sizes = call.ints(1, "shape")
-    return reshape(
-        call[0], [size if size or call.get("allowzero") else call[0].shape[i] for i, size in enumerate(sizes)]
-    )
+    for axis, size in enumerate(sizes):
+        if size == 0 and not call.get("allowzero"):
+            sizes[axis] = call[0].shape[axis]
+    return reshape(call[0], sizes)
 
 
 def _flatten(call: OperatorCall) -> Value:
@@ -42,7 +45,8 @@ def _flatten(call: OperatorCall) -> Value:
 
 def _slice(call: OperatorCall) -> Value:
     starts, ends = call.ints(1, "starts"), call.ints(2, "ends")
-    axes, steps = call.ints(3, "axes") or range(len(starts)), call.ints(4, "steps") or [1] * len(starts)
+    axes = call.ints(3, "axes") or range(len(starts))
+    steps = call.ints(4, "steps") or [1] * len(starts)
     index = [slice(None)] * call[0].ndim
     for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
         index[axis] = slice(max(start, -call[0].shape[axis]), end, step)
@@ -50,17 +54,18 @@ def _slice(call: OperatorCall) -> Value:
 
 
 def _pieces(value: Value, axis: int, sizes: list[int]) -> list[Value]:
-    return [pick(value, (*[slice(None)] * axis, slice(*ends))) for ends in pairwise(accumulate(sizes, initial=0))]
+    return [pick_along(value, axis, slice(start, end)) for start, end in pairwise(accumulate(sizes, initial=0))]
 
 
 def _split(call: OperatorCall) -> list[Value]:
     axis = call.axis(0)
-    return _pieces(call[0], axis, call.ints(1, "split") or [-(-call[0].shape[axis] // call.outputs)] * call.outputs)
+    equal_sizes = [math.ceil(call[0].shape[axis] / call.outputs)] * call.outputs
+    return _pieces(call[0], axis, call.ints(1, "split") or equal_sizes)
 
 
 def _split_to_sequence(call: OperatorCall) -> tuple[Value, ...]:
     axis, split = call.axis(0), np.asarray(call.setting(1, "split", 1))
-    sizes = split.tolist() if split.ndim else [int(split)] * -(-call[0].shape[axis] // int(split))
+    sizes = split.tolist() if split.ndim else [int(split)] * math.ceil(call[0].shape[axis] / int(split))
     pieces = _pieces(call[0], axis, sizes)
     if call.optional(1) is None and not call.get("keepdims", 1):
         return tuple(move(piece, lambda array: array.squeeze(axis)) for piece in pieces)
@@ -83,7 +88,8 @@ def _tile(call: OperatorCall) -> Value:
 def _pad(call: OperatorCall) -> Value:
     value, pads = call[0], call.ints(1, "pads")
     axes = call.ints(3, "axes") or range(value.ndim)
-    widths, crop = [(0, 0)] * value.ndim, [slice(None)] * value.ndim
+    widths = [(0, 0)] * value.ndim
+    crop = [slice(None)] * value.ndim  # Negative pads crop.
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
         widths[axis] = max(before, 0), max(after, 0)
         crop[axis] = slice(max(-before, 0), min(after, 0) or None)
@@ -97,12 +103,14 @@ def _pad(call: OperatorCall) -> Value:
 
 def _triangle(call: OperatorCall) -> Value:
     value, diagonal = call[0], int(np.asarray(call.setting(1, "k", 0)).item())
-    keep = (np.triu if call.get("upper", 1) else np.tril)(np.ones(value.shape[-2:], bool), diagonal)
+    triangle = np.triu if call.get("upper", 1) else np.tril
+    keep = triangle(np.ones(value.shape[-2:], bool), diagonal)
     return where(keep, value, np.zeros((), value.dtype))
 
 
 def _depth_to_space(call: OperatorCall) -> Value:
-    (count, channels, height, width), block = call[0].shape, call.attributes["blocksize"]
+    count, channels, height, width = call[0].shape
+    block = call.attributes["blocksize"]
     if call.get("mode", "DCR") == "DCR":
         blocks = transpose(reshape(call[0], (count, block, block, -1, height, width)), (0, 3, 4, 1, 5, 2))
     else:
@@ -111,7 +119,8 @@ def _depth_to_space(call: OperatorCall) -> Value:
 
 
 def _space_to_depth(call: OperatorCall) -> Value:
-    (count, channels, height, width), block = call[0].shape, call.attributes["blocksize"]
+    count, channels, height, width = call[0].shape
+    block = call.attributes["blocksize"]
     blocks = reshape(call[0], (count, channels, height // block, block, width // block, block))
     return reshape(transpose(blocks, (0, 3, 5, 1, 2, 4)), (count, -1, height // block, width // block))
 

@@ -1,8 +1,8 @@
 """Gemm, MatMul, Einsum and Attention, with the products of two computed tensors that attention is made of."""
 
+import itertools
 import math
-from functools import reduce
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from bridge.lowering.graph import InvalidGraphError, NoFormError, check_size
 from bridge.lowering.rewrites.elementwise import add, multiply
 from bridge.lowering.rewrites.logic import where
 from bridge.lowering.rewrites.reductions import softmax_rows, total
-from bridge.lowering.values import AgentRows, Value, View, broadcast, move, move_axis, pick, reshape, transpose
+from bridge.lowering.values import AgentRows, Value, View, broadcast, move_axis, pick, reshape, transpose
 from bridge.runtimes import RUNTIMES
 
 # For one agent. Spelled out, every multiplication of a matrix product is an element of a tensor.
@@ -89,43 +89,55 @@ def _gemm(call: OperatorCall) -> Value:
     return product if c is None else add(product, c)
 
 
-def _einsum(call: OperatorCall) -> Value:
-    given, arrow, wanted = call.attributes["equation"].replace(" ", "").partition("->")
-    terms = given.split(",")
-    hidden = [
-        value.ndim - len(term) + 3 if "..." in term else 0 for term, value in zip(terms, call.inputs, strict=True)
-    ]
-    dots = "0123456789"[: max(hidden)]
-    terms = [term.replace("...", dots[len(dots) - count :]) for term, count in zip(terms, hidden, strict=True)]
-    once = sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1)
-    wanted = wanted.replace("...", dots) if arrow else dots + "".join(once)
+def _parse_einsum(equation: str, operands: Sequence[Value]) -> tuple[list[str], str]:
+    """The letters of each operand and of the result, with digits for the axes that "..." stands for."""
+    given, arrow, result = equation.replace(" ", "").partition("->")
+    terms, longest_ellipsis = [], ""
+    for term, operand in zip(given.split(","), operands, strict=True):
+        count = operand.ndim - len(term.replace("...", "")) if "..." in term else 0
+        digits = "0123456789"[10 - count :]
+        longest_ellipsis = max(longest_ellipsis, digits, key=len)
+        terms.append(term.replace("...", digits))
     if any(len(set(term)) != len(term) for term in terms):
-        raise NoFormError(f"takes a diagonal ({call.attributes['equation']}), which has no portable form")
+        raise NoFormError(f"takes a diagonal ({equation}), which has no portable form")
+    if arrow:
+        return terms, result.replace("...", longest_ellipsis)
+    used_once = sorted(letter for letter in given if letter.isalpha() and given.count(letter) == 1)
+    return terms, longest_ellipsis + "".join(used_once)
 
-    def arranged(value: Value, term: str, *groups: list[str]) -> Value:
-        """`value` with one axis for each group of letters, summed over the letters in no group."""
-        letters = [letter for group in groups for letter in group]
-        value = broadcast(value, tuple(sizes[letter] for letter in term))
-        value = total(value, [axis for axis, letter in enumerate(term) if letter not in letters])
-        kept = [letter for letter in term if letter in letters]
-        value = transpose(value, [kept.index(letter) for letter in letters])
-        return reshape(value, [math.prod(sizes[letter] for letter in group) for group in groups])
 
-    def contract(left: tuple[Value, str], index: int) -> tuple[Value, str]:
-        (a, first), b, second = left, call[index], terms[index]
-        later = wanted + "".join(terms[index + 1 :])
-        shared = [letter for letter in first if letter in second and letter in later]
-        summed = [letter for letter in first if letter in second and letter not in later]
-        rows = [letter for letter in first if letter not in second and letter in later]
-        columns = [letter for letter in second if letter not in first and letter in later]
-        product = matmul(arranged(a, first, shared, rows, summed), arranged(b, second, shared, summed, columns))
-        term = "".join(shared + rows + columns)
-        return move(product, lambda array: array.reshape([sizes[letter] for letter in term])), term
+def _grouped(value: Value, term: str, sizes: dict[str, int], groups: Sequence[Sequence[str]]) -> Value:
+    """An einsum operand with one axis for each group of letters, summed over the letters in no group."""
+    letters = list(itertools.chain.from_iterable(groups))
+    value = broadcast(value, tuple(sizes[letter] for letter in term))
+    value = total(value, [axis for axis, letter in enumerate(term) if letter not in letters])
+    kept = [letter for letter in term if letter in letters]
+    value = transpose(value, [kept.index(letter) for letter in letters])
+    return reshape(value, [math.prod(map(sizes.__getitem__, group)) for group in groups])
 
-    sizes: dict[str, Any] = {}
-    for term, value in zip(terms, call.inputs, strict=True):
-        sizes |= {letter: max(size, sizes.get(letter, 1)) for letter, size in zip(term, value.shape, strict=True)}
-    return arranged(*reduce(contract, range(1, len(terms)), (call[0], terms[0])), *([letter] for letter in wanted))
+
+def _einsum(call: OperatorCall) -> Value:
+    """One matrix product for each operand after the first."""
+    terms, result_term = _parse_einsum(call.attributes["equation"], call.inputs)
+    sizes: dict[str, int] = {}
+    for term, operand in zip(terms, call.inputs, strict=True):
+        for letter, size in zip(term, operand.shape, strict=True):
+            sizes[letter] = max(size, sizes.get(letter, 1))
+    left, left_term = call[0], terms[0]
+    for index in range(1, len(terms)):
+        right_term = terms[index]
+        still_needed = result_term + "".join(terms[index + 1 :])
+        shared = [letter for letter in left_term if letter in right_term and letter in still_needed]
+        summed = [letter for letter in left_term if letter in right_term and letter not in still_needed]
+        rows = [letter for letter in left_term if letter not in right_term and letter in still_needed]
+        columns = [letter for letter in right_term if letter not in left_term and letter in still_needed]
+        product = matmul(
+            _grouped(left, left_term, sizes, [shared, rows, summed]),
+            _grouped(call[index], right_term, sizes, [shared, summed, columns]),
+        )
+        left_term = "".join(shared + rows + columns)
+        left = reshape(product, [sizes[letter] for letter in left_term])
+    return _grouped(left, left_term, sizes, list(result_term))
 
 
 def _attention(call: OperatorCall) -> Value:

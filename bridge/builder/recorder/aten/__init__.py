@@ -1,0 +1,33 @@
+"""torch's ATen operators, in terms of lowering's rewrites.
+
+Each function takes the operator's arguments as torch passes them, with a lowering value for each tensor. It gives a
+value, or a list for several results, where a function stands for one that costs time and is seldom used. The caller
+gives each result torch's shape and type.
+"""
+
+from typing import Any
+
+from bridge.builder.recorder.aten import along_axes, arithmetic, layers
+from bridge.builder.recorder.aten.moves import MOVES, any_computed, moved, only_moves, run_in_torch
+from bridge.builder.recorder.torch_internals import AtenOperator
+from bridge.lowering.graph import NoFormError
+
+_REWRITES = arithmetic.REWRITES | layers.REWRITES | along_axes.REWRITES
+
+
+def has_rewrite(name: str) -> bool:
+    """Whether the operator is lowered as it is, without being taken apart."""
+    return name in _REWRITES or name in MOVES
+
+
+def lower_operator(operator: AtenOperator, name: str, args: list[Any], kwargs: dict[str, Any]) -> list[Any]:
+    """The results of one recorded operator."""
+    if not any_computed([*args, *kwargs.values()]):
+        return run_in_torch(operator, args, kwargs)
+    if name in MOVES and only_moves(name, args):
+        return [moved(operator, name, args, kwargs)]
+    if name not in _REWRITES:
+        raise NoFormError("takes its indices from the observations, but only constant ones have a portable form")
+    settings = {key: value for key, value in kwargs.items() if key != "out"}
+    results = _REWRITES[name](*args, **settings)
+    return results if isinstance(results, list) else [results]
