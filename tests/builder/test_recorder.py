@@ -175,6 +175,12 @@ VECTOR = {
         x.repeat_interleave(2, 1),
         x.diff(),
     ),
+    "rare operators": lambda x: (
+        (x.long() << 1).float(),
+        x.masked_scatter(RAMP > 0, x[:, :3]),
+        F.embedding(best(x), TABLE[:, 0].clone(), max_norm=9.0),
+        torch.distributions.Bernoulli(logits=x).mode,
+    ),
     "circular padding": lambda x: F.pad(x[:, None], (2, 1), "circular"),
     "half precision": lambda x: x.clamp(-9, 9).round().to(torch.bfloat16).float(),
 }

@@ -144,19 +144,30 @@ def _distances(first: Tensor, second: Tensor, p: float = 2.0, *_: Any) -> Tensor
     return distances
 
 
+def _embedding_renorm(table: Tensor, _index: Tensor, max_norm: float, p: float) -> Tensor:
+    """torch shortens the rows that are looked up. Any row may be, so all are."""
+    return table.renorm_(p, 0, max_norm)
+
+
 def _atan2(y: Tensor, x: Tensor) -> Tensor:
     angle = torch.atan(y.abs() / x.abs().clamp(min=1e-30))
     return torch.where(x < 0, math.pi - angle, angle) * torch.where(y < 0, -1.0, 1.0)
 
 
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
+    "__lshift__": lambda x, bits: x * 2**bits,
+    "__rshift__": lambda x, bits: x // 2**bits,
     "_native_multi_head_attention": _fused_attention,
     "_transformer_encoder_layer_fwd": _fused_encoder_layer,
     "atan2": _atan2,
     "bilinear": _bilinear,
     "cdist": _distances,
+    "embedding_renorm": _embedding_renorm,
+    "fmax": torch.maximum,
+    "fmin": torch.minimum,
     "hypot": lambda a, b: (a * a + b * b).sqrt(),
     "mkldnn_rnn_layer": _lstm_layer,
     "rrelu": _rrelu,
+    "signbit": lambda x: x < 0,
     "scaled_dot_product_attention": _attention,
 }

@@ -225,7 +225,7 @@ class _Recorder(DispatchMode):
         """A function that computes `operator` from simpler ones."""
         if operator in self._open:
             return None  # torch defines some primitives by the very operator that it defines by them.
-        if facts.name in DECOMPOSITIONS and not facts.written:
+        if facts.name in DECOMPOSITIONS and (not facts.written or facts.name == "embedding_renorm"):
             return DECOMPOSITIONS[facts.name]
         if facts.is_composite:
             return functools.partial(torch_internals.run_composite, operator)

@@ -58,7 +58,7 @@ def _blend(condition: PortableTensor, chosen: Operand, otherwise: Operand) -> Po
         if isinstance(branch, PortableTensor):
             terms.append(weight * _everywhere_finite(branch))
         elif np.any(branch):
-            terms.append(weight * branch)
+            terms.append(weight * np.where(np.isnan(branch), 0, branch))  # A NaN would spoil the other branch too.
     if not terms:
         return condition * 0.0
     return sum(terms[1:], terms[0])

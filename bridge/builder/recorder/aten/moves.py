@@ -26,6 +26,7 @@ MOVES = {
     **dict.fromkeys(("diagonal_scatter", "select_scatter", "slice_scatter"), (0, 1)),
     "index_copy": (0, 3),
     "index_put": (0, 2),
+    "masked_scatter": (0, 2),
 }
 
 
