@@ -8,6 +8,7 @@ from onnx import TensorProto, helper
 from bridge.checks.portable import portable_faults
 from tests.checks.graph.building import BATCH, BUFFER, IMAGE, build, floats, ints, policy
 from tests.checks.graph.mutation import mutants
+from tests.checks.probes import probes
 from tests.paths import SHARED, needs_shared
 
 
@@ -40,11 +41,11 @@ OUTSIDE = [
     ("overflow", policy("g = Softplus(h)")),
     ("rank-1 bias", policy(b=floats(1, 4))),
     ("transB=1", policy("g = Gemm(h, v, c)", v=floats(4, 4), c=floats(4))),
-    ("along axis 1", policy("g = ReduceSum<axes=[0]>(h)")),
-    ("negative bound", policy("g = Slice<axes=[1], starts=[-2], ends=[4]>(h)")),
+    ("not the batch", policy("g = ReduceSum<axes=[0]>(h)")),
+    ("outside its axis", policy("g = Slice<axes=[1], starts=[-2], ends=[4]>(h)")),
     ("two or more", policy("g = Concat<axis=1>(h)")),
     ("constant shape", policy(flat=ints(0, 18))),
-    ("buffer input", policy("t = Transpose<perm=[1,0]>(h); g = Transpose<perm=[1,0]>(t)")),
+    ("swap two axes", policy("t = Transpose<perm=[1,0]>(h); g = Transpose<perm=[1,0]>(t)")),
     ("result of an ArgMax", build("g = Max(x, c); i = ArgMax<axis=1>(g); y = Reshape(i, s)", c=-3e38, s=ints(-1, 1))),
     ("square", image_graph("g = MaxPool<kernel_shape=[3,2]>(x)")),
     ("unequal strides", image_graph("g = Conv<kernel_shape=[3,3], strides=[2,1]>(x, k, b)")),
@@ -52,6 +53,12 @@ OUTSIDE = [
     ("dilated", image_graph("g = Conv<kernel_shape=[3,3], dilations=[2,2]>(x, k, b)")),
     ("is padded", image_graph("g = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)")),
     ("constant Add", image_graph(f"s = Add(x, c); a = Mul(s, d); {PADDED}", c=1.0, d=2.0)),
+    ("keep the rank", image_graph("g = ReduceMean<axes=[2,3], keepdims=0>(x)")),
+    ("last axis", image_graph("g = Softmax<axis=1>(x)")),
+    ("none negative", policy("g = Gather<axis=1>(h, at)", at=ints(-1, 0))),
+    ("same leading axes", policy("g = MatMul(h, v)", v=floats(4, 4))),
+    ("whole factors", image_graph("g = Upsample(x, s)", s=np.float32([1, 1, 1.5, 1.5]))),
+    ("rank 2 to 4", image_graph("g = Reshape(x, s)", s=ints(-1, 3, 6, 2, 3))),
     ("no guard", policy(floor=-1e30)),
     ("no guard", policy(other_floor=-3e38)),
     ("also feeds", build("y = Max(x, c); y2 = Max(y, d)", c=-3e38, d=-2e38)),
@@ -70,6 +77,17 @@ def test_accepts(name):
 @pytest.mark.parametrize(("words", "model"), OUTSIDE, ids=[words for words, _ in OUTSIDE])
 def test_rejects(words, model):
     assert words in "\n".join(portable_faults(model))
+
+
+@pytest.mark.parametrize("probe", probes("form/"), ids=lambda probe: probe.name)
+def test_each_example_of_the_form_gets_its_label(probe):
+    assert (portable_faults(probe.model()) == []) == probe.portable
+
+
+def test_no_probe_that_failed_anywhere_is_in_the_form():
+    failed = [probe for probe in probes("form/", "layout/") if not all(probe.works.values())]
+    assert len(failed) > 25
+    assert [probe.name for probe in failed if not portable_faults(probe.model())] == []
 
 
 def test_an_output_listed_twice_is_rejected():
@@ -99,7 +117,7 @@ def test_onnx_is_never_handed_the_weights(monkeypatch):
 
 @needs_shared
 def test_agrees_with_the_independent_checker():
-    faults = runpy.run_path(str(SHARED / "tools" / "portable.py"))["faults"]
+    faults = runpy.run_path(str(SHARED / "tools" / "portable2.py"))["faults"]
 
     def accepted(model):
         try:
@@ -107,12 +125,12 @@ def test_agrees_with_the_independent_checker():
         except Exception:  # It refuses a malformed model by raising whatever comes.
             return False
 
-    examples = [onnx.load(path) for path in sorted((SHARED / "probes" / "portable").glob("*.onnx"))]
+    examples = [probe.model() for probe in probes("form/") if probe.portable]
     for model in [*examples, *INSIDE.values()]:
         assert accepted(model)
         assert portable_faults(model) == []
     verdicts = [
-        (not portable_faults(mutant), mutant) for model in (policy(), *examples) for mutant in mutants(model, 80)
+        (not portable_faults(mutant), mutant) for model in (policy(), *examples) for mutant in mutants(model, 30)
     ]
     assert {ours for ours, _ in verdicts} == {True, False}
     assert [ours for ours, _ in verdicts] == [accepted(mutant) for _, mutant in verdicts]

@@ -37,8 +37,8 @@ def dynamic_faults(
         message = f"{_NOT_RUN}: it has control flow, or inputs that are too large or not numbers."
         return [Fault("not-run", "warning", message, unchecked=True)]
 
-    dependencies = wiring.Dependencies(graph, signature)
-    faults = [*wiring.check_actions(dependencies), *wiring.check_memory(dependencies)]
+    reach = wiring.InputReach(graph, signature)
+    faults = [*wiring.check_actions(reach), *wiring.check_memory(reach)]
     constant_outputs = {fault.output for fault in faults}
     ignored_masks: list[Fault] = []
     try:
@@ -62,5 +62,5 @@ def dynamic_faults(
                 Fault("run-failed", "error" if trial.recorded else "warning", f"{message} {_NOT_RUN} in part.")
             )
     # A mask that was seen to fail needs no warning that it might.
-    faults += ignored_masks or wiring.check_mask_product(dependencies)
+    faults += ignored_masks or wiring.check_mask_product(reach)
     return faults

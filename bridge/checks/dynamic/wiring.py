@@ -18,7 +18,7 @@ def _passes_values(node: Node) -> bool:
     return node.op not in _READS_ONLY_SHAPE
 
 
-class Dependencies:
+class InputReach:
     """Which tensors the observations and the memory can affect."""
 
     def __init__(self, graph: GraphIndex, signature: Signature) -> None:
@@ -34,16 +34,16 @@ class Dependencies:
             self.on_observations |= self.on_memory
 
 
-def check_actions(dependencies: Dependencies) -> Iterator[Fault]:
+def check_actions(reach: InputReach) -> Iterator[Fault]:
     """Each action output must depend on an observation."""
-    signature = dependencies.signature
+    signature = reach.signature
     if not signature.inputs:
         return
     continuous, discrete = action_names(signature)
     if max(signature.behavior.branches, default=0) <= 1:
         discrete = []
     for names in (continuous, discrete):
-        driven = [name for name in names if signature.outputs[name] in dependencies.on_observations]
+        driven = [name for name in names if signature.outputs[name] in reach.on_observations]
         for name in names:
             if name in driven:
                 continue
@@ -60,21 +60,21 @@ def check_actions(dependencies: Dependencies) -> Iterator[Fault]:
             yield Fault("constant-action", "error", message, output=name, advice=CONVERT)
 
 
-def check_memory(dependencies: Dependencies) -> Iterator[Fault]:
+def check_memory(reach: InputReach) -> Iterator[Fault]:
     """An action must depend on the memory, and the next memory on an observation."""
-    signature = dependencies.signature
+    signature = reach.signature
     next_memory = signature.outputs.get(contract.RECURRENT_OUT)
     if not (signature.memory_size and next_memory and contract.RECURRENT_IN in signature.inputs):
         return
     continuous, discrete = action_names(signature)
     actions = [signature.outputs[name] for name in continuous + discrete]
-    if actions and dependencies.on_memory.isdisjoint(actions):
+    if actions and reach.on_memory.isdisjoint(actions):
         message = (
             f"No action depends on `{contract.RECURRENT_IN}`, so the agent's memory has no effect. Feed it to the "
             "recurrent cell as its state."
         )
         yield Fault("memory-unused", "warning", message, advice=CONVERT)
-    elif next_memory not in dependencies.on_observations:
+    elif next_memory not in reach.on_observations:
         message = (
             f"`{contract.RECURRENT_OUT}` does not depend on any observation, so the agent remembers nothing. It must "
             "hold the cell's new state."
@@ -82,10 +82,10 @@ def check_memory(dependencies: Dependencies) -> Iterator[Fault]:
         yield Fault("memory-unused", "warning", message, advice=CONVERT)
 
 
-def check_mask_product(dependencies: Dependencies) -> Iterator[Fault]:
+def check_mask_product(reach: InputReach) -> Iterator[Fault]:
     """Logits times the mask, and nothing more: a forbidden action then scores 0, and beats any negative logit."""
-    graph = dependencies.graph
-    mask = dependencies.signature.inputs.get(contract.ACTION_MASKS)
+    graph = reach.graph
+    mask = reach.signature.inputs.get(contract.ACTION_MASKS)
     if mask is None:
         return
     mask_parts = graph.downstream([mask.name], through=lambda node: node.op in _REARRANGES)
@@ -95,7 +95,7 @@ def check_mask_product(dependencies: Dependencies) -> Iterator[Fault]:
             if node.op in _REARRANGES or node.op in _READS_ONLY_SHAPE:
                 continue
             others = [name for name in node.inputs if name not in mask_parts]
-            if node.op != "Mul" or not others or others[0] not in dependencies.on_observations:
+            if node.op != "Mul" or not others or others[0] not in reach.on_observations:
                 return
             factors += others
     if not all(_is_probability(graph, name) for name in factors):

@@ -82,6 +82,11 @@ class GraphAnalysis(GraphIndex):
         return onnx.TensorProto.UNDEFINED
 
     @cached_property
+    def has_conv(self) -> bool:
+        """Whether the graph has a convolution, which changes how Barracuda imports the rest of it."""
+        return any(node.op in ("Conv", "ConvTranspose") for node in self.nodes)
+
+    @cached_property
     def observed(self) -> set[str]:
         """The tensors that depend on the numbers in an input, not just on its shape."""
         return self.downstream(self.inputs, through=reads_values)

@@ -5,7 +5,7 @@ from onnx import TensorProto
 
 from bridge import contract
 from bridge.checks.graph.analysis import FLOATS, INTEGERS, MOVES, GraphAnalysis
-from bridge.checks.graph.form import softplus_is_safe
+from bridge.checks.graph.hazards import softplus_can_overflow
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule
 from bridge.onnx_graph import Node
 
@@ -149,5 +149,5 @@ def one_hot_values(graph: GraphAnalysis) -> Places:
 )
 def softplus_overflow(graph: GraphAnalysis) -> Places:
     for node in graph.find("Softplus"):
-        if not softplus_is_safe(graph, node):
+        if softplus_can_overflow(graph, node):
             yield node
