@@ -1,12 +1,15 @@
 """Distributions over actions, and what happens to an action on its way to the environment."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bridge.arrays import Array
+from bridge.policy.steps import Step, run_numpy
 
 # Far from what training saw, a network's log-std can be thousands, and infinite noise makes actions and memory NaN.
 _MAX_LOG_STD = 30.0
@@ -38,6 +41,15 @@ class Continuous:
     def samples(self) -> bool:
         """Whether there is a distribution to sample from."""
         return self.log_std is not None
+
+    def followed_by(self, steps: Sequence[Step]) -> "Continuous":
+        """Add steps to the end of `mapping`. `bounds` become what those make of them."""
+        low, high = self.bounds or (-np.inf, np.inf)
+        ends = np.stack([np.broadcast_to(np.ravel(end), self.size) for end in (low, high)]).clip(-1e30, 1e30)
+        ends = np.sort(run_numpy(steps, ends), 0)
+        ends = np.where(np.abs(ends) > 1e20, np.copysign(np.inf, ends), ends)
+        bounds = (ends[0], ends[1]) if np.isfinite(ends).any() else None
+        return replace(self, mapping=nn.Sequential(self.mapping, *steps), bounds=bounds)
 
     def choose(self, parameters: Tensor, noise: Tensor | None) -> Tensor:
         """Pick the action before `mapping`, [batch, size]. `noise` is standard normal, or None to act greedily."""

@@ -79,6 +79,16 @@ def input_of(key: str, space: Leaf, layout: Layout | None = None) -> Input:
     return replace(one, whole=space.dtype.kind != "f")
 
 
+def within_bounds(values: Array, low: Array, high: Array, whole: Array | bool) -> Array:
+    """Make test values legal. One beyond a bound is mirrored at it, so that they do not all end up on the bound."""
+    with np.errstate(all="ignore"):
+        span = np.where(high > low, high - low, 1)
+        values = np.where(values < low, low + (low - values) % span, values)
+        values = np.where(values > high, high - (values - high) % span, values)
+    legal: Array = np.clip(np.where(whole, values.round(), values), low, high)
+    return legal
+
+
 def _frame_bounds(bound: Array, axis: int, size: int) -> Array:
     """One frame's share of a stack's low or high. SB3 writes those as a, a, b, b for frames that run a, b, a, b."""
     frames = bound.shape[axis] // size

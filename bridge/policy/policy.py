@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from bridge.arrays import Array
 from bridge.checkpoints.contents import Contents
 from bridge.findings import Finding
-from bridge.policy.heads import Head
+from bridge.policy.heads import Continuous, Head
 from bridge.policy.inputs import Input
 from bridge.policy.stepped import SteppedNetwork
 from bridge.policy.steps import Step, run_numpy
@@ -40,6 +40,7 @@ class Policy:
     the observations that the policy itself stacks. `user_code` says that the network runs code that is not ours.
     `checkpoint_values` is the checkpoint's contents by name, where a profile may point at statistics among them.
     `contents` is what the source's `survey` would say, where that would otherwise read the checkpoint a second time.
+    `compared_with` is what runs in `reference`. It is empty where that, too, is only rebuilt by us from the weights.
 
     `inputs`, `network` and `reference` always begin at the same place, the environment's side of any `steps`.
     """
@@ -57,47 +58,83 @@ class Policy:
     user_code: bool = False
     checkpoint_values: Mapping[str, Any] | None = None
     contents: Contents | None = None
+    compared_with: tuple[Literal["original", "wrappers"], ...] = ("original",)
 
     @property
     def steps(self) -> tuple[tuple[Step, ...], ...]:
-        """For each input, the steps that `with_steps` has put ahead of the network, in running order."""
+        """For each input, the steps that `with_steps` has put ahead of the network, in running order.
+
+        Where several inputs are joined into one, the lists end; `network.network` has the steps after that.
+        """
         steps: list[tuple[Step, ...]] = [() for _ in self.inputs]
         network = self.network
         while isinstance(network, SteppedNetwork):
             steps = [outer + inner for outer, inner in zip(steps, network.steps, strict=True)]
+            if network.join is not None:
+                break
             network = network.network
         return tuple(steps)
 
     def with_steps(
-        self, steps: Sequence[Sequence[Step]], *, inputs: Sequence[Input] | None = None, facts: Sequence[str] = ()
+        self,
+        steps: Sequence[Sequence[Step]],
+        *,
+        inputs: Sequence[Input] | None = None,
+        join: Sequence[int] | None = None,
+        facts: Sequence[str] = (),
     ) -> "Policy":
         """Put steps between the environment and this policy: ahead of its network, and of its reference too.
 
         `steps` has a list for each input, in running order. `inputs` is what the environment gives the first of them,
         if that is not this policy's `inputs`. Steps of a later call run earlier, as a later wrapper is further out.
+        With `join`, the vectors that the steps give are joined in that order, into this policy's one input.
         """
         inputs = self.inputs if inputs is None else tuple(inputs)
         policy = dataclasses.replace(self, inputs=inputs, facts=(*self.facts, *facts))
-        if not any(len(own) for own in steps):
+        if join is None and not any(len(own) for own in steps):
             return policy
 
-        network = SteppedNetwork(inputs, steps, self.network)
+        network = SteppedNetwork(inputs, steps, self.network, join)
         initial_state = self.initial_state
         if network.state_size:
             history = torch.zeros(network.state_size)
             initial_state = history if initial_state is None else torch.cat([history, initial_state])
         if network.frames > 1:
             fact = f"the last {network.frames} observations are kept in memory, so Unity must not stack them"
-            policy = dataclasses.replace(policy, facts=(*policy.facts, fact), frames=self.frames * network.frames)
-        reference = None if self.reference is None else _after_steps(network.steps, self.reference)
+            policy = dataclasses.replace(policy, facts=tuple(dict.fromkeys((*policy.facts, fact))))
+            policy = dataclasses.replace(policy, frames=self.frames * network.frames)
+        reference = None if self.reference is None else _after_steps(network, self.reference)
         return dataclasses.replace(policy, network=network, initial_state=initial_state, reference=reference)
 
+    def with_action_steps(self, steps: Sequence[Sequence[Step]]) -> "Policy":
+        """Put steps between this policy's actions and the environment: a list for each continuous head, in order."""
+        remaining = list(steps)
+        heads: list[Head] = []
+        for head in self.heads:
+            heads.append(head.followed_by(remaining.pop(0)) if isinstance(head, Continuous) else head)
+        sizes = [head.size for head in self.heads if isinstance(head, Continuous)]
+        reference = None if self.reference is None else _before_steps(self.reference, steps, sizes)
+        return dataclasses.replace(self, heads=tuple(heads), reference=reference)
 
-def _after_steps(steps: Sequence[Sequence[Step]], reference: Reference) -> Reference:
+
+def _after_steps(network: SteppedNetwork, reference: Reference) -> Reference:
     def play(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
         observations = []
-        for own, values in zip(steps, episode, strict=True):
+        for own, values in zip(network.steps, episode, strict=True):
             observations.append(np.ascontiguousarray(run_numpy(own, values), np.float32))
+        if network.join is not None:
+            observations = [np.concatenate([observations[index] for index in network.join], 1)]
         return reference(observations)
+
+    return play
+
+
+def _before_steps(reference: Reference, steps: Sequence[Sequence[Step]], sizes: Sequence[int]) -> Reference:
+    def play(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
+        continuous, discrete = reference(episode)
+        if continuous is None:
+            return None, discrete
+        parts = np.split(np.reshape(continuous, (len(continuous), -1)), np.cumsum(sizes)[:-1], 1)
+        return np.concatenate([run_numpy(own, part) for own, part in zip(steps, parts, strict=True)], 1), discrete
 
     return play

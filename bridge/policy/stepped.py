@@ -14,17 +14,24 @@ from bridge.policy.steps import Permute, Reshape, Stack, Step
 
 
 class SteppedNetwork(nn.Module):
-    """Runs the `steps` of each input, and then `network`.
+    """Runs the `steps` of each input, and then `network`. With `join`, it gets their results as one, in that order.
 
     Its state is that of each `Stack` in turn, `state_size` values in all, and then the state of `network`.
     """
 
-    def __init__(self, inputs: Sequence[Input], steps: Sequence[Sequence[Step]], network: nn.Module) -> None:
+    def __init__(
+        self,
+        inputs: Sequence[Input],
+        steps: Sequence[Sequence[Step]],
+        network: nn.Module,
+        join: Sequence[int] | None = None,
+    ) -> None:
         super().__init__()
         self.inputs = tuple(inputs)
         self.steps = tuple(tuple(own) for own in steps)
         self.registered = nn.ModuleList(nn.ModuleList(own) for own in self.steps)
         self.network = network
+        self.join = None if join is None else tuple(join)
         self.state_size = 0
         self.frames = 1
         for one, own in zip(self.inputs, self.steps, strict=True):
@@ -52,6 +59,8 @@ class SteppedNetwork(nn.Module):
                     x = step(x)
                     hwc = hwc and not isinstance(step, Permute | Reshape)
             results.append(x)
+        if self.join is not None:
+            results = [join([results[index] for index in self.join])]
 
         inner_state = state
         if state is not None and start:

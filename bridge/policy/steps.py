@@ -106,6 +106,16 @@ class Clip(Step):
         return clipped
 
 
+class Tanh(Step):
+    """Squashes into -1..1."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.tanh()
+
+    def numpy(self, x: Array) -> Array:
+        return np.tanh(x)
+
+
 class OneHot(Step):
     """Encodes indices, counted from 0: [batch, len(categories)] becomes [batch, sum(categories)]."""
 
