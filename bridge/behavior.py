@@ -1,17 +1,22 @@
 """The observations and actions of a Unity agent."""
 
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 
 @dataclass(frozen=True)
 class Sensor:
-    """One observation: [n] for a vector, [entities, features] for a buffer, and always [C, H, W] for an image."""
+    """One observation: [n] for a vector, [entities, features] for a buffer, and always [C, H, W] for an image.
+
+    `compressed` says that it is known to be sent as PNG.
+    """
 
     shape: tuple[int, ...]
     name: str = ""
+    compressed: bool = field(default=False, compare=False)
 
     @property
     def kind(self) -> Literal["vector", "buffer", "image"]:
@@ -24,6 +29,18 @@ class Sensor:
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def stacked_frames(self) -> int:
+        """How many observations Unity stacks in it, which shows in its name."""
+        stack = re.match(r"StackingSensor_size([1-9][0-9]{0,5})_", self.name)
+        return int(stack[1]) if stack else 1
+
+    @property
+    def is_one_channel_grid(self) -> bool:
+        """Whether it is a Grid Sensor with one value in each cell, as with a single detectable tag."""
+        is_grid = self.name.endswith("-OneHot") or "GridSensor" in self.name
+        return is_grid and self.kind == "image" and self.shape[0] == self.stacked_frames
 
     def __str__(self) -> str:
         text = f"{self.kind} {list(self.shape)}"

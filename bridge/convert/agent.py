@@ -2,9 +2,13 @@
 
 import dataclasses
 
+import onnx
+
 from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.checks.fit import compare_with_agent
+from bridge.checks.images import check_image_sensors
+from bridge.checks.observations import check_observations
 from bridge.errors import InputError
 from bridge.findings import Finding
 from bridge.profile import Observation, Profile
@@ -58,6 +62,15 @@ def check_fit(model: Behavior, agent: Behavior, profile: Profile) -> list[Findin
         return []
     message = f"{profile.behavior} cannot show the whole agent, so compare the rest yourself. {' '.join(agent.gaps)}"
     return [Finding("behavior-incomplete", "warning", message)]
+
+
+def check_sensors(model: onnx.ModelProto, expected: Behavior, agent: Behavior, profile: Profile) -> list[Finding]:
+    """Warn where the agent's sensors give other values than in training, as far as its file shows."""
+    findings = check_image_sensors(agent)
+    recorded = demo_observations(profile, expected)
+    if recorded:
+        findings += check_observations(model, expected.sensors, agent.sensors, recorded, str(profile.behavior))
+    return findings
 
 
 def demo_observations(profile: Profile, behavior: Behavior) -> list[Array] | None:

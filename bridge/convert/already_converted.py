@@ -4,7 +4,7 @@ from pathlib import Path
 
 from bridge import contract
 from bridge.checks.model import run_checks
-from bridge.convert.agent import read_agent
+from bridge.convert.agent import check_sensors, read_agent
 from bridge.convert.result import ConversionResult
 from bridge.files import peek, read_bytes, write_atomically
 from bridge.profile import Profile
@@ -32,11 +32,14 @@ def copy_if_converted(profile: Profile, output: Path, target: Target, label: str
     report = run_checks(model, target.runtimes)
     if report.form_faults or "fails" in report.verdicts.values():
         return None
+    findings = [*target.findings, *report.findings]
+    if agent:
+        findings += check_sensors(model, own, agent, profile)
     write_atomically(output, data)
     return ConversionResult(
         input=label,
         output=str(output),
-        findings=(*target.findings, *report.findings),
+        findings=tuple(findings),
         checkpoint=str(source.checkpoint),
         description="ONNX graph in the ML-Agents form",
         facts=("the file was converted already and passes its checks, so it is copied unchanged",),

@@ -12,13 +12,15 @@ from bridge.behavior import Behavior
 from bridge.builder import ContractModule
 from bridge.builder.trace import lower_module
 from bridge.checks.model import run_checks
+from bridge.checks.observations import write_training
 from bridge.checks.parity import check_episode, check_parity
-from bridge.convert.agent import check_fit, demo_observations, read_agent, with_agent
+from bridge.convert.agent import check_fit, check_sensors, demo_observations, read_agent, with_agent
 from bridge.convert.already_converted import copy_if_converted
 from bridge.convert.episodes import recorded_episode, reference_episode
 from bridge.convert.naming import output_fields, output_path
 from bridge.convert.parity import parity_subject, run_once
 from bridge.convert.result import ConversionResult
+from bridge.convert.training_observations import training_observations
 from bridge.errors import ActionMismatchError, CheckError, InputError, ObservationMismatchError
 from bridge.files import write_atomically
 from bridge.findings import Finding
@@ -71,7 +73,7 @@ def convert_profile(profile: Profile, given: object | None, label: str, *, ident
 def _write(assembly: Assembly, profile: Profile, output: Path, target: Target, label: str) -> ConversionResult:
     """Export and check the module, and write the file only if every check passed."""
     module = assembly.module
-    data, findings = export(module, target.runtimes, profile)
+    data, findings = export(module, target.runtimes, profile, assembly.agent)
     errors = [finding for finding in findings if finding.severity == "error"]
     if errors:
         problems = " ".join(finding.message for finding in errors)
@@ -114,10 +116,14 @@ def assemble(profile: Profile, given: object | None) -> Assembly:
     return Assembly(module, agent, (*module.policy.findings, *module.observations.findings, *fit_findings))
 
 
-def export(module: ContractModule, runtimes: Sequence[Runtime], profile: Profile) -> tuple[bytes, list[Finding]]:
+def export(
+    module: ContractModule, runtimes: Sequence[Runtime], profile: Profile, agent: Behavior | None = None
+) -> tuple[bytes, list[Finding]]:
     """The file's bytes, and what the checks found in those very bytes."""
     run_once(module)
     lowered, findings = lower_module(module, runtimes)
+    recording = recorded_episode(module, profile.recording) if profile.recording else None
+    write_training(lowered, training_observations(module, recording.observations if recording else None))
     data = lowered.SerializeToString(deterministic=True)
     del lowered  # A large model is not held twice.
 
@@ -134,13 +140,15 @@ def export(module: ContractModule, runtimes: Sequence[Runtime], profile: Profile
     reference = reference_episode(module)
     if reference:
         episodes.append(reference)
-    if profile.recording:
-        episodes.append(recorded_episode(module, profile.recording))
+    if recording:
+        episodes.append(recording)
     subject = parity_subject(module, runner)
     findings += check_parity(subject, real_observations)
     for episode in episodes:
         findings += check_episode(subject, episode)
     findings += report.findings
+    if agent:
+        findings += check_sensors(model, module.behavior, agent, profile)
     return data, findings
 
 

@@ -8,7 +8,7 @@ import contextlib
 import math
 import struct
 from collections.abc import Iterator
-from functools import cached_property
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -30,16 +30,39 @@ MAX_STEPS = 256
 MAX_VALUES = 1 << 24
 
 BRAIN_OFFSET = 33
+# From this version on, an uncompressed image's floats are in the order of its shape.
+PLANAR_FLOATS_VERSION = "4.0.1"
 # Every record starts with the tag of its first field, the agent's info.
 _RECORD_START = b"\x0a"
 # Where a PNG's header has its width and height.
 _PNG_SIZE = slice(16, 24)
 
 
-class Demonstration:
-    """One .demo file. Its records are parsed only when they are asked for."""
+@dataclass(frozen=True, slots=True, eq=False)
+class DemoRecord:
+    """A request for a decision or, if `done`, an episode's end, without its observations.
 
-    def __init__(self, path: Path) -> None:
+    The rewards are those since the record before, and the actions are those of the decision before. `blocked` is the
+    action mask, with True for a forbidden action.
+    """
+
+    agent_id: int
+    reward: float
+    group_reward: float
+    done: bool
+    interrupted: bool
+    blocked: NDArray[np.bool_] | None
+    continuous: NDArray[np.float32]
+    discrete: NDArray[np.int32]
+
+
+class Demonstration:
+    """One .demo file. Its records are parsed only when they are asked for.
+
+    A demo does not record the version of ML-Agents. Without `package_version`, that of the project around it is taken.
+    """
+
+    def __init__(self, path: Path, package_version: str = "") -> None:
         self.path = path
         self._data = memoryview(read_bytes(path, MAX_DEMO_BYTES))
         with self._reading():
@@ -55,6 +78,14 @@ class Demonstration:
             if len(observations) > MAX_SENSORS:
                 raise ValueError(f"it has over {MAX_SENSORS:,} sensors")
             self._sensors = tuple(_sensor(observation) for observation in observations)
+        self.name: str = header.demonstration_name
+        self.full_behavior_name: str = self._brain.brain_name
+        self.package_version = package_version
+        order_varies = any(_float_order_varies(observation) for observation in observations)
+        if order_varies and not package_version:
+            project = find_project(path)
+            self.package_version = installed_versions(project).get(MLAGENTS, "") if project else ""
+        self.float_order_is_unknown = order_varies and not self.package_version
 
     def behavior(self) -> Behavior:
         """The recorded agent's sensors and actions."""
@@ -76,19 +107,35 @@ class Demonstration:
 
     def observations(self) -> list[NDArray[np.float32]]:
         """A sample of the observations: [steps, *shape] for each sensor, from steps spread over the recording."""
-        size = 0
-        for sensor in self._sensors:
-            size += math.prod(max(side, 1) for side in sensor.shape)
-        if size > MAX_VALUES:
-            message = f"One step of {self.path} has {size:,} values; the limit is {MAX_VALUES:,}. Give the prefab."
-            raise InputError(message, code="too-large")
-        indices = self._evenly_spaced(min(MAX_STEPS, MAX_VALUES // max(size, 1)))
+        indices = self._evenly_spaced(min(MAX_STEPS, MAX_VALUES // max(self._values_in_step(), 1)))
         arrays = [np.empty((len(indices), *sensor.shape), np.float32) for sensor in self._sensors]
         with self._reading():
             for row, index in enumerate(indices):
                 for array, values in zip(arrays, self._decode_observations(self._record(index)), strict=True):
                     array[row] = values
         return arrays
+
+    def observations_at(self, index: int) -> list[NDArray[np.float32]]:
+        """What each sensor gave in one record. Images are [C, H, W], from 0 to 1."""
+        self._values_in_step()
+        with self._reading():
+            return self._decode_observations(self._record(index))
+
+    def records(self, behavior: Behavior) -> Iterator[DemoRecord]:
+        """Every record, in order. Each must have the actions of `behavior`."""
+        with self._reading():
+            for index in range(len(self._starts)):
+                yield _read_record(self._record(index), behavior)
+
+    def _values_in_step(self) -> int:
+        """Shapes are only claims until the data is read, and we allocate by them."""
+        size = 0
+        for sensor in self._sensors:
+            size += math.prod(max(side, 1) for side in sensor.shape)
+        if size > MAX_VALUES:
+            message = f"One step of {self.path} has {size:,} values; the limit is {MAX_VALUES:,}. Give the prefab."
+            raise InputError(message, code="too-large")
+        return size
 
     def _declared_actions(self) -> tuple[int, tuple[int, ...]]:
         """The number of continuous actions and the branch sizes, as the header has them."""
@@ -119,21 +166,13 @@ class Demonstration:
             mapping = observation.compressed_channel_mapping
             if len(mapping) > 3 * shape[0] + 2:
                 raise ValueError(f"an image of {shape[0]} channels claims {len(mapping)} planes")
-            return _layout(observation).from_png(observation.compressed_data, list(mapping))
+            return _layout(observation).from_png(observation.compressed_data, list(mapping), _sensor(observation))
         values = np.array(observation.float_data.data, np.float32)
         if values.size != math.prod(shape):
             raise ValueError(f"an observation of shape {list(shape)} has {values.size} values")
         if len(shape) == 3 and values.size:
             values = _layout(observation, self.package_version).from_floats(values)
         return values.reshape(shape)
-
-    @cached_property
-    def package_version(self) -> str:
-        """A demo does not record its package's version, so that of the project around it stands in, if there is one."""
-        project = find_project(self.path)
-        if project is None:
-            return ""
-        return installed_versions(project).get(MLAGENTS, "")
 
     def _find_records(self, position: int, steps: int) -> list[int]:
         """Where each record starts. A recording that was never closed says 0 steps, and its whole records count."""
@@ -191,13 +230,48 @@ def _delimited(data: memoryview, position: int) -> tuple[memoryview, int]:
     raise EOFError
 
 
+def _read_record(record: Any, behavior: Behavior) -> DemoRecord:
+    info, action = record.agent_info, record.action_info
+    continuous, discrete = list(action.continuous_actions), list(action.discrete_actions)
+    if not continuous and not discrete:
+        # Old files hold both kinds as floats. A record from before the first decision may hold none.
+        old = list(action.vector_actions_deprecated) or [0.0] * (behavior.continuous + len(behavior.branches))
+        continuous, discrete = old[: behavior.continuous], old[behavior.continuous :]
+    if (len(continuous), len(discrete)) != (behavior.continuous, len(behavior.branches)):
+        raise ValueError(
+            f"a record has {len(continuous)} continuous and {len(discrete)} discrete actions, not {behavior}"
+        )
+    if not all(abs(index) < 2**31 for index in discrete) or not math.isfinite(info.reward + info.group_reward):
+        raise ValueError("it holds a reward or an action that is NaN or infinite")
+    blocked = None
+    if behavior.branches and info.action_mask:
+        if len(info.action_mask) != sum(behavior.branches):
+            raise ValueError(f"a mask has {len(info.action_mask)} actions, for the branches {list(behavior.branches)}")
+        blocked = np.array(info.action_mask, bool)
+    return DemoRecord(
+        agent_id=info.id,
+        reward=info.reward,
+        group_reward=info.group_reward,
+        done=info.done,
+        interrupted=info.max_step_reached,
+        blocked=blocked,
+        continuous=np.array(continuous, np.float32),
+        discrete=np.array(discrete, np.int32),
+    )
+
+
+def _float_order_varies(observation: Any) -> bool:
+    """Whether this is an uncompressed image whose floats are in one order up to 4.0.0, and in another after it."""
+    return len(observation.shape) == 3 and not observation.compressed_data and _layout(observation).scrambled
+
+
 def _sensor(observation: Any) -> Sensor:
     shape = tuple(observation.shape)
     if not 1 <= len(shape) <= 3 or min(shape) < 0:
         raise ValueError(f"an observation has the shape {list(shape[:8])}")
     if len(shape) == 3:
         shape = _layout(observation).shape
-    return Sensor(shape, observation.name)
+    return Sensor(shape, observation.name, compressed=bool(observation.compressed_data))
 
 
 def _layout(observation: Any, package_version: str = "") -> ImageLayout:

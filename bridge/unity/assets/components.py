@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable
+from dataclasses import replace
 
 from bridge.behavior import Sensor
 from bridge.unity.assets.documents import Fields
@@ -58,7 +59,8 @@ def _buffer(fields: Fields) -> Sensor:
 def _grid(fields: Fields) -> Sensor:
     tags = fields.number("m_DetectableTags.Array.size")
     shape = (tags, fields.number("m_GridSize.x", 16), fields.number("m_GridSize.z", 16))
-    return _component(fields, shape, "GridSensor", "-OneHot")
+    sensor = _component(fields, shape, "GridSensor", "-OneHot")
+    return replace(sensor, compressed=bool(fields.number("m_CompressionType", 1)))
 
 
 # For each class whose own fields give its shape: the reader, and a late field that a whole document always has.

@@ -37,6 +37,14 @@ def find_program(build: Path, platform: str = sys.platform) -> Path:
     return path
 
 
+def is_il2cpp(program: Path) -> bool:
+    """Whether a player was built with IL2CPP, which puts the game's code into a native library."""
+    folders = (program.parent, program.parent.parent / "Frameworks")
+    return any(
+        (folder / f"GameAssembly{suffix}").is_file() for folder in folders for suffix in (".so", ".dll", ".dylib")
+    )
+
+
 def _programs_in_bundle(bundle: Path) -> list[Path]:
     files = [file for file in sorted((bundle / "Contents" / "MacOS").glob("*")) if file.is_file()]
     named_after_bundle = [file for file in files if file.name == bundle.stem]

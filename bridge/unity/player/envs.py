@@ -37,6 +37,7 @@ with _distutils_stand_in():
     from mlagents_envs.environment import UnityEnvironment
     from mlagents_envs.exception import UnityException
     from mlagents_envs.rpc_utils import steps_from_proto
+    from mlagents_envs.side_channel.default_training_analytics_side_channel import DefaultTrainingAnalyticsSideChannel
     from mlagents_envs.side_channel.engine_configuration_channel import EngineConfigurationChannel
     from mlagents_envs.side_channel.environment_parameters_channel import EnvironmentParametersChannel
 
@@ -53,6 +54,7 @@ __all__ = [
     "STATUS_CLOSED",
     "STATUS_OPEN",
     "STEP",
+    "DefaultTrainingAnalyticsSideChannel",
     "EngineConfigurationChannel",
     "EnvironmentParametersChannel",
     "UnityEnvironment",

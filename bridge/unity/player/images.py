@@ -17,6 +17,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from bridge.behavior import Sensor
+
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # Dimension properties: 1 is none, 2 is translational equivariance, which marks height and width.
 CHANNELS_FIRST = (1, 2, 2)
@@ -59,7 +61,7 @@ class ImageLayout:
             return np.ascontiguousarray(floats.reshape(-1, height, width, channels).transpose(0, 3, 1, 2))
         return floats.reshape(-1, channels, height, width)
 
-    def from_png(self, data: bytes, mapping: Sequence[int]) -> NDArray[np.float32]:
+    def from_png(self, data: bytes, mapping: Sequence[int], sensor: Sensor) -> NDArray[np.float32]:
         """One picture, sent as PNGs of three planes each. `mapping` gives each plane's channel, or -1 for padding.
 
         Malformed data raises `ValueError`.
@@ -69,16 +71,20 @@ class ImageLayout:
         # The count is checked first, since `channels` is only a claim.
         if not mapping and channels <= 3 * len(files):
             mapping = _usual_mapping(channels, 3 * len(files))
-        if not channels <= len(mapping) == 3 * len(files) or set(mapping) - {-1} != set(range(channels)):
+        blank = _missing_files(len(files), len(mapping), sensor.stacked_frames)
+        if not channels <= len(mapping) == 3 * (blank + len(files)) or set(mapping) - {-1} != set(range(channels)):
             raise ValueError(f"{len(files)} PNGs with the channel map {mapping[:30]} do not give {channels} channels")
+        if sensor.is_one_channel_grid:
+            # A grid fills only the red plane, and gives a model that value. mlagents-envs takes the mean of all three.
+            mapping = [channel if plane % 3 == 0 else -1 for plane, channel in enumerate(mapping)]
         picture = np.zeros(self.shape, np.float32)
         shares = np.zeros((channels, 1, 1), np.float32)
         planes = np.concatenate([self._planes(file) for file in files])
-        for plane, channel in zip(planes, mapping, strict=True):
+        for plane, channel in zip(planes, mapping[3 * blank :], strict=True):
             if channel >= 0:
                 picture[channel] += plane
                 shares[channel] += 255
-        picture /= shares
+        picture /= np.maximum(shares, 1)
         return picture
 
     def _planes(self, file: bytes) -> NDArray[np.uint8]:
@@ -91,6 +97,18 @@ class ImageLayout:
             return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
         except (OSError, SyntaxError, ValueError, struct.error) as error:
             raise ValueError(f"a PNG cannot be decoded ({error})") from error
+
+
+def _missing_files(files: int, planes: int, frames: int) -> int:
+    """Before 4.1.0, a stack sends one black PNG for each frame from before the episode, however many a frame needs.
+
+    Those frames are the oldest, so what is missing is so many black PNGs at the start.
+    """
+    files_per_frame = planes // (3 * frames)
+    missing = planes // 3 - files
+    if files_per_frame > 1 and missing in range(0, frames * (files_per_frame - 1), files_per_frame - 1):
+        return missing
+    return 0
 
 
 def _usual_mapping(channels: int, planes: int) -> list[int]:

@@ -30,6 +30,8 @@ class Link:
         self._option = option
         self.timeout = timeout
         self.has_exited: Callable[[], bool] = lambda: False
+        # Called while no player has connected. It raises if waiting is known to be in vain.
+        self.check_connecting: Callable[[], None] = lambda: None
         self.greeting: Any = None
         self._calls: queue.SimpleQueue[bytes] = queue.SimpleQueue()
         self._answers: queue.SimpleQueue[bytes] = queue.SimpleQueue()
@@ -96,6 +98,8 @@ class Link:
                 return self._calls.get(timeout=_POLL_SECONDS)
             except queue.Empty:
                 pass
+            if self._received == 0:
+                self.check_connecting()
             if self.has_exited():
                 when = ("before it connected", "during the handshake", "before any agent had reported", "in mid-play")
                 raise PlayerError(f"The player exited {when[min(self._received, 3)]}.", code="player-exited")

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from bridge.files import scratch_folder
 
 LOG_LINES = 20
 _LOG_BYTES = 4000
+_LOG_HEAD_BYTES = 1 << 18
 
 # Ends the player and its children when its input closes, which happens however we end, even by SIGKILL.
 _GUARD = """
@@ -35,8 +37,22 @@ if sys.platform == "win32":
 
 @dataclass(frozen=True)
 class PlayerProcess:
+    """`logs` are Unity's log and the process's output. `earlier_log` is the time of a log that an earlier run left."""
+
     popen: subprocess.Popen[bytes]
     logs: tuple[Path, ...]
+    earlier_log: int | None = None
+
+    def find_in_log(self, pattern: str) -> str | None:
+        """The first line that matches `pattern` near the start of this run's log."""
+        for log in self.logs:
+            if _modified(log) in (None, self.earlier_log):
+                continue
+            with contextlib.suppress(OSError), log.open("rb") as file:
+                found = re.search(rf"^.*?(?:{pattern}).*", file.read(_LOG_HEAD_BYTES).decode("utf-8", "replace"), re.M)
+                if found:
+                    return found[0].strip()[:300]
+        return None
 
     def has_exited(self) -> bool:
         return self.popen.poll() is not None
@@ -60,14 +76,20 @@ class PlayerProcess:
 
 
 @contextlib.contextmanager
-def launch(command: Sequence[str], arguments: Sequence[str], *, port: int, graphics: bool) -> Iterator[PlayerProcess]:
-    """Start `command` with Unity's usual arguments and then `arguments`. It is ended when the block is left."""
+def launch(
+    command: Sequence[str], arguments: Sequence[str], *, port: int | None, graphics: bool
+) -> Iterator[PlayerProcess]:
+    """Start `command` with Unity's usual arguments and then `arguments`. It is ended when the block is left.
+
+    Without a `port`, ML-Agents looks for no trainer.
+    """
     with contextlib.ExitStack() as stack:
         stack.enter_context(_unwinding_on_signals())
         folder = stack.enter_context(scratch_folder())
         log, output = folder / "Player.log", folder / "output.log"
         usual = [] if graphics else ["-nographics", "-batchmode"]
-        usual += ["--mlagents-port", str(port)]
+        if port is not None:
+            usual += ["--mlagents-port", str(port)]
         own_log = [value for flag, value in pairwise(arguments) if flag.lower() == "-logfile"]
         if own_log:
             log = Path(own_log[0])
@@ -77,11 +99,12 @@ def launch(command: Sequence[str], arguments: Sequence[str], *, port: int, graph
         quiet: dict[str, Any] = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL, **_OWN_GROUP}
         guard = subprocess.Popen([sys.executable, "-I", "-S", "-c", _GUARD], stdin=subprocess.PIPE, bufsize=0, **quiet)
         player = None
+        earlier_log = _modified(log)
         try:
             player = _start([*command, *usual, *arguments], output)
             if guard.stdin:
                 guard.stdin.write(b"%d\n" % player.pid)
-            yield PlayerProcess(player, (log, output))
+            yield PlayerProcess(player, (log, output), earlier_log)
         finally:
             guard.communicate()
             if player:
@@ -98,6 +121,13 @@ def log_tail(log: Path, size: int) -> list[str]:
     except OSError:
         return []
     return [line.rstrip() for line in text.splitlines() if line.strip()]
+
+
+def _modified(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except (OSError, ValueError):
+        return None
 
 
 def _start(command: list[str], output: Path) -> subprocess.Popen[bytes]:

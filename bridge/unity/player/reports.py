@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -62,6 +62,7 @@ class ReportReader:
             raise ValueError(f"{name} has {continuous} continuous actions and the branches {list(branches)}")
         self.behavior = Behavior(tuple(sensors), continuous, tuple(branches), name)
         self._uncompressed: set[int] = set()
+        self._has_read = False
 
     @property
     def scrambled(self) -> list[Sensor]:
@@ -74,6 +75,8 @@ class ReportReader:
         if self._images:
             # mlagents-envs would decode images in one layout only, so it is told that they are vectors; PNGs are empty.
             self._uncompressed = {i for i in self._images if agents[0].observations[i].compression_type != envs.PNG}
+            if not self._has_read:
+                self._note_compression()
             sensors = list(spec.observation_specs)
             for index, layout in self._images.items():
                 size = math.prod(layout.shape) if index in self._uncompressed else 0
@@ -85,13 +88,22 @@ class ReportReader:
             if index in self._uncompressed:
                 observations[index] = layout.from_floats(observations[index])
             else:
-                observations[index] = _decode_pngs(layout, [one.observations[index] for one in agents if not one.done])
+                sent = [one.observations[index] for one in agents if not one.done]
+                observations[index] = _decode_pngs(layout, self.behavior.sensors[index], sent)
         report = StepReport(
             _rewards(ended), ended.interrupted.tolist(), _rewards(deciding), observations, self._allowed(deciding)
         )
         if len(set(report.deciding.agent_ids)) < len(report.deciding.agent_ids):
             raise ValueError(f"an agent of {self.behavior.name} asks for two decisions in one step")
         return report
+
+    def _note_compression(self) -> None:
+        """Which images come as PNG shows only in the first report."""
+        sensors = list(self.behavior.sensors)
+        for index in self._images.keys() - self._uncompressed:
+            sensors[index] = replace(sensors[index], compressed=True)
+        self.behavior = replace(self.behavior, sensors=tuple(sensors))
+        self._has_read = True
 
     def _allowed(self, deciding: Any) -> NDArray[np.float32] | None:
         """On the wire, true means forbidden."""
@@ -107,9 +119,11 @@ class ReportReader:
         return np.asarray(~np.concatenate(deciding.action_mask, axis=1), np.float32)
 
 
-def _decode_pngs(layout: ImageLayout, observations: Sequence[Any]) -> NDArray[np.float32]:
+def _decode_pngs(layout: ImageLayout, sensor: Sensor, observations: Sequence[Any]) -> NDArray[np.float32]:
     """One compressed sensor of several agents, as [agents, C, H, W]."""
-    pictures = [layout.from_png(one.compressed_data, list(one.compressed_channel_mapping)) for one in observations]
+    pictures = [
+        layout.from_png(one.compressed_data, list(one.compressed_channel_mapping), sensor) for one in observations
+    ]
     return np.array(pictures, np.float32).reshape(len(pictures), *layout.shape)
 
 

@@ -2,13 +2,14 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from bridge.behavior import Behavior, Sensor
 from bridge.errors import PlayerError
 from bridge.profile.validation import PlayerSettings
 from bridge.unity.player import envs
-from bridge.unity.player.builds import player_command
+from bridge.unity.player.builds import is_il2cpp, player_command
 from bridge.unity.player.environment import Environment, decoding
 from bridge.unity.player.link import Link
 from bridge.unity.player.process import PlayerProcess, launch
@@ -16,6 +17,8 @@ from bridge.unity.player.reports import StepReport
 
 EDITOR_PORT: int = envs.UnityEnvironment.DEFAULT_EDITOR_PORT
 _QUIT_SECONDS = 2.0
+# What the Academy logs, once, before it plays on by itself.
+_GAVE_UP = "Couldn't connect to trainer|when trying to initialize communication|Communicator failed to start"
 
 
 class Player:
@@ -27,9 +30,11 @@ class Player:
         engine.set_configuration_parameters(time_scale=settings.time_scale, target_frame_rate=-1, capture_frame_rate=60)
         for name, value in settings.environment_parameters.items():
             parameters.set_float_parameter(name, value)
+        # Without a channel of ours, mlagents-envs adds one, and reports a training run to Unity's analytics.
+        analytics = envs.DefaultTrainingAnalyticsSideChannel()
         self.link = link
         with decoding():
-            self._environment = Environment(link, settings.seed, [engine, parameters])
+            self._environment = Environment(link, settings.seed, [engine, parameters, analytics])
         self.name: str = link.greeting.name
         self.package_version: str = link.greeting.package_version
 
@@ -75,8 +80,23 @@ def open_player(settings: PlayerSettings, flags: Sequence[str] = ()) -> Iterator
             arguments = [*flags, *settings.player_args]
             process = stack.enter_context(launch(command, arguments, port=link.port, graphics=settings.graphics))
             link.has_exited = process.has_exited
+            link.check_connecting = lambda: _check_connecting(process, Path(command[0]))
             stack.enter_context(_asking_to_quit(link, process))
         yield Player(link, settings)
+
+
+def _check_connecting(process: PlayerProcess, program: Path) -> None:
+    line = process.find_in_log(_GAVE_UP)
+    if line is None:
+        return
+    cause = "Its log may name a native gRPC library that did not load, as on ARM or with an IL2CPP build."
+    if is_il2cpp(program):
+        cause = "It was built with IL2CPP, and ML-Agents reaches Python only from Mono."
+    raise PlayerError(
+        f'The player could not connect to us, and logged "{line}" {cause} Set Scripting Backend to Mono in Player '
+        "Settings, or validate the game as it ships or from a demo, neither of which needs a connection.",
+        code="player-cannot-connect",
+    )
 
 
 @contextlib.contextmanager
@@ -91,7 +111,7 @@ def _asking_to_quit(link: Link, process: PlayerProcess) -> Iterator[None]:
         patience /= 4
         raise
     finally:
-        if not (fault and fault.code == "player-timeout"):
+        if not (fault and fault.code in ("player-timeout", "player-cannot-connect")):
             link.close()
             process.wait(patience)
     if fault:

@@ -192,3 +192,17 @@ def test_no_hung_player_outlives_the_command(tmp_path, record, name, status):
             ours.kill()
     assert ours.returncode == status and b"Traceback" not in errors
     assert_gone(record)
+
+
+@pytest.mark.parametrize(("library", "cause"), [("GameAssembly.so", "built with IL2CPP"), ("Other.so", "native gRPC")])
+def test_a_player_that_logs_that_it_cannot_connect_is_not_waited_for(play, tmp_path, library, cause):
+    (tmp_path / library).touch()
+    with pytest.raises(PlayerError, match=f"Couldn't connect to trainer on port 1.*{cause}") as caught:
+        play("give-up", timeout=600)
+    assert caught.value.code == "player-cannot-connect"
+
+
+def test_that_line_in_the_log_of_an_earlier_run_is_not_believed(tmp_path):
+    (log := tmp_path / "run.log").write_text("Couldn't connect to trainer on port 1.")
+    with open_player(PlayerSettings(build="simulated", player_args=["-logFile", log])) as player:
+        assert player.reset()

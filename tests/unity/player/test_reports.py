@@ -134,3 +134,18 @@ def test_mutated_messages_are_read_or_refused():
         except PlayerError as error:
             outcomes[error.code] += 1
     assert outcomes["read"] > 100 and outcomes["player-protocol"] > 100
+
+
+@pytest.mark.parametrize(
+    ("tags", "frames", "filled"), [(4, 2, 1), (7, 3, 1), (7, 3, 2), (4, 2, 2), (1, 3, 2), (2, 2, 1)]
+)
+def test_a_stacked_grid_is_read_as_the_game_gives_it_from_its_first_frame(tags, frames, filled):
+    """As StackingSensor and GridSensorBase of 3.0.0 write it: one black PNG for each frame that is not yet filled."""
+    cells = np.random.default_rng(0).integers(0, 2, (filled, tags, 4, 5), np.uint8) * 255
+    padded = np.pad(cells, ((0, 0), (0, -tags % 3), (0, 0), (0, 0))).reshape(-1, 4, 5)
+    planes = np.concatenate([np.zeros((3 * (frames - filled), 4, 5), np.uint8), padded])
+    one_frame = [0, 0, 0] if tags == 1 else [*range(tags), *[-1] * (-tags % 3)]
+    mapping = [channel + frame * tags if channel >= 0 else -1 for frame in range(frames) for channel in one_frame]
+    sent = pngs(planes, (tags * frames, 4, 5), FIRST, mapping) | {"name": f"StackingSensor_size{frames}_Grid-OneHot"}
+    expected = np.concatenate([np.zeros((tags * (frames - filled), 4, 5)), cells.reshape(-1, 4, 5) / 255])
+    np.testing.assert_array_equal(first_report(Team(observations=(sent,)))[0].observations[0][0], expected)

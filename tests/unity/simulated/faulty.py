@@ -92,5 +92,8 @@ def play(fault):
 
 
 if __name__ == "__main__":
-    Path(option("-logFile")).write_text("".join(f"Line {n}\n" for n in range(1000)) + LAST_WORDS)
-    {"exit-at-start": leave, "never-connect": hang}.get(option("--fault"), lambda: play(option("--fault")))()
+    gave_up = "Couldn't connect to trainer on port 1.\n" if option("--fault") == "give-up" else ""
+    Path(option("-logFile")).write_text(gave_up + "".join(f"Line {n}\n" for n in range(1000)) + LAST_WORDS)
+    {"exit-at-start": leave, "never-connect": hang, "give-up": hang}.get(
+        option("--fault"), lambda: play(option("--fault"))
+    )()

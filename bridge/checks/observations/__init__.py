@@ -1,0 +1,13 @@
+"""Whether the game's observations look like those of training. docs/validate.md has the rules."""
+
+from bridge.checks.observations.compare import SensorComparison, check_observations, compare_observations
+from bridge.checks.observations.metadata import TrainingSensor, read_training, write_training
+
+__all__ = [
+    "SensorComparison",
+    "TrainingSensor",
+    "check_observations",
+    "compare_observations",
+    "read_training",
+    "write_training",
+]

@@ -1,0 +1,102 @@
+"""What a policy knows of the observations that it was trained on, traced back to Unity's sensors."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from bridge.arrays import Array
+from bridge.builder import ContractModule
+from bridge.checks.observations import TrainingSensor
+from bridge.policy.steps import Affine, Clip, Normalize, Stack, Step, run_numpy
+
+MIN_RECORDED_STEPS = 8
+# The probes number every value in float32, which counts exactly only so far.
+_MAX_PROBED_VALUES = 1 << 16
+
+
+def training_observations(module: ContractModule, recording: Sequence[Array] | None) -> dict[int, TrainingSensor]:
+    """By sensor: a normalizer's statistics or else the `recording`'s, and the space's bounds. Images are left out."""
+    sizes = [0 if sensor.kind == "image" else sensor.size for sensor in module.behavior.sensors]
+    mean, std, low, high = known = np.full((4, sum(sizes)), np.nan)
+    policy = module.policy
+    has_bounds = any(one.bounds is not None for one in policy.inputs)
+    if (has_bounds or any(policy.steps)) and 0 < sum(sizes) <= _MAX_PROBED_VALUES:
+        probes = _probes(sum(sizes))
+        for one, steps, fed in zip(policy.inputs, policy.steps, _feed(module, probes, sizes), strict=True):
+            _add_statistics(steps, fed, probes, mean, std)
+            # A wrapper that rescales or clips may or may not have changed the space that was saved.
+            if one.bounds is not None and not any(isinstance(step, Affine | Clip) for step in steps):
+                _add_bounds(one.bounds, fed, probes, low, high)
+
+    sensors = {}
+    for index, own in enumerate(np.split(known, np.cumsum(sizes)[:-1], axis=1)[: len(sizes)]):
+        source = "normalizer" if np.isfinite(own[0]).any() else ""
+        if not source and sizes[index] and recording and len(recording[index]) >= MIN_RECORDED_STEPS:
+            rows = recording[index].reshape(len(recording[index]), -1).astype(np.float64)
+            source, own[0], own[1] = "recording", rows.mean(axis=0), rows.std(axis=0)
+        if np.isfinite(own).any():
+            sensors[index] = TrainingSensor(source, *own)
+    return sensors
+
+
+def _probes(count: int) -> Array:
+    """Four observations that show where each value goes: zeros, ones, each value's number, and noise to confirm it."""
+    noise = np.random.default_rng(0).uniform(2, 3, count)
+    return np.stack([np.zeros(count), np.ones(count), np.arange(count), noise]).astype(np.float32)
+
+
+def _feed(module: ContractModule, probes: Array, sizes: Sequence[int]) -> list[Array]:
+    """The probes as each of the policy's inputs gets them. Images are black."""
+    observations = []
+    for sensor, values in zip(module.behavior.sensors, np.split(probes, np.cumsum(sizes)[:-1], axis=1), strict=True):
+        if sensor.kind == "image":
+            observations.append(torch.zeros(len(probes), *sensor.shape))
+        else:
+            observations.append(torch.tensor(values).reshape(len(probes), *sensor.shape))
+    with torch.no_grad():
+        return [values.numpy().astype(np.float64) for values in module.observations(observations)]
+
+
+def _trace(arrived: Array, probes: Array) -> tuple[Array, Array, Array, Array]:
+    """Find the cells of `arrived` that are one sensor value times a scale plus an offset.
+
+    Returns those cells, the index of each one's sensor value, the scales and the offsets.
+    """
+    offset, one, numbered, noise = arrived.reshape(len(probes), -1)
+    scale = one - offset
+    with np.errstate(all="ignore"):
+        origin = np.nan_to_num(np.round((numbered - offset) / scale), nan=-1).clip(-1, probes.shape[1]).astype(int)
+        confirmed = np.abs((noise - offset) / scale - probes[3, origin % probes.shape[1]]) < 1e-5
+    cells = np.flatnonzero(confirmed & (origin >= 0) & (origin < probes.shape[1]))
+    return cells, origin[cells], scale[cells], offset[cells]
+
+
+def _add_statistics(steps: Sequence[Step], fed: Array, probes: Array, mean: Array, std: Array) -> None:
+    """Write the statistics of an input's first normalizer into `mean` and `std`, undoing the steps ahead of it."""
+    ahead: list[Step] = []
+    for step in steps:
+        if isinstance(step, Normalize):
+            break
+        if not isinstance(step, Clip):  # It would cut off the probes, and leaves usual values as they are.
+            ahead.append(step)
+    else:
+        return
+    # Each probe is held for as long as it takes to fill every stack.
+    held = 1 + sum(one.frames for one in ahead if isinstance(one, Stack))
+    arrived = np.stack([run_numpy(ahead, np.repeat(row[None], held, axis=0))[-1] for row in fed])
+    cells, origin, scale, offset = _trace(arrived, probes)
+    step_mean, step_std = (np.broadcast_to(values, arrived[:1].shape).ravel()[cells] for values in step.statistics)
+    # Where a stack holds a value several times, the newest frame is written last. Only it is never padding.
+    mean[origin] = (step_mean - offset) / scale
+    std[origin] = step_std / np.abs(scale)
+
+
+def _add_bounds(bounds: tuple[Array, Array], fed: Array, probes: Array, low: Array, high: Array) -> None:
+    cells, origin, scale, offset = _trace(fed, probes)
+    copied = (scale == 1) & (offset == 0)
+    for target, values in zip((low, high), bounds, strict=True):
+        if values.size in (1, fed[0].size):
+            flat = np.resize(values.astype(np.float64), fed[0].size)[cells[copied]]
+            # Gym writes an open bound as the largest float32.
+            target[origin[copied]] = np.where(np.abs(flat) < 1e30, flat, np.nan)
