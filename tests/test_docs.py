@@ -23,6 +23,7 @@ from tests.paths import CASES, ROOT
 from tests.sweeps import PPO
 from tests.unity.assets import writing
 from tests.unity_templates.csharp import executable, make_project
+from tests.validate import recorded
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = sorted(ROOT.glob("configs/*.yaml"))
@@ -57,6 +58,8 @@ def template(tmp_path_factory):
             (shutil.copy if name.endswith((".zip", ".onnx")) else shutil.copytree)(original, folder / name)
     for name in ("Assets/Striker", "Assets/Agent", "MyGame/Assets/Striker"):
         writing.save(folder / f"{name}.prefab", writing.agent())
+    records = recorded.play(folder / "Agent.onnx", [5])
+    recorded.save(folder / "Assets/Demonstrations/Agent.demo", records, bridge.Runner(folder / "Agent.onnx").behavior)
     (folder / "builds").mkdir()
     for name in ("Game", "soccer", "balance"):
         executable(folder / "builds" / name, *simulated.command())

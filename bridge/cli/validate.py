@@ -25,10 +25,19 @@ def validate(
         list[str],
         typer.Argument(metavar="MODEL", help="An ONNX file, or NAME=FILE for each behavior (NAME may end in ?team=N)."),
     ],
+    demo: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="A .demo recorded while Unity ran the model, or a folder of them; repeatable.", metavar="FILE"
+        ),
+    ] = None,
     build: Annotated[
         str | None,
         typer.Option(help="A Unity player or its folder, or `simulated` for the built-in one.", metavar="PATH"),
     ] = None,
+    shipped: Annotated[
+        bool, typer.Option("--shipped", help="Have the build run the model by itself, as the shipped game does.")
+    ] = False,
     editor: Annotated[bool, typer.Option("--editor", help="Wait for Play in the Unity Editor instead.")] = False,
     behavior_name: Annotated[
         str | None, typer.Option(help="The behavior to play; by default, the one that the model fits.", metavar="NAME")
@@ -63,11 +72,11 @@ def validate(
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Play a model in a Unity build and score it.
+    """Score a model in your game, and say where the game differs from training.
 
-    The model runs in onnxruntime, not in Unity's engine, unless you give --in-engine.
+    With --demo or --shipped, Unity itself runs the model. Otherwise onnxruntime does, unless you give --in-engine.
 
-    Example: mlagents-bridge validate Agent.onnx --build builds/Game --episodes 50 --min-mean-reward 10
+    Example: mlagents-bridge validate Agent.onnx --build builds/Game --shipped --min-mean-reward 10
     """
     from bridge.profile.validation import Validation
     from bridge.report.text import open_console, progress_bar
@@ -83,7 +92,7 @@ def validate(
         settings = Validation.from_arguments(arguments, command_line=True)
         if settings.editor:
             open_console(stderr=True).print(f"Press Play in the Unity Editor within {timeout:g} s.")
-        with progress_bar("Episodes") as progress:
+        with progress_bar("Behaviors" if demo else "Episodes") as progress:
             result = run_validation(_models(models), settings, progress)
         if report:
             return _with_report(result, report)

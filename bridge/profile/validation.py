@@ -107,8 +107,12 @@ class PlayerSettings(Section):
 
 
 class Validation(PlayerSettings):
-    """Play the converted model in a build."""
+    """Play the converted model in a build, or replay a demo of it."""
 
+    demo: Annotated[tuple[Annotated[Text, AfterValidator(_from_profile_folder)], ...], one_or_more(str)] = Field(
+        (), description="Demos, or folders of them, recorded while Unity ran the model: replayed in place of a build."
+    )
+    shipped: bool = Field(False, description="Have the player run the model by itself, as the shipped game does.")
     behavior_name: str | None = Field(None, description="Which behavior, where the build has several.")
     episodes: int = Field(24, ge=1, le=_MAX_INT32, description="How many episodes to play.")
     min_mean_reward: Finite | None = Field(None, description="Fail below this mean reward.")
@@ -119,6 +123,26 @@ class Validation(PlayerSettings):
     max_steps: int = Field(
         10_000, ge=1, le=_MAX_INT32, description="Steps to wait for an episode to end or a behavior to appear."
     )
+
+    def _check_where_to_play(self) -> None:
+        if self.demo:
+            self._refuse_beside("demo", "build", "editor", "shipped", "in_engine", "baseline", "environment_parameters")
+            return
+        if not (self.build or self.editor):
+            raise ValueError(
+                f"should say where to play, with one of {self.option('demo')} (a recording of the game), "
+                f"{self.option('build')} (a Unity player's path, or `simulated` for the built-in simulated player) and "
+                f"{self.option('editor')} (wait for Play in the Unity Editor)"
+            )
+        super()._check_where_to_play()
+        if self.shipped:
+            # ML-Agents has no public way to set environment parameters without a connection.
+            self._refuse_beside("shipped", "editor", "in_engine", "environment_parameters")
+
+    def _refuse_beside(self, name: str, *others: str) -> None:
+        for other in others:
+            if getattr(self, other):
+                raise ValueError(f"should give either {self.option(name)} or {self.option(other)}, not both")
 
 
 def _explain(error: Mapping[str, Any], *, command_line: bool) -> str:

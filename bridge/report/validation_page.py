@@ -1,4 +1,4 @@
-"""The result of `validate` as an HTML page, with plots of the rewards and the actions."""
+"""The result of `validate` as an HTML page, with plots of the rewards, the actions and the observations."""
 
 import functools
 from pathlib import Path
@@ -11,18 +11,21 @@ from bridge.report.html import BLUE, GRAY, RED, inline_plot, render_page
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from bridge.checks.observations import SensorComparison
     from bridge.validate.result import BehaviorScore, ContinuousAction, ValidationResult
 
 # A plot takes about a tenth of a second, and the page's table has the figures for any further actions.
 MAX_ACTION_PLOTS = 48
+MAX_SENSOR_PLOTS = 16
+MAX_PLOTTED_VALUES = 64
 
 
 def write_validation_report(path: Path, result: "ValidationResult") -> None:
     """One self-contained page."""
     behaviors = []
     for score in result.behaviors:
-        if score.rewards:
-            behaviors.append((score, _reward_plot(score, result.min_mean_reward), _action_plots(score)))
+        reward_plot = _reward_plot(score, result.min_mean_reward) if score.rewards else None
+        behaviors.append((score, reward_plot, _action_plots(score), _sensor_plots(score)))
     page = render_page("validation.html", result=result, behaviors=behaviors, words=validation)
     write_atomically(path, page.encode())
 
@@ -38,7 +41,7 @@ def _reward_plot(behavior: "BehaviorScore", minimum: float | None) -> str:
         for value, color, style, label in lines:
             if value is not None:
                 axes.axhline(value, color=color, linestyle=style, linewidth=1.2, label=label)
-        axes.set(xlabel="episode, in the order of ending", ylabel="reward")
+        axes.set(xlabel="episode", ylabel="reward")
         axes.locator_params(axis="x", integer=True, min_n_ticks=1)
         axes.ticklabel_format(useOffset=False)
         axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
@@ -49,7 +52,7 @@ def _reward_plot(behavior: "BehaviorScore", minimum: float | None) -> str:
 def _action_plots(behavior: "BehaviorScore") -> list[str]:
     """In the order of `validation.action_rows`."""
     draws = [functools.partial(_draw_continuous, action) for action in behavior.continuous_actions]
-    draws += [functools.partial(_draw_branch, counts) for counts in behavior.branch_counts]
+    draws += [functools.partial(_draw_branch, counts) for counts in behavior.branch_counts if any(counts)]
     return [inline_plot(draw, (2.9, 1.8)) for draw in draws[:MAX_ACTION_PLOTS]]
 
 
@@ -68,3 +71,40 @@ def _draw_branch(counts: tuple[int, ...], axes: "Axes") -> None:
     else:
         axes.stairs(counts, [choice - 0.5 for choice in range(len(counts) + 1)], fill=True, color=BLUE)
     axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+
+
+def _sensor_plots(behavior: "BehaviorScore") -> list[tuple["SensorComparison", str]]:
+    """Sensors that are off come first."""
+    sensors = sorted(behavior.observations, key=lambda sensor: not sensor.off)[:MAX_SENSOR_PLOTS]
+    return [(sensor, inline_plot(functools.partial(_draw_sensor, sensor))) for sensor in sensors]
+
+
+def _draw_sensor(sensor: "SensorComparison", axes: "Axes") -> None:
+    """Training's range beside the game's, for each value. Of a long sensor, the values that are off are shown first."""
+    import numpy as np
+
+    by_interest = dict.fromkeys([*sensor.off, *range(len(sensor.game_median))])
+    shown = sorted(list(by_interest)[:MAX_PLOTTED_VALUES])
+    places = np.arange(len(shown))
+    training = (sensor.training_mean, sensor.training_std, sensor.bound_low, sensor.bound_high)
+    mean, std, bound_low, bound_high = np.array(training, float)[:, shown]
+    low, median, high = np.array((sensor.game_low, sensor.game_median, sensor.game_high))[:, shown]
+
+    if np.isfinite(mean).any():
+        axes.errorbar(places - 0.15, mean, 2 * std, fmt="o", markersize=3, color=GRAY, label="training")
+    if np.isfinite([bound_low, bound_high]).any():
+        axes.plot([*places, *places], [*bound_low, *bound_high], "_", color="black", label="bounds")
+    is_off = np.isin(shown, sensor.off)
+    for chosen, color, label in ((~is_off, BLUE, "game"), (is_off, RED, "game, off")):
+        if chosen.any():
+            reach = np.abs([median - low, high - median])[:, chosen]
+            axes.errorbar(places[chosen] + 0.15, median[chosen], reach, fmt="o", markersize=3, color=color, label=label)
+    # The values of one sensor may differ in size by orders of magnitude, and so may the two sides of a fault.
+    sizes = np.abs([mean, std, low, high])
+    sizes = sizes[sizes > 0]
+    if sizes.size and sizes.max() > 30 * np.quantile(sizes, 0.25):
+        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(max(np.quantile(sizes, 0.25), sizes.max() / 1e4))))
+    every = 1 + len(shown) // 33
+    axes.set_xticks(places[::every], [str(index) for index in shown[::every]])
+    axes.set_xlabel("index")
+    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)

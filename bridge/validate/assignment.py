@@ -59,6 +59,14 @@ class ModelAssignment:
             code="unknown-behavior",
         )
 
+    def why_absent(self, behaviors: Mapping[str, Behavior]) -> BridgeError:
+        """As `why_waiting`, where `behaviors` are those of a recording, so that no more will come."""
+        name = self.waiting[0]
+        if name is None:
+            return _mismatch(self._models[None], behaviors)
+        message = f"No behavior named {name} was recorded. The recording has: {', '.join(behaviors)}. Use one of these."
+        return InputError(message, code="unknown-behavior")
+
     def _find_name(self, model: LoadedModel, behaviors: Mapping[str, Behavior]) -> None:
         """Give the model that has no name that of the behavior which it fits, if one has appeared."""
         fits = {without_team(name): model.fit(behavior) for name, behavior in behaviors.items()}

@@ -15,19 +15,19 @@ from bridge.validate.actions import RandomPolicy
 from bridge.validate.engine import EngineComparison
 from bridge.validate.models import LoadedModel
 from bridge.validate.rollout import Progress, Rollout
-from bridge.validate.run import Run
+from bridge.validate.run import ValidationRun
 
 if TYPE_CHECKING:
     from bridge.unity.player.session import Player
 
 
-def play_connected(models: Mapping[str | None, LoadedModel], settings: Validation, progress: Progress) -> Run:
+def play_connected(models: Mapping[str | None, LoadedModel], settings: Validation, progress: Progress) -> ValidationRun:
     """Start the player, play each model's episodes in it, and then the baseline's."""
     from bridge.unity.player.session import open_player  # gRPC is slow to import, and cannot survive a fork.
 
-    runners = _RunnerFactory(settings.tolerance)
+    runners = _RunnerFactory(settings)
     rollout = Rollout(models, settings, runners)
-    run = Run(logs=rollout.logs, simulated=simulated.is_named_by(settings.build))
+    run = ValidationRun(logs=rollout.logs, simulated=simulated.is_named_by(settings.build))
     rounds = 2 if settings.baseline else 1
     player = None
     try:
@@ -39,7 +39,7 @@ def play_connected(models: Mapping[str | None, LoadedModel], settings: Validatio
             rollout.play(player, reports, lambda done, total: progress(done, rounds * total))
             run.findings += scores.low_rewards(rollout.logs.values(), settings)
             if settings.baseline:
-                _play_baseline(player, models, settings, run, lambda done, total: progress(total + done, 2 * total))
+                _play_at_random(player, models, settings, run, lambda done, total: progress(total + done, 2 * total))
     except (PlayerError, CheckError) as error:
         run.findings.append(Finding(error.code, "error", str(error)))
         mismatch = rollout.mismatch()
@@ -56,28 +56,47 @@ def play_connected(models: Mapping[str | None, LoadedModel], settings: Validatio
         run.simulated |= player.name == simulated.PLAYER_NAME
         run.package_version = player.package_version
         run.findings += _scrambled_images(player, rollout)
+        run.findings += _limited_time_scale(run, settings)
     return run
+
+
+def play_baseline(
+    run: ValidationRun, models: Mapping[str | None, LoadedModel], settings: Validation, progress: Progress
+) -> None:
+    """Add the score of random actions to a `run` that had no connection, by starting the player again with one."""
+    from bridge.unity.player.session import open_player
+
+    try:
+        with open_player(settings) as player:
+            _play_at_random(player, models, settings, run, progress)
+    except PlayerError as error:
+        message = f"Random actions could not be scored, since that needs a connection to the player. {error}"
+        run.findings.append(Finding("no-baseline", "warning", message))
 
 
 class _RunnerFactory:
     """Makes the runner for each behavior. Once there is a `probe`, the runners use the player's own engine."""
 
-    def __init__(self, tolerance: float) -> None:
+    def __init__(self, settings: Validation) -> None:
         self.probe: Probe | None = None
         self.comparisons: dict[LoadedModel, EngineComparison] = {}
-        self._tolerance = tolerance
+        self._settings = settings
 
     def __call__(self, model: LoadedModel, behavior: Behavior, seed: int) -> Runner:
-        runner = model.runner(behavior, seed)
+        runner = model.runner(behavior, seed, deterministic=self._settings.deterministic)
         if self.probe:
             if model not in self.comparisons:
-                self.comparisons[model] = EngineComparison(self.probe, model, self._tolerance)
+                self.comparisons[model] = EngineComparison(self.probe, model, self._settings.tolerance)
             runner.engine = self.comparisons[model].engine_for(runner)
         return runner
 
 
-def _play_baseline(
-    player: "Player", models: Mapping[str | None, LoadedModel], settings: Validation, run: Run, progress: Progress
+def _play_at_random(
+    player: "Player",
+    models: Mapping[str | None, LoadedModel],
+    settings: Validation,
+    run: ValidationRun,
+    progress: Progress,
 ) -> None:
     """Random actions may never end an episode or reach a late behavior, and that is no fault of the model."""
     rollout = Rollout(models, settings, lambda model, behavior, seed: RandomPolicy(behavior, model.bounds, seed))
@@ -97,6 +116,21 @@ def _behaviors_not_played(rollout: Rollout) -> Iterator[Finding]:
             "warning",
             f"No model was given for {', '.join(idle)}, so those agents got zeros as actions and were not scored. "
             "To have them play, give each a model as NAME=MODEL.",
+        )
+
+
+def _limited_time_scale(run: ValidationRun, settings: Validation) -> Iterator[Finding]:
+    """ML-Agents raises a time scale that comes over the link to 1, and in the Editor caps it at 100."""
+    limited = max(1.0, settings.time_scale)
+    if settings.editor:
+        limited = min(limited, 100.0)
+    if limited != settings.time_scale:
+        run.time_scale = limited
+        yield Finding(
+            "time-scale-limited",
+            "warning",
+            f"{settings.option('time_scale')} is {settings.time_scale:g}, but the game ran at {limited:g}: ML-Agents "
+            "takes nothing below 1 from a connection, and in the Editor nothing above 100.",
         )
 
 

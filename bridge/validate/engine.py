@@ -17,7 +17,7 @@ from bridge.unity.probe import Probe
 from bridge.validate.models import LoadedModel
 from bridge.validate.result import EngineDifference
 
-_NUDGES = 16
+NUDGES = 16
 _NUDGE_SIZE = 1e-5
 
 
@@ -131,16 +131,17 @@ class EngineComparison:
         if not suspects or any(tally.failed for tally in self._tallies.values()):
             return []
         unexplained = set(suspects)
-        for _ in range(_NUDGES):
-            nudged = {name: self._nudged(values) for name, values in feed.items()}
-            unexplained &= differing(runner.run(nudged))
+        for _ in range(NUDGES):
+            moved = {name: nudged(values, self._random) for name, values in feed.items()}
+            unexplained &= differing(runner.run(moved))
         self._ties += len(suspects - unexplained)
         return sorted(suspects - unexplained)
 
-    def _nudged(self, values: Array) -> Array:
-        """Whole numbers stay as they are: they may be masks or indices."""
-        nudge = self._random.uniform(-_NUDGE_SIZE, _NUDGE_SIZE, values.shape) * np.maximum(1, np.abs(values))
-        return np.where(values == np.round(values), values, values + nudge).astype(values.dtype)
+
+def nudged(values: Array, random: np.random.Generator) -> Array:
+    """`values`, moved by about as much as rounding moves them. Whole numbers stay: they may be masks or indices."""
+    nudge = random.uniform(-_NUDGE_SIZE, _NUDGE_SIZE, values.shape) * np.maximum(1, np.abs(values))
+    return np.where(values == np.round(values), values, values + nudge).astype(values.dtype)
 
 
 def _rows(values: Array) -> Array:

@@ -27,6 +27,7 @@ class EpisodeLog:
 
     Agents play side by side, so the first to end would be the shortest, which are usually the worst or the best.
     Later episodes are kept as `spare`, in case some of the first never end. `replaced` counts the spares used.
+    `decides_late` says that an agent has ended an episode on one step, and made its next decision only on a later one.
     """
 
     def __init__(self, wanted: int) -> None:
@@ -34,6 +35,8 @@ class EpisodeLog:
         self.finished: list[EpisodeScore] = []
         self.spare: list[EpisodeScore] = []
         self.replaced = 0
+        self.decides_late = False
+        self._resting: set[int] = set()
         self._running: dict[int, EpisodeScore] = {}
         self._started = 0
 
@@ -44,6 +47,10 @@ class EpisodeLog:
     def record(self, report: "StepReport") -> None:
         """Add one step's rewards. An agent that both ends and decides on it has ended first."""
         ended, deciding = report.ended, report.deciding
+        if not self.decides_late:
+            self.decides_late = not self._resting.isdisjoint(deciding.agent_ids)
+            if ended.agent_ids:
+                self._resting.update(set(ended.agent_ids) - set(deciding.agent_ids))
         for row, agent in enumerate(ended.agent_ids):
             episode = self._running.pop(agent, None)
             if episode is None:  # An agent that was removed before its first decision had no episode.

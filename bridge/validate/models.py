@@ -12,6 +12,7 @@ import onnx
 from bridge import contract
 from bridge.behavior import Behavior
 from bridge.checks.fit import Fit, compare_with_agent
+from bridge.checks.observations import TrainingSensor, read_training
 from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.profile.validation import Validation
@@ -27,14 +28,17 @@ _BOUND_TRIALS = 32
 
 @dataclass(frozen=True, eq=False)
 class LoadedModel:
-    """`data` is the file as it is on disk, and `bounds` the (low, high) of each continuous action."""
+    """`data` is the file as it is on disk, and `bounds` the (low, high) of each continuous action.
+
+    `training` is what the file records of training's observations, by sensor.
+    """
 
     path: Path
     data: bytes
     proto: onnx.ModelProto
     signature: Signature
-    deterministic: bool
     bounds: tuple[tuple[float, float], ...]
+    training: dict[int, TrainingSensor]
 
     @staticmethod
     def load(path: Path, *, deterministic: bool) -> "LoadedModel":
@@ -47,10 +51,18 @@ class LoadedModel:
             runner = Runner(proto, deterministic=deterministic, branches=signature.behavior.branches or None)
         except InputError as error:
             raise type(error)(f"Cannot play {path}. {error}", code=error.code) from error
-        return LoadedModel(path, data, proto, signature, deterministic, _action_bounds(runner))
+        return LoadedModel(
+            path, data, proto, signature, _action_bounds(runner), read_training(proto, signature.behavior.sensors)
+        )
 
-    def runner(self, behavior: Behavior, seed: int) -> Runner:
-        return Runner(self.proto, deterministic=self.deterministic, seed=seed, branches=behavior.branches or None)
+    def runner(self, behavior: Behavior, seed: int, *, deterministic: bool) -> Runner:
+        return Runner(self.proto, deterministic=deterministic, seed=seed, branches=behavior.branches or None)
+
+    @property
+    def samples(self) -> bool:
+        """Whether it has noise to sample with."""
+        noise = self.signature.inputs.get(contract.EPSILON)
+        return bool(noise and noise.used) or self.signature.random or self.signature.legacy
 
     def fit(self, behavior: Behavior) -> Fit:
         """Whether the model can drive agents of this behavior."""

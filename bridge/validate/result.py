@@ -1,8 +1,12 @@
 """What a validation found."""
 
 from dataclasses import dataclass
+from typing import Literal
 
+from bridge.checks.observations import SensorComparison
 from bridge.findings import Result
+
+DifferenceCause = Literal["memory", "sampling", "sampling-or-model", "no-model", "rounding", "another-model"]
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,25 @@ class BehaviorScore:
     random_mean_reward: float | None = None
     continuous_actions: tuple[ContinuousAction, ...]
     branch_counts: tuple[tuple[int, ...], ...]
+    observations: tuple[SensorComparison, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReplayResult:
+    """One behavior's recorded decisions against the model's greedy actions.
+
+    Of its `decisions`, `compared` could be compared, which none can if they were `sampled`. `largest` counts another
+    discrete action as 1. `first_difference` is a decision's number in its demo, from 1, and `cause` its likely cause.
+    """
+
+    behavior: str
+    decisions: int
+    compared: int
+    differing: int
+    largest: float | None
+    first_difference: int | None
+    cause: DifferenceCause | None
+    sampled: bool
 
 
 @dataclass(frozen=True)
@@ -50,10 +73,14 @@ class EngineDifference:
 
 @dataclass(frozen=True, kw_only=True)
 class ValidationResult(Result):
-    """The totals are over all behaviors. `engine` is the player's runtime; it is None where onnxruntime played."""
+    """The totals are over all behaviors. `engine` is the player's runtime; it is None where onnxruntime played.
+
+    In the `mode` "demo", `build` names the demos, and `seed` and `time_scale` say nothing of how they were recorded.
+    """
 
     build: str
     simulated: bool
+    mode: Literal["connected", "shipped", "demo"] = "connected"
     package_version: str | None = None
     episodes: int = 0
     mean_reward: float | None = None
@@ -70,3 +97,4 @@ class ValidationResult(Result):
     engine: str | None = None
     tolerance: float | None = None
     engine_differences: tuple[EngineDifference, ...] = ()
+    replays: tuple[ReplayResult, ...] = ()

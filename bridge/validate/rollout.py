@@ -86,7 +86,10 @@ class Rollout:
         for name, report in reports.items():
             if name in self.logs and report.deciding.agent_ids:
                 actions[name] = self._policies[name].act(report.observations, report.masks, report.deciding.agent_ids)
-                self.logs[name].actions.record(actions[name], report.masks)
+                log = self.logs[name]
+                log.actions.record(actions[name], report.masks)
+                if log.observations.wants_step():
+                    log.observations.add(report.observations)
         return actions
 
     def _is_over(self, idle_steps: int, idle_seconds: float) -> bool:

@@ -2,18 +2,22 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Literal
 
 from bridge.behavior import Behavior
+from bridge.checks.images import check_image_sensors
+from bridge.checks.observations import compare_observations
 from bridge.findings import Finding
 from bridge.profile.validation import Validation
+from bridge.unity.player.images import version_numbers
 from bridge.validate import scores
 from bridge.validate.models import LoadedModel
-from bridge.validate.result import EngineDifference, ValidationResult
+from bridge.validate.result import EngineDifference, ReplayResult, ValidationResult
 from bridge.validate.scores import BehaviorLog
 
 
 @dataclass(kw_only=True)
-class Run:
+class ValidationRun:
     """Filled in as the game is played. `logs` and `random_logs` are by behavior; `behaviors` has all that appeared."""
 
     logs: dict[str, BehaviorLog] = field(default_factory=dict)
@@ -23,11 +27,13 @@ class Run:
     simulated: bool = False
     package_version: str | None = None
     steps: int = 0
+    time_scale: float | None = None
+    replays: list[ReplayResult] = field(default_factory=list)
     engine: str | None = None
     engine_differences: list[EngineDifference] = field(default_factory=list)
 
 
-def summarize(run: Run, models: Mapping[str | None, LoadedModel], settings: Validation) -> ValidationResult:
+def summarize(run: ValidationRun, models: Mapping[str | None, LoadedModel], settings: Validation) -> ValidationResult:
     """The result of a run, with the findings that do not depend on how it was played."""
     findings = list(run.findings)
     behaviors = []
@@ -35,14 +41,28 @@ def summarize(run: Run, models: Mapping[str | None, LoadedModel], settings: Vali
     for name, log in run.logs.items():
         findings += log.model.fit(log.behavior).findings
         findings += scores.remarks(log, settings)
-        behaviors.append(log.score(run.random_logs.get(name)))
+        findings += check_image_sensors(log.behavior)
+        findings += _memory_not_reset(log, run)
+        findings += _no_deterministic_box(log, run, settings)
+        sensors, differences = compare_observations(
+            log.model.training, log.behavior.sensors, log.observations.sample(), name
+        )
+        findings += differences
+        random = run.random_logs.get(name)
+        if random:
+            findings += scores.compare_with_random(log, random)
+        behaviors.append(log.score(random, sensors))
         lengths += behaviors[-1].lengths
     findings += _camera_warning(run, models, settings)
+    deterministic = settings.deterministic
+    if run.replays:
+        deterministic = not any(replay.sampled for replay in run.replays)
     rewards = scores.rewards_of(run.logs.values())
     return ValidationResult(
         input=", ".join(dict.fromkeys(str(model.path) for model in models.values())),
-        findings=tuple(findings),
-        build=settings.build or "editor",
+        findings=tuple(dict.fromkeys(findings)),
+        build=settings.build or ", ".join(settings.demo) or "editor",
+        mode=_mode(settings),
         simulated=run.simulated,
         package_version=run.package_version,
         episodes=len(rewards),
@@ -52,18 +72,56 @@ def summarize(run: Run, models: Mapping[str | None, LoadedModel], settings: Vali
         min_mean_reward=settings.min_mean_reward,
         random_mean_reward=scores.mean(scores.rewards_of(run.random_logs.values())),
         seed=settings.seed,
-        time_scale=settings.time_scale,
-        deterministic=settings.deterministic,
+        time_scale=run.time_scale or settings.time_scale,
+        deterministic=deterministic,
         environment_parameters=dict(settings.environment_parameters),
         steps=run.steps,
         behaviors=tuple(behaviors),
         engine=run.engine,
-        tolerance=settings.tolerance if settings.in_engine else None,
+        tolerance=settings.tolerance if settings.in_engine or run.replays else None,
         engine_differences=tuple(run.engine_differences),
+        replays=tuple(run.replays),
     )
 
 
-def _camera_warning(run: Run, models: Mapping[str | None, LoadedModel], settings: Validation) -> Iterator[Finding]:
+def _mode(settings: Validation) -> Literal["connected", "shipped", "demo"]:
+    if settings.demo:
+        return "demo"
+    return "shipped" if settings.shipped else "connected"
+
+
+def _memory_not_reset(log: BehaviorLog, run: ValidationRun) -> Iterator[Finding]:
+    """The sign of memory that survives an episode's end: an agent ends on a step on which it does not also decide."""
+    if not (log.model.signature.memory_size and log.episodes.decides_late):
+        return
+    sign = f"{log.model.path} has memory, and agents of {log.name} do not decide in the step in which they end"
+    replay = next((replay for replay in run.replays if replay.behavior == log.name), None)
+    if replay is None:
+        effect = "so the shipped game will differ from this run, in which memory was cleared as in training"
+        yield Finding("memory-not-reset", "warning", f"{sign}, {effect}. {scores.MEMORY_FIX}")
+    elif replay.compared and not replay.differing:
+        effect = "so their episodes begin with memory left over, although that changed no action in this run"
+        yield Finding("memory-not-reset", "warning", f"{sign}, {effect}. {scores.MEMORY_FIX}")
+    elif replay.cause != "memory":
+        effect = "so memory is kept across episodes, and they do not begin as in training"
+        yield Finding("memory-not-reset", "error", f"{sign}, {effect}. {scores.MEMORY_FIX}")
+
+
+def _no_deterministic_box(log: BehaviorLog, run: ValidationRun, settings: Validation) -> Iterator[Finding]:
+    version = version_numbers(run.package_version or "")
+    if settings.deterministic and log.model.samples and version and version < (2, 2):
+        yield Finding(
+            "no-deterministic-box",
+            "warning",
+            f"The game has ML-Agents {run.package_version}, which has no Deterministic Inference box, so it always "
+            f"samples the actions of {log.model.path}, and cannot play the greedy ones. Convert with `deterministic: "
+            f"true`, or leave out {settings.option('deterministic')} to score what it will do.",
+        )
+
+
+def _camera_warning(
+    run: ValidationRun, models: Mapping[str | None, LoadedModel], settings: Validation
+) -> Iterator[Finding]:
     if not settings.build or settings.graphics:
         return
     # Models count too, since a camera can crash the player before it has shown its sensors.

@@ -5,12 +5,20 @@ import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from bridge.behavior import Behavior
+from bridge.checks.observations import SensorComparison
 from bridge.findings import Finding
 from bridge.profile.validation import Validation
 from bridge.validate.actions import ActionLog
 from bridge.validate.episodes import EpisodeLog
 from bridge.validate.models import LoadedModel
+from bridge.validate.observations import ObservationLog
 from bridge.validate.result import BehaviorScore
+
+MEMORY_FIX = (
+    "ML-Agents runs the model once more for an agent that has ended, and keeps that memory unless the agent decides in "
+    "the same step. Call RequestDecision() in OnEpisodeBegin, or set Decision Period to 1; for a frame stack, stack in "
+    "Unity instead."
+)
 
 
 class BehaviorLog:
@@ -22,8 +30,9 @@ class BehaviorLog:
         self.model = model
         self.episodes = EpisodeLog(episodes)
         self.actions = ActionLog(behavior, model.bounds, f"{model.path}, playing {name},")
+        self.observations = ObservationLog(model.training)
 
-    def score(self, random: "BehaviorLog | None") -> BehaviorScore:
+    def score(self, random: "BehaviorLog | None", observations: Sequence[SensorComparison]) -> BehaviorScore:
         """The figures for the result. `random` is the same behavior, played with random actions."""
         episodes = self.episodes.finished
         rewards = rewards_of([self])
@@ -39,6 +48,7 @@ class BehaviorLog:
             random_mean_reward=mean(rewards_of([random])) if random else None,
             continuous_actions=self.actions.continuous(),
             branch_counts=self.actions.branch_counts(),
+            observations=tuple(observations),
         )
 
 
@@ -65,6 +75,10 @@ def low_rewards(logs: Collection[BehaviorLog], settings: Validation) -> Iterator
     for model in dict.fromkeys(log.model for log in logs):
         own_logs = [log for log in logs if log.model is model]
         rewards = rewards_of(own_logs)
+        if not rewards:
+            message = f"{model.path} has no whole episode, so it cannot be shown to reach the minimum of {minimum:g}."
+            yield Finding("low-reward", "error", message)
+            continue
         found = statistics.fmean(rewards)
         # Rewards arrive as float32, in which 0.7 is a little less than 0.7.
         if found < minimum and not math.isclose(found, minimum, rel_tol=2e-7):
@@ -76,6 +90,24 @@ def low_rewards(logs: Collection[BehaviorLog], settings: Validation) -> Iterator
                 f"below the minimum of {minimum:g}. If it scored more in training, compare the build, its sensor "
                 "order, the time scale and the environment parameters with those of training.",
             )
+
+
+def compare_with_random(log: BehaviorLog, random: BehaviorLog) -> Iterator[Finding]:
+    """Warn unless the model's mean reward is above the random one by two standard errors of their difference."""
+    own, other = rewards_of([log]), rewards_of([random])
+    if not own or not other:
+        return
+    variance = sum(statistics.variance(rewards) / len(rewards) for rewards in (own, other) if len(rewards) > 1)
+    lead = statistics.fmean(own) - statistics.fmean(other)
+    if lead <= 2 * math.sqrt(variance):
+        yield Finding(
+            "no-better-than-random",
+            "warning",
+            f"The mean reward of {log.model.path} as {log.name}, {statistics.fmean(own):.4g}, cannot be told to be "
+            f"above that of random actions, {statistics.fmean(other):.4g} (the standard error of the difference is "
+            f"{math.sqrt(variance):.2g}). If it did well in training, compare the game's observations and actions with "
+            "training's. If the gap is only small, play more episodes.",
+        )
 
 
 def remarks(log: BehaviorLog, settings: Validation) -> Iterator[Finding]:

@@ -163,7 +163,8 @@ def test_random_actions_keep_to_the_masks_and_the_models_bounds(model):
     hybrid = model(Behavior(ONE.sensors, 1, (2, 3)), std=1, clip=(2, 10))
     result = play(hybrid, team, episodes=1, baseline=True)
     values, first, second = np.transpose(team.received[0][40:])
-    assert result.behaviors[0].continuous_actions[0].span == (2, 10) and not result.findings
+    assert result.behaviors[0].continuous_actions[0].span == (2, 10)
+    assert codes(result) == ["no-better-than-random"]  # This game pays any action the same.
     assert 2 <= values.min() < 4 and 8 < values.max() <= 10
     assert (set(first), set(second)) == ({0}, {0, 1})
 
@@ -211,6 +212,7 @@ def test_seed_time_scale_and_parameters_arrive_before_the_first_episode(model):
         result = validate(model(), editor=True, port=port, episodes=1, **options)
     assert (game.seed, game.parameters) == (result.seed, result.environment_parameters) == (7, {"mass": 0.5})
     assert (envs.EngineConfigurationChannel().channel_id, struct.pack("<if", 2, result.time_scale)) in messages
+    assert envs.DefaultTrainingAnalyticsSideChannel.CHANNEL_ID not in dict(messages)
 
 
 def test_a_picture_reaches_the_model_the_right_way_round(model):
@@ -278,3 +280,55 @@ def test_numpy_numbers_and_paths_are_arguments_too(tmp_path):
     given = {"build": tmp_path, "episodes": np.int64(3), "timeout": np.float32(2), "player_args": [tmp_path]}
     settings = Validation.from_arguments(given)
     assert (settings.episodes, settings.timeout, settings.player_args) == (3, 2, (str(tmp_path),))
+
+
+@pytest.mark.parametrize(("memory", "rests", "warns"), [(True, True, True), (True, False, False), (False, True, False)])
+def test_an_agent_that_ends_without_deciding_would_keep_memory_in_the_game(model, memory, rests, warns):
+    result = play(model(counting=memory, clip=(-9, 9), std=0.1), Team(lengths=(2, 3), rests=rests), episodes=4)
+    assert result.ok and codes(result) == (["memory-not-reset"] if warns else [])
+
+
+def test_the_simulated_player_shows_that_sign_at_a_longer_period_and_scores_the_same(model):
+    remembering = model(BALL, counting=True, std=0.1, clip=(-1, 1))
+    options = {"episodes": 20, "deterministic": True}
+    every_step = validate(remembering, "simulated", **options)
+    late = validate(remembering, "simulated", player_args=["--decision-period=5"], **options)
+    assert (codes(every_step), codes(late)) == ([], ["memory-not-reset"])
+    assert late.behaviors[0].rewards == every_step.behaviors[0].rewards
+
+
+@pytest.mark.parametrize(
+    ("version", "noise", "deterministic", "warns"),
+    [
+        ("2.0.1", True, True, True),
+        ("2.1.0-exp.1", True, True, True),
+        ("2.3.0-exp.3", True, True, False),
+        ("2.0.1", True, False, False),
+        ("2.0.1", False, True, False),
+    ],
+)
+def test_greedy_actions_need_the_deterministic_inference_box(model, tmp_path, version, noise, deterministic, warns):
+    graph, sensor = Graph(), contract.observation(0)
+    outputs = [graph.op("Identity", sensor, name=name) for name in contract.output_shapes(ONE, 0)]
+    path = (
+        model(std=0.1)
+        if noise
+        else graph.save(tmp_path / "m.onnx", {sensor: (1,)}, outputs, contract.constants(ONE, 0))
+    )
+    with editor(ScriptedGame(Team()), package_version=version) as port:
+        result = validate(path, editor=True, port=port, episodes=1, deterministic=deterministic)
+    assert codes(result) == (["no-deterministic-box"] if warns else [])
+
+
+@pytest.mark.parametrize(("asked", "ran"), [(0.5, 1), (500, 100), (100, 100)])
+def test_a_time_scale_that_unity_would_change_is_reported(model, asked, ran):
+    result = play(model(), Team(), time_scale=asked)
+    assert result.time_scale == ran and codes(result) == (["time-scale-limited"] if asked != ran else [])
+
+
+def test_a_grid_with_one_tag_gives_the_model_what_the_game_does_and_warns(model):
+    cells = np.zeros((3, 2, 2), np.uint8)
+    cells[0, 0, 0] = 255
+    team = Team(observations=({**pngs(cells, (1, 2, 2), (1, 2, 2)), "name": "Food-OneHot"},))
+    result = play(model(Behavior((Sensor((1, 2, 2)),), 1), weights=np.ones((4, 1))), team)
+    assert team.received[0][0] == [1] and codes(result) == ["grid-one-tag"]

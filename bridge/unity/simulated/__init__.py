@@ -3,8 +3,12 @@
 import sys
 
 BUILD = "simulated"
-# What it calls itself in the handshake, so that it is known for what it is however it was started.
+# What it calls itself in the handshake, as an engine and in its demos,
+# so that it is known for what it is however it was started.
 PLAYER_NAME = "mlagents-bridge simulated player"
+RUNTIME = "simulated (onnxruntime)"
+DEMO_NAME = "simulated"
+PACKAGE_VERSION = "4.0.0"
 
 
 def is_named_by(build: str | None) -> bool:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
 
 from bridge.unity.player import envs
-from bridge.unity.simulated import PLAYER_NAME
+from bridge.unity.simulated import PACKAGE_VERSION, PLAYER_NAME
 
 import grpc  # isort: skip  (envs quietens it first)
 
@@ -34,7 +34,7 @@ class Dismissed(Exception):
 class Client:
     """Dials Python on loopback. Like Unity's client, it refuses a message over 4 MiB."""
 
-    def __init__(self, port: int, *, package_version: str = "4.0.0", api_version: str = "1.5.0") -> None:
+    def __init__(self, port: int, *, package_version: str = PACKAGE_VERSION, api_version: str = "1.5.0") -> None:
         self._channel = grpc.insecure_channel(f"127.0.0.1:{port}", [("grpc.enable_http_proxy", 0)])
         self.call = self._channel.unary_unary(f"/{envs.SERVICE}/{envs.METHOD}")
         self._greeting = {

@@ -8,21 +8,28 @@ import numpy as np
 from bridge.unity.simulated import task
 
 BEHAVIOR = f"{task.BEHAVIOR_NAME}?team=0"
-_SENSOR = {"name": f"VectorSensor_size{task.OBSERVATIONS}", "shape": [task.OBSERVATIONS], "dimension_properties": [1]}
+SENSOR = {"name": f"VectorSensor_size{task.OBSERVATIONS}", "shape": [task.OBSERVATIONS], "dimension_properties": [1]}
 
 
 class BalanceGame:
-    """As in Unity, an agent whose episode ends reports that and asks for its next decision in the same step."""
+    """An agent whose episode ends reports that, and asks for its next decision in the same step.
 
-    def __init__(self) -> None:
+    With `decides_late`, the end is reported in a step of its own, as in Unity at a Decision Period above 1.
+    """
+
+    def __init__(self, *, decides_late: bool = False) -> None:
+        self._decides_late = decides_late
         self._announced = False
         self.reset(0, {})
 
     def reset(self, seed: int, parameters: Mapping[str, float]) -> None:
         self._task = task.BalanceTask(seed=seed % 2**32, gravity=parameters.get("gravity", task.GRAVITY))
         self._outcome: task.Outcome | None = None
+        self._between_decisions = False
 
     def act(self, actions: Mapping[str, Sequence[Any]]) -> None:
+        if self._between_decisions:
+            return
         rows = [list(action.continuous_actions) for action in actions.get(BEHAVIOR, ())]
         self._outcome = self._task.step(rows or np.zeros((task.AGENTS, task.ACTIONS)))
 
@@ -33,12 +40,21 @@ class BalanceGame:
             self._announced = True
         agents = output.rl_output.agentInfos[BEHAVIOR].value
         rewards = [0.0] * task.AGENTS
-        if outcome := self._outcome:
-            rewards = outcome.rewards.tolist()
-            for index in np.flatnonzero(outcome.fell | outcome.timed_out).tolist():
-                timed_out = bool(outcome.timed_out[index])
-                agent = agents.add(id=index, reward=rewards[index], done=True, max_step_reached=timed_out)
-                agent.observations.add(**_SENSOR).float_data.data.extend(outcome.observations[index].tolist())
-                rewards[index] = 0.0
+        outcome = self._outcome
+        if outcome:
+            ended = outcome.fell | outcome.timed_out
+            rewards = np.where(ended, 0.0, outcome.rewards).tolist()
+            if not self._between_decisions:
+                self._report_ends(outcome, agents)
+            self._between_decisions = self._decides_late and bool(ended.any()) and not self._between_decisions
+            if self._between_decisions:
+                return
         for index, values in enumerate(self._task.observe().tolist()):
-            agents.add(id=index, reward=rewards[index]).observations.add(**_SENSOR).float_data.data.extend(values)
+            agents.add(id=index, reward=rewards[index]).observations.add(**SENSOR).float_data.data.extend(values)
+
+    @staticmethod
+    def _report_ends(outcome: task.Outcome, agents: Any) -> None:
+        for index in np.flatnonzero(outcome.fell | outcome.timed_out).tolist():
+            timed_out = bool(outcome.timed_out[index])
+            agent = agents.add(id=index, reward=float(outcome.rewards[index]), done=True, max_step_reached=timed_out)
+            agent.observations.add(**SENSOR).float_data.data.extend(outcome.observations[index].tolist())

@@ -10,6 +10,7 @@ from bridge import contract
 from bridge.contract import unity_name
 from bridge.unity.probe import wire
 from bridge.unity.probe.wire import Answer, Kind, Request, Status
+from bridge.unity.simulated import RUNTIME
 
 _DTYPES = {"tensor(int32)": np.int32, "tensor(int64)": np.int64}
 
@@ -21,7 +22,7 @@ class Responder:
     index becomes another (1 for 0, else 0). `swaps_buffer_axes` lays buffers out as Barracuda does.
     """
 
-    runtime = "simulated (onnxruntime)"
+    runtime = RUNTIME
 
     def __init__(self, *, error: float = 0.0, swaps_buffer_axes: bool = False) -> None:
         self._error = error

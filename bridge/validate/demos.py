@@ -1,0 +1,131 @@
+"""Validating from demos that were recorded while Unity itself ran the model."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from bridge.behavior import Behavior
+from bridge.errors import CheckError, InputError
+from bridge.findings import Finding
+from bridge.profile.validation import Validation
+from bridge.unity import simulated
+from bridge.unity.demonstration import PLANAR_FLOATS_VERSION, Demonstration
+from bridge.validate import scores
+from bridge.validate.assignment import ModelAssignment
+from bridge.validate.diagnosis import KnownFacts, ReplayVerdict
+from bridge.validate.models import LoadedModel
+from bridge.validate.recording import RecordedEpisode, read_episodes
+from bridge.validate.rollout import Progress
+from bridge.validate.run import ValidationRun
+from bridge.validate.scores import BehaviorLog
+
+
+def play_demos(models: Mapping[str | None, LoadedModel], settings: Validation, progress: Progress) -> ValidationRun:
+    """Score every whole episode in the demos, and replay every decision. `progress` counts behaviors."""
+    demos: dict[str, list[Demonstration]] = {}
+    for path in _demo_files(settings.demo):
+        demo = Demonstration(path)
+        demos.setdefault(demo.full_behavior_name, []).append(demo)
+    run = ValidationRun(behaviors={name: recorded_behavior(own) for name, own in demos.items()})
+    run.simulated = all(own[0].name == simulated.DEMO_NAME for own in demos.values())
+    assignment = ModelAssignment(models, settings)
+    try:
+        assigned = assignment.assign(run.behaviors)
+        if assignment.waiting:
+            raise assignment.why_absent(run.behaviors)
+        for position, (name, model) in enumerate(assigned.items()):
+            progress(position, len(assigned))
+            log = start_log(name, run.behaviors[name], model)
+            run.logs[name] = log
+            episodes = []
+            for demo in demos[name]:
+                episodes += read_episodes(demo, log.behavior)
+            log.episodes.finished = [episode.score for episode in episodes if episode.is_whole]
+            run.findings += _partial_episodes(name, episodes)
+            judge_recording(run, log, episodes, settings, KnownFacts())
+        progress(len(assigned), len(assigned))
+        run.findings += scores.low_rewards(run.logs.values(), settings)
+    except CheckError as error:
+        run.findings.append(Finding(error.code, "error", str(error)))
+    return run
+
+
+def recorded_behavior(demos: Sequence[Demonstration]) -> Behavior:
+    """The sensors and actions that demos of one behavior share."""
+    behavior = demos[0].behavior()
+    for demo in demos[1:]:
+        if not demo.behavior().fits(behavior):
+            raise InputError(
+                f"{demos[0].path} and {demo.path} are both of {behavior.name}, but their agents differ: one has "
+                f"{behavior}, and the other {demo.behavior()}. Give demos of one version of the agent.",
+                code="several-behaviors",
+            )
+    return behavior
+
+
+def start_log(name: str, behavior: Behavior, model: LoadedModel) -> BehaviorLog:
+    """A demo does not record the branches of actuator components. The records are then read with the model's."""
+    if behavior.gaps:
+        behavior = dataclasses.replace(behavior, branches=model.signature.behavior.branches, gaps=())
+    return BehaviorLog(name, behavior, model, episodes=0)
+
+
+def judge_recording(
+    run: ValidationRun, log: BehaviorLog, episodes: Sequence[RecordedEpisode], settings: Validation, facts: KnownFacts
+) -> None:
+    """Tally the recorded actions and observations in `log`, and add the outcome of their replay to `run`."""
+    demos: set[Demonstration] = set()
+    for episode in episodes:
+        for decision in episode.decisions:
+            demos.add(decision.demo)
+            log.actions.record(
+                decision.actions, None if decision.blocked is None else 1 - decision.blocked.astype("f4")
+            )
+            if log.observations.wants_step():
+                log.observations.add(decision.observations())
+            run.steps += 1
+
+    verdict = ReplayVerdict(log, episodes, settings, facts)
+    unsure = [demo for demo in demos if demo.float_order_is_unknown]
+    if unsure and not verdict.passed:
+        # A demo does not say which package wrote it, and they order an uncompressed image's floats in two ways.
+        for demo in unsure:
+            demo.package_version = PLANAR_FLOATS_VERSION
+        other = ReplayVerdict(log, episodes, settings, facts)
+        if other.passed or other.result.differing < verdict.result.differing:
+            verdict = other
+    run.findings += verdict.findings
+    run.replays.append(verdict.result)
+
+
+def _demo_files(given: Sequence[str]) -> list[Path]:
+    files: list[Path] = []
+    for path in map(Path, given):
+        if path.is_dir():
+            inside = [file for file in sorted(path.iterdir()) if file.suffix.lower() == ".demo"]
+            # macOS leaves a ._ file beside each file on a disk that is not its own.
+            inside = [file for file in inside if not file.name.startswith(".")]
+            if not inside:
+                raise InputError(f"The folder {path} holds no .demo file. Check the path.", code="missing-file")
+            files += inside
+        elif path.suffix.lower() in (".meta", ".prefab", ".unity", ".onnx"):
+            message = f"{path} is not a .demo file. Give the file that the agent's Demonstration Recorder wrote."
+            raise InputError(message, code="not-an-asset")
+        else:
+            files.append(path)
+    return list({file.resolve(): file for file in files}.values())
+
+
+def _partial_episodes(name: str, episodes: Sequence[RecordedEpisode]) -> list[Finding]:
+    partial = sum(not episode.is_whole and episode.score.decisions > 0 for episode in episodes)
+    if not any(episode.is_whole for episode in episodes):
+        message = (
+            f"No episode of {name} was recorded from its start to its end, so there is no score. Record for longer."
+        )
+        return [Finding("episodes-partial", "warning", message)]
+    if partial:
+        message = (
+            f"The recording began or ended in the middle of {partial} of the episodes of {name}; those are not scored."
+        )
+        return [Finding("episodes-partial", "note", message)]
+    return []
