@@ -72,6 +72,8 @@ class _Package(ModuleType):
     """This package. `check`, `convert` and `validate` are each a function and a module, and users need both."""
 
     def __getattr__(self, name: str) -> Any:
+        if name == "envs":
+            return importlib.import_module("bridge.envs")
         if name not in _LAZY_NAMES:
             raise AttributeError(f"module 'bridge' has no attribute {name!r}")
         module = importlib.import_module(_LAZY_NAMES[name])
@@ -86,6 +88,10 @@ class _Package(ModuleType):
         if name in _LAZY_NAMES and isinstance(value, ModuleType):
             return
         super().__setattr__(name, value)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # cloudpickle, with which Ray and SB3 send functions, knows only plain modules.
+        return importlib.import_module, (self.__name__,)
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *__all__})
