@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from google.protobuf import __version__ as protobuf_version
 from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.internal import builder
 
@@ -61,7 +62,9 @@ def _load(name: str) -> Any:
     return importlib.import_module(f"{_MESSAGES}{name}_pb2")
 
 
-sys.meta_path.insert(0, _MessageLoader())
+# protobuf 3, which mlagents-envs 1.1.0 installs, takes the modules as they are. The user may have imported some.
+if not protobuf_version.startswith("3."):
+    sys.meta_path.insert(0, _MessageLoader())
 
 AgentInfoActionPairProto = _load("agent_info_action_pair").AgentInfoActionPairProto
 BrainParametersProto = _load("brain_parameters").BrainParametersProto
