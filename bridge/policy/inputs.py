@@ -10,6 +10,8 @@ from bridge.arrays import Array
 from bridge.checkpoints.spaces import DiscreteSpace, Leaf, MultiBinarySpace
 
 Layout = Literal["chw", "hwc"]
+# `bridge.envs` ends an image's key with its layout, since a checkpoint records nothing but the space.
+_LAYOUT_BY_KEY_ENDING: dict[str, Layout] = {"_chw": "chw", "_hwc": "hwc"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Input:
         shape: tuple[int, ...], key: str, bounds: tuple[Array, Array] | None, layout: Layout | None = None
     ) -> "Input":
         """Describe a 3-D observation. Without `layout`, its smaller end is taken for its channels."""
+        if layout is None:
+            layout = _LAYOUT_BY_KEY_ENDING.get(key[-4:])
         ends = None if bounds is None else (float(bounds[0].min()), float(bounds[1].max()))
         guess: Layout = "chw" if shape[0] < shape[2] else "hwc"
         pixel_range = ends if ends in ((0, 1), (0, 255)) else None
