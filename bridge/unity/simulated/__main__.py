@@ -11,6 +11,7 @@ from bridge.unity.simulated import PLAYER_NAME
 from bridge.unity.simulated.client import Client
 from bridge.unity.simulated.game import BalanceGame
 from bridge.unity.simulated.responder import Responder
+from bridge.unity.simulated.task import AGENTS
 
 
 def main(connect: Callable[[int], Client] = Client) -> None:
@@ -26,6 +27,7 @@ def main(connect: Callable[[int], Client] = Client) -> None:
         "--decision-period", type=int, help="Steps between decisions: 5 for a job, as in Unity, else 1."
     )
     parser.add_argument("--decide-at-start", action="store_true", help="Ask for a decision when an episode begins.")
+    parser.add_argument("--agents", type=int, default=AGENTS, help="How many platforms there are, when connected.")
     arguments, _ = parser.parse_known_args()  # Like Unity, it ignores what it does not know.
     probe = None
     if arguments.probe and not arguments.no_probe:
@@ -38,7 +40,8 @@ def main(connect: Callable[[int], Client] = Client) -> None:
         period = max(1, arguments.decision_period or 5)
         ShippedGame(arguments.job, decision_period=period, decides_at_start=arguments.decide_at_start).play()
         return
-    game = BalanceGame(decides_late=(arguments.decision_period or 1) > 1 and not arguments.decide_at_start)
+    decides_late = (arguments.decision_period or 1) > 1 and not arguments.decide_at_start
+    game = BalanceGame(arguments.agents, decides_late=decides_late)
     try:
         connect(arguments.mlagents_port).play(game, probe)
     except grpc.RpcError as error:

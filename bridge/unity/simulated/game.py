@@ -17,21 +17,27 @@ class BalanceGame:
     With `decides_late`, the end is reported in a step of its own, as in Unity at a Decision Period above 1.
     """
 
-    def __init__(self, *, decides_late: bool = False) -> None:
+    def __init__(self, agents: int = task.AGENTS, *, decides_late: bool = False) -> None:
+        self._agents = agents
         self._decides_late = decides_late
         self._announced = False
-        self.reset(0, {})
+        self._random: np.random.Generator | None = None
+        self._task = task.BalanceTask(agents)
+        self._outcome: task.Outcome | None = None
+        self._between_decisions = False
 
     def reset(self, seed: int, parameters: Mapping[str, float]) -> None:
-        self._task = task.BalanceTask(seed=seed % 2**32, gravity=parameters.get("gravity", task.GRAVITY))
-        self._outcome: task.Outcome | None = None
+        # As in Unity, the seed is set once, so each reset begins other episodes.
+        self._random = self._random or np.random.default_rng(seed % 2**32)
+        self._task = task.BalanceTask(self._agents, self._random, parameters.get("gravity", task.GRAVITY))
+        self._outcome = None
         self._between_decisions = False
 
     def act(self, actions: Mapping[str, Sequence[Any]]) -> None:
         if self._between_decisions:
             return
         rows = [list(action.continuous_actions) for action in actions.get(BEHAVIOR, ())]
-        self._outcome = self._task.step(rows or np.zeros((task.AGENTS, task.ACTIONS)))
+        self._outcome = self._task.step(rows or np.zeros((self._agents, task.ACTIONS)))
 
     def report(self, output: Any) -> None:
         if not self._announced:
@@ -39,7 +45,7 @@ class BalanceGame:
             output.rl_initialization_output.brain_parameters.add(brain_name=BEHAVIOR, action_spec=spec)
             self._announced = True
         agents = output.rl_output.agentInfos[BEHAVIOR].value
-        rewards = [0.0] * task.AGENTS
+        rewards = [0.0] * self._agents
         outcome = self._outcome
         if outcome:
             ended = outcome.fell | outcome.timed_out

@@ -45,7 +45,9 @@ class Outcome:
 class BalanceTask:
     """`agents` independent platforms. An agent whose episode ends starts the next one at once."""
 
-    def __init__(self, agents: int = AGENTS, seed: int | None = 0, gravity: float = GRAVITY) -> None:
+    def __init__(
+        self, agents: int = AGENTS, seed: int | np.random.Generator | None = 0, gravity: float = GRAVITY
+    ) -> None:
         self.gravity = gravity
         self._random = np.random.default_rng(seed)
         self._tilt = np.zeros((agents, 2))  # About z, about x.
