@@ -15,7 +15,7 @@ from bridge.unity.player.link import Link
 from bridge.unity.player.reports import ReportReader, StepReport
 
 
-class Environment(envs.UnityEnvironment):  # type: ignore[misc]
+class Environment(envs.StockEnvironment):  # type: ignore[misc]
     """`reports` holds the behaviors that reported on the last step, and `readers` all that ever have."""
 
     def __init__(self, link: Link, seed: int, side_channels: list[Any]) -> None:
@@ -33,8 +33,8 @@ class Environment(envs.UnityEnvironment):  # type: ignore[misc]
         finally:
             atexit.unregister(self._close)
 
-    def advance(self, actions: Mapping[str, Any]) -> None:
-        """One step. `actions` holds (continuous, discrete) by behavior; the agents of any other get zeros."""
+    def send_actions(self, actions: Mapping[str, Any]) -> None:
+        """Begin a step. `actions` holds (continuous, discrete) by behavior; the agents of any other get zeros."""
         message = envs.UnityInputProto(rl_input={"command": envs.STEP})
         for name, report in self.reports.items():
             agents = len(report.deciding.agent_ids)
@@ -50,7 +50,11 @@ class Environment(envs.UnityEnvironment):  # type: ignore[misc]
             add = message.rl_input.agent_actions[name].value.add
             for floats, indices in zip(continuous.tolist(), discrete.tolist(), strict=True):
                 add(continuous_actions=floats, discrete_actions=indices, vector_actions_deprecated=floats + indices)
-        output = self._link.exchange(message)
+        self._link.send(message)
+
+    def receive_reports(self) -> None:
+        """Wait for the end of the step that `send_actions` began."""
+        output = self._link.receive()
         self._update_behavior_specs(output)
         self._update_state(output.rl_output)
 

@@ -37,6 +37,7 @@ class ImageLayout:
     shape: tuple[int, int, int]
     floats_channels_last: bool
     scrambled: bool
+    reports_hwc: bool = False
 
     @staticmethod
     def of(shape: Sequence[int], properties: Sequence[int], package_version: str) -> "ImageLayout":
@@ -47,7 +48,7 @@ class ImageLayout:
             channels_first = tuple(properties[:3]) == CHANNELS_FIRST
         if not channels_first:
             height, width, channels = shape
-            return ImageLayout((channels, height, width), floats_channels_last=True, scrambled=False)
+            return ImageLayout((channels, height, width), floats_channels_last=True, scrambled=False, reports_hwc=True)
         channels, height, width = shape
         mislabeled = version < (4, 0, 1)
         return ImageLayout(

@@ -54,15 +54,19 @@ class Link:
         self._server.start()
 
     def initialize(self, inputs: Any, poll_callback: object = None) -> Any:
-        greeting = self._receive()
+        greeting = self.receive()
         self.greeting = greeting.rl_initialization_output
         self.exchange(inputs)
         return greeting
 
     def exchange(self, inputs: Any, poll_callback: object = None) -> Any:
+        self.send(inputs)
+        return self.receive()
+
+    def send(self, inputs: Any) -> None:
+        """Answer the player's call, without waiting for its next one."""
         message = envs.UnityMessageProto(header={"status": envs.STATUS_OPEN}, unity_input=inputs)
         self._answers.put(message.SerializeToString())
-        return self._receive()
 
     def close(self) -> None:
         """Ask the player to quit: this answers the call that waits, and every later one."""
@@ -80,7 +84,8 @@ class Link:
             self._answers.put(answer)
         return answer
 
-    def _receive(self) -> Any:
+    def receive(self) -> Any:
+        """Wait for the player's next call, and return what it brings."""
         message = envs.UnityMessageProto.FromString(self._wait())
         if message.header.status != envs.STATUS_OPEN:
             raise PlayerError(

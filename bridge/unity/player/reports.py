@@ -32,7 +32,8 @@ class StepReport:
     """One behavior on one step. An agent may be in both `ended` and `deciding`: its episode ended first.
 
     `interrupted` marks the ended agents that reached their step limit. `observations` (images as [C, H, W], 0..1) and
-    `masks` ([agents, sum of branches], 1 = allowed) are those of the deciding agents.
+    `masks` ([agents, sum of branches], 1 = allowed) are those of the deciding agents, and `final_observations` are
+    those of the ended ones.
     """
 
     ended: Rewards
@@ -40,6 +41,7 @@ class StepReport:
     deciding: Rewards
     observations: list[NDArray[np.float32]]
     masks: NDArray[np.float32] | None
+    final_observations: list[NDArray[np.float32]]
 
 
 class ReportReader:
@@ -71,27 +73,17 @@ class ReportReader:
 
     def read(self, agents: Sequence[Any]) -> StepReport:
         """`agents` are the behavior's `AgentInfoProto`s; there is at least one."""
-        spec = self._spec
-        if self._images:
-            # mlagents-envs would decode images in one layout only, so it is told that they are vectors; PNGs are empty.
-            self._uncompressed = {i for i in self._images if agents[0].observations[i].compression_type != envs.PNG}
-            if not self._has_read:
-                self._note_compression()
-            sensors = list(spec.observation_specs)
-            for index, layout in self._images.items():
-                size = math.prod(layout.shape) if index in self._uncompressed else 0
-                sensors[index] = sensors[index]._replace(shape=(size,))
-            spec = spec._replace(observation_specs=sensors)
-        deciding, ended = envs.steps_from_proto(agents, spec)
-        observations = deciding.obs
-        for index, layout in self._images.items():
-            if index in self._uncompressed:
-                observations[index] = layout.from_floats(observations[index])
-            else:
-                sent = [one.observations[index] for one in agents if not one.done]
-                observations[index] = _decode_pngs(layout, self.behavior.sensors[index], sent)
+        self._uncompressed = {i for i in self._images if agents[0].observations[i].compression_type != envs.PNG}
+        if not self._has_read:
+            self._note_compression()
+        deciding, ended = envs.read_steps(agents, self._spec, self._images)
         report = StepReport(
-            _rewards(ended), ended.interrupted.tolist(), _rewards(deciding), observations, self._allowed(deciding)
+            ended=_rewards(ended),
+            interrupted=ended.interrupted.tolist(),
+            deciding=_rewards(deciding),
+            observations=deciding.obs,
+            masks=self._allowed(deciding),
+            final_observations=ended.obs,
         )
         if len(set(report.deciding.agent_ids)) < len(report.deciding.agent_ids):
             raise ValueError(f"an agent of {self.behavior.name} asks for two decisions in one step")
@@ -117,14 +109,6 @@ class ReportReader:
                     code="player-mask",
                 )
         return np.asarray(~np.concatenate(deciding.action_mask, axis=1), np.float32)
-
-
-def _decode_pngs(layout: ImageLayout, sensor: Sensor, observations: Sequence[Any]) -> NDArray[np.float32]:
-    """One compressed sensor of several agents, as [agents, C, H, W]."""
-    pictures = [
-        layout.from_png(one.compressed_data, list(one.compressed_channel_mapping), sensor) for one in observations
-    ]
-    return np.array(pictures, np.float32).reshape(len(pictures), *layout.shape)
 
 
 def _rewards(steps: Any) -> Rewards:

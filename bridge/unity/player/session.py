@@ -54,8 +54,18 @@ class Player:
 
     def step(self, actions: Mapping[str, Any]) -> dict[str, StepReport]:
         """`actions` holds (continuous, discrete) by behavior, a row for each deciding agent; the default is zeros."""
+        self.send(actions)
+        return self.receive()
+
+    def send(self, actions: Mapping[str, Any]) -> None:
+        """The first half of `step`, which does not wait. Several players can then work side by side."""
         with decoding():
-            self._environment.advance(actions)
+            self._environment.send_actions(actions)
+
+    def receive(self) -> dict[str, StepReport]:
+        """The second half of `step`."""
+        with decoding():
+            self._environment.receive_reports()
         return self._environment.reports
 
     def exchange_side_channel(self, data: bytes) -> bytes:
