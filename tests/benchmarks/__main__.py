@@ -1,6 +1,6 @@
 """Runs ours and the baseline in turn, and prints ratios against their goals. Name rows to run only those.
 
-python dev.py bench [one] [batch] [release] [check] [model] [validation] [size]
+python dev.py bench [one] [batch] [release] [check] [model] [validation] [envs] [size]
 """
 
 import functools
@@ -16,7 +16,7 @@ import torch
 
 import bridge
 from bridge.demo import demo_profile
-from tests.benchmarks import checkpoints, validation_loop
+from tests.benchmarks import checkpoints, env_steps, validation_loop
 from tests.benchmarks.inference import seconds_a_decision
 from tests.benchmarks.processes import in_turn
 from tests.command import COMMAND
@@ -132,6 +132,12 @@ def validation(folder):
     row("Validation against a bare loop: steps a second", ours / bare, f"{ours:.0f}; bare {bare:.0f}", least=0.8)
 
 
+def envs(folder):
+    for name, (ours, bare) in env_steps.measure().items():
+        detail = f"{ours * 1e6:.0f} µs; bare {bare * 1e6:.0f} µs"
+        row(f"A step of `{name}` against a bare loop", ours / bare, detail, most=1.1)
+
+
 def size(folder):
     imports = [sys.executable, "-c", "import os, bridge.cli, bridge.batch.preload; os._exit(0)"]
     policies = [checkpoints.save_sb3(folder / f"{width}.zip", width) for width in (1409, 4467)]
@@ -141,7 +147,7 @@ def size(folder):
     row("20 million weights against 2: memory", (large.mib - floor.mib) / (small.mib - floor.mib), "", most=12)
 
 
-ROWS = {work.__name__: work for work in (one, batch, release, check, model, validation, size)}
+ROWS = {work.__name__: work for work in (one, batch, release, check, model, validation, envs, size)}
 
 if __name__ == "__main__":
     if set(sys.argv[1:]) - set(ROWS):

@@ -8,7 +8,7 @@ changed, from every interface to loopback. Start-up is left out of both.
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -29,7 +29,7 @@ def measure(model: Path, clock: Callable[[], float] = time.perf_counter) -> tupl
     for _ in range(ROUNDS):
         steps, seconds = _ours(model, clock)
         ours.append(steps / seconds)
-        bare.append(steps / _bare(steps, clock))
+        bare.append(steps / bare_seconds(steps, clock))
     return statistics.median(ours), statistics.median(bare)
 
 
@@ -42,7 +42,7 @@ def _ours(model: Path, clock: Callable[[], float]) -> tuple[int, float]:
     return result.steps, times[-1] - times[0]
 
 
-def _bare(steps: int, clock: Callable[[], float]) -> float:
+def bare_seconds(steps: int, clock: Callable[[], float], player_args: Sequence[str] = ()) -> float:
     import grpc
     from mlagents_envs import rpc_communicator as stock
     from mlagents_envs.base_env import ActionTuple
@@ -58,11 +58,11 @@ def _bare(steps: int, clock: Callable[[], float]) -> float:
 
     communicator = Communicator()
 
-    class Environment(envs.UnityEnvironment):
+    class Environment(envs.StockEnvironment):
         def _get_communicator(self, *arguments):
             return communicator
 
-    with launch(simulated.command(), (), port=communicator.port, graphics=False):
+    with launch(simulated.command(), player_args, port=communicator.port, graphics=False):
         try:
             environment = Environment()
             environment.reset()
