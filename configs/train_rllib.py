@@ -10,7 +10,8 @@ import argparse
 import os
 from pathlib import Path
 
-os.environ["RAY_ENABLE_AUTO_CONNECT"] = "0"  # Without Ray. It reads this when it is imported.
+# Without Ray. It reads these when it is imported; the last keeps it from looking up this machine's address.
+os.environ.update(RAY_ENABLE_AUTO_CONNECT="0", RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 
 import ray
 from ray.rllib.algorithms.ppo import PPOConfig
