@@ -1,14 +1,16 @@
 """What a policy knows of the observations that it was trained on, traced back to Unity's sensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import torch
+from torch import nn
 
 from bridge.arrays import Array
 from bridge.builder import ContractModule
 from bridge.checks.observations import TrainingSensor
-from bridge.policy.steps import Affine, Clip, Normalize, Stack, Step, run_numpy
+from bridge.policy.stepped import SteppedNetwork
+from bridge.policy.steps import Affine, Clip, Normalize, Stack
 
 MIN_RECORDED_STEPS = 8
 # The probes number every value in float32, which counts exactly only so far.
@@ -21,16 +23,18 @@ def training_observations(module: ContractModule, recording: Sequence[Array] | N
     mean, std, low, high = known = np.full((4, sum(sizes)), np.nan)
     policy = module.policy
     has_bounds = any(one.bounds is not None for one in policy.inputs)
-    if (has_bounds or any(policy.steps)) and 0 < sum(sizes) <= _MAX_PROBED_VALUES:
+    if (has_bounds or isinstance(policy.network, SteppedNetwork)) and 0 < sum(sizes) <= _MAX_PROBED_VALUES:
         probes = _probes(sum(sizes))
-        for one, steps, fed in zip(policy.inputs, policy.steps, _feed(module, probes, sizes), strict=True):
-            _add_statistics(steps, fed, probes, mean, std)
+        fed = _feed(module, probes, sizes)
+        for normalizer, arrived in _reach_normalizers(policy.network, fed):
+            _add_statistics(normalizer, arrived, probes, mean, std)
+        for one, steps, values in zip(policy.inputs, policy.steps, fed, strict=True):
             # A wrapper that rescales or clips may or may not have changed the space that was saved.
             if one.bounds is not None and not any(isinstance(step, Affine | Clip) for step in steps):
-                _add_bounds(one.bounds, fed, probes, low, high)
+                _add_bounds(one.bounds, values, probes, low, high)
 
     sensors = {}
-    for index, own in enumerate(np.split(known, np.cumsum(sizes)[:-1], axis=1)[: len(sizes)]):
+    for index, own in enumerate(np.split(known, np.cumsum(sizes)[:-1], axis=1)):
         source = "normalizer" if np.isfinite(own[0]).any() else ""
         if not source and sizes[index] and recording and len(recording[index]) >= MIN_RECORDED_STEPS:
             rows = recording[index].reshape(len(recording[index]), -1).astype(np.float64)
@@ -72,21 +76,30 @@ def _trace(arrived: Array, probes: Array) -> tuple[Array, Array, Array, Array]:
     return cells, origin[cells], scale[cells], offset[cells]
 
 
-def _add_statistics(steps: Sequence[Step], fed: Array, probes: Array, mean: Array, std: Array) -> None:
-    """Write the statistics of an input's first normalizer into `mean` and `std`, undoing the steps ahead of it."""
-    ahead: list[Step] = []
-    for step in steps:
-        if isinstance(step, Normalize):
-            break
-        if not isinstance(step, Clip):  # It would cut off the probes, and leaves usual values as they are.
-            ahead.append(step)
-    else:
-        return
-    # Each probe is held for as long as it takes to fill every stack.
-    held = 1 + sum(one.frames for one in ahead if isinstance(one, Stack))
-    arrived = np.stack([run_numpy(ahead, np.repeat(row[None], held, axis=0))[-1] for row in fed])
+def _reach_normalizers(network: nn.Module, fed: list[Array]) -> Iterator[tuple[Normalize, Array]]:
+    """Put the probes through the steps ahead of the network, and yield each normalizer with what arrives at it."""
+    while isinstance(network, SteppedNetwork):
+        results = []
+        for values, steps in zip(fed, network.steps, strict=True):
+            for step in steps:
+                if isinstance(step, Normalize):
+                    yield step, values
+                    values = np.zeros_like(values)  # A second normalizer says nothing new about the sensors.
+                elif isinstance(step, Stack):
+                    # Each probe is held until it fills the stack.
+                    values = np.stack([step.numpy(np.repeat(row[None], step.frames, axis=0))[-1] for row in values])
+                elif not isinstance(step, Clip):  # It would cut off the probes, and leaves usual values as they are.
+                    values = step.numpy(values)
+            results.append(values)
+        if network.join is not None:
+            results = [np.concatenate([results[index] for index in network.join], axis=1)]
+        fed, network = results, network.network
+
+
+def _add_statistics(normalizer: Normalize, arrived: Array, probes: Array, mean: Array, std: Array) -> None:
+    """Write a normalizer's statistics into `mean` and `std`, undoing the steps ahead of it."""
     cells, origin, scale, offset = _trace(arrived, probes)
-    step_mean, step_std = (np.broadcast_to(values, arrived[:1].shape).ravel()[cells] for values in step.statistics)
+    step_mean, step_std = (np.broadcast_to(part, arrived[:1].shape).ravel()[cells] for part in normalizer.statistics)
     # Where a stack holds a value several times, the newest frame is written last. Only it is never padding.
     mean[origin] = (step_mean - offset) / scale
     std[origin] = step_std / np.abs(scale)

@@ -105,6 +105,13 @@ class Demonstration:
         name = str(self._brain.brain_name).partition("?team=")[0]
         return Behavior(self._sensors, continuous, branches, name, gaps=gaps)
 
+    def has_branches(self, branches: tuple[int, ...]) -> bool:
+        """Whether the recorded actions and masks can be those of these discrete branches."""
+        with self._reading():
+            record = self._record(len(self._starts) - 1)
+        count, mask_size = len(record.action_info.discrete_actions), len(record.agent_info.action_mask)
+        return count in (0, len(branches)) and mask_size in (0, sum(branches))
+
     def observations(self) -> list[NDArray[np.float32]]:
         """A sample of the observations: [steps, *shape] for each sensor, from steps spread over the recording."""
         indices = self._evenly_spaced(min(MAX_STEPS, MAX_VALUES // max(self._values_in_step(), 1)))

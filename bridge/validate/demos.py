@@ -35,7 +35,7 @@ def play_demos(models: Mapping[str | None, LoadedModel], settings: Validation, p
             raise assignment.why_absent(run.behaviors)
         for position, (name, model) in enumerate(assigned.items()):
             progress(position, len(assigned))
-            log = start_log(name, run.behaviors[name], model)
+            log = start_log(name, run.behaviors[name], demos[name][0], model)
             run.logs[name] = log
             episodes = []
             for demo in demos[name]:
@@ -44,6 +44,10 @@ def play_demos(models: Mapping[str | None, LoadedModel], settings: Validation, p
             run.findings += _partial_episodes(name, episodes)
             judge_recording(run, log, episodes, settings, KnownFacts())
         progress(len(assigned), len(assigned))
+        unplayed = [name for name in demos if name not in assigned]
+        if unplayed:
+            message = f"No model was given for {', '.join(unplayed)}, so those demos were left out. Add NAME=MODEL."
+            run.findings.append(Finding("behavior-not-played", "warning", message))
         run.findings += scores.low_rewards(run.logs.values(), settings)
     except CheckError as error:
         run.findings.append(Finding(error.code, "error", str(error)))
@@ -63,10 +67,17 @@ def recorded_behavior(demos: Sequence[Demonstration]) -> Behavior:
     return behavior
 
 
-def start_log(name: str, behavior: Behavior, model: LoadedModel) -> BehaviorLog:
+def start_log(name: str, behavior: Behavior, demo: Demonstration, model: LoadedModel) -> BehaviorLog:
     """A demo does not record the branches of actuator components. The records are then read with the model's."""
     if behavior.gaps:
-        behavior = dataclasses.replace(behavior, branches=model.signature.behavior.branches, gaps=())
+        branches = model.signature.behavior.branches
+        if not demo.has_branches(branches):
+            raise CheckError(
+                f"{model.path} has the branches {list(branches)}, which do not fit the actions and masks that {name} "
+                "recorded. Count the branches of its actuator components too.",
+                code="behavior-mismatch",
+            )
+        behavior = dataclasses.replace(behavior, branches=branches, gaps=())
     return BehaviorLog(name, behavior, model, episodes=0)
 
 

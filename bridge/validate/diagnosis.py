@@ -167,7 +167,9 @@ class ReplayVerdict:
         # Sampling is Unity's default, and a fault only where the game was said to be deterministic.
         sampled = cause == "sampling" and (self._facts.sampled or not self._settings.deterministic)
         if sampled:
-            how = f"give {self._settings.option('deterministic')}" if self._facts.sampled else _TICK_THE_BOX
+            how = _TICK_THE_BOX
+            if self._facts.sampled and not self._settings.deterministic:
+                how = f"give {self._settings.option('deterministic')}"
             message = (
                 f"Sampling is switched on for {log.name}, and Unity's noise is not recorded, so its actions could not "
                 f"be compared one by one. Taken together, they are like samples of {log.model.path}."

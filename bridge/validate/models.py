@@ -1,5 +1,6 @@
 """A model that is being validated: read once, with what a validation needs to know of it."""
 
+import hashlib
 import math
 import os
 from collections.abc import Mapping
@@ -57,6 +58,11 @@ class LoadedModel:
 
     def runner(self, behavior: Behavior, seed: int, *, deterministic: bool) -> Runner:
         return Runner(self.proto, deterministic=deterministic, seed=seed, branches=behavior.branches or None)
+
+    @property
+    def digest(self) -> str:
+        """The name by which a player knows the model."""
+        return hashlib.sha256(self.data).hexdigest()
 
     @property
     def samples(self) -> bool:

@@ -185,6 +185,10 @@ def test_cameras_in_every_form(tmp_path, replay, form):
 def test_branches_of_actuator_components_come_from_the_model(replay):
     result = replay(MASKED, play(MASKED, [6], masks=True), Behavior((), branches=(3,)))
     assert result.ok and len(result.behaviors[0].branch_counts) == 3
+    records = play(MASKED, [6], masks=True)
+    for record in records:
+        record.agent_info.action_mask.append(False)
+    assert codes(replay(MASKED, records, Behavior((), branches=(3,)))) == ["behavior-mismatch"]
 
 
 def test_a_tie_within_rounding_is_no_difference(tmp_path, replay):
@@ -202,6 +206,7 @@ def test_a_folder_of_demos_with_several_behaviors(hybrid, tmp_path):
     (tmp_path / "demos/B.demo.meta").write_text("guid: 0")
     result = validate({"A": hybrid(), "B": SUM}, demo=[tmp_path / "demos", tmp_path / "demos/B.demo"])
     assert result.ok and [score.rewards for score in result.behaviors] == [(2, 3), (7,)]
+    assert codes(validate(SUM, demo=tmp_path / "demos")) == ["behavior-not-played"]
     assert codes(validate(LSTM, demo=tmp_path / "demos")) == ["behavior-mismatch"]
     with pytest.raises(InputError, match=r"named C.*A\?team=0, B\?team=1"):
         validate(SUM, demo=tmp_path / "demos", behavior_name="C")
