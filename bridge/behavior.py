@@ -37,10 +37,14 @@ class Sensor:
         return int(stack[1]) if stack else 1
 
     @property
+    def is_grid(self) -> bool:
+        """Whether its name shows it to be a Grid Sensor."""
+        return self.kind == "image" and (self.name.endswith("-OneHot") or "GridSensor" in self.name)
+
+    @property
     def is_one_channel_grid(self) -> bool:
         """Whether it is a Grid Sensor with one value in each cell, as with a single detectable tag."""
-        is_grid = self.name.endswith("-OneHot") or "GridSensor" in self.name
-        return is_grid and self.kind == "image" and self.shape[0] == self.stacked_frames
+        return self.is_grid and self.shape[0] == self.stacked_frames
 
     def __str__(self) -> str:
         text = f"{self.kind} {list(self.shape)}"

@@ -73,11 +73,12 @@ def read_record(path: Path) -> BatchRecord:
 def request_digest(job: Job) -> str:
     """A digest of all that decides a job's result, other than the files that its conversion reads."""
     keys = job.profile.model_dump(exclude_unset=True, exclude={"output"})
-    build = None
+    stamps = []
     validation = job.profile.validation
-    if validation and validation.build:
-        build = _build_stamp(Path(validation.build))
-    text = json.dumps([__version__, keys, build], sort_keys=True, default=_path_as_text)
+    if validation:
+        for played in filter(None, (validation.build, *validation.demo)):
+            stamps.append(_stamp(Path(played)))
+    text = json.dumps([__version__, keys, stamps], sort_keys=True, default=_path_as_text)
     return digest(text.encode())
 
 
@@ -90,8 +91,8 @@ def _record_path(job: Job) -> Path:
     return job.output.parent / FOLDER / f"{job.output.name}.json"
 
 
-def _build_stamp(build: Path) -> list[tuple[str, int, int]]:
-    """A new build makes the scores stale. Builds are large, so sizes and times stand in for contents."""
+def _stamp(build: Path) -> list[tuple[str, int, int]]:
+    """A new build or demo makes the scores stale. They are large, so sizes and times stand in for contents."""
     data_folder = build.parent / f"{build.stem}_Data"
     stamp = []
     for file in sorted([build, *build.rglob("*"), *data_folder.rglob("*")]):

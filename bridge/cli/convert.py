@@ -28,6 +28,12 @@ def convert(
         typer.Option("--output", "-o", metavar="PATH", help="The file for one model; a folder or pattern for several."),
     ] = None,
     policy: Annotated[str | None, typer.Option(metavar="ID", help="Which policy, or `all`.")] = None,
+    behavior: Annotated[
+        str | None, typer.Option(metavar="PATH", help="Fit the policy to the agent in a .prefab, .unity or .demo file.")
+    ] = None,
+    behavior_name: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Which behavior, where that file has several.")
+    ] = None,
     target: TargetOption = None,
     jobs: Annotated[
         int | None,
@@ -59,7 +65,9 @@ def convert(
     single = True
     with contextlib.redirect_stdout(sys.stderr):
         try:
-            plan = make_plan(inputs, output, policy=policy, target=target)
+            plan = make_plan(
+                inputs, output, policy=policy, target=target, behavior=behavior, behavior_name=behavior_name
+            )
             single = plan.single and not dry_run
             if dry_run or (plan.single and timeout is None):
                 results = [

@@ -50,6 +50,14 @@ class RunningPlayer:
 
     def spaces_of(self, behavior: str, images: ImageFormat) -> BehaviorSpaces:
         """The spaces of a behavior that has a deciding agent in `reports`."""
+        sensors = self.behaviors[behavior].sensors
+        has_camera = any(sensor.kind == "image" and not sensor.is_grid for sensor in sensors)
+        if has_camera and self.settings.build and not self.settings.graphics:
+            warnings.warn(
+                f"{behavior} has an image sensor, and the player runs with -nographics, where cameras give blank "
+                "pictures. Pass graphics=True, and on a Linux server run under `xvfb-run`.",
+                stacklevel=2,
+            )
         return BehaviorSpaces(self.behaviors[behavior], images, self.reports[behavior].observations)
 
     def reset(self, seed: int | None) -> bool:

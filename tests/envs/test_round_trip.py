@@ -1,18 +1,25 @@
 """What is trained through an environment converts from its path alone, and acts on the game's tensors as it did."""
 
+import itertools
+import re
 import runpy
 import sys
 
 import numpy as np
 import pytest
 import torch
+from gymnasium import spaces
 from sb3_contrib import MaskablePPO
+from stable_baselines3 import PPO
+from typer.testing import CliRunner
 
 import bridge
+from bridge.cli import app
 from bridge.envs import make, make_parallel, make_rllib, make_sb3, make_vector
 from tests.envs.games import SensorGame, build
 from tests.paths import ROOT
 from tests.sources.rllib.training import Replay, latest_env, without_ray
+from tests.unity.assets import writing
 
 CAMERA, SMALL_CAMERA, GRID, CUBE = (3, 36, 40), (3, 6, 5), (7, 4, 5), (4, 4, 4)
 # Over ten, and of one size, so that only their numbers give their order.
@@ -134,6 +141,31 @@ def test_the_documented_script_trains_converts_and_validates(library, tmp_path, 
     game = build(tmp_path, shapes=[SMALL_CAMERA, (3,)], branches=(3, 2))
     monkeypatch.setattr(sys, "argv", ["train", str(game), "--steps", "32", "--episodes", "2", "--out", str(tmp_path)])
     monkeypatch.setenv("RAY_ENABLE_AUTO_CONNECT", "0")
-    with without_ray():  # It also undoes the script's own changes to Ray.
+    # This also undoes the script's own changes to Ray.
+    with without_ray(), pytest.warns(UserWarning, match="Pass graphics=True"):
         runpy.run_path(str(ROOT / f"configs/train_{library}.py"), run_name="__main__")
     assert capsys.readouterr().out.splitlines()[-1].endswith("Agent.onnx: mean reward 4.00 over 2 episodes")
+
+
+def test_one_command_brings_back_a_policy_of_unitys_own_gym_wrapper(tmp_path):
+    """That wrapper joins the vector sensors, and numbers the combinations of the branches."""
+    combinations = list(itertools.product(range(3), range(2)))
+    model = PPO("MlpPolicy", Replay(spaces.Box(-np.inf, np.inf, (5,)), spaces.Discrete(6)), seed=0)
+    model.save(tmp_path / "model.zip")
+    agent = writing.agent(size=2, continuous=0, branches="0300000002000000")
+    prefab = writing.save(tmp_path / "Agent.prefab", agent, writing.vector(13, 10, "Altitude", 3))
+    command = ["convert", tmp_path / "model.zip", "--behavior", prefab, "-o", tmp_path / "m.onnx"]
+    assert CliRunner().invoke(app, list(map(str, command))).exit_code == 0
+
+    joined = np.random.default_rng(0).normal(size=(50, 5)).astype(np.float32)
+    chosen = bridge.Runner(tmp_path / "m.onnx", deterministic=True).act([joined[:, :3], joined[:, 3:]]).discrete
+    wanted = [combinations[index] for index in model.predict(joined, deterministic=True)[0]]
+    assert list(map(tuple, chosen)) == wanted
+    assert len(set(wanted)) > 2
+
+
+def test_the_example_in_the_docs_runs(tmp_path, monkeypatch, capsys):
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text("utf-8"), re.DOTALL)[0]
+    monkeypatch.chdir(tmp_path)
+    exec(code.replace("builds/Game", "simulated").replace("100_000", "0"), {})
+    assert -1 <= float(capsys.readouterr().out) <= 20
