@@ -49,7 +49,7 @@ class ParallelStep:
         self.infos[agent] = {"deciding": deciding, "group_reward": group_reward}
 
 
-class UnityParallelEnv(ParallelEnv[str, Any, Any]):
+class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]
     """Made by `bridge.envs.make_parallel`. An agent's name is its behavior, team and a number: `Striker?team=0_1`.
 
     A name stands for one episode of one of Unity's agents, since PettingZoo lets no agent come back. The environment's

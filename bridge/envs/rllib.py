@@ -15,9 +15,9 @@ class UnityMultiAgentEnv(MultiAgentEnv):
         self.game = game
         self.possible_agents = list(game.possible_agents)
         self.agents = list(game.possible_agents)
-        self.observation_spaces = dict(game.observation_spaces)
-        self.action_spaces = dict(game.action_spaces)
-        super().__init__()
+        self.observation_spaces = {agent: game.observation_space(agent) for agent in game.possible_agents}
+        self.action_spaces = {agent: game.action_space(agent) for agent in game.possible_agents}
+        super().__init__()  # type: ignore[no-untyped-call]
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, Any]:
         """Begin an episode."""

@@ -197,10 +197,11 @@ def test_bad_options_are_named(options, problem):
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|not having a spec)")
-def test_the_libraries_own_checks_pass():
+def test_the_libraries_own_checks_pass(connect):
     with make("simulated") as env:
         check_env(env)
         check_env_for_sb3(env)
+    check_env_for_sb3(connect(make, SensorGame([(3, 36, 36), (2,)], branches=(3, 2), agents=1, masks=False)))
 
 
 def test_a_seed_decides_the_game_and_each_player_has_its_own():

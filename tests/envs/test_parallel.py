@@ -6,6 +6,7 @@ from pettingzoo.test import parallel_api_test
 import bridge
 from bridge.envs import make_parallel, make_rllib
 from tests.envs.games import PlayedBack, SensorGame, decides, ends
+from tests.sources.rllib.training import Replay, latest_env, without_ray
 
 A0, A1, A2 = (f"Agent?team=0_{number}" for number in range(3))
 GOALIE = "Goalie?team=1_0"
@@ -109,3 +110,41 @@ def test_pettingzoos_own_check_passes_without_a_warning(connect):
 @pytest.mark.filterwarnings("ignore:Live agent was not given observation")
 def test_pettingzoos_own_check_passes_where_agents_wait(connect):
     parallel_api_test(connect(make_parallel, comings_and_goings()), num_cycles=10)
+
+
+@pytest.mark.filterwarnings("ignore:The Editor keeps the seed")
+def test_rllib_gets_each_agents_own_steps_and_no_others(connect, monkeypatch):
+    from ray.rllib.algorithms.ppo import PPOConfig
+    from ray.tune.registry import register_env
+
+    game = PlayedBack(
+        [decides(1, 10)],
+        [decides(2, 20), goalie(decides, 80)],
+        [ends(1, 11, reward=1)],
+        [decides(1, 30), decides(2, 21, reward=2)],
+        [ends(2, 22, reward=3, max_step_reached=True), goalie(decides, 81, 4)],
+        [ends(1, 31, reward=5), goalie(ends, 82, 6)],
+    )
+    env = connect(make_rllib, game, survey_steps=5, max_agents=3)
+    monkeypatch.setattr(Replay, "latest", env, raising=False)
+    register_env("game", latest_env)
+    config = (
+        PPOConfig()
+        .environment("game")
+        .multi_agent(policies={"Agent", "Goalie"}, policy_mapping_fn=lambda agent, *_, **__: agent.partition("?")[0])
+        .env_runners(num_env_runners=0)
+        .rl_module(model_config={"fcnet_hiddens": [4]})
+    )
+    with without_ray():
+        algorithm = config.build_algo()
+        (episode,) = algorithm.env_runner.sample(num_episodes=1)
+        algorithm.cleanup()
+    played = {}
+    for agent, own in episode.agent_episodes.items():
+        played[agent] = own.get_observations().ravel().tolist(), own.get_rewards().tolist(), own.is_terminated
+    assert played == {
+        A0: ([10, 11], [1], True),
+        A1: ([20, 21, 22], [2, 3], False),
+        A2: ([30, 31], [5], True),
+        GOALIE: ([80, 81, 82], [4, 6], True),
+    }

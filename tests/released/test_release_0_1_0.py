@@ -55,6 +55,14 @@ def fields(value, path=""):
     return found
 
 
+def without_new_fields(value, released):
+    if isinstance(released, dict):
+        return {key: without_new_fields(value[key], inner) for key, inner in released.items()}
+    if isinstance(released, list):
+        return [without_new_fields(*pair) for pair in zip(value, released, strict=True)]
+    return value
+
+
 def test_every_key_of_a_profile_is_read(folder):
     profile = load_profile(Path("agent.yaml"))
     written = yaml.safe_load(Path("agent.yaml").read_text())
@@ -106,7 +114,7 @@ def test_a_batch_record_is_read_whole(folder):
     (result,) = bridge.convert_many("batch.yaml")
     recalled = as_json(dataclasses.asdict(result))
     assert result.skipped
-    assert {key: recalled[key] for key in record["result"]} == record["result"] | {"skipped": True}
+    assert without_new_fields(recalled, record["result"]) == record["result"] | {"skipped": True}
 
 
 @pytest.mark.parametrize(
