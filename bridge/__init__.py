@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from bridge.convert import ConversionResult, build, convert
     from bridge.policy import Policy
     from bridge.runner import Runner
+    from bridge.sources.wrappers.recording import record
+    from bridge.sources.wrappers.saving import save_wrappers
     from bridge.validate import ValidationResult, validate
 
 __all__ = [
@@ -50,6 +52,8 @@ __all__ = [
     "check",
     "convert",
     "convert_many",
+    "record",
+    "save_wrappers",
     "validate",
 ]
 
@@ -64,6 +68,8 @@ _LAZY_NAMES = {
     "check": "bridge.check",
     "convert": "bridge.convert",
     "convert_many": "bridge.batch",
+    "record": "bridge.sources.wrappers.recording",
+    "save_wrappers": "bridge.sources.wrappers.saving",
     "validate": "bridge.validate",
 }
 

@@ -2,6 +2,9 @@
 
 from collections.abc import Iterable
 
+# Stands for what the user must fill in, in a line that a message offers for a profile.
+BLANK = "..."
+
 
 def yaml_lines(keys: dict[str, str]) -> list[str]:
     """Dotted keys and their values as nested YAML."""

@@ -116,7 +116,7 @@ def test_the_profile_reference_has_every_key_and_no_other():
     schema = Profile.model_json_schema()
     keys = [key for section in (schema, *schema["$defs"].values()) for key in section["properties"]]
     rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/profile.md").read_text(encoding="utf-8"), re.MULTILINE)
-    assert sorted(rows) == sorted([*keys, "continuous", "discrete", "masks"])  # The last are a recording's arrays.
+    assert sorted(rows) == sorted(keys)
 
 
 def test_the_published_schema_is_current_and_takes_the_examples():

@@ -9,11 +9,14 @@ from torch import Tensor, nn
 
 from bridge.arrays import Array
 from bridge.builder.binding import SensorLink, bind, default_sensors, describe, input_width, sensor_shape
+from bridge.builder.sensor_values import sensor_bounds
 from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.findings import Finding
 from bridge.policy import Input
-from bridge.policy.layers import Affine, Linear, OneHot, Permute
+from bridge.policy.inputs import within_bounds
+from bridge.policy.layers import Linear
 from bridge.policy.network import join, split
+from bridge.policy.steps import Affine, OneHot, Permute
 from bridge.profile import Observation
 
 
@@ -41,13 +44,14 @@ class ObservationAdapter(nn.Module):
             for index in link.inputs:
                 if link.one_hot and inputs[index].categories:
                     self.input_steps[index] = _one_hots_to_indices(inputs[index].categories)
+        self.bounds = sensor_bounds(self)
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
         """One tensor for each of the policy's inputs, from one for each sensor."""
         results: dict[int, Tensor] = {}
         for link in self.links:
             parts = [self.sensor_steps[index](observations[index]) for index in link.sensors]
-            if self._is_picture(link):
+            if self.is_picture(link):
                 picture = join(parts)
                 if self._input(link).layout == "hwc":
                     picture = picture.permute(0, 2, 3, 1)
@@ -77,7 +81,13 @@ class ObservationAdapter(nn.Module):
             if sensor.categories:
                 values = random.integers(0, sensor.categories, (agents, len(sensor.categories)))
             observations.append(values.astype(np.float32).reshape(agents, *sensor.shape))
-        return observations
+        return [self.within_bounds(index, values) for index, values in enumerate(observations)]
+
+    def within_bounds(self, index: int, values: Array) -> Array:
+        """Made-up values for a sensor, changed where the policy's observation space does not allow them."""
+        if index not in self.bounds:
+            return values
+        return within_bounds(values, *self.bounds[index]).astype(np.float32)
 
     def _make_indices_legal(self, link: SensorLink, flat: list[Array], random: np.random.Generator) -> None:
         if any(self.sensors[index].categories for index in link.sensors):
@@ -100,7 +110,7 @@ class ObservationAdapter(nn.Module):
     def _input(self, link: SensorLink) -> Input:
         return self.inputs[link.inputs[0]]
 
-    def _is_picture(self, link: SensorLink) -> bool:
+    def is_picture(self, link: SensorLink) -> bool:
         """Whether image sensors feed an image, as opposed to flat values being reshaped."""
         images = all(len(self.sensors[index].shape) == 3 for index in link.sensors)
         return images and len(link.inputs) == 1 and self._input(link).layout is not None
@@ -124,7 +134,7 @@ class ObservationAdapter(nn.Module):
         sensor, one = self.sensors[index], self._input(link)
         name = f"observations[{index}]"
         steps = nn.Sequential()
-        if self._is_picture(link):
+        if self.is_picture(link):
             self._check_picture(index, link)
         elif sensor.layout is None and sensor.shape[0] > 1:
             raise MissingKeyError(
@@ -136,6 +146,13 @@ class ObservationAdapter(nn.Module):
         known = sensor.range or one.pixel_range
         low, high = self.pixel_ranges[index] = known or (0.0, 1.0)
         self.layouts[index] = sensor.layout or one.layout or "chw"
+        if sensor.layout is None and one.layout_guessed and len(set(one.shape)) == 1 and one.size > 1:
+            message = (
+                f"Training saw {list(one.shape)}, which does not show where the channels are, so sensor {index} "
+                f"is passed on as {self.layouts[index].upper()}. Set {name}.layout to chw or hwc, as the environment "
+                "gave it."
+            )
+            self.findings.append(Finding("layout-assumed", "warning", message))
         if (low, high) != (0, 1):
             steps.append(Affine(high - low, low))
             self.facts.append(f"sensor {index}: Unity's 0..1 pixels become {low:g}..{high:g}")

@@ -25,6 +25,8 @@ def convert(
     source: Mapping[str, Any] | None = None,
     observations: Sequence[Mapping[str, Any]] | None = None,
     actions: Mapping[str, Any] | None = None,
+    env: object = None,
+    wrappers: str | bool | Sequence[Mapping[str, Any] | str] | None = None,
     behavior: str | Path | None = None,
     behavior_name: str | None = None,
     deterministic: bool | None = None,
@@ -38,6 +40,9 @@ def convert(
     policy or torch module, which is left unchanged. The keywords are the top-level keys of a profile, and override
     those of `input`: for example `deterministic=True` or `source={"frame_stack": 3}`. `policy` is `source.policy`. A
     misspelled keyword gets the same error as in a profile.
+
+    `env` is the environment that the policy was trained in, with its wrappers, which go into the model. It is left
+    unchanged. An SB3 model's own is read without being named; `wrappers="none"` leaves its work to the game.
 
     Raises `InputError` on bad input and `CheckError` on a failed check. A failed validation is reported in the result,
     since the file itself is sound.
@@ -53,6 +58,7 @@ def convert(
             source=source,
             observations=observations,
             actions=actions,
+            wrappers=wrappers,
             behavior=behavior,
             behavior_name=behavior_name,
             deterministic=deterministic,
@@ -63,13 +69,13 @@ def convert(
         if profile.source.policy == "all":
             raise InputError("`policy: all` gives several models, and this makes one. Use bridge.convert_many.")
         label = input if isinstance(input, str | os.PathLike) else profile.source.checkpoint
-        return add_validation(convert_profile(profile, live, str(label)), profile)
+        return add_validation(convert_profile(profile, live, str(label), env=env), profile)
 
 
-def build(input: object, *, policy: str | int | None = None, **keys: Any) -> "ContractModule":
+def build(input: object, *, policy: str | int | None = None, env: object = None, **keys: Any) -> "ContractModule":
     """The torch module that `convert` would export, given the same keywords. `input` may also be a `Policy`."""
     from bridge.convert.pipeline import assemble
 
     with as_bridge_errors():
         profile, live = as_profile(input, policy=policy, **keys)
-        return assemble(profile, live).module
+        return assemble(profile, live, env).module

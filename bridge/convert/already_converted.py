@@ -53,5 +53,7 @@ def copy_if_converted(profile: Profile, output: Path, target: Target, label: str
 def _asks_for_changes(profile: Profile) -> bool:
     if profile.deterministic or profile.source.model_fields_set - {"checkpoint", "framework"}:
         return True
+    if profile.wrappers not in (None, "none"):
+        return True
     keys = (profile.observations, profile.recording, profile.actions.low, profile.actions.high)
     return any(value is not None for value in keys)

@@ -9,6 +9,7 @@ import torch
 
 from bridge.arrays import Array
 from bridge.builder import ContractModule
+from bridge.builder.sensor_values import as_sensed
 from bridge.checkpoints.archives import Archive
 from bridge.checks.parity import ReferenceEpisode
 from bridge.convert.parity import running_network
@@ -30,7 +31,10 @@ def reference_episode(module: ContractModule) -> ReferenceEpisode | None:
         continuous, discrete = module.policy.reference(arrays)
     if continuous is not None and module.actions.clip:
         continuous = module.actions.clip(torch.tensor(continuous, dtype=torch.float32).flatten(1)).numpy()
-    return _episode("the original model", module, observations, continuous, discrete)
+    origin = "the original model" if "original" in module.policy.compared_with else "the rebuilt model"
+    if "wrappers" in module.policy.compared_with:
+        origin += " behind its real wrappers"
+    return _episode(origin, module, observations, continuous, discrete)
 
 
 def recorded_episode(module: ContractModule, path: Path) -> ReferenceEpisode:
@@ -56,8 +60,12 @@ def recorded_episode(module: ContractModule, path: Path) -> ReferenceEpisode:
 def _episode_from_arrays(origin: str, module: ContractModule, arrays: dict[str, Array]) -> ReferenceEpisode:
     behavior = module.behavior
     observations = []
-    for index in range(len(behavior.sensors)):
-        observations.append(_as_unity_sends(arrays[f"obs_{index}"], index, module))
+    keys = [str(key) for key in arrays.get("keys", ())]
+    if all(one.key in keys for one in module.policy.inputs):
+        observations = _from_inputs(module, [arrays[f"obs_{keys.index(one.key)}"] for one in module.policy.inputs])
+    else:
+        for index in range(len(behavior.sensors)):
+            observations.append(_as_unity_sends(arrays[f"obs_{index}"], index, module))
     continuous = discrete = masks = None
     if behavior.continuous:
         continuous = arrays["continuous"]
@@ -70,6 +78,17 @@ def _episode_from_arrays(origin: str, module: ContractModule, arrays: dict[str, 
     if masks is not None:
         masks = masks.reshape(len(masks), sum(behavior.branches))
     return _episode(origin, module, observations, continuous, discrete, masks)
+
+
+def _from_inputs(module: ContractModule, arrays: list[Array]) -> list[Array]:
+    """Training's own observations, as the sensors would send them."""
+    inputs = []
+    for one, values in zip(module.observations.inputs, arrays, strict=True):
+        channels_last = one.layout == "chw" and values.shape[1:] == (*one.shape[1:], one.shape[0])
+        if channels_last and values.shape[1:] != one.shape:  # The policy transposes it by itself, as SB3's does.
+            values = values.transpose(0, 3, 1, 2)
+        inputs.append(values.reshape(len(values), *one.shape))
+    return [np.ascontiguousarray(values, np.float32) for values in as_sensed(module.observations, inputs)]
 
 
 def _as_unity_sends(values: Array, index: int, module: ContractModule) -> Array:

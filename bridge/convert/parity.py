@@ -1,12 +1,14 @@
 """Running the torch module and the written file side by side, for the parity check."""
 
 import contextlib
+import copy
 import functools
 from collections.abc import Iterator
 
 import numpy as np
 import torch
 
+from bridge import contract
 from bridge.arrays import Array
 from bridge.builder import ContractModule
 from bridge.builder.trace import example
@@ -60,6 +62,24 @@ def parity_subject(module: ContractModule, runner: Runner) -> ParitySubject:
     return ParitySubject(
         run_file, run_module, rounded, module.observations.examples, module.input_shapes, module.behavior.branches
     )
+
+
+def runner_within_bounds(module: ContractModule, runner: Runner) -> Runner:
+    """Make a runner that first brings made-up observations into the policy's space, for checks that see only a file."""
+    if not module.observations.bounds:
+        return runner
+
+    def run(feed: NamedArrays) -> NamedArrays:
+        feed = dict(feed)
+        for index in module.observations.bounds:
+            name = contract.observation(index)
+            if runner.signature.inputs[name].layout != "swapped":
+                feed[name] = module.observations.within_bounds(index, feed[name])
+        return runner.run(feed)
+
+    bounded = copy.copy(runner)
+    bounded.run = run  # type: ignore[method-assign,assignment]
+    return bounded
 
 
 @contextlib.contextmanager

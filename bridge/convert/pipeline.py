@@ -18,10 +18,11 @@ from bridge.convert.agent import check_fit, check_sensors, demo_observations, re
 from bridge.convert.already_converted import copy_if_converted
 from bridge.convert.episodes import recorded_episode, reference_episode
 from bridge.convert.naming import output_fields, output_path
-from bridge.convert.parity import parity_subject, run_once
+from bridge.convert.parity import parity_subject, run_once, runner_within_bounds
+from bridge.convert.recording_side import with_side_doubted
 from bridge.convert.result import ConversionResult
 from bridge.convert.training_observations import training_observations
-from bridge.errors import ActionMismatchError, CheckError, InputError, ObservationMismatchError
+from bridge.errors import ActionMismatchError, CheckError, InputError, MissingKeyError, ObservationMismatchError
 from bridge.files import write_atomically
 from bridge.findings import Finding
 from bridge.policy import Policy
@@ -30,7 +31,7 @@ from bridge.runner import Runner
 from bridge.runtimes import Runtime, resolve_target
 from bridge.runtimes.targets import Target
 from bridge.sources.detect import OpenCheckpoint, open_checkpoint
-from bridge.sources.read import read_object, read_policy
+from bridge.sources.read import own_environment, read_object, read_policy
 from bridge.sources.user_code import undisturbed
 
 
@@ -43,25 +44,27 @@ class Assembly:
     findings: tuple[Finding, ...]
 
 
-def convert_profile(profile: Profile, given: object | None, label: str, *, identify: bool = False) -> ConversionResult:
-    """Convert a profile's policy, and write the model. `given` is as for `assemble`; `label` names it in the result.
+def convert_profile(
+    profile: Profile, given: object | None, label: str, *, env: object = None, identify: bool = False
+) -> ConversionResult:
+    """Convert a profile's policy, and write the model. `given` and `env` are as for `assemble`.
 
-    With `identify`, the result also has the checkpoint's run, policy and step.
+    `label` names the input in the result. With `identify`, the result also has the checkpoint's run, policy and step.
     """
     if given is None:
         with open_checkpoint(profile.source) as checkpoint:
-            return convert_profile(profile, checkpoint, label, identify=identify)
+            return convert_profile(profile, checkpoint, label, env=env, identify=identify)
     target = resolve_target(profile.target)
     if not isinstance(given, OpenCheckpoint):
         output = output_path(profile, is_live=True)
         with undisturbed():
-            return _write(assemble(profile, given), profile, output, target, label)
+            return _write(assemble(profile, given, env), profile, output, target, label)
 
     output = output_path(profile, given)
-    result = copy_if_converted(profile, output, target, label)
+    result = copy_if_converted(profile, output, target, label) if env is None else None
     contents = None
     if result is None:
-        assembly = assemble(profile, given)
+        assembly = assemble(profile, given, env)
         contents = assembly.module.policy.contents
         result = _write(assembly, profile, output, target, label)
     if not identify:
@@ -91,6 +94,7 @@ def _write(assembly: Assembly, profile: Profile, output: Path, target: Target, l
         policy=profile.source.policy,
         description=module.policy.description,
         facts=(*module.policy.facts, *module.observations.facts, *module.actions.facts),
+        compared_with=_compared_with(module.policy, profile),
         behavior=behavior,
         memory_size=module.memory_size,
         samples=bool(module.noise_size),
@@ -98,20 +102,31 @@ def _write(assembly: Assembly, profile: Profile, output: Path, target: Target, l
     )
 
 
-def assemble(profile: Profile, given: object | None) -> Assembly:
+def _compared_with(policy: Policy, profile: Profile) -> tuple[str, ...]:
+    """What `export` compares a file with."""
+    names = ["module"]
+    if policy.reference is not None:
+        names += policy.compared_with
+    if profile.recording:
+        names.append("recording")
+    return tuple(names)
+
+
+def assemble(profile: Profile, given: object | None, env: object = None) -> Assembly:
     """The contract module for a profile, fitted to its agent.
 
     `given` is a live object, a `Policy` or the profile's open checkpoint. Without it, the checkpoint is opened here.
+    `env` is the environment that the policy was trained in.
     """
     if given is None:
         with open_checkpoint(profile.source) as checkpoint:
-            return assemble(profile, checkpoint)
+            return assemble(profile, checkpoint, env)
     agent = read_agent(profile)
     if agent is None:
-        module = _build_module(profile, given)
+        module = _build_module(profile, given, env)
         fit_findings = []
     else:
-        module = _build_module_for_agent(profile, agent, given)
+        module = _build_module_for_agent(profile, agent, given, env)
         fit_findings = check_fit(module.behavior, agent, profile)
     return Assembly(module, agent, (*module.policy.findings, *module.observations.findings, *fit_findings))
 
@@ -130,46 +145,48 @@ def export(
     model = onnx.ModelProto.FromString(data)
     runner = Runner(data)
     real_observations = demo_observations(profile, module.behavior)
-    report = run_checks(model, runtimes, observations=real_observations, runner=runner)
+    trial_runner = runner if real_observations else runner_within_bounds(module, runner)
+    report = run_checks(model, runtimes, observations=real_observations, runner=trial_runner)
     # Lowering warns where it keeps an operator from outside the portable form.
     if report.form_faults and all(finding.severity == "note" for finding in findings):
         message = f"The graph left the portable form ({'; '.join(report.form_faults[:3])}). Please report this."
         findings.append(Finding("not-portable", "error", message))
 
-    episodes = []
-    reference = reference_episode(module)
-    if reference:
-        episodes.append(reference)
-    if recording:
-        episodes.append(recording)
     subject = parity_subject(module, runner)
     findings += check_parity(subject, real_observations)
-    for episode in episodes:
-        findings += check_episode(subject, episode)
+    if reference := reference_episode(module):
+        findings += check_episode(subject, reference)
+    if recording:
+        findings += with_side_doubted(check_episode(subject, recording), module, recording)
     findings += report.findings
     if agent:
         findings += check_sensors(model, module.behavior, agent, profile)
     return data, findings
 
 
-def _build_module(profile: Profile, given: object) -> ContractModule:
+def _build_module(profile: Profile, given: object, env: object) -> ContractModule:
+    def build(policy: Policy) -> ContractModule:
+        return ContractModule(policy, profile.observations, profile.actions, deterministic=profile.deterministic)
+
     if isinstance(given, OpenCheckpoint):
-        policy = read_policy(profile, given)
-    elif isinstance(given, Policy):
-        policy = given
-    else:
-        policy = read_object(given, profile)
-    return ContractModule(policy, profile.observations, profile.actions, deterministic=profile.deterministic)
+        return build(read_policy(profile, given, env))
+    try:
+        return build(read_object(given, profile, env))
+    except (ObservationMismatchError, ActionMismatchError, MissingKeyError):
+        if env is not None or profile.wrappers is not None or own_environment(given) is None:
+            raise
+    # Nobody asked for the model's own wrappers, so the profile may describe a game that does their work itself.
+    return build(read_object(given, profile, leave_wrappers=True))
 
 
-def _build_module_for_agent(profile: Profile, agent: Behavior, given: object) -> ContractModule:
+def _build_module_for_agent(profile: Profile, agent: Behavior, given: object, env: object) -> ContractModule:
     filled = with_agent(profile, agent)
     try:
-        return _build_module(filled, given)
+        return _build_module(filled, given, env)
     except (ObservationMismatchError, ActionMismatchError) as error:
         if not agent.gaps:
             raise InputError(f"{error} {profile.behavior} has {agent}.", code="behavior-mismatch") from error
     # What the agent's file cannot show may be just what is missing: a sensor, or else an actuator too.
     with contextlib.suppress(InputError):
-        return _build_module(profile.model_copy(update={"actions": filled.actions}), given)
-    return _build_module(profile, given)
+        return _build_module(profile.model_copy(update={"actions": filled.actions}), given, env)
+    return _build_module(profile, given, env)

@@ -9,9 +9,6 @@ from torch.nn import functional
 
 from bridge.errors import UnsupportedError
 from bridge.policy.constants import Constants, Values, limit_tensor
-from bridge.policy.steps import Affine as Affine
-from bridge.policy.steps import OneHot as OneHot
-from bridge.policy.steps import Permute as Permute
 
 _ACTIVATIONS = (
     "CELU ELU GELU Hardsigmoid Hardswish Hardtanh Identity LeakyReLU LogSigmoid Mish ReLU ReLU6 SELU SiLU Sigmoid "

@@ -201,7 +201,7 @@ class Stack(Step):
     def forward(self, x: Tensor, state: Tensor, *, hwc: bool = False) -> tuple[Tensor, Tensor]:
         """Return the stack and the next state. `hwc` says that `x` is an image with its channels last."""
         # Images are kept channel-first, as Unity sends them, so that storing and stacking them moves no pixel.
-        transposed = hwc and self.axis == "last"
+        transposed = hwc and self.axis != "first"
         newest = x.permute(0, 3, 1, 2) if transposed else x
         size = newest.shape[1:].numel()
         frames = []
@@ -216,10 +216,11 @@ class Stack(Step):
         if self.padding == "first":
             kept.append(state[:, -1:].clamp(min=1))
         next_state = torch.cat(kept, 1) if kept else state
+        if self.axis == "new":
+            stack = torch.stack(frames, 1)
+            return stack.permute(0, 1, 3, 4, 2) if transposed else stack, next_state
         if transposed:
             return torch.cat(frames, 1).permute(0, 2, 3, 1), next_state
-        if self.axis == "new":
-            return torch.stack(frames, 1), next_state
         return torch.cat(frames, 1 if self.axis == "first" else -1), next_state
 
     def numpy(self, x: Array) -> Array:

@@ -3,10 +3,12 @@
 It lies here because a profile's `source` is made from it. The code for a row is `bridge.sources.NAME`.
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, create_model
+from pydantic.fields import FieldInfo
 
 from bridge.profile.network import CodeKeys, ConfigKeys, NetworkKeys
 from bridge.profile.onnx import OnnxKeys
@@ -40,6 +42,7 @@ class Framework:
     - `packages`: a live object is the framework's if one of its classes is from one of these.
     - `converts_bare`: whether a checkpoint can convert with no profile, so that a batch takes it from a folder.
     - `signs`: for a source that is one file. A source that is a package tells its checkpoints in `find.recognize`.
+    - `wrapper_keys`: wrappers that its source handles itself, each with the keys that tell it not to.
     - `inside`: another row's source, which loads this framework too. Its own `find` is in a subpackage there.
     """
 
@@ -53,6 +56,7 @@ class Framework:
     converts_bare: bool = True
     signs: Signs | None = None
     inside: str | None = None
+    wrapper_keys: Mapping[str, Mapping[str, object]] = field(default_factory=dict, hash=False)
 
 
 # In the order of detection: the last takes any torch file or module.
@@ -74,6 +78,11 @@ FRAMEWORKS = (
         checkpoints="an SB3 zip",
         live_objects="an SB3 model",
         packages=("stable_baselines3", "sb3_contrib"),
+        wrapper_keys={
+            "VecNormalize": {"vecnormalize": "none"},
+            "VecFrameStack": {"frame_stack": 1},
+            "VecTransposeImage": {},
+        },
     ),
     Framework(
         name="sample_factory",
@@ -113,18 +122,17 @@ def join_keys(frameworks: tuple[Framework, ...]) -> type[Section]:
     sections: list[type[Section]] = []
     for framework in frameworks:
         sections += [section for section in framework.keys if section not in sections]
-    seen: dict[str, Any] = {}
+    seen: dict[str, FieldInfo] = {}
     shared: dict[str, Any] = {}
     for section in sections:
-        for name, field in section.model_fields.items():
-            if name in seen:
-                first = seen[name]
-                if (first.annotation, first.default) != (field.annotation, field.default):
-                    raise TypeError(f"{section.__name__}.{name} differs in type or default from another framework's.")
-                earlier = shared[name][1] if name in shared else first
-                description = f"{earlier.description} {field.description}"
+        for name, key in section.model_fields.items():
+            first = seen.setdefault(name, key)
+            if (first.annotation, first.default) != (key.annotation, key.default):
+                raise TypeError(f"{section.__name__}.{name} differs in type or default from another framework's.")
+            earlier = shared[name][1] if name in shared else first
+            if str(key.description) not in str(earlier.description):
+                description = f"{earlier.description} {key.description}"
                 shared[name] = (first.rebuild_annotation(), Field(first.default, description=description))
-            seen.setdefault(name, field)
     return create_model("FrameworkKeys", __base__=tuple(reversed(sections)), **shared)
 
 

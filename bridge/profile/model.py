@@ -5,8 +5,10 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
 from bridge.profile.frameworks import FRAMEWORKS, Framework, FrameworkKeys
+from bridge.profile.network import ActionKeys, Normalizers
 from bridge.profile.section import FilePath, Numbers, Section, Sizes, base_of, resolve_path, spelling
 from bridge.profile.validation import Validation
+from bridge.profile.wrappers import Wrappers
 
 
 def _framework_name(value: Any) -> Any:
@@ -32,7 +34,7 @@ else:
     FrameworkName = Annotated[Literal[tuple(row.name for row in FRAMEWORKS)], BeforeValidator(_framework_name)]
 
 
-class CommonKeys(Section):
+class CommonKeys(ActionKeys):
     """The keys under `source` that every framework takes."""
 
     checkpoint: FilePath = Field(description="The checkpoint: a file, a folder or a zip of one. May be a glob.")
@@ -40,6 +42,9 @@ class CommonKeys(Section):
     policy: str | None = Field(None, description="Which policy, where there are several; `all` converts each.")
     frame_stack: int = Field(
         1, ge=1, le=1024, description="Keep this many frames in the model's memory. Without it, Unity stacks."
+    )
+    normalizer: Normalizers | None = Field(
+        None, description="Observation statistics that training applied first: one, a list with `key`s, or `none`."
     )
 
 
@@ -74,6 +79,8 @@ class Observation(Section):
         None, description="The order in which training saw an image's axes, where the checkpoint does not say."
     )
     categories: Sizes = Field((), description="The sensor sends indices into this many values, to be made one-hot.")
+    low: Numbers | None = Field(None, description="The least that the sensor sends. The checks try nothing below.")
+    high: Numbers | None = Field(None, description="The most that it sends: one number, or one for each value.")
     ignore: bool = Field(False, description="The agent has this sensor, and the policy does not read it.")
 
 
@@ -92,6 +99,9 @@ class Profile(Section):
     source: Source = Field(description="Where the policy comes from.")
     observations: tuple[Observation, ...] | None = Field(None, description="Unity's sensors, in obs_i order.")
     actions: AgentActions = Field(default_factory=AgentActions.model_construct, description="The agent's actions.")
+    wrappers: Wrappers | None = Field(
+        None, description="What stood between the game and the policy in training: a list, `auto` or `none`."
+    )
     behavior: FilePath | None = Field(None, description="A .prefab, .unity or .demo: checked against, and fills gaps.")
     behavior_name: str | None = Field(None, description="Which behavior, where that file has several.")
     deterministic: bool = Field(False, description="Put the greedy action on both outputs.")
@@ -106,3 +116,8 @@ class Profile(Section):
     def read_sensors(self) -> list[Observation]:
         """The `observations` that are not ignored."""
         return [one for one in self.observations or () if not one.ignore]
+
+    @property
+    def lists_normalizer(self) -> bool:
+        """Whether `wrappers` has observation statistics."""
+        return isinstance(self.wrappers, tuple) and any(wrapper.normalize for wrapper in self.wrappers)

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
-from bridge.profile.section import Code, FilePath, Numbers, Section, is_none, spelling
+from bridge.profile.section import Code, FilePath, Numbers, Section, flat_list, is_none, spelling
 
 Meaning = Annotated[
     Literal[
@@ -25,11 +25,6 @@ Meaning = Annotated[
 ]
 
 
-def _flat_list(value: Any) -> Any:
-    """A training script has its numbers in arrays and tensors."""
-    return value.reshape(-1).tolist() if hasattr(value, "reshape") else value
-
-
 def _several(value: Any) -> Any:
     """`none` is an empty list, and one item may stand alone."""
     if is_none(value):
@@ -37,7 +32,7 @@ def _several(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-NumbersOrName = Annotated[Numbers | str, BeforeValidator(_flat_list)]
+NumbersOrName = Annotated[Numbers | str, BeforeValidator(flat_list)]
 
 
 class CodeKeys(Section):
@@ -72,7 +67,18 @@ Normalizers = Annotated[
 ]
 
 
-class NetworkKeys(Section):
+class ActionKeys(Section):
+    """Every framework takes these. A source whose row lists them applies them itself."""
+
+    squash: Annotated[Literal["tanh", "none"], BeforeValidator(spelling)] | None = Field(
+        None, description="What is applied to a continuous action after any sampling."
+    )
+    bounds: Annotated[Literal["clip", "rescale", "none"], BeforeValidator(spelling)] | None = Field(
+        None, description="How an action reaches `actions.low` and `actions.high`: clipped, or rescaled from -1..1."
+    )
+
+
+class NetworkKeys(ActionKeys):
     outputs: Meaning | tuple[Meaning, ...] | dict[str, Meaning] | None = Field(
         None, description="What the network's outputs mean: one word, a list in their order, or a word for each name."
     )
@@ -82,13 +88,4 @@ class NetworkKeys(Section):
     log_std_range: tuple[float, float] | None = Field(None, description="The log-std is clamped to this first.")
     flattened: bool | None = Field(
         None, description="One score for each combination of branches. Needed only where the sizes cannot tell."
-    )
-    normalizer: Normalizers | None = Field(
-        None, description="Observation statistics that training applied first: one, a list with `key`s, or `none`."
-    )
-    squash: Annotated[Literal["tanh", "none"], BeforeValidator(spelling)] | None = Field(
-        None, description="What is applied to a continuous action after any sampling."
-    )
-    bounds: Annotated[Literal["clip", "rescale", "none"], BeforeValidator(spelling)] | None = Field(
-        None, description="How an action reaches `actions.low` and `actions.high`: clipped, or rescaled from -1..1."
     )

@@ -102,6 +102,11 @@ def one_or_more(item: Any) -> BeforeValidator:
     )
 
 
+def flat_list(value: Any) -> Any:
+    """A training script has its numbers in arrays and tensors."""
+    return value.reshape(-1).tolist() if hasattr(value, "reshape") else value
+
+
 def _from_numpy(value: Any) -> Any:
     """A training script has its sizes in numpy, as a space's `n` and `nvec`."""
     if isinstance(value, list | tuple):

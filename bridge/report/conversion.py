@@ -8,6 +8,12 @@ from bridge.behavior import Behavior
 from bridge.convert.result import ConversionResult
 from bridge.report.text import plain, print_findings
 
+_COMPARISONS = {
+    "original": "the original model",
+    "wrappers": "copies of its environment's wrappers",
+    "recording": "the recording",
+}
+
 
 def show_conversion(console: Console, result: ConversionResult) -> None:
     """Print the result for one model."""
@@ -20,7 +26,8 @@ def show_conversion(console: Console, result: ConversionResult) -> None:
     console.print(plain(f"Wrote {result.output}", "bold green"))
     if not str(result.output).lower().endswith(".onnx"):
         console.print(plain("  Unity imports it only if its name ends in .onnx. For a folder, end -o with /", "yellow"))
-    console.print(plain("  checked: the ML-Agents contract, the graph, and that the file acts as the policy does"))
+    console.print(plain("  checked: the ML-Agents contract and the graph"))
+    console.print(plain(f"  compared with: {_comparisons(result.compared_with)}"))
     console.print(plain(f"  for: {', '.join(result.runtimes)}"))
     console.print(plain("Set in Unity's Behavior Parameters", "bold"))
     for name, value in _behavior_parameters(result, result.behavior):
@@ -30,6 +37,15 @@ def show_conversion(console: Console, result: ConversionResult) -> None:
         score = f"mean reward {result.mean_reward:.4g} +- {result.reward_std or 0:.2g} over {result.episodes} episodes"
         console.print(plain(f"Played in {player}: {score}", "bold"))
     print_findings(console, result.findings)
+
+
+def _comparisons(compared_with: tuple[str, ...]) -> str:
+    if not compared_with:
+        return "nothing"
+    others = [words for name, words in _COMPARISONS.items() if name in compared_with]
+    if not others:
+        return "only our own rebuild of the policy; a `recording` would compare it with training"
+    return ", ".join(["our own rebuild of the policy", *others])
 
 
 def _behavior_parameters(result: ConversionResult, behavior: Behavior) -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ Each has a row in `bridge.profile.frameworks`, and these functions:
 - `load(profile) -> Policy`;
 - `survey(path) -> Contents`, if its checkpoints have steps, runs or named policies;
 - `policy_name(text) -> str`, if a policy's name has several spellings;
-- `from_object(value, profile) -> Policy`, if it has live objects.
+- `from_object(value, profile) -> Policy`, if it has live objects, and `environment_of(value)` if they hold theirs.
 
 A stock framework is one file with all of them, and is detected by the `signs` in its row. A larger source is a package
 with an empty `__init__`: `load.py`, `live.py`, and a `find.py` that does not import torch, with `survey`, `policy_name`

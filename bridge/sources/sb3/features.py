@@ -1,5 +1,6 @@
 """From observations to features: SB3's preprocessing, and its features extractors."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -54,7 +55,10 @@ def policy_inputs(saved: SavedModel, extractor: Weights) -> tuple[Input, ...]:
             layout = "chw"
         elif isinstance(space, Box) and is_image(space):
             layout = "chw" if space.shape[0] == min(space.shape) else "hwc"
-        inputs.append(input_of(key, space, layout))
+        one = input_of(key, space, layout)
+        if one.layout and not custom_extractor_class(saved) and not _cnn_weights(saved, extractor, key):
+            one = dataclasses.replace(one, layout_guessed=one.layout_guessed or layout is not None)  # It is flattened.
+        inputs.append(one)
     return tuple(inputs)
 
 

@@ -1,4 +1,8 @@
-"""A policy from a live SB3 model, or its `.policy`, with the wrappers of its environment."""
+"""A policy from a live SB3 model, or its `.policy`.
+
+Its wrappers are read by `bridge.sources.wrappers`. VecNormalize and VecFrameStack are left to this file where the
+profile has `vecnormalize` or `frame_stack`, or where the game does the work of the others.
+"""
 
 import math
 from collections.abc import Sequence
@@ -6,26 +10,24 @@ from typing import Any
 
 from torch import nn
 
-from bridge.checkpoints.records import class_name
 from bridge.errors import InputError, UnsupportedError
 from bridge.findings import Finding
 from bridge.policy import Policy
-from bridge.profile import Profile, Source
+from bridge.policy.frames import stack_frames
+from bridge.profile import Profile
 from bridge.sources.sb3.live_policy import describe_policy, policy_with_reference, refuse_overrides
 from bridge.sources.sb3.pairing import choose_normalizer
-from bridge.sources.sb3.saved import PACKAGES, SavedModel
+from bridge.sources.sb3.saved import SavedModel
 from bridge.sources.sb3.vec_normalize import VecNormalizeState, state_of
-from bridge.sources.sb3.wrappers import other_wrapper_findings, stack_order_findings, with_findings, with_wrappers
+from bridge.sources.sb3.wrappers import stack_order_findings, with_findings, with_wrappers
 from bridge.sources.sb3.zoo import ZooRun
 from bridge.sources.user_code import unwrap
+from bridge.sources.wrappers.environment import EnvLayer, outermost_layer
 
-_CHANGING_WRAPPERS = {
-    "ObservationWrapper",
-    "ActionWrapper",
-    "FrameStack",
-    "FrameStackObservation",
-    "TimeFeatureWrapper",
-}
+
+def environment_of(value: Any) -> Any:
+    """The environment that a model holds. Its `.policy` has none."""
+    return vars(value).get("env")
 
 
 def from_object(value: Any, profile: Profile) -> Policy:
@@ -40,23 +42,31 @@ def from_object(value: Any, profile: Profile) -> Policy:
     saved = describe_policy(module, f"This {type(value).__name__}", attributes.get)
     policy = policy_with_reference(value, module, saved)
 
-    envs = _wrapper_chain(vars(value).get("env"))
-    stack = _only_wrapper(envs, "VecFrameStack")
-    normalizer, findings = _normalizer(envs, saved, profile.source)
-    findings += other_wrapper_findings([type(env).__name__ for env in envs if _changes_observations_or_actions(env)])
+    env = environment_of(value)
+    envs = [] if env is None else outermost_layer(env).chain()
+    left_out = profile.source.frame_stack == 1 and "frame_stack" in profile.source.model_fields_set
+    stacks = [layer.env for layer in envs if layer.is_a("VecFrameStack")]
+    stack = next(iter(stacks), None) if left_out else _only_wrapper(envs, "VecFrameStack")
+    normalizer, findings = _normalizer(envs, saved, profile)
     frames = profile.source.frame_stack
     if stack is not None:
         frames = _frames_in_memory(stack, policy, profile)
         if frames == 1:
             findings += stack_order_findings(policy, profile, int(stack.stacked_obs.n_stack))
-    return with_wrappers(with_findings(policy, findings), saved, normalizer, frames)
+    policy = with_wrappers(with_findings(policy, findings), saved, normalizer, frames)
+    if frames > policy.frames and profile.source.frame_stack == 1:  # Only the environment has told of this stack.
+        policy = stack_frames(policy, frames)
+    return policy
 
 
 def _normalizer(
-    envs: Sequence[Any], saved: SavedModel, source: Source
+    envs: Sequence[EnvLayer], saved: SavedModel, profile: Profile
 ) -> tuple[VecNormalizeState | None, list[Finding]]:
-    wrapper = _only_wrapper(envs, "VecNormalize")
-    if wrapper is None or source.vecnormalize:
+    source = profile.source
+    if source.vecnormalize == "none" and profile.lists_normalizer:
+        return None, []
+    wrapper = None if source.vecnormalize else _only_wrapper(envs, "VecNormalize")
+    if wrapper is None:
         return choose_normalizer(saved, source.vecnormalize, None, ZooRun(), has_env=bool(envs))
     refuse_overrides(wrapper, ("normalize_obs", "_normalize_obs", "step_wait"))
     normalizer = state_of(wrapper, "the model's environment", saved)
@@ -68,38 +78,11 @@ def _normalizer(
     return normalizer, []
 
 
-def _wrapper_chain(env: Any) -> list[Any]:
-    """The wrappers from the outside in, through to the first environment if that is in this process."""
-    chain = []
-    while env is not None:
-        chain.append(env)
-        attributes = vars(env)  # A wrapper would pass an unknown attribute on to what it wraps.
-        if "venv" in attributes:
-            env = attributes["venv"]
-        elif attributes.get("envs") and "env" not in attributes:
-            env = attributes["envs"][0]
-        else:
-            env = attributes.get("env")
-    return chain
-
-
-def _base_names(value: Any) -> set[str]:
-    return {base.__name__ for base in type(value).__mro__}
-
-
-def _only_wrapper(envs: Sequence[Any], name: str) -> Any:
-    found = [env for env in envs if name in _base_names(env)]
+def _only_wrapper(envs: Sequence[EnvLayer], name: str) -> Any:
+    found = [layer.env for layer in envs if layer.is_a(name)]
     if len(found) > 1:
         raise UnsupportedError(f"The model's environment has {len(found)} {name} wrappers. Train with one.")
     return found[0] if found else None
-
-
-def _changes_observations_or_actions(env: Any) -> bool:
-    bases = _base_names(env)
-    if "VecEnvWrapper" in bases:
-        is_known = class_name(type(env)).startswith(PACKAGES) or "VecNormalize" in bases
-        return not is_known or "VecExtractDictObs" in bases
-    return bool(bases & _CHANGING_WRAPPERS)
 
 
 def _frames_in_memory(stack: Any, policy: Policy, profile: Profile) -> int:

@@ -3,6 +3,7 @@
 import dataclasses
 
 from bridge.errors import InputError
+from bridge.findings import Finding
 from bridge.policy import Policy
 from bridge.profile import Profile, Source
 from bridge.sources.sb3.assemble import assemble_policy
@@ -12,8 +13,9 @@ from bridge.sources.sb3.find import contents_of, model_in
 from bridge.sources.sb3.live_policy import describe_policy, policy_with_reference
 from bridge.sources.sb3.pairing import choose_normalizer
 from bridge.sources.sb3.saved import PACKAGES, SavedModel, read_model
-from bridge.sources.sb3.wrappers import other_wrapper_findings, stack_order_findings, with_findings, with_wrappers
+from bridge.sources.sb3.wrappers import stack_order_findings, with_findings, with_wrappers
 from bridge.sources.sb3.zoo import read_zoo_run
+from bridge.sources.wrappers.listed import left_to_game
 
 
 def load(profile: Profile) -> Policy:
@@ -30,14 +32,18 @@ def load(profile: Profile) -> Policy:
     policy = _unwrapped_policy(saved, source)
     policy = dataclasses.replace(policy, contents=contents_of(model, saved.attribute("num_timesteps")))
 
-    normalizer, findings = choose_normalizer(saved, source.vecnormalize, model, zoo)
+    normalizer = None
+    findings: list[Finding] = []
+    if source.vecnormalize != "none" or not profile.lists_normalizer:
+        normalizer, findings = choose_normalizer(saved, source.vecnormalize, model, zoo)
     if source.frame_stack == 1:
         known_frames = max(zoo.frames, normalizer.frames if normalizer else 1)
         findings += stack_order_findings(policy, profile, known_frames)
-        if zoo.frames > 1:
+        if zoo.frames > 1 and not isinstance(profile.wrappers, tuple):
             fact = f"training stacked {zoo.frames} frames, so Unity must too"
             policy = dataclasses.replace(policy, facts=(*policy.facts, fact))
-    findings += other_wrapper_findings(zoo.wrappers)
+    if profile.wrappers is None:
+        findings += left_to_game(zoo.wrappers)
     return with_wrappers(with_findings(policy, findings), saved, normalizer, source.frame_stack)
 
 

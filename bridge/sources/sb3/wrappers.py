@@ -17,20 +17,23 @@ from bridge.sources.sb3.vec_normalize import VecNormalizeState
 
 
 def with_wrappers(policy: Policy, saved: SavedModel, normalizer: VecNormalizeState | None, frames: int) -> Policy:
-    """`policy` behind `normalizer` and, if `frames` is over 1, a stack in its own memory, in training's order."""
+    """`policy` behind `normalizer`, and a stack of `frames` if that lay between the two.
+
+    A stack on the game's side of VecNormalize is added later, as for every source.
+    """
     if frames > 1:
         policy = with_findings(policy, _stack_axis_findings(policy, saved))
     if normalizer is None:
-        return _stacked(policy, frames)
+        return policy
     if not normalizer.mean:
         fact = "VecNormalize normalized rewards only, so nothing of it is needed"
-        return _stacked(dataclasses.replace(policy, facts=(*policy.facts, fact)), frames)
+        return dataclasses.replace(policy, facts=(*policy.facts, fact))
     if not normalizer.clip > 0:
         raise InputError(f"{normalizer.label} clips to {normalizer.clip}. Save it again.", code="damaged-file")
 
     policy = dataclasses.replace(policy, inputs=tuple(_with_pixel_range(one, normalizer) for one in policy.inputs))
     if normalizer.frames == 1:  # Any stack lay between the game and VecNormalize.
-        return _stacked(_normalized(policy, normalizer), frames)
+        return _normalized(policy, normalizer)
     if frames == 1:
         message = (
             f"Training normalized each observation and then stacked {normalizer.frames}, so an episode began with "
@@ -54,17 +57,6 @@ def with_findings(policy: Policy, findings: Sequence[Finding]) -> Policy:
     return dataclasses.replace(policy, findings=(*policy.findings, *findings))
 
 
-def other_wrapper_findings(names: Sequence[str]) -> list[Finding]:
-    """A warning that names the wrappers that are not in the model, if there are any."""
-    if not names:
-        return []
-    message = (
-        f"Training wrapped the environment in {', '.join(names)}, which the model does not contain. Whatever that "
-        "does to observations or actions, the game must do too."
-    )
-    return [Finding("env-wrappers", "warning", message)]
-
-
 def stack_order_findings(policy: Policy, profile: Profile, frames: int) -> list[Finding]:
     """A warning where Unity is left to stack training's `frames`, and would put the values in another order."""
     if frames < 2 or len(profile.read_sensors) <= len(policy.inputs):
@@ -75,10 +67,6 @@ def stack_order_findings(policy: Policy, profile: Profile, frames: int) -> list[
         "and turn stacking off in Unity."
     )
     return [Finding("stack-order-differs", "warning", message)]
-
-
-def _stacked(policy: Policy, frames: int) -> Policy:
-    return stack_frames(policy, frames) if frames > 1 else policy
 
 
 def _normalized(policy: Policy, normalizer: VecNormalizeState) -> Policy:

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from bridge.errors import BridgeError, UnsupportedError
 from bridge.policy import Continuous, Input, Policy
+from bridge.policy.inputs import within_bounds
 from bridge.policy.network import split
 from bridge.sources.user_code.failures import running_user_code
 from bridge.sources.user_code.modules import undisturbed
@@ -45,6 +46,8 @@ def example_observations(inputs: Sequence[Input], agents: int, seed: int = 0) ->
             values = generator.uniform(black, white, (agents, *one.shape))
         else:
             values = generator.standard_normal((agents, *one.shape))
+        if one.bounds is not None:
+            values = within_bounds(values, *one.bounds, one.whole)
         tensors.append(torch.tensor(values, dtype=torch.float32))
     return tensors
 

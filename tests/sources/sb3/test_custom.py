@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 
-import gymnasium as gym
 import pytest
 import torch
 from gymnasium.spaces import Box, Dict, Discrete
@@ -18,9 +17,7 @@ from tests.sources.sb3.training import (
     BOUNDED,
     CLIPPED,
     VECTOR,
-    Game,
     assert_same,
-    codes,
     converted,
     environment,
     make,
@@ -113,13 +110,8 @@ def test_a_loaded_model_without_its_environment_needs_its_statistics(tmp_path):
     assert_same(model, bridge.convert(loaded, tmp_path / "live.onnx", source={"vecnormalize": tmp_path / "stats.pkl"}))
 
 
-def test_wrappers_that_the_model_does_not_contain_are_named(tmp_path):
-    result = bridge.convert(make("PPO", gym.wrappers.RescaleAction(Game(VECTOR, BOUNDED), -1, 1)), tmp_path / "a.onnx")
-    assert codes(result) == {"env-wrappers"}
-    assert "RescaleAction" in result.findings[0].message
-
-
-def test_frames_stacked_along_an_images_width_are_refused(tmp_path):
+def test_frames_stacked_along_an_images_width_convert_but_not_as_frame_stack(tmp_path):
     model = make("PPO", VecFrameStack(environment(Box(0, 1, (1, 5, 5))), 2))
+    assert bridge.convert(model, tmp_path / "live.onnx").behavior.sensors[0].shape == (1, 5, 5)
     with pytest.raises(UnsupportedError, match="not its channels"):
-        bridge.convert(model, tmp_path / "live.onnx")
+        bridge.convert(model, tmp_path / "live.onnx", source={"frame_stack": 2})

@@ -1,0 +1,209 @@
+"""What one live wrapper does, as entries of a profile's `wrappers`.
+
+Normalizers, stacks and flattening are read from the wrapper's attributes. Any other is tried around a stand-in game.
+"""
+
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from bridge.arrays import Array
+from bridge.checkpoints.spaces import Box, DiscreteSpace, leaves
+from bridge.errors import UnsupportedError
+from bridge.sources.wrappers.elementwise import ElementwiseMap, identify
+from bridge.sources.wrappers.environment import EnvLayer, Leaves, to_leaves
+from bridge.sources.wrappers.stand_in import WrapperFailedError, examples, play
+
+Entries = list[dict[str, Any]]
+
+# They change neither observations nor actions. Many write files or need the real game, so they are not run.
+HARMLESS = {
+    *("Wrapper", "VectorWrapper", "RewardWrapper", "VectorRewardWrapper", "DummyVecEnv", "SyncVectorEnv"),
+    *("TimeLimit", "OrderEnforcing", "PassiveEnvChecker", "Autoreset", "AutoResetWrapper", "DictInfoToList"),
+    *("Monitor", "VecMonitor", "VecCheckNan", "RecordEpisodeStatistics", "ActionMasker"),
+    *("RecordVideo", "VecVideoRecorder", "RenderCollection", "HumanRendering", "AddWhiteNoise", "ObstructView"),
+    *("NormalizeReward", "ClipReward", "TransformReward", "VectorizeTransformReward", "ClipRewardEnv"),
+    *("ArrayConversion", "NumpyToTorch", "JaxToNumpy", "JaxToTorch", "NoopResetEnv", "FireResetEnv", "EpisodicLifeEnv"),
+}
+STACKS = ("FrameStackObservation", "FrameStack", "VecFrameStack")
+_TRIAL_STEPS = 48
+
+
+@dataclass
+class Effect:
+    """What a wrapper does to `observations` and to `actions`: no entry if nothing, and None if we cannot do it.
+
+    `doubt` says why the wrapper may matter even so.
+    """
+
+    observations: Entries | None = field(default_factory=list)
+    actions: Entries | None = field(default_factory=list)
+    doubt: str = ""
+
+
+def effect_of(outer: EnvLayer, layer: EnvLayer) -> Effect:
+    """Find out what `layer` of the environment `outer` does."""
+    name = layer.stock_name
+    if name in HARMLESS:
+        return Effect()
+    try:
+        if name in ("NormalizeObservation", "VecNormalize"):
+            return Effect(_normalize_entries(layer))
+        if name in STACKS:
+            return Effect(_stack_entries(layer))
+        if name == "FlattenObservation":
+            keys = tuple(leaves(layer.chain()[1].space("observation")))
+            return Effect([{"flatten": keys if len(keys) > 1 else True}])
+        try:
+            return _Trial(outer, layer, within_bounds=False).effect()
+        except WrapperFailedError:  # It may insist on legal values.
+            return _Trial(outer, layer, within_bounds=True).effect()
+    except (WrapperFailedError, UnsupportedError) as error:
+        return _effect_by_class(layer, str(error))
+
+
+def _normalize_entries(layer: EnvLayer) -> Entries:
+    attributes = vars(layer.env)
+    if not attributes.get("norm_obs", True):
+        return []
+    statistics = attributes["obs_rms"]
+    if isinstance(statistics, dict):
+        statistics = {key: statistics[key] for key in attributes.get("norm_obs_keys") or statistics}
+    else:
+        statistics = {None: statistics}
+    entries = []
+    for key, moments in statistics.items():
+        normalizer = {"mean": np.asarray(moments.mean), "var": np.asarray(moments.var)}
+        normalizer["epsilon"] = attributes["epsilon"]
+        if np.isfinite(attributes.get("clip_obs", np.inf)):
+            normalizer["clip"] = attributes["clip_obs"]
+        entries.append({"normalize": normalizer, "key": key})
+    return entries
+
+
+def _stack_entries(layer: EnvLayer) -> Entries:
+    wrapper, entries = layer.env, []
+    for key, leaf in leaves(layer.chain()[1].space("observation")).items():
+        stack: dict[str, Any]
+        if layer.stock_name == "VecFrameStack":
+            part = wrapper.stacked_obs.sub_stacked_observations[key] if key else wrapper.stacked_obs
+            stack = {"frames": part.n_stack, "axis": "first" if part.channels_first else "last", "padding": "zeros"}
+        elif layer.stock_name == "FrameStack":  # Its name before gymnasium 1.0.
+            stack = {"frames": wrapper.num_stack, "axis": "new", "padding": "first"}
+        elif wrapper.padding_type == "reset":
+            stack = {"frames": wrapper.stack_size, "axis": "new", "padding": "first"}
+        else:
+            # gymnasium's "zero" is the legal value nearest to zero.
+            padding = to_leaves(wrapper.padding_value)[key]
+            if isinstance(leaf, DiscreteSpace):
+                padding = np.ravel(padding) - leaf.starts
+            stack = {"frames": wrapper.stack_size, "axis": "new", "padding": padding if padding.any() else "zeros"}
+        entries.append({"stack": stack | {"frames": int(stack["frames"])}, "key": key or None})
+    return entries
+
+
+def _effect_by_class(layer: EnvLayer, failure: str) -> Effect:
+    """For a wrapper that could not be tried, its base class and its spaces say what it changes."""
+    wrapper, inner = layer.env, layer.chain()[1].env
+    effect = Effect()
+    if (
+        layer.is_a("ObservationWrapper", "VectorObservationWrapper", "AtariPreprocessing", "AtariWrapper")
+        or wrapper.observation_space != inner.observation_space
+    ):
+        effect.observations = None
+    if layer.is_a("ActionWrapper", "VectorActionWrapper") or wrapper.action_space != inner.action_space:
+        effect.actions = None
+    if effect.observations is not None and effect.actions is not None:
+        effect.doubt = f"we could not try it: {failure}"
+    return effect
+
+
+class _Trial:
+    """Tries a wrapper on an episode of random values, and then looks closer at each part that it changed."""
+
+    def __init__(self, outer: EnvLayer, layer: EnvLayer, *, within_bounds: bool) -> None:
+        self.outer, self.layer, self.within_bounds = outer, layer, within_bounds
+        self.spaces = {"observations": layer.chain()[1].space("observation"), "actions": layer.space("action")}
+        self.given = self._examples(_TRIAL_STEPS)
+        self.passage = play(outer, layer, **self.given)
+
+    def effect(self) -> Effect:
+        effect = Effect(self._entries("observations"), self._entries("actions"))
+        if self.passage.looked_inside:
+            # What it does may depend on something that the model will not have.
+            if effect.observations or self.layer.is_a("ObservationWrapper", "VectorObservationWrapper"):
+                effect.observations = None
+            if effect.actions or self.layer.is_a("ActionWrapper", "VectorActionWrapper"):
+                effect.actions = None
+        if self.passage.repeats:
+            effect.doubt = "it repeats actions, as Unity's Decision Period does"
+            # Frames inside it are stacked at the game's pace, and the model runs at the policy's.
+            if any(inner.is_a(*STACKS) for inner in self.layer.chain()):
+                effect.observations = None
+        return effect
+
+    def _examples(self, steps: int) -> dict[str, Leaves]:
+        return {side: examples(space, steps, within_bounds=self.within_bounds) for side, space in self.spaces.items()}
+
+    def _entries(self, side: str) -> Entries | None:
+        given, results = self.given[side], getattr(self.passage, side)
+        if given.keys() != results.keys():
+            return None
+        entries = []
+        for key, leaf in leaves(self.spaces[side]).items():
+            if np.array_equal(given[key], results[key]):
+                continue
+            if not isinstance(leaf, Box) or (side == "actions" and key):
+                return None
+            found = identify(functools.partial(self._run, side, key), leaf, within_bounds=self.within_bounds)
+            if found is None:
+                return None
+            if side == "actions" and found.axes != tuple(sorted(found.axes)):
+                return None
+            entries += _action_entries(found) if side == "actions" else _observation_entries(found, leaf, key)
+        return entries
+
+    def _run(self, side: str, key: str, values: Array) -> Array:
+        given = self._examples(len(values))
+        given[side][key] = values
+        results: Leaves = getattr(play(self.outer, self.layer, **given), side)
+        return results[key]
+
+
+def _observation_entries(found: ElementwiseMap, leaf: Box, key: str) -> Entries:
+    entries: Entries = []
+    if _rescales(found):
+        entries.append({"rescale": {"scale": _short(found.scale), "offset": _short(found.offset)}})
+    if _clips(found):
+        entries.append({"clip": {"low": _short(found.low), "high": _short(found.high)}})
+    if found.axes != tuple(sorted(found.axes)):
+        entries.append({"transpose": found.axes})
+    if found.shape != tuple(leaf.shape[axis] for axis in found.axes):
+        entries.append({"reshape": found.shape or (1,)})
+    return [entry | {"key": key or None} for entry in entries]
+
+
+def _action_entries(found: ElementwiseMap) -> Entries:
+    """Actions meet the last entry first."""
+    entries: Entries = []
+    if _clips(found):
+        entries.append({"clip_actions": {"low": _short(found.low), "high": _short(found.high)}})
+    if _rescales(found):
+        ends = {"low": _short(found.offset - found.scale), "high": _short(found.offset + found.scale)}
+        entries.append({"rescale_actions": ends})
+    return entries
+
+
+def _rescales(found: ElementwiseMap) -> bool:
+    return bool((found.scale != 1).any() or found.offset.any())
+
+
+def _clips(found: ElementwiseMap) -> bool:
+    return bool(np.isfinite(found.low).any() or np.isfinite(found.high).any())
+
+
+def _short(values: Array) -> float | list[float]:
+    """One number where they are all the same."""
+    return float(values[0]) if (values == values[0]).all() else [float(value) for value in values]

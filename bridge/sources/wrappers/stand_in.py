@@ -1,0 +1,207 @@
+"""Running a copy of one wrapper around a stand-in game, which leaves the user's environment as it was."""
+
+import copy
+import types
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bridge.arrays import Array
+from bridge.checkpoints.spaces import Box, DiscreteSpace, Leaf, Space, leaves
+from bridge.sources.user_code import undisturbed
+from bridge.sources.wrappers.environment import (
+    EnvLayer,
+    Leaves,
+    from_leaves,
+    leaf_dtype,
+    leaf_shape,
+    running_statistics,
+    to_leaves,
+)
+
+# What any wrapper may ask of its environment without learning anything about the game's state.
+_DESCRIPTIONS = ("metadata", "spec", "render_mode", "num_envs", "reward_range", "is_vector_env")
+
+
+class WrapperFailedError(Exception):
+    """The wrapper could not be copied, or did not run around the stand-in."""
+
+
+@dataclass(frozen=True)
+class Passage:
+    """What came through a wrapper in one episode: `observations` for the policy, and `actions` for the game.
+
+    `repeats` says that the game was not stepped once for each action. `looked_inside` says that the wrapper read the
+    game's state, its random numbers or its `info`, so that it may depend on more than we gave it.
+    """
+
+    observations: Leaves
+    actions: Leaves
+    repeats: bool
+    looked_inside: bool
+
+
+def play(outer: EnvLayer, layer: EnvLayer, observations: Leaves, actions: Leaves) -> Passage:
+    """Put an episode of the game's observations and the policy's actions through a copy of `layer`.
+
+    Arrays are [steps, *shape]. `outer` is the whole environment that `layer` is part of.
+    """
+    try:
+        with undisturbed(), warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            return _play(outer, layer, observations, actions)
+    except Exception as error:  # A wrapper is anyone's code, and may need more than the stand-in has.
+        raise WrapperFailedError(f"{type(error).__name__}: {str(error)[:100]}") from error
+
+
+def examples(space: Space, steps: int, *, within_bounds: bool) -> Leaves:
+    """Draw an episode of values. Floats are of every size, unless they must stay `within_bounds`."""
+    random = np.random.default_rng(0)
+    return {key: _examples(leaf, steps, random, within_bounds) for key, leaf in leaves(space).items()}
+
+
+def _examples(leaf: Leaf, steps: int, random: np.random.Generator, within_bounds: bool) -> Array:
+    shape = (steps, *leaf_shape(leaf))
+    if isinstance(leaf, DiscreteSpace):
+        return (random.integers(0, leaf.sizes, (steps, len(leaf.sizes))) + leaf.starts).reshape(shape)
+    if not isinstance(leaf, Box):
+        return random.integers(0, 2, shape)
+    values = random.standard_normal(shape) * 10 ** random.uniform(-2, 7, shape)
+    if within_bounds or leaf.dtype.kind != "f":
+        values = random.uniform(leaf.low.clip(min=-1000), leaf.high.clip(max=1000), shape)
+    if leaf.dtype.kind != "f":
+        values = values.round()
+    return values.astype(np.float32).astype(leaf_dtype(leaf))
+
+
+def _play(outer: EnvLayer, layer: EnvLayer, observations: Leaves, actions: Leaves) -> Passage:
+    game = _StandInGame(layer)
+    wrapper = _copy_around(outer, layer, game)
+    observation_space, action_space = game.inner_layer.space("observation"), layer.space("action")
+    steps = len(next(iter(observations.values())))
+
+    game.next_observation = game.value_at(observation_space, observations, 0)
+    first = wrapper.reset()
+    given = [game.first_agent(first if layer.interface == "vec_env" else first[0])]
+    received = []
+    repeats = False
+    for step in range(steps):
+        game.next_observation = game.value_at(observation_space, observations, min(step + 1, steps - 1))
+        game.received_actions.clear()
+        given.append(game.first_agent(wrapper.step(game.value_at(action_space, actions, step))[0]))
+        repeats = repeats or len(game.received_actions) != 1
+        received.append(game.received_actions[-1])
+    return Passage(_episode(given[:steps]), _episode(received), repeats, game.looked_inside)
+
+
+def _episode(steps: list[Leaves]) -> Leaves:
+    return {key: np.stack([step[key] for step in steps]) for key in steps[0]}
+
+
+class _StandInGame:
+    """Gives the observations that it is told to, and keeps the actions. It has the interface of the layer's `inner`."""
+
+    def __init__(self, layer: EnvLayer) -> None:
+        self.inner_layer = layer.chain()[1]
+        self.agents = None if layer.interface == "single" else int(layer.env.num_envs)
+        self.next_observation: Any = None
+        self.received_actions: list[Leaves] = []
+        self.looked_inside = False
+
+    def value_at(self, space: Space, episode: Leaves, step: int) -> Any:
+        arrays = {key: values[step] for key, values in episode.items()}
+        if self.agents is not None:
+            arrays = {key: np.stack([values] * self.agents) for key, values in arrays.items()}
+        return from_leaves(space, arrays)
+
+    def first_agent(self, value: Any) -> Leaves:
+        arrays = to_leaves(value)
+        return arrays if self.agents is None else {key: values[0] for key, values in arrays.items()}
+
+    def reset(self, *_: Any, **__: Any) -> Any:
+        observation = copy.deepcopy(self.next_observation)
+        return observation if self.inner_layer.interface == "vec_env" else (observation, _Info(self))
+
+    def step(self, action: Any) -> Any:
+        self.step_async(action)
+        return self.step_wait()
+
+    def step_async(self, action: Any) -> None:
+        self.received_actions.append(self.first_agent(action))
+
+    def step_wait(self) -> Any:
+        observation = copy.deepcopy(self.next_observation)
+        if self.agents is None:
+            return observation, 0.0, False, False, _Info(self)
+        rewards, ended = np.zeros(self.agents, np.float32), np.zeros(self.agents, bool)
+        if self.inner_layer.interface == "vec_env":
+            return observation, rewards, ended, [_Info(self) for _ in range(self.agents)]
+        return observation, rewards, ended, ended.copy(), _Info(self)
+
+    def get_wrapper_attr(self, name: str) -> Any:
+        return getattr(self, name)
+
+    def __getattr__(self, name: str) -> Any:
+        """Lend copies of the real game's data, as a wrapper that shapes rewards needs. Its methods are never run."""
+        if name in ("unwrapped", "env", "venv"):
+            return self
+        if name in _DESCRIPTIONS or name.endswith("_space"):
+            return copy.deepcopy(getattr(self.inner_layer.env, name))
+        if name.startswith("__"):
+            raise AttributeError(name)
+        self.looked_inside = True
+        if name in ("np_random", "_np_random"):
+            return np.random.default_rng(0)
+        for layer in self.inner_layer.chain():
+            value = vars(layer.env).get(name, vars(type(layer.env)).get(name))
+            if isinstance(value, bool | int | float | str | np.ndarray | np.generic):
+                return copy.deepcopy(value)
+        raise AttributeError(f"the stand-in game has no {name}")
+
+
+class _Info(dict[str, Any]):
+    """An `info` that holds a zero under any key that is asked for."""
+
+    def __init__(self, game: _StandInGame) -> None:
+        super().__init__()
+        self.game = game
+
+    def __missing__(self, key: str) -> float:
+        self.game.looked_inside = True
+        return 0.0
+
+    def get(self, key: str, default: Any = None) -> Any:
+        self.game.looked_inside = True
+        return super().get(key, default)
+
+
+def _copy_around(outer: EnvLayer, layer: EnvLayer, game: _StandInGame) -> Any:
+    """Copy one wrapper with its state, with the stand-in wherever it refers to something inside it."""
+    # The attributes are copied one by one: SB3's wrappers pass `__deepcopy__` on, and VecNormalize drops some.
+    wrapper = object.__new__(type(layer.env))
+    memo: dict[int, Any] = {id(one.env): one.env for one in outer.chain()}
+    memo |= {id(one.env): game for one in layer.chain()}
+    memo[id(layer.env)] = wrapper
+    for name, value in vars(layer.env).items():
+        describes_class = name in ("class_attributes", "_saved_kwargs", "_cached_spec")
+        vars(wrapper)[name] = value if describes_class else _copy(value, memo)
+    for statistics in running_statistics(wrapper):
+        statistics.update = lambda *_: None
+    return wrapper
+
+
+def _copy(value: Any, memo: dict[int, Any]) -> Any:
+    """`deepcopy` shares a function, but its closure may hold statistics that it updates."""
+    if isinstance(value, types.ModuleType):
+        return value
+    if not isinstance(value, types.FunctionType) or not value.__closure__ or id(value) in memo:
+        return copy.deepcopy(value, memo)
+    cells = tuple(types.CellType() for _ in value.__closure__)
+    function = types.FunctionType(value.__code__, value.__globals__, value.__name__, value.__defaults__, cells)
+    function.__kwdefaults__ = value.__kwdefaults__
+    memo[id(value)] = function
+    for cell, original in zip(cells, value.__closure__, strict=True):
+        cell.cell_contents = _copy(original.cell_contents, memo)
+    return function
