@@ -71,7 +71,7 @@ def test_gives_the_expected_behavior_and_a_verdict_for_each_runtime(tmp_path):
     result = check(portable().drop("deterministic_continuous_actions").save(tmp_path / "b.onnx"))
     assert list(result.verdicts.values()) == ["portable", *["warnings"] * 6]
 
-    result = check(sound().input("prev_action", "batch", 2).save(tmp_path / "c.onnx"))
+    result = check(sound().input("prev_action", "batch", 2).set("unused", "Tan", "obs_0").save(tmp_path / "c.onnx"))
     assert list(result.verdicts.values()) == ["unproven"] * 2 + ["fails"] * 5
     assert check(tmp_path / "c.onnx", target="2.0.1").verdicts == {"barracuda-2.0.0": "unproven"}
 

@@ -95,6 +95,9 @@ def run_checks(
                 unchecked.update(finding.runtimes)
 
     findings = _merge(findings, graph_report.findings)
+    # A rule that only warns has found a fault that depends on the values, so nothing is proven there either.
+    for finding in graph_report.findings:
+        unchecked.update(finding.runtimes)
     unproven = {}
     for runtime, reasons in graph_report.unproven.items():
         if "error" not in _severities(findings, runtime):

@@ -14,6 +14,7 @@ from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.errors import InputError
 from bridge.runner.actions import Actions, branch_probabilities, choose_actions
+from bridge.runner.branches import read_branches
 from bridge.runner.feeding import Observations, default_input, sensor_feed
 from bridge.runner.masks import Masks, allowed_actions
 from bridge.runner.reading import parse_model, read_model
@@ -29,8 +30,8 @@ class Runner:
     """Runs an ML-Agents ONNX model of format 3 or 2.
 
     `deterministic` is Unity's Deterministic Inference box; otherwise actions are sampled, repeatably if there is a
-    `seed`. `branches` gives the sizes of the discrete branches, which format 2 does not record. Where Unity would
-    leave the actions at zero or lose the memory in silence, this raises `InputError`.
+    `seed`. `branches` gives the sizes of the discrete branches, where a format 2 graph does not show them. Where
+    Unity would leave the actions at zero or lose the memory in silence, this raises `InputError`.
 
     Set `engine` to have `act` call that function in place of `run`.
     """
@@ -60,7 +61,7 @@ class Runner:
         problem = _why_not_runnable(signature, self._continuous, self._discrete)
         if problem:
             raise InputError(f"{self._name} {problem}. {_SEE_CHECK}", code="not-runnable")
-        self.behavior: Behavior = dataclasses.replace(signature.behavior, branches=self._branches(branches))
+        self.behavior: Behavior = dataclasses.replace(signature.behavior, branches=self._branches(proto, branches))
         self._run = open_engine(proto, seed=seed, quiet=without_noise)
         self._noise = None if without_noise else np.random.default_rng(seed)
         # For each input that Unity carries from one decision to the next, each agent's last value.
@@ -174,17 +175,21 @@ class Runner:
             )
         return outputs[self.signature.outputs[name]].reshape(shape)
 
-    def _branches(self, given: Sequence[int] | None) -> tuple[int, ...]:
+    def _branches(self, model: onnx.ModelProto, given: Sequence[int] | None) -> tuple[int, ...]:
         declared = self.signature.behavior.branches
         total = sum(declared)
         if given is None:
-            if self.signature.legacy and total > 1:
+            if not self.signature.legacy or total <= 1:
+                return declared
+            found = read_branches(model, self.signature)
+            if found is None:
                 raise InputError(
-                    f"{self._name} is of format 2, which records that there are {total} discrete actions but not the "
-                    f"branch sizes. Give them as in Behavior Parameters: `branches=[{total}]` if there is one branch.",
+                    f"{self._name} is of format 2, which records that there are {total} discrete actions, and its "
+                    "graph does not show the branch sizes. Give them as in Behavior Parameters: "
+                    f"`branches=[{total}]` if there is one branch.",
                     code="branches-needed",
                 )
-            return declared
+            return found
         sizes = tuple(np.atleast_1d(given).tolist())
         valid = all(isinstance(size, int) and size > 0 for size in sizes)
         if self.signature.legacy:

@@ -38,10 +38,13 @@ def open_session(model: bytes | onnx.ModelProto, *, optimize: bool = False) -> o
         raise InputError(f"The model is not valid ONNX: {_reason(error)}", code="invalid-graph") from error
 
 
-def open_engine(model: onnx.ModelProto, *, seed: int | None = None, quiet: bool = False) -> Engine:
+def open_engine(
+    model: onnx.ModelProto, *, seed: int | None = None, quiet: bool = False, optimize: bool = True
+) -> Engine:
     """A function from inputs to every output, both by name, as lenient about declarations as Unity is.
 
     `seed` seeds the graph's own random operators. `quiet` makes each of them give its most likely value instead.
+    `optimize` allows onnxruntime's optimizer where it pays.
     """
     if side_weights(model):
         raise InputError("The model keeps its weights in a side file. Give its path, so that they can be found.")
@@ -50,7 +53,7 @@ def open_engine(model: onnx.ModelProto, *, seed: int | None = None, quiet: bool 
     _relax_declarations(copy.graph)
     _control_noise(copy.graph, seed, quiet=quiet)
     # Optimized convolutions take half the time.
-    session = open_session(copy, optimize=any(node.op_type == "Conv" for node in copy.graph.node))
+    session = open_session(copy, optimize=optimize and any(node.op_type == "Conv" for node in copy.graph.node))
     names = [output.name for output in copy.graph.output]
 
     def run(feed: dict[str, Array]) -> dict[str, Array]:

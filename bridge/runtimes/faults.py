@@ -33,21 +33,34 @@ _BARRACUDA = (_EVERYWHERE | _GEMM_SCALES | _TRANSPOSED_CONV) | {
     "integer-division",
     "layout-guess",
     "legacy-lstm",
+    "linear-resize",
     "name-collision",
+    "narrow-convolution",
     "negative-index",
     "one-hot-values",
     "pad-form",
     "parameter-dropped",
     "prelu-slopes",
     "reduce-axes",
+    "reshape-dropped",
     "slice-bounds",
     "softmax-axis",
     "softplus-overflow",
+    "split-rank",
     "split-sizes",
     "uneven-window",
     "where-broadcast",
+    "width-constant",
 }
-BARRACUDA_2 = _BARRACUDA | {"Gemm.transA", "axes-input", "computed-gemm", "flatten-order", "pad-value"}
+BARRACUDA_2 = _BARRACUDA | {
+    "Gemm.transA",
+    "LogSoftmax.axis",
+    "axes-input",
+    "computed-gemm",
+    "flatten-order",
+    "pad-value",
+    "shared-reordering",
+}
 BARRACUDA_3 = _BARRACUDA | {"biased-normal-noise", "biased-uniform-noise", "gemm-bias-lost", "gemm-without-bias"}
 
 _SENTIS = _EVERYWHERE | {
@@ -76,6 +89,7 @@ _SINCE_2_1 = frozenset({"dense-shape", "fixed-batch", "one-hot-indices", "opset-
 SENTIS_1_2 = (_SENTIS | _UNTIL_2_2 | _GEMM_SCALES) | {
     "Gelu.approximate",
     "batch-norm-after-matmul",
+    "batch-norm-one-channel",
     "cast-after-concat",
     "clip-upper-bound",
     "einsum-same-operand",

@@ -141,7 +141,7 @@ def test_an_engine_stands_in_for_onnxruntime():
         (sound().output("continuous_actions", floats([0, 0])), {}, r"shape \[2\] for 3 agents"),
         (sound(), {"branches": [3, 2]}, "does not fit"),
         (sound(), {"seed": -1}, "seed"),
-        (legacy(), {}, r"branches=\[5\]"),
+        (legacy().output("discrete_actions", "Identity", "scores"), {}, r"branches=\[5\]"),
         (legacy(), {"branches": [2, 2]}, "5 discrete actions in all"),
     ],
 )
@@ -192,7 +192,8 @@ def test_tensorflow_files_get_their_memory_and_previous_action():
 @pytest.mark.parametrize("path", sorted(SHARED.glob("unity/models/2.3.0-exp.3/*.onnx")), ids=lambda path: path.stem)
 def test_runs_unitys_own_models(path):
     branches = [2, 3] if "2_3action" in path.name else [2] if "2daction" in path.name else None
-    runner = Runner(path, branches=branches, seed=0)
+    runner = Runner(path, seed=0)
+    assert branches in (None, list(runner.behavior.branches))
     sensors = [np.random.default_rng(0).random((3, *sensor.shape)) for sensor in runner.behavior.sensors]
     last = [np.tile(np.arange(size) == size - 1, (3, 1)).astype(int) for size in runner.behavior.branches]
     continuous, discrete = runner.act(sensors, masks=last or None)
@@ -205,3 +206,9 @@ def test_matches_onnxruntime_on_unitys_3dball():
     path, observations = SHARED / "unity/assets/3.0.0/3DBall.onnx", floats(np.linspace(-1, 1, 16).reshape(2, 8))
     (wanted,) = onnxruntime.InferenceSession(path).run(["deterministic_continuous_actions"], {"obs_0": observations})
     np.testing.assert_allclose(Runner(path, deterministic=True).act(observations).continuous, wanted, atol=1e-6)
+
+
+def test_the_branches_of_format_2_are_read_from_the_graph():
+    assert Runner(legacy().model()).behavior.branches == (2, 3)
+    one_softmax = legacy().output("discrete_actions", "LogSoftmax", "scores")
+    assert Runner(one_softmax.model()).behavior.branches == (5,)

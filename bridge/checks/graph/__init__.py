@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.form import form_faults
+from bridge.checks.graph.proven import doubts_before_running, doubts_on
 from bridge.checks.graph.rule import CONVERT, PLACES_NAMED, Rule
 from bridge.checks.graph.rules import RULES, RULES_FOR_PORTABLE_GRAPHS
-from bridge.checks.graph.rules.layout import misread_buffers
 from bridge.findings import Finding
 from bridge.messages import listing
 from bridge.runtimes import Runtime
@@ -31,19 +31,26 @@ class GraphReport:
 def check_graph(graph: GraphAnalysis, runtimes: Sequence[Runtime], model_name: str) -> GraphReport:
     """Apply every rule. The model must be as it is stored, since a side file of weights is a fault on some runtimes."""
     outside_form = form_faults(graph)
+    doubts = []
+    if outside_form:
+        doubts = doubts_before_running(graph)
+        if not doubts and not graph.measure_shapes():
+            doubts = ["onnxruntime cannot run it for one and for three agents"]
+
     findings: list[Finding] = []
-    skipped = []
     for rule in RULES if outside_form else RULES_FOR_PORTABLE_GRAPHS:
         try:
             findings += _apply(rule, graph, runtimes, model_name)
         except _MALFORMED:
-            skipped.append(f"the check for {rule.code} could not run on a malformed node")
+            doubts.insert(0, f"the check for {rule.code} could not run on a malformed node")
 
     unproven = {}
     for runtime in runtimes:
-        reasons = [*skipped, *outside_form] or _buffer_doubts(graph, runtime)
+        reasons = doubts
+        if outside_form and not reasons:
+            reasons = doubts_on(graph, runtime)
         if reasons:
-            unproven[runtime.name] = tuple(reasons)
+            unproven[runtime.name] = tuple(dict.fromkeys(reasons))
     return GraphReport(findings, unproven, outside_form)
 
 
@@ -55,8 +62,8 @@ def unproven_findings(unproven: dict[str, tuple[str, ...]], model_name: str) -> 
     findings = []
     for reasons, names in runtimes_by_reasons.items():
         message = (
-            "No known fault stops this graph, but it is outside the form that is proven to compute the same in Unity: "
-            f"{listing(reasons, PLACES_NAMED, '; ')}. It may well work. For a file in that form, run "
+            "No known fault stops this graph, but it goes beyond what is proven to compute the same here: "
+            f"{listing(reasons, PLACES_NAMED, '; ')}. It may well work. For a file that is proven everywhere, run "
             f"{CONVERT.format(model=model_name)}."
         )
         findings.append(Finding("unproven-graph", "warning", message, tuple(names)))
@@ -78,8 +85,3 @@ def _apply(rule: Rule, graph: GraphAnalysis, runtimes: Sequence[Runtime], model_
     for places, names in runtimes_by_places.items():
         findings.append(Finding(rule.code, rule.severity, rule.message(places, model_name), tuple(names)))
     return findings
-
-
-def _buffer_doubts(graph: GraphAnalysis, runtime: Runtime) -> list[str]:
-    verb = "is not" if runtime.swaps_buffer_axes else "is"
-    return [f"input {name!r} {verb} transposed for Barracuda" for name in misread_buffers(graph, runtime)]

@@ -10,6 +10,7 @@ import onnx
 
 from bridge.arrays import Array
 from bridge.checks.graph.inference import SMALL, infer_types
+from bridge.checks.graph.measuring import run_with_every_tensor
 from bridge.onnx_graph import NO_NODE, GraphIndex, Node, reads_values, to_array
 from bridge.runtimes.operators import RANDOM
 
@@ -38,6 +39,18 @@ class GraphAnalysis(GraphIndex):
         values, self.invalid = infer_types(model)
         self._types = {value.name: value.type.tensor_type for value in reversed(values)}
         self._shapes: dict[str, SymbolicShape | None] = {}
+        self._dtypes = {name: tensor_type.elem_type for name, tensor_type in self._types.items()}
+
+    def measure_shapes(self) -> bool:
+        """Run the graph, and take each tensor's real shape and type for the inferred ones. False if it does not run."""
+        runs = run_with_every_tensor(self.model, self)
+        if not runs or any(runs[0][name].ndim != runs[1][name].ndim for name in runs[0]):
+            return False
+        for name, array in runs[0].items():
+            sizes = zip(array.shape, runs[1][name].shape, strict=True)
+            self._shapes[name] = tuple(one if one == other else "batch" for one, other in sizes)
+            self._dtypes[name] = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        return True
 
     def shape(self, name: str) -> SymbolicShape | None:
         """A tensor's shape, or None where not even its rank is known."""
@@ -73,13 +86,15 @@ class GraphAnalysis(GraphIndex):
             return None
         return math.prod(self.dims(name)) or None
 
+    def is_empty(self, name: str) -> bool:
+        """Whether a tensor has an axis of size 0."""
+        return 0 in (self.shape(name) or ())
+
     def dtype(self, name: str) -> int:
         """The element type, as a `TensorProto` constant."""
         if name in self.initializers:
             return self.initializers[name].data_type
-        if name in self._types:
-            return self._types[name].elem_type
-        return onnx.TensorProto.UNDEFINED
+        return self._dtypes.get(name, onnx.TensorProto.UNDEFINED)
 
     @cached_property
     def has_conv(self) -> bool:

@@ -131,11 +131,8 @@ def _conv(graph: GraphAnalysis, node: Node) -> Iterator[str]:
     if graph.rank(node.input(0)) != 4 or graph.rank(node.input(1)) != 4:
         yield "must be 2-D"
         return
-    groups = node.attrs.get("group", 1)
-    if groups != 1:
-        depthwise = groups == graph.dims(node.input(1))[0] == graph.dims(node.input(0))[1]
-        if not depthwise or len(set(node.attrs.get("pads", [0]))) > 1:
-            yield "must have one group, or one filter for each channel and four equal pads"
+    if not hazards.has_proven_groups(graph, node):
+        yield "must have one group, or one filter for each channel and four equal pads"
     if hazards.has_column_in_padding(graph, node):
         yield "has a kernel column that meets only padding"
     steps, before = hazards.linear_steps_before(graph, node.input(0))

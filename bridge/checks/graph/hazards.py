@@ -28,6 +28,13 @@ def has_column_in_padding(graph: GraphAnalysis, conv: Node) -> bool:
     return not all(any(0 <= start + column < width for start in starts) for column in range(columns))
 
 
+def has_proven_groups(graph: GraphAnalysis, conv: Node) -> bool:
+    """Whether a Conv has one group, or is depthwise with one filter for each channel and four equal pads."""
+    groups = conv.attrs.get("group", 1)
+    depthwise = groups == graph.dims(conv.input(1))[0] == graph.dims(conv.input(0))[1]
+    return groups == 1 or (depthwise and len(set(conv.attrs.get("pads", [0]))) == 1)
+
+
 def swaps_two_axes(transpose: Node) -> bool:
     """Whether a Transpose exchanges exactly two axes, and leaves the batch first."""
     order = transpose.attrs.get("perm", [])
@@ -46,7 +53,7 @@ def rotation(graph: GraphAnalysis, reshape: Node) -> Literal["channels_last", "c
     return None
 
 
-def _reorders(graph: GraphAnalysis, node: Node) -> bool:
+def reorders(graph: GraphAnalysis, node: Node) -> bool:
     """Whether Barracuda 2 begins and ends this node with a transpose."""
     if node.op == "Softmax":
         return len(graph.dims(node.input(0))) > 2
@@ -59,7 +66,7 @@ def shares_a_reordering(graph: GraphAnalysis, node: Node) -> bool:
     Barracuda 2 merges the two reorderings, and the other node then reads the merged result.
     """
     shared = node.input(0)
-    return _reorders(graph, node) and _reorders(graph, graph.producer(shared)) and len(graph.consumers(shared)) > 1
+    return reorders(graph, node) and reorders(graph, graph.producer(shared)) and len(graph.consumers(shared)) > 1
 
 
 def linear_steps_before(graph: GraphAnalysis, name: str) -> tuple[list[Node], Node]:

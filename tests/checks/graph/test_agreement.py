@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import onnx
 import pytest
 
+from bridge.checks.graph.proven import barracuda
+from bridge.checks.graph.proven.operators import OPERATORS
 from bridge.checks.model import run_checks
 from bridge.checks.reference import read_reference
 from bridge.runtimes import RUNTIMES, resolve_target
@@ -14,6 +16,8 @@ from tests.checks.probes import probes
 from tests.paths import SHARED, needs_shared
 
 NAMES = [runtime.name for runtime in RUNTIMES]
+# The other probes were picked because they fail in ways that at first no rule named.
+KNOWN_FAULTS = ("barracuda/", "sentis/", "exports/torch_")
 THROUGH_MLAGENTS = ("barracuda/a_", "sentis/mla_")
 
 
@@ -27,7 +31,7 @@ class Pair:
 
 def verdicts_for(probe):
     if not probe.name.startswith(THROUGH_MLAGENTS):
-        return run_checks(probe.model(), RUNTIMES, graph_only=True).verdicts
+        return run_checks(probe.model(), RUNTIMES, graph_only=True, path=probe.name).verdicts
     verdicts = run_checks(probe.model(), RUNTIMES, reference=read_reference(probe.behavior)).verdicts
     if probe.behavior is None:  # These ran in both inference modes.
         ticked = run_checks(probe.model(), RUNTIMES, deterministic=True).verdicts
@@ -38,7 +42,7 @@ def verdicts_for(probe):
 @pytest.fixture(scope="module")
 def pairs():
     found = []
-    for probe in probes("barracuda/", "sentis/"):
+    for probe in probes():
         verdicts = verdicts_for(probe)
         found += [Pair(probe.name, runtime, works, verdicts[runtime]) for runtime, works in probe.works.items()]
     return found
@@ -50,7 +54,9 @@ def test_no_failing_pair_is_reported_clean(pairs):
 
 @pytest.mark.parametrize("runtime", NAMES)
 def test_nine_in_ten_failing_pairs_get_an_error(pairs, runtime):
-    failing = [pair for pair in pairs if not pair.works and pair.runtime == runtime]
+    failing = [
+        pair for pair in pairs if pair.probe.startswith(KNOWN_FAULTS) and not pair.works and pair.runtime == runtime
+    ]
     missed = [pair.probe for pair in failing if pair.verdict != "fails"]
     assert len(missed) < 0.1 * len(failing), missed
 
@@ -60,6 +66,23 @@ def test_at_most_one_in_fifty_working_pairs_gets_an_error(pairs, runtime):
     working = [pair for pair in pairs if pair.works and pair.runtime == runtime]
     accused = [pair.probe for pair in working if pair.verdict == "fails"]
     assert len(accused) < 0.02 * len(working), accused
+
+
+@pytest.mark.parametrize("runtime", NAMES)
+def test_most_ordinary_exports_that_work_are_clean(pairs, runtime):
+    exports = [pair for pair in pairs if pair.probe.startswith("exports/torch_")]
+    verdicts = [pair.verdict for pair in exports if pair.works and pair.runtime == runtime]
+    assert len(verdicts) > 20
+    assert verdicts.count("portable") > (0.7 if runtime.startswith("barracuda") else 0.95) * len(verdicts)
+
+
+@pytest.mark.parametrize(("family", "operators"), [("sentis", OPERATORS), ("barracuda", barracuda.OPERATORS)])
+def test_each_proven_operator_is_in_a_clean_probe_that_worked(pairs, family, operators):
+    names = [runtime.name for runtime in RUNTIMES if runtime.family == family]
+    clean = {pair.probe for pair in pairs if pair.runtime in names and pair.works and pair.verdict == "portable"}
+    seen = {node.op_type for probe in probes() if probe.name in clean for node in probe.model().graph.node}
+    known = {operator for runtime in RUNTIMES if runtime.name in names for operator in runtime.operators}
+    assert known.intersection(operators) - seen == set()
 
 
 def test_every_model_that_ran_through_mlagents_gets_its_verdict(pairs):

@@ -6,16 +6,20 @@ import pytest
 from google.protobuf.message import DecodeError
 from onnx import helper, parser
 
+from bridge.runner.reading import side_weights
+from bridge.runner.session import open_engine
 from bridge.runtimes import RUNTIMES
 from tests.checks.graph.building import (
     ALL,
     B2,
     BARRACUDA,
     BATCH,
+    IMAGE,
     SENTIS,
     UNPROVEN,
     build,
     check_graph,
+    floats,
     ints,
     policy,
     runtimes_with,
@@ -39,17 +43,29 @@ def test_a_graph_with_no_known_fault_is_still_not_clean():
     assert "mlagents-bridge convert MODEL.onnx -o Fixed.onnx" in finding.message
 
 
+def test_an_ordinary_graph_is_clean_where_it_is_proven():
+    assert verdicts(build("h = Gemm<transB=1>(x, w, b); y = Tanh(h)", opset=17, w=floats(2, 4), b=floats(2))) == []
+    assert verdicts(build("y = Transpose<perm=[0,2,3,1]>(x)", x=IMAGE)) == [(UNPROVEN, "warning", BARRACUDA)]
+
+
+def test_a_graph_that_runs_for_one_agent_only_is_not_clean():
+    assert verdicts(build("y = Reshape(x, s)", s=ints(1, 4))) == [(UNPROVEN, "warning", ALL)]
+
+
 def test_each_runtime_gets_one_answer():
-    assert verdicts(policy("g = Erf(h)")) == [("unknown-operator", "error", [B2]), (UNPROVEN, "warning", ALL[1:])]
+    assert verdicts(policy("e = Erf(h); g = Tan(e)")) == [
+        ("unknown-operator", "error", [B2]),
+        (UNPROVEN, "warning", ALL[1:]),
+    ]
 
 
 def test_only_the_runtimes_asked_for_are_named():
-    assert [finding.runtimes for finding in check_graph(policy("g = Erf(h)"), RUNTIMES[3:4])] == [("sentis-2.1.0",)]
+    assert [finding.runtimes for finding in check_graph(policy("g = Tan(h)"), RUNTIMES[3:4])] == [("sentis-2.1.0",)]
 
 
 def test_a_new_runtime_is_a_row_of_data():
     newer = dataclasses.replace(RUNTIMES[0], name="newer", operators=RUNTIMES[0].operators | {"Erf"})
-    assert [finding.code for finding in check_graph(policy("g = Erf(h)"), [newer])] == [UNPROVEN]
+    assert [finding.code for finding in check_graph(policy("g = Erf(h)"), [newer])] == []
 
 
 def test_repeats_of_a_fault_are_one_finding_that_names_the_first_nodes():
@@ -59,7 +75,7 @@ def test_repeats_of_a_fault_are_one_finding_that_names_the_first_nodes():
 
 
 def test_a_fault_that_no_output_needs_is_no_error():
-    assert verdicts(graph("y = Relu(x); unused = PRelu(x, c)")) == [(UNPROVEN, "warning", ALL)]
+    assert verdicts(graph("y = Relu(x); unused = PRelu(x, c)")) == [(UNPROVEN, "warning", BARRACUDA)]
 
 
 def test_a_name_can_break_an_otherwise_portable_graph():
@@ -70,9 +86,10 @@ def test_a_name_can_break_an_otherwise_portable_graph():
 def test_a_buffer_input_is_portable_on_one_family_only(swap, wrong_on):
     text = f"t = {swap}(obs_0); g = Reshape(t, size); y = Max(g, floor)"
     tensors = {"obs_0": (BATCH, 5, 4), "size": ints(-1, 20), "floor": -3e38, "three": 3.0}
-    assert verdicts(build(text, **tensors)) == [(UNPROVEN, "warning", wrong_on)]
+    assert verdicts(build(text, **tensors)) == []
     for_an_agent = build(f"{text}; version_number = Identity(three)", outputs=["y", "version_number"], **tensors)
     assert verdicts(for_an_agent) == [("buffer-order", "error", wrong_on)]
+    assert "convert MODEL.onnx -o Fixed.onnx --target" in check_graph(for_an_agent, RUNTIMES)[0].message
 
 
 def test_a_buffer_of_one_entity_has_no_order():
@@ -105,10 +122,15 @@ def test_a_rule_that_cannot_run_says_so():
     assert "softmax-trailing-axes could not run" in check_graph(model, RUNTIMES)[-1].message
 
 
-def test_damaged_graphs_give_findings():
+def test_damaged_graphs_are_clean_only_if_onnxruntime_still_opens_them():
+    clean = 0
     for seed, sample in enumerate(SAMPLES):
         for mutant in mutants(sample.faulty, 5, seed):
-            assert {name for finding in check_graph(mutant, RUNTIMES) for name in finding.runtimes} == set(ALL)
+            if {name for finding in check_graph(mutant, RUNTIMES) for name in finding.runtimes} != set(ALL):
+                if not side_weights(mutant):
+                    open_engine(mutant)
+                clean += 1
+    assert 0 < clean < 2 * len(SAMPLES)
 
 
 def test_damaged_bytes_never_crash():

@@ -5,6 +5,8 @@ graphs.tar.xz holds the files. verdicts.jsonl has a line for each, whose `result
 
 - barracuda/a_* ran through ML-Agents' model check and ModelRunner, on an agent with the listed `behavior`.
 - sentis/mla_* ran through those of ML-Agents 3.0.0, in both inference modes.
+- exports/torch_* are ordinary policies as torch.onnx.export writes them, and exports/random_* generated graphs: one
+  that fails for each limit of what is proven, and some that work for the operators that no other probe has.
 - form/ holds examples of the portable form, and graphs that each break one of its rules (`portable` says which).
 - layout/ holds graphs above rank 2 on which Barracuda's changes of layout go wrong.
 """

@@ -49,6 +49,10 @@ def _not_after_the_batch(graph: GraphAnalysis, node: Node, value: int) -> bool:
     return value not in (1, 1 - len(graph.dims(node.input(0))))
 
 
+def _above_rank_2(graph: GraphAnalysis, node: Node, value: int) -> bool:
+    return len(graph.dims(node.input(0))) > 2
+
+
 def _scales_a_bias(graph: GraphAnalysis, node: Node, value: float) -> bool:
     return value != 1 and bool(node.input(2)) and not graph.is_all(node.input(2), 0)
 
@@ -71,6 +75,7 @@ CHANGES_RESULT: dict[str, ChangesResult] = {
     "LSTM.input_forget": _unless(0),
     "LSTM.layout": _unless(0),
     "LayerNormalization.axis": _not_the_last_axis,
+    "LogSoftmax.axis": _above_rank_2,
     "MaxPool.ceil_mode": _adds_a_window,
     "MaxPool.dilations": _any_above_one,
     "OneHot.axis": _not_the_last_axis,

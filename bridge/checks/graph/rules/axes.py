@@ -48,13 +48,15 @@ def softmax_trailing_axes(graph: GraphAnalysis) -> Places:
 
 @rule(
     "softmax-axis",
-    "Above rank 2, LogSoftmax and a Softmax with no `axis` silently normalize over the wrong elements",
+    "Above rank 2, a Softmax with no `axis` and a LogSoftmax on an inner axis silently normalize the wrong elements",
     "Reshape to rank 2 first, or use Softmax with an explicit last axis" + OR_CONVERT,
 )
 def softmax_axis(graph: GraphAnalysis) -> Places:
     for node in graph.find("Softmax", "LogSoftmax"):
+        rank = len(graph.dims(node.input(0)))
         by_default = graph.opset >= ONE_AXIS_SOFTMAX and "axis" not in node.attrs
-        if len(graph.dims(node.input(0))) > 2 and (by_default or node.op == "LogSoftmax"):
+        inner_axis = node.op == "LogSoftmax" and node.attrs.get("axis") not in (-1, rank - 1)
+        if rank > 2 and (by_default or inner_axis):
             yield node
 
 

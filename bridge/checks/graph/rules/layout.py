@@ -1,9 +1,11 @@
 """Faults that come from Barracuda storing everything channel-last while ONNX is channel-first."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 
 from bridge import contract
+from bridge.checks.graph import hazards
 from bridge.checks.graph.analysis import ACTIVATIONS, GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule, runtime_rule
 from bridge.onnx_graph import Node
@@ -18,7 +20,7 @@ def _is_swap(graph: GraphAnalysis, node: Node) -> bool:
     return node.op == "Transpose" and node.attrs.get("perm") == [0, 2, 1] and users <= {"Reshape", "Flatten"}
 
 
-def misread_buffers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[str]:
+def _misread_buffers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[str]:
     """The inputs that the graph would read in the wrong order on this runtime if a buffer sensor filled them."""
     for name in graph.inputs:
         dims = graph.dims(name)
@@ -34,12 +36,13 @@ def misread_buffers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[str]:
     "buffer-order",
     "The agent silently sees its buffer sensor scrambled. On Barracuda a model must begin with Transpose(0, 2, 1) and "
     "a Reshape, and on Sentis it must not; this one is written for the other",
-    "One file cannot serve both: convert the checkpoint again with `--target` set to your ML-Agents version",
+    "One file cannot serve both. Write one for yours with `mlagents-bridge convert {model} -o Fixed.onnx --target T`, "
+    "where T is your ML-Agents version or project folder",
     universal=True,
 )
 def buffer_order(graph: GraphAnalysis, runtime: Runtime) -> Places:
     if contract.VERSION_NUMBER in graph.outputs:
-        for name in misread_buffers(graph, runtime):
+        for name in _misread_buffers(graph, runtime):
             if name.startswith(contract.OBSERVATION_PREFIX):
                 yield f"input {name!r}"
 
@@ -67,6 +70,8 @@ def flatten_order(graph: GraphAnalysis) -> Places:
         dims = graph.dims(node.input(0))
         steps = _next_steps(graph, node)
         if len(dims) < 3:
+            if "Concat" in steps and graph.dims(node.output)[1:] != (1,):
+                yield node
             continue
         spatial = math.prod(dims[2:]) != 1
         scrambled = len(dims) == 4 and node.input(0) in channel_first and spatial and dims[1] != 1
@@ -120,3 +125,56 @@ def legacy_lstm(graph: GraphAnalysis) -> Places:
             state = graph.producer(name)
             if state.op == "Slice" and contract.RECURRENT_IN in state.inputs:
                 yield node
+
+
+def _taken_for_a_change_of_layout(graph: GraphAnalysis, node: Node, *, after_conv: bool) -> bool:
+    if node.op == "Transpose":
+        return node.attrs.get("perm") == (CHANNELS_LAST if after_conv else [0, 3, 1, 2])
+    if node.op != "Reshape" or graph.tensor(node.input(1)) is None:
+        return False
+    return hazards.rotation(graph, node) == ("channels_last" if after_conv else "channels_first")
+
+
+def _really_changes_layout(graph: GraphAnalysis, node: Node) -> bool:
+    """Whether the importer may be right. TensorFlow's exporters write a Reshape where an image has one channel."""
+    before = graph.dims(node.input(0))
+    from_tensorflow = graph.model.producer_name in ("tf2onnx", "keras2onnx")
+    return node.op == "Transpose" or from_tensorflow or before == graph.dims(node.output)
+
+
+@rule(
+    "reshape-dropped",
+    "Beside a Conv, the importer takes this Reshape for TensorFlow's change between channels last and channels first, "
+    "and deletes it. The model then throws or silently reads the wrong values",
+    "Declare images as [batch, C, H, W], and reshape to rank 4 only from [batch, n]" + OR_CONVERT,
+)
+def reshape_dropped(graph: GraphAnalysis) -> Places:
+    # As the importer does: walk outward from each Conv, and judge each node by the side from which it is first reached.
+    pending = deque(graph.find("Conv", "ConvTranspose"))
+    reached = set(pending)
+    while pending:
+        node = pending.popleft()
+        neighbors = [(graph.producer(name), False) for name in node.inputs if name in graph.varying]
+        for name in (*node.outputs, *(name for name in node.inputs if name in graph.inputs)):
+            neighbors += [(consumer, True) for consumer in graph.consumers(name)]
+        for neighbor, after_conv in neighbors:
+            if neighbor in reached:
+                continue
+            reached.add(neighbor)
+            if not _taken_for_a_change_of_layout(graph, neighbor, after_conv=after_conv):
+                pending.append(neighbor)
+            elif not _really_changes_layout(graph, neighbor):
+                yield neighbor
+
+
+@rule(
+    "shared-reordering",
+    "This Reshape is merged with the one before it although another node reads that result too. "
+    "The other node then throws or silently reads the wrong values",
+    "Reshape the source once for each use" + OR_CONVERT,
+)
+def shared_reordering(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Reshape"):
+        after_reshape = graph.producer(node.input(0)).op == "Reshape" and graph.rank(node.input(0)) == 4
+        if after_reshape and hazards.shares_a_reordering(graph, node):
+            yield node

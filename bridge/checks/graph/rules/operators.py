@@ -206,3 +206,16 @@ def name_collision(graph: GraphAnalysis) -> Places:
         name = f"c{node.output}"
         if node.op in ("Add", "Mul") and (graph.producer(name).op or name in graph.inputs) and graph.operands(node):
             yield f"tensor {name!r}"
+
+
+@rule(
+    "split-rank",
+    "The importer knows the rank of only the first part of a Split. This node needs that of a later part, so the "
+    "import fails",
+    "Use one Slice for each part" + OR_CONVERT,
+)
+def split_rank(graph: GraphAnalysis) -> Places:
+    for node in graph.find("ArgMax", "Gather", "MatMul"):
+        split = graph.producer(node.input(0))
+        if split.op == "Split" and node.input(0) != split.output:
+            yield node

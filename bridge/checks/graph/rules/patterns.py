@@ -15,11 +15,13 @@ def _root_mean_square(of: object) -> object:
     return ("Sqrt", ("Add", ("ReduceMean", ("Pow", of, 2.0)), None))
 
 
-LAYER_NORM = ("Add", ("Mul", ("Div", CENTERED, _root_mean_square(CENTERED)), None), None)
+NORMALIZED = ("Div", CENTERED, _root_mean_square(CENTERED))
+LAYER_NORM = ("Add", ("Mul", NORMALIZED, None), None)
 RMS_NORM = ("Mul", None, ("Mul", None, ("Div", 1.0, _root_mean_square(None))))
 
 
-def _matches(graph: GraphAnalysis, name: str, pattern: object) -> bool:
+def matches(graph: GraphAnalysis, name: str, pattern: object) -> bool:
+    """Whether a tensor is computed as `pattern` describes."""
     if isinstance(pattern, float):
         return graph.is_all(name, pattern)
     if not isinstance(pattern, tuple):
@@ -27,7 +29,7 @@ def _matches(graph: GraphAnalysis, name: str, pattern: object) -> bool:
     node = graph.real_producer(name)
     if node.op != pattern[0] or (node.op == "ReduceMean" and graph.integers(node, "axes", 1) != [-1]):
         return False
-    return all(_matches(graph, node.input(index), part) for index, part in enumerate(pattern[1:]))
+    return all(matches(graph, node.input(index), part) for index, part in enumerate(pattern[1:]))
 
 
 def _taken_for_silu(graph: GraphAnalysis) -> Iterator[tuple[Node, Node]]:
@@ -75,7 +77,7 @@ def layer_norm_pattern(graph: GraphAnalysis) -> Places:
     for node in graph.find("Add"):
         affine = (graph.real_producer(node.input(0)).input(1), node.input(1))
         width = graph.dims(node.output)[-1:]
-        if all(map(graph.is_constant, affine)) and _matches(graph, node.output, LAYER_NORM):
+        if all(map(graph.is_constant, affine)) and matches(graph, node.output, LAYER_NORM):
             for name in affine:
                 broadcasts = graph.dims(name) == (1,) and width > (1,)
                 if graph.rank(name) not in (1, None) or broadcasts:
@@ -89,5 +91,5 @@ def layer_norm_pattern(graph: GraphAnalysis) -> Places:
 )
 def rms_norm_pattern(graph: GraphAnalysis) -> Places:
     for node in graph.find("Mul"):
-        if graph.rank(node.output) == 2 and graph.is_constant(node.input(0)) and _matches(graph, node.output, RMS_NORM):
+        if graph.rank(node.output) == 2 and graph.is_constant(node.input(0)) and matches(graph, node.output, RMS_NORM):
             yield node

@@ -150,3 +150,18 @@ def computed_slice(graph: GraphAnalysis) -> Places:
     for node in graph.find("Slice"):
         if len(node.inputs) == 4 and not stored.issuperset(node.inputs[1:3]):
             yield node
+
+
+@rule(
+    "batch-norm-one-channel",
+    "A BatchNormalization of a single channel silently gives wrong values",
+    "Write it as Mul and Add" + OR_CONVERT,
+)
+def batch_norm_one_channel(graph: GraphAnalysis) -> Places:
+    for node in graph.find("BatchNormalization"):
+        # Beside a linear layer it may be merged away before it does harm.
+        neighbors = {
+            neighbor.op for neighbor in (graph.real_producer(node.input(0)), *graph.real_consumers(node.output))
+        }
+        if graph.size(node.input(1)) == 1 and neighbors.isdisjoint(("Conv", "Gemm", "Add")):
+            yield node

@@ -1,5 +1,6 @@
 """Convolution, pooling and padding."""
 
+from bridge.checks.graph import hazards
 from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule
 from bridge.onnx_graph import Node
@@ -101,4 +102,45 @@ def pad_form(graph: GraphAnalysis) -> Places:
 def pad_value(graph: GraphAnalysis) -> Places:
     for node in graph.find("Pad"):
         if node.input(2) and not graph.is_all(node.input(2), 0):
+            yield node
+
+
+@rule(
+    "narrow-convolution",
+    "A column of this kernel meets only padding, as when a 3x3 Conv with stride 2 gets an image 2 wide, so the Conv "
+    "throws when it runs",
+    "Drop that column and its padding" + OR_CONVERT,
+)
+def narrow_convolution(graph: GraphAnalysis) -> Places:
+    for conv in graph.find("Conv"):
+        sized = graph.rank(conv.input(0)) == graph.rank(conv.input(1)) == 4 and graph.dims(conv.input(0))[3]
+        # Barracuda 3 computes most convolutions of stride 1 in another way.
+        strided = max(conv.attrs.get("strides", [1])) > 1
+        if sized and strided and conv.attrs.get("group", 1) == 1 and hazards.has_column_in_padding(graph, conv):
+            yield conv
+
+
+@rule(
+    "width-constant",
+    "This constant varies along the image's width, but is merged into the Conv before it as one value for each filter, "
+    "in silence",
+    "Put a Max(t, -3e38) between them" + OR_CONVERT,
+)
+def width_constant(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Add", "Mul"):
+        if graph.rank(node.output) != 4 or not hazards.is_width_constant_after_conv(graph, node):
+            continue
+        _, filters, _, width = graph.dims(node.output)
+        if filters == width and node.output not in graph.outputs and all(graph.rank(name) == 4 for name in node.inputs):
+            yield node
+
+
+@rule(
+    "linear-resize",
+    "A bilinear Upsample or Resize silently samples at other places than ONNX says",
+    "Use the mode `nearest`" + OR_CONVERT,
+)
+def linear_resize(graph: GraphAnalysis) -> Places:
+    for node in graph.find("Upsample", "Resize"):
+        if node.attrs.get("mode") == "linear":
             yield node

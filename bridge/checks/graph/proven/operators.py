@@ -1,0 +1,80 @@
+"""The operators and attributes that are proven on some runtime."""
+
+from collections.abc import Iterator
+
+from bridge.checks.graph.analysis import INTEGERS, MOVES, GraphAnalysis
+from bridge.checks.graph.rules.axes import ONE_AXIS_SOFTMAX
+from bridge.onnx_graph import Node
+
+_UNARY = """
+    Abs Atan Celu Clip Cos Elu Erf Exp Floor Gelu HardSigmoid HardSwish LeakyRelu Log Mish Neg Reciprocal Relu Selu
+    Sigmoid Sign Sin Softplus Softsign Sqrt Tanh
+"""
+_OTHERS = """
+    ArgMax BatchNormalization Cast Concat Constant ConstantOfShape Conv Expand Flatten Gather Gemm Identity
+    InstanceNormalization LSTM LayerNormalization LogSoftmax MatMul Mod Multinomial Not OneHot PRelu Pad
+    RandomNormalLike Reshape Resize Shape Slice Softmax Split Squeeze Transpose Unsqueeze Upsample Where
+"""
+UNARY = frozenset(_UNARY.split())
+ARITHMETIC = frozenset({"Add", "Sub", "Mul", "Div", "Min", "Max", "Pow"})
+COMPARISONS = frozenset({"Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual"})
+REDUCTIONS = frozenset({"ReduceL2", "ReduceLogSumExp", "ReduceMax", "ReduceMean", "ReduceMin", "ReduceSum"})
+POOLING = frozenset({"AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool"})
+OPERATORS = UNARY | ARITHMETIC | COMPARISONS | REDUCTIONS | POOLING | frozenset(_OTHERS.split())
+
+# What may be done with integers that depend on the observations, such as the result of an ArgMax.
+_ON_INDICES = MOVES | {"Cast", "Concat", "OneHot", "Shape"}
+
+# Attributes that are proven with any value, apart from the faults that the rules know.
+_FREE = """
+    allowzero alpha approximate axes axis beta count_include_pad dtype end ends epsilon group hidden_size keepdims
+    kernel_shape max mean min momentum num_outputs pads perm scale seed split start starts strides to transB value
+"""
+_FREE_ATTRIBUTES = frozenset(_FREE.split())
+# Attributes that are proven with these values only.
+_ATTRIBUTE_VALUES: dict[str, tuple[object, ...]] = {
+    **dict.fromkeys(("ceil_mode", "exclude_outside", "fmod", "input_forget", "layout", "noop_with_empty_axes"), (0,)),
+    **dict.fromkeys(("select_last_index", "storage_order", "training_mode", "transA"), (0,)),
+    "auto_pad": ("NOTSET",),
+    "coordinate_transformation_mode": ("asymmetric",),
+    "cubic_coeff_a": (-0.75,),
+    "dilations": ([1], [1, 1]),
+    "direction": ("forward",),
+    "mode": ("constant", "nearest"),
+    "nearest_mode": ("floor",),
+    "sample_size": (1,),
+    "stash_type": (1,),
+}
+
+
+def operator_doubts(node: Node) -> Iterator[str]:
+    """Why a node's operator or attributes are proven on no runtime."""
+    if node.proto.domain or node.op not in OPERATORS:
+        yield "is not among the proven operators"
+        return
+    for name, value in node.attrs.items():
+        if name not in _FREE_ATTRIBUTES and value not in _ATTRIBUTE_VALUES.get(name, ()):
+            yield f"has a value of `{name}` that is not proven"
+    if len(node.outputs) > 1 and node.op not in ("LSTM", "Split"):
+        yield "has optional outputs"
+    if node.op in ARITHMETIC and len(node.inputs) != 2:
+        yield "does not have two operands"
+
+
+def operand_doubts(graph: GraphAnalysis, node: Node) -> Iterator[str]:
+    """Why a node's operands, whose shapes have been measured, are proven on no runtime."""
+    first = node.input(0)
+    rank = len(graph.dims(first))
+    if any(graph.is_empty(name) and name in graph.observed for name in node.outputs):
+        yield "gives an empty tensor"
+    if node.op not in _ON_INDICES and first in graph.observed and graph.dtype(first) in INTEGERS:
+        yield "computes with integers"
+    if node.op == "Gemm" and node.input(2) and graph.dims(node.input(2)) != graph.dims(node.output)[1:]:
+        yield "has a bias that is not a vector of its width"
+    old_softmax = node.op in ("Softmax", "LogSoftmax") and graph.opset < ONE_AXIS_SOFTMAX
+    if old_softmax and node.attrs.get("axis", 1) not in (-1, rank - 1):
+        yield "covers several axes"
+    if node.op == "Mod" and node.output in graph.observed:
+        yield "is proven only on shapes"
+    if (node.op == "Conv" or node.op in POOLING) and rank > 4:
+        yield "is 3-D"
