@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.findings import Finding
+from bridge.findings import Finding, Severity
 from bridge.profile.validation import Validation
 from bridge.runner import Actions
 from bridge.validate.recording import RecordedEpisode
@@ -176,7 +176,9 @@ class ReplayVerdict:
             )
             if self._has_memory and self._facts.sampled is None:
                 message += " A small effect of memory kept across episodes would not show."
-            self.findings.append(Finding("actions-not-compared", "warning", f"{message} To compare them, {how}."))
+            # A player has told us which model ran. In a demo, a very similar one would pass too.
+            severity: Severity = "note" if self._facts.sampled else "warning"
+            self.findings.append(Finding("actions-not-compared", severity, f"{message} To compare them, {how}."))
         elif cause:
             self.findings.append(Finding("actions-differ", "error", self._difference_message(cause)))
         elif not self._replayed:
