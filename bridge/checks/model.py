@@ -14,6 +14,8 @@ from bridge.checks.contract import check_contract
 from bridge.checks.dynamic import dynamic_faults
 from bridge.checks.faults import ANY_MODEL, as_findings
 from bridge.checks.graph import GraphAnalysis, check_graph, unproven_findings
+from bridge.checks.images import check_image_sensors
+from bridge.checks.observations import check_observations
 from bridge.checks.reference import AgentReference
 from bridge.errors import InputError
 from bridge.findings import Finding
@@ -80,6 +82,11 @@ def run_checks(
         if unity_agent and stated:
             more = check_contract(signature, runtimes, behavior=stated, deterministic=deterministic, model_name=name)
             findings = _merge(findings, more)
+        if unity_agent:
+            findings += check_image_sensors(unity_agent)
+        if unity_agent and reference.observations:
+            expected, demo = signature.behavior.sensors, str(reference.path)
+            findings += check_observations(model, expected, unity_agent.sensors, reference.observations, demo)
         if has_weights:
             faults = dynamic_faults(
                 model,
