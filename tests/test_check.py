@@ -73,7 +73,7 @@ def test_gives_the_expected_behavior_and_a_verdict_for_each_runtime(tmp_path):
 
     result = check(sound().input("prev_action", "batch", 2).set("unused", "Tan", "obs_0").save(tmp_path / "c.onnx"))
     assert list(result.verdicts.values()) == ["unproven"] * 2 + ["fails"] * 5
-    assert check(tmp_path / "c.onnx", target="2.0.1").verdicts == {"barracuda-2.0.0": "unproven"}
+    assert check(tmp_path / "c.onnx", target="barracuda-2.0.0").verdicts == {"barracuda-2.0.0": "unproven"}
 
 
 def test_plain_onnx_gets_the_line_that_converts_it_unless_only_the_graph_is_asked_about(tmp_path):
@@ -132,7 +132,7 @@ def test_compares_only_what_a_profile_states(tmp_path, sketch, keys, wanted):
     prefab(tmp_path / "a.prefab", Ball=7)
     (tmp_path / "p.yaml").write_text(f"source: {{checkpoint: gone.zip}}\ntarget: 2.0.1\n{keys}\n")
     result = check(sketch().save(tmp_path / "m.onnx"), behavior=tmp_path / "p.yaml")
-    assert (errors(result), list(result.verdicts)) == (wanted, ["barracuda-2.0.0"])
+    assert (errors(result), list(result.verdicts)) == (wanted, ["barracuda-2.0.0", "barracuda-3.0.0"])
 
 
 def test_the_command_prints_the_behavior_the_findings_and_the_verdicts(tmp_path):

@@ -3,41 +3,29 @@
 import difflib
 import os
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from bridge.errors import InputError, UnsupportedError
-from bridge.files import read_json
-from bridge.files.tracking import find
 from bridge.findings import Finding
+from bridge.runtimes import releases
+from bridge.runtimes.project import ProjectPackages, find_project, read_packages
+from bridge.runtimes.releases import (
+    BARRACUDA,
+    ENGINES,
+    INFERENCE_ENGINE,
+    MLAGENTS,
+    SENTIS,
+    VERSION,
+    version_numbers,
+    version_order,
+)
 from bridge.runtimes.table import RUNTIMES, Runtime
 
-MLAGENTS = "com.unity.ml-agents"
-_PACKAGE_LISTS = ("manifest.json", "packages-lock.json")
-_MAX_JSON_BYTES = 8 << 20
-_VERSION = r"\d{1,6}(?:\.\d{1,6}){0,2}(?:-[a-z][a-z0-9.]*)?"
-
-_BARRACUDA, _SENTIS, _ENGINE = "com.unity.barracuda", "com.unity.sentis", "com.unity.ai.inference"
-_PACKAGE_OF_MAJOR = {2: _BARRACUDA, 3: _SENTIS, 4: _ENGINE}
-# The runtime version of each release that the table does not list, from its package.json or the changelog.
-_OTHER_PINS = {
-    "2.0.0-exp.1": "1.4.0-preview",
-    "2.0.0-pre.3": "2.0.0-pre.3",
-    "2.0.0": "2.0.0",
-    "2.1.0-exp.1": "2.0.0-pre.3",
-    "2.2.1-exp.1": "2.3.1-preview",
-    "2.3.0-exp.2": "3.0.0",
-    "4.0.1": "2.4.1",
-    "4.0.2": "2.5.0",
-    "4.0.3": "2.6.1",
-}
-_GITHUB_RELEASES = dict(
-    enumerate(("2.0.0-exp.1", "2.1.0-exp.1", "2.2.1-exp.1", "2.3.0-exp.3", "3.0.0-exp.1", "3.0.0", "4.0.0"), 17)
-)
+_PACKAGE_OF_NAME = {"barracuda": BARRACUDA, "sentis": SENTIS, "inference-engine": INFERENCE_ENGINE}
 # Sentis 1.2.0 was only ever published with this suffix, so it is the version that the table means.
-_PUBLISHED_AS = {(_SENTIS, "1.2.0-exp.2"): "1.2.0"}
-_FIRST_WITH_SWITCH = (2, 2)
+_PUBLISHED_AS = {(SENTIS, "1.2.0-exp.2"): "1.2.0"}
 
 
 @dataclass(frozen=True)
@@ -56,19 +44,20 @@ def resolve_target(target: str | Path | None) -> Target:
     name = re.sub(r"[\s_@]+", "-", text.lower()).removeprefix("com.unity.").replace("ai.inference", "inference-engine")
     if name == "all":
         return Target(RUNTIMES)
-    named = tuple(runtime for runtime in RUNTIMES if re.match(rf"{re.escape(name)}($|[-.])", runtime.name))
-    if named:
-        return Target(named)
-    version = _package_version(name)
-    release = _from_release(version) if version else None
-    if release:
-        return release
+    found = _from_runtime_name(name)
+    if found:
+        return found
+    version = releases.typed_version(name)
+    found = _from_release(version) if version else None
+    if found:
+        return found
     # os.path, unlike pathlib, does not raise on an unknown ~user or an overlong name.
     folder = os.path.expanduser(text)  # noqa: PTH111
     if text and os.path.exists(folder):  # noqa: PTH110
         return _from_project(Path(folder))
+
     names = [runtime.name for runtime in RUNTIMES]
-    versions = list(_listed_releases())
+    versions = [release for runtime in RUNTIMES for release in runtime.mlagents]
     nearest = difflib.get_close_matches(name[:100], names + versions, n=1, cutoff=0.5)
     suggestion = f"Did you mean {nearest[0]}? " if nearest else ""
     raise InputError(
@@ -79,100 +68,79 @@ def resolve_target(target: str | Path | None) -> Target:
     )
 
 
-def find_project(path: Path) -> Path | None:
-    """The Unity project that `path` is, or is inside."""
-    path = Path(os.path.realpath(path))
-    marks = ("Packages/manifest.json", "Packages/packages-lock.json", "ProjectSettings/ProjectVersion.txt")
-    for folder in (path, *path.parents):
-        if any(os.path.isfile(folder / mark) for mark in marks):  # noqa: PTH113
-            return folder
-    return None
+def project_engines(packages: ProjectPackages) -> dict[str, str]:
+    """The version of the engine that a project's ML-Agents runs on, by package; without ML-Agents, of each engine."""
+    engines = {}
+    for name in ENGINES:
+        if name in packages.versions:
+            package = _true_package(name, packages.versions[name])
+            engines[package] = packages.versions.get(package, packages.versions[name])
+    # A project can hold a second engine for other uses; ML-Agents compiles against only one.
+    used = set(packages.dependencies)
+    if not used and MLAGENTS in packages.versions:
+        used = {releases.ENGINE_OF_MAJOR.get(version_numbers(packages.versions[MLAGENTS])[0], INFERENCE_ENGINE)}
+    if used & engines.keys():
+        return {name: version for name, version in engines.items() if name in used}
+    # Without a lock file, an engine that the manifest lists says nothing of the one that ML-Agents brings with it.
+    if used and not packages.locked and not packages.dependencies & packages.versions.keys():
+        return {}
+    return engines
 
 
-def installed_versions(project: Path) -> dict[str, str]:
-    """The versions of ML-Agents and of the runtimes in a project, by package name, as far as its files show them."""
-    manifest, lock = (_dependencies(project / "Packages" / name) for name in _PACKAGE_LISTS)
-    embedded = [_json(file) for file in find(project / "Packages", "*/package.json")]
-    versions: dict[str, str] = {}
-    needed: dict[str, Any] = {}
-    for name in (MLAGENTS, *_PACKAGE_OF_MAJOR.values()):
-        locked = _mapping(lock.get(name))
-        wanted = locked.get("version") or manifest.get(name) or needed.get(name)
-        package = next((own for own in embedded if own.get("name") == name), None) or _package(project, name, wanted)
-        version = str(package.get("version")).lower()
-        if re.fullmatch(_VERSION, version):
-            # Unity takes the higher of what the project and ML-Agents ask for.
-            floor = str(needed.get(name))
-            if not locked and version == wanted and re.fullmatch(_VERSION, floor):
-                version = max(version, floor, key=_numbers)
-            versions[name] = version
-        if name == MLAGENTS:
-            needed = _mapping(package.get("dependencies") or locked.get("dependencies"))
-    return versions
+def _from_runtime_name(name: str) -> Target | None:
+    """The runtimes whose names start so, or else the neighbors of a version of an engine that we have not run."""
+    named = []
+    for runtime in RUNTIMES:
+        if any(re.match(rf"{re.escape(name)}($|[-.])", known) for known in _known_as(runtime)):
+            named.append(runtime)
+    if named:
+        return Target(tuple(named))
+    engine = re.fullmatch(rf"({'|'.join(_PACKAGE_OF_NAME)})-?v?({VERSION})", name)
+    if not engine or version_numbers(engine[2])[0] > 3:
+        return None
+    package = _true_package(_PACKAGE_OF_NAME[engine[1]], engine[2])
+    return _from_engine(package, engine[2], f"The target is {engine[1]} {engine[2]}")
 
 
-def _numbers(version: str) -> tuple[int, ...]:
-    """(2, 3, 0) for 2.3.0-exp.3."""
-    return tuple(map(int, version.partition("-")[0].split(".")))
+def _known_as(runtime: Runtime) -> list[str]:
+    """From 2.4, Unity calls Inference Engine Sentis again."""
+    if runtime.package == INFERENCE_ENGINE and version_numbers(runtime.version) >= (2, 4):
+        return [runtime.name, f"sentis-{runtime.version}"]
+    return [runtime.name]
 
 
-def _package_version(name: str) -> str | None:
-    name = re.sub(r"^ml-?agents[-=]*", "", name)
-    release = re.fullmatch(r"release-?(\d{1,3})", name)
-    if release:
-        return _GITHUB_RELEASES.get(int(release[1]))
-    version = re.fullmatch(rf"v?({_VERSION})(?:\.x)?", name)
-    return version[1] if version else None
+def _true_package(package: str, version: str) -> str:
+    """From 2.2, a version of Sentis is that version of the Inference Engine package."""
+    if package == SENTIS and version_numbers(version) >= (2, 2):
+        return INFERENCE_ENGINE
+    return package
 
 
 def _from_release(version: str) -> Target | None:
-    """The runtimes of an ML-Agents version, whole or shortened; None if its major number is one that we don't know."""
-    numbers = _numbers(version)
+    """Every runtime that an ML-Agents version may get. None if its major number is one that we don't know."""
     _refuse_old(version)
-    if numbers[0] not in _PACKAGE_OF_MAJOR:
+    package = releases.ENGINE_OF_MAJOR.get(version_numbers(version)[0])
+    if package is None:
         return None
-    listed = _listed_releases()
-    if version in listed:
-        return Target((listed[version],))
-    if len(numbers) < 3 and "-" not in version:
-        runtimes = []
-        for release, runtime in listed.items():
-            # "3.0" is 3.0.0, not its preview; "2" is both 2.0.1 and 2.3, which was never more than a preview.
-            superseded = "-" in release and release.partition("-")[0] in listed
-            if _numbers(release)[: len(numbers)] == numbers and not superseded:
-                runtimes.append(runtime)
-        if runtimes:
-            return Target(tuple(runtimes))
-    pins = _OTHER_PINS | {release: runtime.version for release, runtime in listed.items()}
-    release = _nearest_release(version, list(pins))
-    package = _PACKAGE_OF_MAJOR[numbers[0]]
-    closest, exact = _closest(package, pins[release], release)
-    uses = f"uses {package} {pins[release]}"
-    if release != version:
-        message = f"ML-Agents {version} is not a release that we know; the nearest, {release}, {uses}"
-        return Target(closest, (_inexact(message, closest),))
-    if not exact:
-        return Target(closest, (_inexact(f"ML-Agents {release} {uses}", closest),))
-    return Target(closest, (Finding("target-near", "note", f"ML-Agents {release} {uses}.", _names(closest)),))
+    known = releases.releases_meant(version)
+    meant = known or [releases.nearest_release(version)]
+    runtimes: list[Runtime] = []
+    for release in meant:
+        possible = _from_minimum(package, releases.MINIMUM_ENGINE[release])
+        if release in releases.OTHER_ENGINE:
+            possible += _neighbors(*releases.OTHER_ENGINE[release])
+        runtimes += _as_driven_by(release, possible)
+    # Of two releases that may get one runtime, the older decides whether it has the Deterministic Inference box.
+    by_name = {runtime.name: runtime for runtime in reversed(runtimes)}
+    chosen = tuple(by_name[row.name] for row in RUNTIMES if row.name in by_name)
 
-
-def _listed_releases() -> dict[str, Runtime]:
-    """The ML-Agents releases that the table lists, each with the runtime that it pins."""
-    listed = {}
-    for runtime in RUNTIMES:
-        for release in runtime.mlagents:
-            listed[release] = runtime
-    return listed
-
-
-def _nearest_release(version: str, releases: list[str]) -> str:
-    """The last release up to `version`, or else the first; among those of its minor version, if there are any."""
-    major_minor = _numbers(version)[:2]
-    same_major = [release for release in releases if _numbers(release)[0] == major_minor[0]]
-    same_minor = [release for release in same_major if _numbers(release)[: len(major_minor)] == major_minor]
-    candidates = sorted(same_minor or same_major, key=_order)
-    earlier = [release for release in candidates if _order(release) <= _order(version)]
-    return earlier[-1] if earlier else candidates[0]
+    minimum = releases.MINIMUM_ENGINE[meant[-1]]
+    uses = f"ML-Agents {meant[-1]} uses {package} {minimum} or later"
+    if meant[-1] != version and not known:
+        uses = f"ML-Agents {version} is taken to be like {meant[-1]}, which uses {package} {minimum} or later"
+    if _is_newer_than_any_run(package, minimum) or not known:
+        return Target(chosen, (_not_run(uses, package, minimum, chosen),))
+    return Target(chosen)
 
 
 def _from_project(folder: Path) -> Target:
@@ -183,80 +151,104 @@ def _from_project(folder: Path) -> Target:
             "Give the folder that holds Assets and Packages.",
             code="not-a-project",
         )
-    versions = installed_versions(project)
-    findings = _stale_lock(project)
-    mlagents = versions.pop(MLAGENTS, None)
+    packages = read_packages(project)
+    findings = _stale_lock(project, packages)
+    mlagents = packages.versions.get(MLAGENTS)
+    engines = project_engines(packages)
     if mlagents:
         _refuse_old(mlagents)
-        # A project can hold a second runtime for other uses; ML-Agents compiles against only one.
-        used = _PACKAGE_OF_MAJOR.get(_numbers(mlagents)[0])
-        if used:
-            versions = {name: version for name, version in versions.items() if name == used}
-        release = None if versions else _from_release(mlagents)
+        release = None if engines else _from_release(mlagents)
         if release:
             return Target(release.runtimes, (*findings, *release.findings))
-    elif versions and not _is_listed(project):
+    elif engines and MLAGENTS not in packages.asked | packages.locked:
         message = f"No version of {MLAGENTS} was found in {project}, so the target is the runtime installed there."
         findings.append(Finding("target-no-mlagents", "warning", message))
-    if not versions:
+    if not engines:
         raise InputError(
             f"Found no version of {MLAGENTS} that we know in {project / 'Packages'}. Add the package and open the "
             "project in Unity once, or give its version as the target, such as 3.0.0.",
             code="target-no-mlagents",
         )
-    runtimes: tuple[Runtime, ...] = ()
-    for package, version in versions.items():
-        closest, exact = _closest(package, version, mlagents)
-        runtimes += closest
-        if not exact:
-            findings.append(_inexact(f"{project} has {package} {version}", closest))
-    if mlagents and _numbers(mlagents) < _FIRST_WITH_SWITCH and runtimes[0].deterministic_switch:
+
+    runtimes: list[Runtime] = []
+    for package, version in engines.items():
+        installed = _from_engine(package, version, f"{project} has {package} {version}")
+        findings += installed.findings
+        runtimes += _from_minimum(package, version) if package in packages.minimums else installed.runtimes
+    if mlagents and runtimes != _as_driven_by(mlagents, runtimes):
+        runtimes = _as_driven_by(mlagents, runtimes)
         message = f"{project} has ML-Agents {mlagents}, which has no Deterministic Inference box on any runtime."
         findings.append(Finding("target-no-switch", "note", message, _names(runtimes)))
-        runtimes = tuple(replace(runtime, deterministic_switch=False) for runtime in runtimes)
-    return Target(runtimes, tuple(findings))
+    return Target(tuple(runtimes), tuple(findings))
 
 
-def _stale_lock(project: Path) -> list[Finding]:
+def _from_engine(package: str, version: str, found: str) -> Target:
+    """The row for a version of an engine, or else its neighbors and a warning that starts with `found`."""
+    runtimes = tuple(_neighbors(package, version))
+    if runtimes[0].version == _PUBLISHED_AS.get((package, version), version):
+        return Target(runtimes)
+    return Target(runtimes, (_not_run(found, package, version, runtimes),))
+
+
+def _rows(package: str, version: str) -> list[Runtime]:
+    """The rows of an engine, oldest first. Sentis 1 and 2 differ so much that neither stands in for the other."""
+    rows = [runtime for runtime in RUNTIMES if runtime.package == package]
+    same_major = [row for row in rows if version_numbers(row.version)[0] == version_numbers(version)[0]]
+    return same_major if package == SENTIS and same_major else rows
+
+
+def _neighbors(package: str, version: str) -> list[Runtime]:
+    """The row for a version of an engine, or else the rows on either side of it."""
+    rows = _rows(package, version)
+    order = version_order(_PUBLISHED_AS.get((package, version), version))
+    below = [row for row in rows if version_order(row.version) <= order]
+    if below and version_order(below[-1].version) == order:
+        return below[-1:]
+    return below[-1:] + rows[len(below) :][:1]
+
+
+def _from_minimum(package: str, version: str) -> list[Runtime]:
+    """The rows for this version of an engine and every later one: the Editor raises a dependency as it sees fit."""
+    rows = _rows(package, version)
+    return rows[rows.index(_neighbors(package, version)[0]) :]
+
+
+def _as_driven_by(mlagents: str, runtimes: list[Runtime]) -> list[Runtime]:
+    """The Deterministic Inference box belongs to ML-Agents, whichever engine is under it."""
+    if version_numbers(mlagents)[:2] >= releases.FIRST_WITH_SWITCH:
+        return runtimes
+    return [replace(runtime, deterministic_switch=False) for runtime in runtimes]
+
+
+def _is_newer_than_any_run(package: str, version: str) -> bool:
+    newest = [runtime for runtime in RUNTIMES if runtime.package == package][-1]
+    return version_order(version) > version_order(newest.version)
+
+
+def _not_run(found: str, package: str, version: str, runtimes: tuple[Runtime, ...]) -> Finding:
+    names = _names(runtimes)
+    gap = "We have no results for exactly that"
+    if _is_newer_than_any_run(package, version):
+        gap = "That is newer than any runtime that was run"
+    message = f"{found}. {gap}, so checks use {' and '.join(names)}. Try the model with `validate --shipped` too."
+    return Finding("target-near", "warning", message, names)
+
+
+def _stale_lock(project: Path, packages: ProjectPackages) -> list[Finding]:
     """Unity never installs less than the manifest asks for, so such a lock file predates an edit of the manifest."""
-    manifest, lock = (_dependencies(project / "Packages" / name) for name in _PACKAGE_LISTS)
     findings = []
-    for name in (MLAGENTS, *_PACKAGE_OF_MAJOR.values()):
-        asked, locked = str(manifest.get(name)), str(_mapping(lock.get(name)).get("version"))
-        if re.fullmatch(_VERSION, asked) and re.fullmatch(_VERSION, locked) and _order(asked) > _order(locked):
+    for name in (MLAGENTS, *ENGINES):
+        asked, locked = packages.asked.get(name, ""), packages.locked.get(name, "")
+        if not (re.fullmatch(VERSION, asked) and re.fullmatch(VERSION, locked)):
+            continue
+        if version_order(asked) > version_order(locked):
             message = f"{project} asks for {name} {asked}, but still has {locked}. Open it in Unity, then run again."
             findings.append(Finding("target-stale-lock", "warning", message))
     return findings
 
 
-def _is_listed(project: Path) -> bool:
-    """Whether the project asks for ML-Agents, even from a clone that is not on this machine."""
-    return any(MLAGENTS in _dependencies(project / "Packages" / name) for name in _PACKAGE_LISTS)
-
-
-def _closest(package: str, version: str, mlagents: str | None) -> tuple[tuple[Runtime, ...], bool]:
-    """The row for a runtime version and True, or else its neighbors on either side and False."""
-    rows = sorted((runtime for runtime in RUNTIMES if runtime.package == package), key=lambda row: _order(row.version))
-    exact = [row for row in rows if row.version in (version, _PUBLISHED_AS.get((package, version)))]
-    if exact:
-        return tuple(exact), True
-    if mlagents:
-        switch = _numbers(mlagents) >= _FIRST_WITH_SWITCH
-        rows = [row for row in rows if row.deterministic_switch == switch] or rows
-    rows = [row for row in rows if _numbers(row.version)[0] == _numbers(version)[0]] or rows
-    below = [row for row in rows if _order(row.version) < _order(version)]
-    above = rows[len(below) :]
-    return (*below[-1:], *above[:1]), False
-
-
-def _inexact(found: str, runtimes: tuple[Runtime, ...]) -> Finding:
-    names = _names(runtimes)
-    message = f"{found}. We have no results for exactly that, so checks use {' and '.join(names)}. Try it in Unity too."
-    return Finding("target-near", "warning", message, names)
-
-
 def _refuse_old(version: str) -> None:
-    if _numbers(version)[0] < 2:
+    if version_numbers(version)[0] < 2:
         raise UnsupportedError(
             f"ML-Agents {version} is too old: Unity packages before 2.0 cannot load model format 3 (obs_i inputs, "
             f"chosen discrete actions). Upgrade {MLAGENTS} to 2.0.1 or later. If {version} is your Python package's "
@@ -265,42 +257,5 @@ def _refuse_old(version: str) -> None:
         )
 
 
-def _package(project: Path, name: str, wanted: object) -> dict[str, Any]:
-    """What is known of the package.json behind an entry: a version, a `file:` folder or tarball, or a Git address."""
-    if not isinstance(wanted, str):
-        return {}
-    if re.fullmatch(_VERSION, wanted):
-        return {"version": wanted}
-    local = re.sub(r"^///(?=[A-Za-z]:)|^//(?=/)", "", wanted.removeprefix("file:").replace("\\", "/"))
-    # A path that starts with two slashes would make Windows contact another machine.
-    folders = [project / "Packages" / local] if wanted.startswith("file:") and not local.startswith("//") else []
-    for folder in (*folders, *find(project / "Library" / "PackageCache", f"{name}@*")):
-        package = _json(folder / "package.json")
-        if package and package.get("name", name) == name:
-            return package
-    label = re.search(r"-(\d[^/]{0,40})\.tgz$|#([^#]{1,40})$", wanted.lower())
-    if not label:
-        return {}
-    return {"version": _package_version((label[1] or label[2]).replace("_", "-"))}
-
-
-def _json(path: Path) -> dict[str, Any]:
-    if not (find(path.parent, path.name) and os.path.isfile(path)):  # noqa: PTH113
-        return {}
-    return _mapping(read_json(path, _MAX_JSON_BYTES))
-
-
-def _dependencies(path: Path) -> dict[str, Any]:
-    return _mapping(_json(path).get("dependencies"))
-
-
-def _mapping(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _order(version: str) -> tuple[tuple[int, ...], bool, str]:
-    return _numbers(version), "-" not in version, version
-
-
-def _names(runtimes: tuple[Runtime, ...]) -> tuple[str, ...]:
+def _names(runtimes: Iterable[Runtime]) -> tuple[str, ...]:
     return tuple(runtime.name for runtime in runtimes)

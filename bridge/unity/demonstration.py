@@ -19,7 +19,8 @@ from numpy.typing import NDArray
 from bridge.behavior import Behavior, Sensor
 from bridge.errors import InputError
 from bridge.files import read_bytes
-from bridge.runtimes.targets import MLAGENTS, find_project, installed_versions
+from bridge.runtimes.project import find_project, read_packages
+from bridge.runtimes.releases import MLAGENTS
 from bridge.unity import protos
 from bridge.unity.player.images import CHANNELS_FIRST, CHANNELS_LAST, ImageLayout
 
@@ -84,7 +85,7 @@ class Demonstration:
         order_varies = any(_float_order_varies(observation) for observation in observations)
         if order_varies and not package_version:
             project = find_project(path)
-            self.package_version = installed_versions(project).get(MLAGENTS, "") if project else ""
+            self.package_version = read_packages(project).versions.get(MLAGENTS, "") if project else ""
         self.float_order_is_unknown = order_varies and not self.package_version
 
     def behavior(self) -> Behavior:

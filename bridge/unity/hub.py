@@ -1,6 +1,5 @@
 """Finding the Unity Editor for a project."""
 
-import contextlib
 import os
 import re
 import sys
@@ -35,7 +34,7 @@ def find_editor(project: Path, given: Path | None = None, platform: str = sys.pl
         )
     version = project_version(project)
     roots = hub_folders(platform)
-    installed = {}
+    installed = _located_editors(platform)
     for root in roots:
         for folder in _children(root):
             program = _program(folder)
@@ -67,20 +66,44 @@ def project_version(project: Path) -> str:
 
 def hub_folders(platform: str) -> list[Path]:
     """Where Unity Hub installs Editors: its default, and the place chosen in its preferences."""
-    home = Path.home()
+    base = Path.home()
     if platform == "win32":
         base = Path(os.environ.get("PROGRAMFILES", "C:/Program Files"))
+    elif platform == "darwin":
+        base = Path("/Applications")
+    folders = [base / "Unity" / "Hub" / "Editor"]
+    chosen = _hub_setting("secondaryInstallPath.json", platform)
+    if isinstance(chosen, str) and chosen:
+        folders.append(Path(chosen))
+    return folders
+
+
+def _located_editors(platform: str) -> dict[str, Path]:
+    """The Editors that the user has shown to Hub with Locate, by version."""
+    listed = _hub_setting("editors-v2.json", platform)
+    entries = listed.get("data") if isinstance(listed, dict) else None
+    editors = {}
+    for entry in entries if isinstance(entries, list) else []:
+        match entry:
+            case {"version": str(version), "location": str(location) | [str(location), *_]}:
+                program = _program(Path(location))
+                if program:
+                    editors[version] = program
+    return editors
+
+
+def _hub_setting(name: str, platform: str) -> object:
+    """The value in one of Hub's JSON files, or None if it cannot be read."""
+    home = Path.home()
+    settings = Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
+    if platform == "win32":
         settings = Path(os.environ.get("APPDATA", home / "AppData" / "Roaming"))
     elif platform == "darwin":
-        base, settings = Path("/Applications"), home / "Library" / "Application Support"
-    else:
-        base, settings = home, Path(os.environ.get("XDG_CONFIG_HOME") or home / ".config")
-    folders = [base / "Unity" / "Hub" / "Editor"]
-    with contextlib.suppress(InputError):
-        chosen = read_json(settings / "UnityHub" / "secondaryInstallPath.json", 1 << 20)
-        if isinstance(chosen, str) and chosen:
-            folders.append(Path(chosen))
-    return folders
+        settings = home / "Library" / "Application Support"
+    try:
+        return read_json(settings / "UnityHub" / name, 1 << 20)
+    except InputError:
+        return None
 
 
 def _children(folder: Path) -> list[Path]:

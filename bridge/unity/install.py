@@ -10,7 +10,8 @@ from pathlib import Path
 from bridge.errors import InputError, UnsupportedError
 from bridge.files import read_json, read_text, write_atomically
 from bridge.findings import Finding, Result
-from bridge.runtimes.targets import MLAGENTS, find_project, installed_versions
+from bridge.runtimes.project import find_project, read_packages
+from bridge.runtimes.releases import MLAGENTS
 
 PACKAGE = "com.mlagents-bridge.validation"
 SAMPLE = Path("Samples~", "Balance")
@@ -43,10 +44,10 @@ def open_project(path: Path) -> Path:
             f"{path} is not a Unity project. Give the folder that holds Assets, Packages and ProjectSettings.",
             code="not-a-project",
         )
-    version = installed_versions(project).get(MLAGENTS)
+    version = read_packages(project).versions.get(MLAGENTS)
     if version and version.startswith(("0.", "1.", "2.0.0-", "3.0.0-")):
         raise UnsupportedError(
-            f"{project} has ML-Agents {version}, and the Unity package works with 2.0, 2.3, 3.0 and 4.0. Upgrade "
+            f"{project} has ML-Agents {version}, and the Unity package works with 2.0, 2.3, 3.0 and 4. Upgrade "
             f"{MLAGENTS}, or build the player yourself and validate without --in-engine.",
             code="unity-version",
         )
@@ -63,9 +64,19 @@ def install(project: str | Path, *, sample: bool = False) -> InstallResult:
     folder = root / "Packages" / PACKAGE
     findings: list[Finding] = []
     changed: list[Path] = []
-    if MLAGENTS not in installed_versions(root):
+    versions = read_packages(root).versions
+    if versions and MLAGENTS not in versions:
+        message = f"Found no {MLAGENTS} in {root}, so only the class PolicyRunner is compiled."
+        findings.append(Finding("unity-no-mlagents", "note", message))
+    elif not versions:
         message = f"Found no {MLAGENTS} in {root}. The package stays switched off until you add it in Package Manager."
         findings.append(Finding("unity-no-mlagents", "warning", message))
+    if sample and MLAGENTS not in versions and not _in_manifest(root, MLAGENTS):
+        raise InputError(
+            f"The sample needs {MLAGENTS}, and would keep {root} from compiling. Add that package in Package Manager, "
+            "or leave out --sample.",
+            code="unity-no-mlagents",
+        )
     try:
         from_manifest = _in_manifest(root) and not folder.exists()
         if from_manifest:
@@ -152,6 +163,6 @@ def _read_record(folder: Path) -> dict[str, object]:
     return record if isinstance(record, dict) else {}
 
 
-def _in_manifest(project: Path) -> bool:
+def _in_manifest(project: Path, package: str = PACKAGE) -> bool:
     manifest = project / "Packages" / "manifest.json"
-    return manifest.is_file() and bool(re.search(rf'"{re.escape(PACKAGE)}"\s*:', read_text(manifest)))
+    return manifest.is_file() and bool(re.search(rf'"{re.escape(package)}"\s*:', read_text(manifest)))

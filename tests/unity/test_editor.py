@@ -93,6 +93,13 @@ def test_the_folder_chosen_in_hub_is_searched(project, home, platform, settings,
     assert create(home / "disk" / program) == find_editor(project, platform=platform)
 
 
+def test_an_editor_that_was_located_in_hub_is_found(project, home):
+    program = create(home / "anywhere" / "Editor" / "Unity")
+    listed = [None, {"version": "2023.2.20f1", "location": [str(program)]}, {"version": "1", "location": "gone"}]
+    create(home / ".config" / "UnityHub" / "editors-v2.json", json.dumps({"data": listed}))
+    assert find_editor(project, platform="linux") == program
+
+
 def test_an_editor_can_be_named_by_program_bundle_or_folder(project, tmp_path):
     program = create(tmp_path / "6000" / "Unity.app" / "Contents" / "MacOS" / "Unity")
     assert {find_editor(project, given) for given in (program, program.parents[2], program.parents[3])} == {program}

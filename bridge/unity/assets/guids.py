@@ -9,7 +9,7 @@ from pathlib import Path
 
 from bridge.errors import InputError
 from bridge.files import read_text
-from bridge.runtimes.targets import find_project
+from bridge.runtimes.project import find_project
 
 MAX_PROJECT_FOLDERS = 100_000
 MAX_LOOSE_FOLDERS = 500
@@ -27,7 +27,7 @@ class Guids:
         self._folder = Path(os.path.realpath(path.parent))
         self._found: dict[tuple[tuple[str, ...], str | None], Path] = {}
         self._unread: dict[tuple[str, ...], Iterator[Path]] = {}
-        self._listed: dict[Path, list[str]] = {}
+        self._listed: dict[tuple[Path, int], list[str]] = {}
 
     def find(self, guid: str, suffixes: tuple[str, ...]) -> Path | None:
         """The asset with this guid, among the files that end in one of `suffixes`."""
@@ -36,15 +36,16 @@ class Guids:
             asset = next(unread, None)
             if asset is None:
                 return None
-            self._found.setdefault((suffixes, _guid_of(asset)), asset)
+            self._found.setdefault((suffixes, guid_of(asset)), asset)
         return self._found[suffixes, guid]
 
     def files(self, suffixes: tuple[str, ...]) -> Iterator[Path]:
         """The files that end in one of `suffixes`, nearest first."""
         for root, limit in self._roots:
-            if root not in self._listed:
-                self._listed[root] = list(chain.from_iterable(islice(_walk(root), limit)))
-            for file in self._listed[root]:
+            # Assets can be both a nearby folder and a project's root, with a different limit as each.
+            if (root, limit) not in self._listed:
+                self._listed[root, limit] = list(chain.from_iterable(islice(_walk(root), limit)))
+            for file in self._listed[root, limit]:
                 if file.lower().endswith(suffixes):
                     yield Path(file)
 
@@ -64,7 +65,8 @@ class Guids:
         return roots + [(root, MAX_PROJECT_FOLDERS) for root in project_roots]
 
 
-def _guid_of(asset: Path) -> str | None:
+def guid_of(asset: Path) -> str | None:
+    """The guid in the .meta file beside an asset."""
     try:
         meta = read_text(asset.with_name(f"{asset.name}.meta"), 16 << 20)
     except InputError:
