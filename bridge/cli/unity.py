@@ -37,7 +37,7 @@ def install(
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Add the probe and the Editor scripts to a project. Run it again to update them.
+    """Add our Unity package to a project. Run it again to update them.
 
     Example: mlagents-bridge unity install MyGame
     """
@@ -101,7 +101,7 @@ def build(
         Path | None,
         typer.Option("--output", "-o", help="The player, or a folder for it.", show_default="PROJECT/Builds/PLATFORM"),
     ] = None,
-    model: Annotated[list[Path] | None, typer.Option(help="A model to prepare for --in-engine; repeatable.")] = None,
+    model: Annotated[list[Path] | None, typer.Option(help="A model to put in the player; repeatable.")] = None,
     scene: Annotated[
         list[Path] | None, typer.Option(help="A scene to build; repeatable.", show_default="Build Settings' scenes")
     ] = None,

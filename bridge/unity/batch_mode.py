@@ -24,7 +24,7 @@ _CAUSES = {
     r"another Unity instance is running|Multiple Unity instances": "The project is open in another Editor. Close it.",
     r"error CS\d+|Scripts have compiler errors": "The project's scripts do not compile. Mend them first.",
     r"executeMethod (class|method) .* could not be found": (
-        f"Our package was not compiled; it needs ML-Agents 2.0, 2.3, 3.0 or 4.0 in the project. {_REINSTALL}"
+        f"Our package was not compiled; it needs ML-Agents 2.0, 2.3, 3.0 or 4 in the project. {_REINSTALL}"
     ),
     r"No valid Unity Editor license|has not been activated with a valid License": (
         "The Editor has no license. Sign in with Unity Hub."

@@ -12,6 +12,7 @@ from bridge.findings import Finding, Result, failure
 from bridge.unity.batch_mode import run_editor
 from bridge.unity.hub import find_editor
 from bridge.unity.install import is_installed, open_project
+from bridge.unity.player.builds import is_il2cpp
 
 TIMEOUT = 3600.0
 # For each system: Unity's BuildTarget, its name on the Editor's command line, and the suffix of a player.
@@ -80,7 +81,7 @@ def build_player(
     unity: str | Path | None = None,
     timeout: float = TIMEOUT,
 ) -> EditorResult:
-    """Build a player that `validate` can run headless, with `models` prepared for `--in-engine`.
+    """Build a player that `validate` can run headless, with `models` in it for `--shipped` and `--in-engine`.
 
     `output` is the player's program or a folder for it. Without `scenes`, those of Build Settings are built.
     """
@@ -107,9 +108,13 @@ def build_player(
             code="unity-build-failed",
         )
     findings = result.findings
-    if not models and not report.runtime.startswith("barracuda"):
-        message = f"{report.runtime} reads no ONNX in a player. For --in-engine, build again with --model MODEL."
+    if not models:
+        modes = "--shipped" if report.runtime.startswith("barracuda") else "--shipped or --in-engine"
+        message = f"The player holds no model. For `validate {modes}`, build again with --model MODEL."
         findings += (Finding("unity-no-models", "note", message),)
+    if is_il2cpp(program / "Contents" / "MacOS" / program.stem if system == "macos" else program):
+        message = "The project builds with IL2CPP, from which ML-Agents cannot reach Python. Validate with --shipped."
+        findings += (Finding("unity-il2cpp", "note", message),)
     return dataclasses.replace(result, output=str(program), findings=findings)
 
 

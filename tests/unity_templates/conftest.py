@@ -12,8 +12,10 @@ def compiled(tmp_path_factory):
         pytest.skip("the .NET SDK's `dotnet` is not on PATH")
 
     @functools.cache
-    def program(version, *, editor):
-        return csharp.compile_package(version, tmp_path_factory.mktemp("csharp"), editor=editor)
+    def program(version, *, editor, runtime=None):
+        return csharp.compile_package(
+            csharp.packages(version, runtime), tmp_path_factory.mktemp("csharp"), editor=editor
+        )
 
     return program
 

@@ -12,6 +12,7 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from bridge.runtimes import RUNTIMES
 from bridge.unity.install import PACKAGE, templates
 
 DOTNET = shutil.which("dotnet")
@@ -36,19 +37,30 @@ def environment() -> dict[str, str]:
     return os.environ | ENVIRONMENT
 
 
-def defines(assembly: str, version: str) -> set[str]:
-    """What an assembly definition's version defines give with this version of ML-Agents."""
+def packages(version: str | None, runtime: str | None = None) -> dict[str, str]:
+    """What a project has installed: a version of ML-Agents or none, and a runtime, by default the one that it pins."""
+    (row,) = (row for row in RUNTIMES if row.name == (runtime or VERSIONS[version]))
+    return {row.package: row.version} | ({"com.unity.ml-agents": version} if version else {})
+
+
+def defines(assembly: str, installed: dict[str, str]) -> set[str] | None:
+    """What an assembly definition's version defines give with these packages; None if Unity would leave it out."""
 
     def order(text):
         number, _, preview = text.partition("-")
         return tuple(map(int, number.split("."))), not preview
 
-    found = set()
     (file,) = (templates() / assembly).glob("*.asmdef")
-    for rule in json.loads(file.read_text())["versionDefines"]:
+    definition = json.loads(file.read_text())
+    found = set()
+    for rule in definition["versionDefines"]:
         low, *high = rule["expression"].strip("[]").split(",")
-        if order(low) <= order(version) and all(order(version) <= order(limit) for limit in high):
+        version = installed.get(rule["name"])
+        if version and order(low) <= order(version) and all(order(version) <= order(limit) for limit in high):
             found.add(rule["define"])
+    for constraint in definition["defineConstraints"]:
+        if not set(constraint.split(" || ")) & (found | {"UNITY_EDITOR"}):
+            return None
     return found
 
 
@@ -64,12 +76,22 @@ def _sdk() -> tuple[Path, list[Path], str]:
     return Path(folder, version, "Roslyn", "bincore", "csc.dll"), references, f"{major}.0.0"
 
 
-def compile_package(version: str, folder: Path, *, editor: bool) -> Path:
+def compile_package(installed: dict[str, str], folder: Path, *, editor: bool) -> Path:
     """Any warning fails. The language is C# 7.3, the newest that Unity 2019.4 takes."""
     compiler, references, framework = _sdk()
-    symbols = defines("Editor" if editor else "Runtime", version) | {"UNITY_EDITOR" if editor else "UNITY_STANDALONE"}
-    symbols |= {"STANDIN_MLAGENTS_2_0"} if version.startswith("2.0.") else set()
-    folders = [templates() / name for name in ("Runtime", "Samples~", *["Editor"] * editor)]
+    symbols = {"UNITY_EDITOR" if editor else "UNITY_STANDALONE"}
+    folders = []
+    for assembly in ("Inference", "Components", "Runtime", "Editor")[: 4 if editor else 3]:
+        own = defines(assembly, installed)
+        if own is not None:
+            symbols |= own
+            folders.append(templates() / assembly)
+    if "BRIDGE_MLAGENTS" in symbols:
+        folders.append(templates() / "Samples~")
+    # The stand-ins offer only the engine that is installed, whatever the package's defines say.
+    symbols |= {f"STANDIN_{name.rpartition('.')[2].upper()}" for name in installed if "ml-agents" not in name}
+    if installed.get("com.unity.ml-agents", "").startswith("2.0."):
+        symbols.add("STANDIN_MLAGENTS_2_0")
     sources = [file for each in (*folders, Path(__file__).parent / "standins") for file in each.rglob("*.cs")]
     program = folder / "StandIn.dll"
     options = ["-nologo", "-noconfig", "-nostdlib", "-langversion:7.3", "-warnaserror", f"-out:{program}"]

@@ -120,3 +120,10 @@ def test_the_menu_checks_agents_and_prepares_models_for_play_mode(stand_in_edito
     assert "is ready" in choose("Prepare", "-select", "Assets/Ball.onnx")
     with play(compiled("4.0.0", editor=True), "-projectPath", project) as game:
         assert Probe(game.exchange).load(onnx.read_bytes(), "Ball.onnx").probe.runtime == VERSIONS["4.0.0"]
+
+
+def test_check_takes_several_actuators_in_the_order_of_the_running_game(stand_in_editor, tmp_path):
+    project, editor = stand_in_editor("3.0.0")
+    (project / "Assets" / "Main.unity").write_text("Ball 8 branch=3 Attack=2\n")
+    models = [model(tmp_path / "by_name.onnx", branches=[2, 3]), model(tmp_path / "inspector.onnx", branches=[3, 2])]
+    assert [result.ok for result in check_in_editor(project, models, unity=editor)] == [True, False]

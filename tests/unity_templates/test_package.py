@@ -7,14 +7,16 @@ import subprocess
 import numpy as np
 import pytest
 
+from bridge.runtimes.releases import BARRACUDA, INFERENCE_ENGINE, MLAGENTS, SENTIS
 from bridge.unity.assets import read_behavior
+from bridge.unity.assets.stock_scripts import DECIDE_ON_EPISODE_BEGIN
 from bridge.unity.install import PACKAGE, SAMPLE, templates
+from bridge.unity.probe import PROBE_FLAG, Probe
 from bridge.unity.simulated import task
 from bridge.version import __version__
 from tests.unity_templates import csharp
 
 ROOT = templates()
-ENGINES = {"BRIDGE_BARRACUDA", "BRIDGE_SENTIS", "BRIDGE_INFERENCE_ENGINE"}
 
 
 def guid(file):
@@ -35,21 +37,30 @@ def test_the_manifest_names_this_release_and_its_sample():
     assert [sample["path"] for sample in manifest["samples"]] == [SAMPLE.as_posix()]
 
 
-@pytest.mark.parametrize("assembly", ["Runtime", "Editor"])
 @pytest.mark.parametrize(
-    ("version", "engine"),
+    ("installed", "assemblies"),
     [
-        ("1.0.8", None),
-        ("2.0.1", "BRIDGE_BARRACUDA"),
-        ("2.3.0-exp.3", "BRIDGE_BARRACUDA"),
-        ("3.0.0-exp.1", None),
-        ("3.0.0", "BRIDGE_SENTIS"),
-        ("4.0.0", "BRIDGE_INFERENCE_ENGINE"),
-        ("4.0.3", "BRIDGE_INFERENCE_ENGINE"),
+        ({}, ""),
+        ({MLAGENTS: "1.0.8", BARRACUDA: "1.0.4"}, ""),
+        ({MLAGENTS: "3.0.0-exp.1", SENTIS: "1.2.0-exp.2"}, "Components"),
+        ({SENTIS: "2.1.3"}, "Inference"),
+        ({SENTIS: "2.2.0"}, ""),  # That release is empty, and brings Inference Engine with it.
+        ({MLAGENTS: "4.2.0", INFERENCE_ENGINE: "2.6.1"}, "Components Editor Inference Runtime"),
     ],
 )
-def test_each_version_gets_one_engine_or_none(assembly, version, engine):
-    assert csharp.defines(assembly, version) & ENGINES == ({engine} if engine else set())
+def test_an_assembly_is_compiled_only_where_it_can_be(installed, assemblies):
+    folders = sorted(file.parent.name for file in ROOT.glob("*/*.asmdef"))
+    assert [name for name in folders if csharp.defines(name, installed) is not None] == assemblies.split()
+
+
+def test_the_installed_engine_wins_over_the_version_of_mlagents(compiled, tmp_path):
+    program = compiled("3.0.0", editor=False, runtime="inference-engine-2.2.1")
+    with csharp.play(program, "-dataPath", tmp_path / "Game_Data", PROBE_FLAG) as game:
+        assert Probe(game.exchange).runtime == "inference-engine"
+
+
+def test_prefabs_are_searched_for_the_guid_of_our_component():
+    assert guid(ROOT / "Components" / "DecideOnEpisodeBegin.cs") == DECIDE_ON_EPISODE_BEGIN
 
 
 def test_the_sample_scene_holds_the_demos_agent():

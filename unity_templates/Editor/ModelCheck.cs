@@ -1,6 +1,7 @@
 using System;
 using System.Collections;
 using System.Collections.Generic;
+using System.Linq;
 using System.Reflection;
 using Unity.MLAgents;
 using Unity.MLAgents.Actuators;
@@ -52,20 +53,36 @@ namespace MLAgentsBridge.Editor
             var actuators = behavior.UseChildActuators
                 ? behavior.GetComponentsInChildren<ActuatorComponent>()
                 : behavior.GetComponents<ActuatorComponent>();
+            var brain = behavior.BrainParameters;
+            var parts = actuators.Select(actuator => actuator.ActionSpec).Append(brain.ActionSpec);
+            if (parts.Count(part => part.NumDiscreteActions > 0) > 1)
+            {
+                // The check puts the branches of Behavior Parameters first, but the game sorts actuators by name.
+                brain = brain.Clone();
+                brain.ActionSpec = ActionsInGame(agent);
+                actuators = new ActuatorComponent[0];
+            }
             var observables = behavior.ObservableAttributeHandling == ObservableAttributeOptions.Ignore
                 ? 0
                 : Method(typeof(ObservableAttribute), "GetTotalObservationSize")
                     .Invoke(null, new object[] { agent, false, new List<string>() });
             var arguments = new[]
             {
-                Engine.Open(asset), behavior.BrainParameters, sensors.ToArray(), actuators, observables,
-                behavior.BehaviorType,
+                Engine.Open(asset), brain, sensors.ToArray(), actuators, observables, behavior.BehaviorType,
 #if BRIDGE_DETERMINISTIC_SWITCH
                 behavior.DeterministicInference,
 #endif
             };
             var loader = typeof(Agent).Assembly.GetType(Engine.ModelCheck, true);
             return (IEnumerable)Method(loader, "CheckModel").Invoke(null, arguments);
+        }
+
+        /// <summary>All of an agent's actions, in the order that ML-Agents gives them when the game runs.</summary>
+        static ActionSpec ActionsInGame(Agent agent)
+        {
+            Method(typeof(Agent), "InitializeActuators").Invoke(agent, null);
+            var manager = Field(typeof(Agent), "m_ActuatorManager").GetValue(agent);
+            return (ActionSpec)Method(manager.GetType(), "GetCombinedActionSpec").Invoke(manager, null);
         }
 
         static FieldInfo Field(Type type, string name)

@@ -7,11 +7,17 @@ using Object = UnityEngine.Object;
 
 namespace MLAgentsBridge.Editor
 {
-    /// <summary>Imports ONNX files into a folder of the project, and removes that folder when it is disposed.</summary>
+    /// <summary>
+    /// Imports ONNX files into a folder of the project, and removes that folder when it is disposed. They are under
+    /// Resources, so a player that is built meanwhile holds them.
+    /// </summary>
     sealed class ModelImport : IDisposable
     {
         /// <summary>The files written for the probe. Barracuda needs none: its player reads ONNX.</summary>
         public readonly HashSet<string> Prepared = new HashSet<string>();
+
+        // Two files with the same bytes are one asset, whose import must log its faults both times.
+        const ImportAssetOptions k_Import = ImportAssetOptions.ForceSynchronousImport | ImportAssetOptions.ForceUpdate;
 
         readonly string m_Folder;
 
@@ -21,6 +27,8 @@ namespace MLAgentsBridge.Editor
                 throw new IOException($"{folder} exists already, so it cannot serve as a scratch folder.");
             m_Folder = folder;
             AssetDatabase.CreateFolder(Path.GetDirectoryName(folder), Path.GetFileName(folder));
+            AssetDatabase.CreateFolder(folder, "Resources");
+            AssetDatabase.CreateFolder($"{folder}/Resources", ShippedRun.ResourceFolder);
         }
 
         /// <summary>
@@ -30,11 +38,12 @@ namespace MLAgentsBridge.Editor
         public Object Import(string file, int model, Report report)
         {
             var onnx = File.ReadAllBytes(file);
-            var path = $"{m_Folder}/model{model}.onnx";
+            var digest = PreparedModels.Digest(onnx);
+            var path = $"{m_Folder}/Resources/{ShippedRun.ResourceFolder}/{digest}.onnx";
             File.WriteAllBytes(path, onnx);
             using (var log = new LogCapture())
             {
-                AssetDatabase.ImportAsset(path, ImportAssetOptions.ForceSynchronousImport);
+                AssetDatabase.ImportAsset(path, k_Import);
                 var asset = AssetDatabase.LoadMainAssetAtPath(path);
                 if (log.Errors.Count > 0 || Engine.Open(asset) == null)
                 {
@@ -48,12 +57,7 @@ namespace MLAgentsBridge.Editor
                     var severity = warning.Contains("not natively") ? "error" : "warning";
                     report.Add(model, "unity-import", severity, $"Importing {file}, Unity warns: {warning}");
                 }
-#if !BRIDGE_BARRACUDA
-                Directory.CreateDirectory(PreparedModels.Folder);
-                var prepared = PreparedModels.PathOf(PreparedModels.Folder, PreparedModels.Digest(onnx));
-                Engine.Save(prepared, asset);
-                Prepared.Add(prepared);
-#endif
+                Prepared.UnionWith(Engine.Prepare(asset, digest));
                 return asset;
             }
         }

@@ -1,5 +1,4 @@
 using System;
-using System.Collections.Generic;
 using System.IO;
 using UnityEditor;
 using UnityEditor.Build;
@@ -19,14 +18,18 @@ namespace MLAgentsBridge.Editor
                 Fail(report, "Build Settings lists no scene. Add one there, or name it with --scene.");
             if (!BuildPipeline.IsBuildTargetSupported(BuildTargetGroup.Standalone, target))
                 Fail(report, $"This Editor cannot build for {target}. Add that build support module in Unity Hub.");
-            var prepared = Prepare(job, report);
-            if (report.Failed || !Build(job, target, report))
-                return;
-            var folder = PreparedModels.Beside(job.output);
-            Directory.CreateDirectory(folder);
-            File.WriteAllText(Path.Combine(folder, PreparedModels.RuntimeFile), PreparedModels.Runtime);
-            foreach (var file in prepared)
-                File.Copy(file, Path.Combine(folder, Path.GetFileName(file)), true);
+            using (var import = new ModelImport(job.scratch))
+            {
+                for (var model = 0; model < job.models.Length; model++)
+                    import.Import(job.models[model], model, report);
+                if (report.Failed || !Build(job, target, report))
+                    return;
+                var folder = PreparedModels.Beside(job.output);
+                Directory.CreateDirectory(folder);
+                File.WriteAllText(Path.Combine(folder, PreparedModels.RuntimeFile), PreparedModels.Runtime);
+                foreach (var file in import.Prepared)
+                    File.Copy(file, Path.Combine(folder, Path.GetFileName(file)), true);
+            }
         }
 
         /// <summary>
@@ -41,16 +44,6 @@ namespace MLAgentsBridge.Editor
             File.Delete(Path.Combine(folder, PreparedModels.RuntimeFile));
             foreach (var file in Directory.GetFiles(folder, "*" + PreparedModels.Extension))
                 File.Delete(file);
-        }
-
-        static IEnumerable<string> Prepare(Job job, Report report)
-        {
-            using (var import = new ModelImport(job.scratch))
-            {
-                for (var model = 0; model < job.models.Length; model++)
-                    import.Import(job.models[model], model, report);
-                return import.Prepared;
-            }
         }
 
         static bool Build(Job job, BuildTarget target, Report report)

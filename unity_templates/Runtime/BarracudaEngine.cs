@@ -1,4 +1,5 @@
-#if BRIDGE_BARRACUDA
+// The installed engine decides. Only where a project has several does the version of ML-Agents choose among them.
+#if BRIDGE_BARRACUDA && (BRIDGE_MLAGENTS_2 || !(BRIDGE_SENTIS || BRIDGE_INFERENCE_ENGINE))
 using System;
 using System.Collections.Generic;
 using System.IO;
@@ -19,7 +20,23 @@ namespace MLAgentsBridge
         readonly Model m_Model;
         readonly IWorker m_Worker;
 
-        public Engine(byte[] onnx)
+        /// <summary>Barracuda reads ONNX in a player too, so Python sends the file. Null if it has not yet.</summary>
+        public static Engine Load(Request request, Answer answer)
+        {
+            if (request.Onnx.Length == 0)
+            {
+                answer.Status = Status.NeedsOnnx;
+                return null;
+            }
+            if (PreparedModels.Digest(request.Onnx) != request.Model)
+                throw new InvalidDataException("The model did not arrive whole.");
+            return new Engine(request.Onnx);
+        }
+
+        /// <summary>The files that the probe needs for an imported model: none.</summary>
+        public static string[] Prepare(UnityEngine.Object asset, string digest) => new string[0];
+
+        Engine(byte[] onnx)
         {
             // The Editor's importer with its default settings, and the same trip through Barracuda's own format.
             using (var stream = new MemoryStream())

@@ -50,31 +50,14 @@ namespace MLAgentsBridge
         {
             var answer = new Answer { Model = request.Model };
             if (request.Kind == Kind.Load && !m_Engines.ContainsKey(request.Model))
-                Load(request, answer);
+            {
+                var engine = Engine.Load(request, answer);
+                if (engine != null)
+                    m_Engines[request.Model] = engine;
+            }
             if (request.Kind == Kind.Run)
                 m_Engines[request.Model].Run(new Feed(request), answer.Outputs);
             return answer;
-        }
-
-        void Load(Request request, Answer answer)
-        {
-#if BRIDGE_BARRACUDA
-            if (request.Onnx.Length == 0)
-                answer.Status = Status.NeedsOnnx;
-            else if (PreparedModels.Digest(request.Onnx) != request.Model)
-                throw new InvalidDataException("The model did not arrive whole.");
-            else
-                m_Engines[request.Model] = new Engine(request.Onnx);
-#else
-            var path = PreparedModels.PathOf(PreparedModels.Folder, request.Model);
-            if (File.Exists(path))
-            {
-                m_Engines[request.Model] = new Engine(path);
-                return;
-            }
-            answer.Status = Status.NotPrepared;
-            answer.Error = $"The probe looked for {path}.";
-#endif
         }
 
         public void Dispose()

@@ -1,10 +1,11 @@
-#if BRIDGE_SENTIS || BRIDGE_INFERENCE_ENGINE
+// Compiled exactly when BarracudaEngine.cs is not.
+#if (BRIDGE_SENTIS || BRIDGE_INFERENCE_ENGINE) && !(BRIDGE_BARRACUDA && BRIDGE_MLAGENTS_2)
 using System;
 using System.Collections.Generic;
 using System.IO;
 using System.Linq;
 using System.Reflection;
-#if BRIDGE_SENTIS
+#if BRIDGE_SENTIS && !(BRIDGE_INFERENCE_ENGINE && BRIDGE_MLAGENTS_4)
 using Unity.Sentis;
 #else
 using Unity.InferenceEngine;
@@ -18,11 +19,7 @@ namespace MLAgentsBridge
     /// </summary>
     sealed class Engine : IDisposable
     {
-#if BRIDGE_SENTIS
-        public const string Name = "sentis";
-#else
-        public const string Name = "inference-engine";
-#endif
+        public static string Name => typeof(Model).Namespace == "Unity.Sentis" ? "sentis" : "inference-engine";
         public const string ModelCheck = "Unity.MLAgents.Inference.SentisModelParamLoader";
         public static Assembly Assembly => typeof(Model).Assembly;
 
@@ -30,8 +27,27 @@ namespace MLAgentsBridge
         readonly Worker m_Worker;
         readonly bool m_GivesIndices;
 
-        /// <summary>Opens a file written by <see cref="Save"/>: the ONNX importer exists only in the Editor.</summary>
-        public Engine(string path)
+        /// <summary>Opens the file from <see cref="Prepare"/>, or gives null: only the Editor can import ONNX.</summary>
+        public static Engine Load(Request request, Answer answer)
+        {
+            var path = PreparedModels.PathOf(PreparedModels.Folder, request.Model);
+            if (File.Exists(path))
+                return new Engine(path);
+            answer.Status = Status.NotPrepared;
+            answer.Error = $"The probe looked for {path}.";
+            return null;
+        }
+
+        /// <summary>Writes the file that the probe needs for an imported model, and returns its path.</summary>
+        public static string[] Prepare(UnityEngine.Object asset, string digest)
+        {
+            Directory.CreateDirectory(PreparedModels.Folder);
+            var path = PreparedModels.PathOf(PreparedModels.Folder, digest);
+            ModelWriter.Save(path, (ModelAsset)asset);
+            return new[] { path };
+        }
+
+        Engine(string path)
         {
             // Loading by path asks for write access, which would keep a second player from opening the file.
             using (var stream = File.OpenRead(path))
@@ -48,8 +64,6 @@ namespace MLAgentsBridge
 
         /// <summary>This importer logs its warnings and keeps none.</summary>
         public static IEnumerable<string> Warnings(UnityEngine.Object asset) => Enumerable.Empty<string>();
-
-        public static void Save(string path, UnityEngine.Object asset) => ModelWriter.Save(path, (ModelAsset)asset);
 
         public void Run(Feed feed, Dictionary<string, Batch> outputs)
         {

@@ -15,6 +15,7 @@ public class ToyModel
     /// <summary>The input that each output repeats, as [agents, n]; `recurrent_out` keeps its input's shape.</summary>
     public Dictionary<string, string> repeats;
     public string[] integers = new string[0];
+    public int[] branches = new int[0];
     public string warning, logs;
 
     public static ToyModel Parse(byte[] bytes) => Parse<ToyModel>(bytes);
@@ -32,7 +33,7 @@ public class ToyModel
     }
 }
 
-#if BRIDGE_BARRACUDA
+#if STANDIN_BARRACUDA
 public class ToyAsset : Unity.Barracuda.NNModel { }
 
 namespace Unity.Barracuda
@@ -41,7 +42,7 @@ namespace Unity.Barracuda
 
     public class Model : ToyModel
     {
-        public struct Input { public string name; public int[] shape; }
+        public struct Input { public string name; public int[] shape; public int rank; }
         public class ImporterWarning { public string LayerName, Message; }
 
         public List<ImporterWarning> Warnings => new[] { warning }.Where(text => text != null)
@@ -51,10 +52,12 @@ namespace Unity.Barracuda
         public IEnumerable<Input> inputs => shapes.Select(each => new Input
         {
             name = each.Key,
+            rank = each.Value.Length,
             shape = Enumerable.Repeat(1, 9 - each.Value.Length).Concat(each.Value.Skip(2))
                 .Append(each.Value[1]).ToArray(),
         });
 
+        public List<string> outputs => repeats.Keys.ToList();
         internal byte[] bytes;
     }
 
@@ -89,6 +92,7 @@ namespace Unity.Barracuda
             m_Values = new float[shape.n * shape.h * shape.w * shape.c];
         }
         public int length => m_Values.Length;
+        public float[] ToReadOnlyArray() => m_Values;
         public int width => shape.w;
         public int channels => shape.c;
         public ref float this[int n, int i] => ref m_Values[n * (length / shape.n) + i];
@@ -143,7 +147,7 @@ namespace Unity.Barracuda.ONNX
     }
 }
 #else
-#if BRIDGE_SENTIS
+#if STANDIN_SENTIS
 public class ToyAsset : Unity.Sentis.ModelAsset { }
 
 namespace Unity.Sentis
@@ -160,6 +164,9 @@ namespace Unity.InferenceEngine
     public class Model : ToyModel
     {
         public struct Input { public string name; public DynamicTensorShape shape; }
+        public struct Output { public string name; }
+
+        public IEnumerable<Output> outputs => repeats.Keys.Select(name => new Output { name = name });
 
         public IEnumerable<Input> inputs =>
             shapes.Select(each => new Input { name = each.Key, shape = new DynamicTensorShape { sizes = each.Value } });

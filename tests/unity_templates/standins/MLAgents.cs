@@ -1,4 +1,5 @@
 // Stand-ins for the parts of ML-Agents that the package uses or reflects on. None of this is Unity's code.
+#if BRIDGE_MLAGENTS
 using System;
 using System.Collections.Generic;
 using System.IO;
@@ -17,8 +18,20 @@ namespace Unity.MLAgents
         public static bool IsInitialized => true;
         public static Academy Instance { get; } = new Academy();
         public EnvironmentParameters EnvironmentParameters { get; } = new EnvironmentParameters();
+        public int InferenceSeed { set { } }
+        public int TotalStepCount { get; private set; }
+        public event Action<int> AgentPreStep;
+
+        internal void Step()
+        {
+            AgentPreStep?.Invoke(TotalStepCount);
+            foreach (var agent in Resources.FindObjectsOfTypeAll<Agent>())
+                agent.Step(TotalStepCount % agent.GetComponent<DecisionRequester>().DecisionPeriod == 0);
+            TotalStepCount++;
+        }
     }
 
+    public class DecisionRequester : MonoBehaviour { public int DecisionPeriod; }
     public class EnvironmentParameters { public float GetWithDefault(string key, float fallback) => fallback; }
 
     /// <summary>
@@ -49,10 +62,7 @@ namespace Unity.MLAgents
             m_Out.Flush();
             var head = m_In.ReadBytes(8);
             if (head.Length < 8)
-            {
                 Application.Quit();
-                Environment.Exit(0);
-            }
             var action = BitConverter.ToInt32(head, 0);
             SideChannelManager.Deliver(m_In.ReadBytes(BitConverter.ToInt32(head, 4)));
             if (m_Waiting && action != 0)
@@ -67,6 +77,29 @@ namespace Unity.MLAgents
         internal void InitializeSensors() =>
             sensors.Add(
                 new VectorSensor { size = GetComponent<BehaviorParameters>().BrainParameters.VectorObservationSize });
+        ActuatorManager m_ActuatorManager;
+        void InitializeActuators() => m_ActuatorManager = new ActuatorManager { agent = this };
+
+        internal Demonstrations.DemonstrationWriter writer;
+        bool m_Requested;
+        int m_Decisions;
+        public int CompletedEpisodes { get; private set; }
+        public void RequestDecision() => m_Requested = true;
+
+        /// <summary>An episode is two decisions. The "demo" gets a letter for each decision, and a stop at each end.</summary>
+        internal void Step(bool periodic)
+        {
+            if (!m_Requested && !periodic)
+                return;
+            m_Requested = false;
+            var behavior = GetComponent<BehaviorParameters>();
+            writer?.Write(behavior.BehaviorType == BehaviorType.InferenceOnly && behavior.Model != null ? 'm' : 'h');
+            if (++m_Decisions % 2 == 1)
+                return;
+            writer?.Write('.');
+            CompletedEpisodes++;
+        }
+
         public virtual void OnEpisodeBegin() { }
         public virtual void CollectObservations(VectorSensor sensor) { }
         public virtual void OnActionReceived(ActionBuffers actions) { }
@@ -74,6 +107,24 @@ namespace Unity.MLAgents
         public void SetReward(float reward) { }
         public void EndEpisode() { }
         public void EpisodeInterrupted() { }
+    }
+}
+
+namespace Unity.MLAgents.Demonstrations
+{
+    public class DemonstrationWriter
+    {
+        readonly Stream m_Stream;
+        public DemonstrationWriter(Stream stream) { m_Stream = stream; }
+        internal void Write(char letter) => m_Stream.WriteByte((byte)letter);
+        public void Close() => m_Stream.Close();
+    }
+
+    public class DemonstrationRecorder : MonoBehaviour
+    {
+        public string DemonstrationName;
+        public void AddDemonstrationWriterToAgent(DemonstrationWriter writer) => GetComponent<Agent>().writer = writer;
+        public void RemoveDemonstrationWriterFromAgent(DemonstrationWriter writer) => GetComponent<Agent>().writer = null;
     }
 }
 
@@ -131,7 +182,27 @@ namespace Unity.MLAgents.SideChannels
 
 namespace Unity.MLAgents.Actuators
 {
-    public class ActuatorComponent : MonoBehaviour { }
+    public struct ActionSpec
+    {
+        public int[] BranchSizes;
+        public int NumDiscreteActions => BranchSizes?.Length ?? 0;
+    }
+
+    public class ActuatorComponent : MonoBehaviour { public ActionSpec ActionSpec; }
+
+    /// <summary>Sorts by name. The actions in Behavior Parameters are called VectorActuator.</summary>
+    class ActuatorManager
+    {
+        internal Agent agent;
+
+        public ActionSpec GetCombinedActionSpec() => new ActionSpec
+        {
+            BranchSizes = agent.GetComponents<ActuatorComponent>().Select(each => (each.name, each.ActionSpec))
+                .Append(("VectorActuator", agent.GetComponent<BehaviorParameters>().BrainParameters.ActionSpec))
+                .OrderBy(each => each.Item1).SelectMany(each => each.Item2.BranchSizes).ToArray(),
+        };
+    }
+
     public readonly struct ActionBuffers { public float[] ContinuousActions => new float[2]; public void Clear() { } }
 }
 
@@ -151,14 +222,24 @@ namespace Unity.MLAgents.Sensors.Reflection
 
 namespace Unity.MLAgents.Policies
 {
-    public enum BehaviorType { Default }
+    public enum BehaviorType { Default, InferenceOnly }
+    public enum InferenceDevice { Default }
     public enum ObservableAttributeOptions { ExamineAll, Ignore }
-    public class BrainParameters { public int VectorObservationSize; }
+
+    public class BrainParameters
+    {
+        public int VectorObservationSize;
+        public ActionSpec ActionSpec = new ActionSpec { BranchSizes = new int[0] };
+        public BrainParameters Clone() => (BrainParameters)MemberwiseClone();
+    }
 
     public class BehaviorParameters : MonoBehaviour
     {
         public ToyAsset Model;
         public string BehaviorName;
+        public int TeamId;
+        public string FullyQualifiedBehaviorName => $"{BehaviorName}?team={TeamId}";
+        public InferenceDevice InferenceDevice;
         public bool UseChildActuators;
         public BehaviorType BehaviorType;
         public ObservableAttributeOptions ObservableAttributeHandling;
@@ -171,7 +252,7 @@ namespace Unity.MLAgents.Policies
 
 namespace Unity.MLAgents.Inference
 {
-#if BRIDGE_BARRACUDA
+#if STANDIN_BARRACUDA
     class BarracudaModelParamLoader
 #else
     class SentisModelParamLoader
@@ -190,9 +271,14 @@ namespace Unity.MLAgents.Inference
         {
             if (model == null)
                 return new[] { new FailedCheck { CheckType = CheckTypeEnum.Info, Message = "No model." } };
+            // Like Unity's check, this puts the branches of Behavior Parameters first.
+            var branches = brain.ActionSpec.BranchSizes.Concat(actuators.SelectMany(each => each.ActionSpec.BranchSizes));
+            if (!branches.SequenceEqual(model.branches))
+                return new[] { new FailedCheck { CheckType = CheckTypeEnum.Warning, Message = "Other branches." } };
             int expected = model.shapes["obs_0"][1], found = ((VectorSensor)sensors[0]).size;
             var misfit = new FailedCheck { CheckType = CheckTypeEnum.Warning, Message = $"{expected} is not {found}." };
             return new[] { expected == found ? null : misfit };
         }
     }
 }
+#endif

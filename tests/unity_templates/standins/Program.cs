@@ -4,8 +4,13 @@ using System.Globalization;
 using System.IO;
 using System.Linq;
 using System.Reflection;
+using MLAgentsBridge;
+#if BRIDGE_MLAGENTS
 using MLAgentsBridge.Samples;
 using Unity.MLAgents;
+using Unity.MLAgents.Actuators;
+using Unity.MLAgents.Policies;
+#endif
 using UnityEngine;
 
 static class Program
@@ -16,6 +21,12 @@ static class Program
     {
         string After(string flag) => arguments.SkipWhile(word => word != flag).ElementAtOrDefault(1);
         Application.dataPath = After("-dataPath");
+        if (After("-policy") is string script)
+        {
+            RunPolicy(JsonUtility.FromJson<PolicyScript>(File.ReadAllText(script)));
+            return;
+        }
+#if BRIDGE_MLAGENTS
 #if UNITY_EDITOR
         Application.isEditor = true;
         Directory.SetCurrentDirectory(After("-projectPath"));
@@ -35,16 +46,90 @@ static class Program
         if (arguments.Contains("-balance"))
             Balance();
         else
-            Play();
+            Play(After("-scene"));
+#endif
     }
 
-    static void Play()
+    public class PolicyCall
+    {
+        public int[] ended = new int[0], agents = null;
+        public float[][][] observations = null;
+        public bool[][] allowed = null;
+    }
+
+    public class PolicyScript
+    {
+        public string model = null;
+        public bool deterministic = false;
+        public PolicyCall[] calls = null;
+    }
+
+    /// <summary>Makes each call of PolicyRunner, and prints its actions as a line of JSON.</summary>
+    static void RunPolicy(PolicyScript script)
+    {
+        var asset = new ToyAsset { name = "Toy", bytes = System.Text.Encoding.UTF8.GetBytes(script.model) };
+        using (var policy = new PolicyRunner(asset, script.deterministic))
+        {
+            foreach (var call in script.calls)
+            {
+                Array.ForEach(call.ended, policy.EndEpisode);
+                Console.WriteLine(JsonUtility.ToJson(policy.Act(call.agents, call.observations, call.allowed)));
+            }
+        }
+    }
+
+#if BRIDGE_MLAGENTS
+    /// <summary>
+    /// An agent from a line of a "scene": its behavior name and number of observations, then any of `team=N`,
+    /// `period=N`, `cured`, `branch=N` and, for an actuator component, `NAME=BRANCH`.
+    /// </summary>
+    internal static GameObject Spawn(string line)
+    {
+        var words = line.Split(' ');
+        var root = new GameObject(line);
+        root.AddComponent<Agent>();
+        var requester = root.AddComponent<DecisionRequester>();
+        requester.DecisionPeriod = 5;
+        var behavior = root.AddComponent<BehaviorParameters>();
+        behavior.BehaviorName = words[0];
+        behavior.BrainParameters.VectorObservationSize = int.Parse(words[1]);
+        foreach (var pair in words.Skip(2).Select(word => word.Split('=')))
+        {
+            if (pair[0] == "cured")
+                root.AddComponent<DecideOnEpisodeBegin>();
+            else if (pair[0] == "team")
+                behavior.TeamId = int.Parse(pair[1]);
+            else if (pair[0] == "period")
+                requester.DecisionPeriod = int.Parse(pair[1]);
+            else if (pair[0] == "branch")
+                behavior.BrainParameters.ActionSpec.BranchSizes = new[] { int.Parse(pair[1]) };
+            else
+            {
+                var actuator = root.AddComponent<ActuatorComponent>();
+                actuator.name = pair[0];
+                actuator.ActionSpec.BranchSizes = new[] { int.Parse(pair[1]) };
+            }
+        }
+        return root;
+    }
+
+    /// <summary>Plays a scene by itself, for at most 1,000 frames; or without one, steps as a trainer says.</summary>
+    static void Play(string scene)
     {
         var methods = typeof(Program).Assembly.GetTypes().SelectMany(type => type.GetMethods(k_Static));
         foreach (var method in methods.Where(each => each.IsDefined(typeof(RuntimeInitializeOnLoadMethodAttribute))))
             method.Invoke(null, null);
-        while (true)
+        while (scene == null)
             ((PipeCommunicator)Academy.Instance.Communicator).Step();
+        foreach (var line in File.ReadAllLines(scene))
+            Spawn(line);
+        Component.all.ToList().ForEach(component => component.Send("Start"));
+        for (var frame = 0; frame < 1000; frame++, Time.realtimeSinceStartup++)
+        {
+            Academy.Instance.Step();
+            Component.all.ToList().ForEach(component => component.Send("Update"));
+        }
+        Application.Quit(1);
     }
 
     /// <summary>Reads six draws for the start, then two actions on each line; prints what follows from each.</summary>
@@ -62,4 +147,5 @@ static class Program
             Console.WriteLine(string.Join(" ", values.Select(value => value.ToString(CultureInfo.InvariantCulture))));
         }
     }
+#endif
 }

@@ -1,12 +1,10 @@
 // Stand-ins for the parts of UnityEditor that the package uses. None of this is Unity's code.
-// A "scene" or "prefab" is text with one agent on each line: its behavior name and its number of observations.
-#if UNITY_EDITOR
+// A "scene" or "prefab" is text with one agent on each line: see Program.Spawn.
+#if UNITY_EDITOR && BRIDGE_MLAGENTS
 using System;
 using System.Collections.Generic;
 using System.IO;
 using System.Linq;
-using Unity.MLAgents;
-using Unity.MLAgents.Policies;
 using UnityEditor.Build;
 using UnityEditor.Build.Reporting;
 using UnityEngine;
@@ -29,7 +27,7 @@ namespace UnityEditor
         public static string[] assetGUIDs = new string[0];
     }
 
-    public enum ImportAssetOptions { ForceSynchronousImport }
+    public enum ImportAssetOptions { ForceUpdate = 1, ForceSynchronousImport = 8 }
 
     public static class AssetDatabase
     {
@@ -46,7 +44,7 @@ namespace UnityEditor
             {
                 var bytes = File.ReadAllBytes(path);
                 var toy = ToyModel.Parse(bytes);
-#if !BRIDGE_BARRACUDA
+#if !STANDIN_BARRACUDA
                 if (toy.warning != null)
                     Debug.LogWarning(toy.warning);
 #endif
@@ -64,15 +62,7 @@ namespace UnityEditor
         public static GameObject LoadPrefabContents(string path) => Read(path)[0];
         public static void UnloadPrefabContents(GameObject root) { }
 
-        internal static GameObject[] Read(string path) => File.ReadAllLines(path).Select(line =>
-        {
-            var root = new GameObject(line);
-            root.AddComponent<Agent>();
-            var behavior = root.AddComponent<BehaviorParameters>();
-            behavior.BehaviorName = line.Split(' ')[0];
-            behavior.BrainParameters.VectorObservationSize = int.Parse(line.Split(' ')[1]);
-            return root;
-        }).ToArray();
+        internal static GameObject[] Read(string path) => File.ReadAllLines(path).Select(Program.Spawn).ToArray();
     }
 
     public class EditorBuildSettingsScene { public string path; public bool enabled; }
@@ -101,7 +91,7 @@ namespace UnityEditor
     {
         public static bool IsBuildTargetSupported(BuildTargetGroup group, BuildTarget target) => true;
 
-        /// <summary>The "player" is a text file that says what was asked for.</summary>
+        /// <summary>The "player" is a text file that says what was asked for. It gets the models under Resources.</summary>
         public static BuildReport BuildPlayer(BuildPlayerOptions build)
         {
             var report = new BuildReport { summary = new BuildSummary { outputPath = build.locationPathName } };
@@ -113,6 +103,15 @@ namespace UnityEditor
             Directory.CreateDirectory(Path.GetDirectoryName(build.locationPathName));
             File.WriteAllText(
                 build.locationPathName, $"{build.target} {build.options} {string.Join(" ", build.scenes)}");
+            foreach (var file in Directory.GetFiles("Assets", "*.onnx", SearchOption.AllDirectories))
+            {
+                var at = file.IndexOf("/Resources/");
+                if (at < 0)
+                    continue;
+                var copy = $"{Path.ChangeExtension(build.locationPathName, null)}_Data{file.Substring(at)}";
+                Directory.CreateDirectory(Path.GetDirectoryName(copy));
+                File.Copy(file, copy, true);
+            }
             foreach (var type in typeof(BuildPipeline).Assembly.GetTypes())
             {
                 if (type.IsClass && typeof(IPostprocessBuildWithReport).IsAssignableFrom(type))

@@ -1,7 +1,9 @@
 // Stand-ins for the parts of UnityEngine that the package uses. None of this is Unity's code.
 using System;
 using System.Collections.Generic;
+using System.IO;
 using System.Linq;
+using System.Reflection;
 using System.Text.Json;
 
 namespace UnityEngine
@@ -10,6 +12,8 @@ namespace UnityEngine
     {
         public string name = "";
         public static T Instantiate<T>(T original) where T : Object => original;
+        public static void DontDestroyOnLoad(Object target) { }
+        public static void Destroy(Object target) => Component.all.Remove(target as Component);
     }
 
     public class GameObject : Object
@@ -24,12 +28,17 @@ namespace UnityEngine
         {
             var component = new T { gameObject = this };
             m_Components.Add(component);
+            Component.all.Add(component);
+            component.Send("OnEnable");
             return component;
         }
     }
 
     public class Component : Object
     {
+        internal static readonly List<Component> all = new List<Component>();
+        internal void Send(string message) =>
+            GetType().GetMethod(message, BindingFlags.Instance | BindingFlags.NonPublic)?.Invoke(this, null);
         public GameObject gameObject;
         public Transform transform => gameObject.transform;
         public T GetComponent<T>() => GetComponents<T>().FirstOrDefault();
@@ -45,7 +54,28 @@ namespace UnityEngine
         public void SetParent(Transform parent, bool worldPositionStays) { }
     }
 
-    public class MonoBehaviour : Component { }
+    public class MonoBehaviour : Component { public bool isActiveAndEnabled => true; }
+    public class AddComponentMenu : Attribute { public AddComponentMenu(string path) { } }
+    public class RequireComponent : Attribute { public RequireComponent(Type type) { } }
+
+    /// <summary>A build's resources are the files in the folder Resources of its data folder.</summary>
+    public static class Resources
+    {
+        public static T[] FindObjectsOfTypeAll<T>() => Component.all.OfType<T>().ToArray();
+
+        public static T Load<T>(string name) where T : Object
+        {
+            var path = $"{Application.dataPath}/Resources/{name}.onnx";
+            return File.Exists(path) ? new ToyAsset { bytes = File.ReadAllBytes(path) } as T : null;
+        }
+    }
+
+    public static class Time
+    {
+        public static float timeScale, realtimeSinceStartup;
+        public static int captureFramerate;
+    }
+
     public class Camera : Component { }
     public class Light : Component { public LightType type; }
     public enum LightType { Directional }
@@ -53,7 +83,12 @@ namespace UnityEngine
     public struct Vector3 { public Vector3(float x, float y, float z) { } }
     public struct Quaternion { public static Quaternion Euler(float x, float y, float z) => default; }
     public static class Mathf { public const float Rad2Deg = 57.29578f; }
-    public static class Random { public static float Range(float low, float high) => low; }
+
+    public static class Random
+    {
+        public static void InitState(int seed) { }
+        public static float Range(float low, float high) => low;
+    }
 
     public enum LogType { Error, Assert, Warning, Log, Exception }
 
@@ -63,8 +98,14 @@ namespace UnityEngine
         public static event LogCallback logMessageReceived;
         public static event Action quitting;
         public static string dataPath;
-        public static bool isEditor;
-        public static void Quit() => quitting?.Invoke();
+        public static bool isEditor, runInBackground;
+        public static int targetFrameRate;
+
+        public static void Quit(int status = 0)
+        {
+            quitting?.Invoke();
+            Environment.Exit(status);
+        }
 
         internal static void Log(object message, LogType type)
         {
@@ -106,7 +147,7 @@ namespace UnityEngine.SceneManagement
 {
     public struct Scene
     {
-        internal GameObject[] roots;
+        public GameObject[] roots;
         public bool isLoaded => true;
         public GameObject[] GetRootGameObjects() => roots;
     }
