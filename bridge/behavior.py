@@ -58,7 +58,8 @@ class Behavior:
     """An agent's sensors, in `obs_i` order, and its actions.
 
     `deterministic` is the Deterministic Inference box, where known. `gaps` says what the file that this was read
-    from cannot show; with any gap, the real agent may have more sensors or actions.
+    from cannot show; with any gap, the real agent may have more sensors or actions. `decision_period` is that of its
+    Decision Requester, where known. `decides_at_start` says that it is known to decide as soon as an episode begins.
     """
 
     sensors: tuple[Sensor, ...]
@@ -67,6 +68,8 @@ class Behavior:
     name: str = ""
     deterministic: bool | None = None
     gaps: tuple[str, ...] = ()
+    decision_period: int | None = field(default=None, compare=False)
+    decides_at_start: bool = field(default=False, compare=False)
 
     def fits(self, other: "Behavior") -> bool:
         """Whether both have the same sensor shapes, in the same order, and the same actions."""

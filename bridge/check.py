@@ -5,6 +5,7 @@ from pathlib import Path
 
 from bridge import contract
 from bridge.behavior import Behavior
+from bridge.checks.memory import check_memory_reset
 from bridge.checks.model import Verdict, run_checks, worst_first
 from bridge.checks.reference import AgentReference, read_reference
 from bridge.errors import InputError
@@ -50,6 +51,7 @@ def check(
     if behavior_name and behavior is None:
         raise InputError("--behavior-name picks an agent from a file. Give that file with --behavior.")
     reference = behavior if isinstance(behavior, AgentReference) else read_reference(behavior, behavior_name)
+    reference = reference.for_model(Path(model))
     resolved = resolve_target(reference.target if target is None else target)
     proto = parse_model(read_bytes(Path(model), MAX_MODEL_BYTES), str(model))
     report = run_checks(
@@ -66,9 +68,11 @@ def check(
     signature = report.signature
     if signature is None:
         return CheckResult(input=str(model), findings=findings, verdicts=verdicts, graph_only=True)
+    # What the game does around the model is the same on every runtime, so it changes no verdict.
+    in_game = check_memory_reset(signature.memory_size, report.agent)
     return CheckResult(
         input=str(model),
-        findings=findings,
+        findings=tuple(worst_first([*findings, *in_game])),
         verdicts=verdicts,
         behavior=None if signature.foreign else signature.behavior,
         agent=report.agent,

@@ -25,6 +25,14 @@ class AgentReference:
     continuous: int | None = None
     branches: tuple[int, ...] | None = None
 
+    def for_model(self, model: Path) -> "AgentReference":
+        """Of several agents, only those that have `model` in their Model field, if any do."""
+        if len(self.behaviors) < 2 or self.path is None:
+            return self
+        from bridge.unity.assets import read_behaviors
+
+        return dataclasses.replace(self, behaviors=tuple(read_behaviors(self.path, model=model)))
+
     def agent(self, model_name: str) -> Behavior | None:
         """The agent for a model. Among several, it is the one that the model's file is named after."""
         if not self.behaviors:

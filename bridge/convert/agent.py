@@ -15,7 +15,10 @@ from bridge.profile import Observation, Profile
 
 
 def read_agent(profile: Profile) -> Behavior | None:
-    """The agent in the profile's prefab, scene or demo. Of several, one named like the policy is taken."""
+    """The agent in the profile's prefab, scene or demo.
+
+    Of several, one named like the policy is taken, or else one that has the output in its Model field.
+    """
     if profile.behavior is None:
         return None
     from bridge.unity.assets import read_behavior, read_behaviors
@@ -25,7 +28,7 @@ def read_agent(profile: Profile) -> Behavior | None:
         names = [behavior.name for behavior in read_behaviors(profile.behavior)]
         if profile.source.policy in names:
             name = profile.source.policy
-    agent = read_behavior(profile.behavior, name)
+    agent = read_behavior(profile.behavior, name, model=profile.output)
     # Old demos end in an empty vector sensor, which no supported version of ML-Agents gives an agent.
     sensors = tuple(sensor for sensor in agent.sensors if sensor.size)
     if sensors != agent.sensors[: len(sensors)]:

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from bridge import contract
+from bridge.checks.memory import check_memory_reset
 from bridge.checks.model import run_checks
 from bridge.convert.agent import check_sensors, read_agent
 from bridge.convert.result import ConversionResult
@@ -32,7 +33,7 @@ def copy_if_converted(profile: Profile, output: Path, target: Target, label: str
     report = run_checks(model, target.runtimes)
     if report.form_faults or "fails" in report.verdicts.values():
         return None
-    findings = [*target.findings, *report.findings]
+    findings = [*target.findings, *report.findings, *check_memory_reset(signature.memory_size, agent)]
     if agent:
         findings += check_sensors(model, own, agent, profile)
     write_atomically(output, data)

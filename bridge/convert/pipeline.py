@@ -11,6 +11,7 @@ import onnx
 from bridge.behavior import Behavior
 from bridge.builder import ContractModule
 from bridge.builder.trace import lower_module
+from bridge.checks.memory import check_memory_reset
 from bridge.checks.model import run_checks
 from bridge.checks.observations import write_training
 from bridge.checks.parity import check_episode, check_parity
@@ -159,6 +160,7 @@ def export(
     if recording:
         findings += with_side_doubted(check_episode(subject, recording), module, recording)
     findings += report.findings
+    findings += check_memory_reset(module.memory_size, agent)
     if agent:
         findings += check_sensors(model, module.behavior, agent, profile)
     return data, findings

@@ -5,6 +5,7 @@ import statistics
 from collections.abc import Collection, Iterable, Iterator, Sequence
 
 from bridge.behavior import Behavior
+from bridge.checks import memory
 from bridge.checks.observations import SensorComparison
 from bridge.findings import Finding
 from bridge.profile.validation import Validation
@@ -14,11 +15,7 @@ from bridge.validate.models import LoadedModel
 from bridge.validate.observations import ObservationLog
 from bridge.validate.result import BehaviorScore
 
-MEMORY_FIX = (
-    "ML-Agents runs the model once more for an agent that has ended, and keeps that memory unless the agent decides in "
-    "the same step. Call RequestDecision() in OnEpisodeBegin, or set Decision Period to 1; for a frame stack, stack in "
-    "Unity instead."
-)
+MEMORY_FIX = f"{memory.CAUSE} {memory.FIX}"
 
 
 class BehaviorLog:

@@ -1,7 +1,7 @@
 """Collecting each agent's sensors and actions from a prefab or scene, as Agent.InitializeSensors does."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
@@ -11,7 +11,8 @@ from bridge.unity.assets import components
 from bridge.unity.assets.documents import Document, Fields, read_documents
 from bridge.unity.assets.guids import TEXTURES, Guids
 from bridge.unity.assets.hierarchy import Asset, ObjectKey, OpaqueSource
-from bridge.unity.assets.scripts import BEHAVIOR_PARAMETERS, Script, Scripts
+from bridge.unity.assets.scripts import Script, Scripts
+from bridge.unity.assets.stock_scripts import BEHAVIOR_PARAMETERS
 
 MAX_VISITS = 1_000_000
 
@@ -19,8 +20,20 @@ _RENDER_TEXTURES = (84, 86)
 _KEEP_META = "Read the file inside its project, with the .meta files."
 
 
-def read_agents(path: Path) -> list[Behavior]:
-    """The distinct behaviors in a file. Inactive agents count only where no active one has their name."""
+@dataclass(frozen=True)
+class _Agent:
+    """One agent in a file. `model` is the guid of the asset in its Model field."""
+
+    behavior: Behavior
+    active: bool
+    model: str
+
+
+def read_agents(path: Path, model_guid: str | None = None) -> list[Behavior]:
+    """The distinct behaviors in a file. Inactive agents count only where no active one has their name.
+
+    If any agents have the asset `model_guid` in their Model field, only those count.
+    """
     reader = _AgentReader(path)
     agents = list(reader.agents())
     if not agents:
@@ -32,18 +45,32 @@ def read_agents(path: Path) -> list[Behavior]:
         if missing:
             fix = f"It may be in a source prefab that was not found (guid {', '.join(missing[:5])}). {_KEEP_META}"
         raise InputError(f"{path} has no agent: no object has Behavior Parameters. {fix}", code="no-behavior")
-    playing = {behavior.name for behavior, active in agents if active}
+    agents = [agent for agent in agents if agent.model == model_guid] or agents
+    playing = {agent.behavior.name for agent in agents if agent.active}
     distinct: dict[object, Behavior] = {}
-    for behavior, active in agents:
-        if not active and behavior.name in playing:
+    for agent in agents:
+        behavior = agent.behavior
+        if not agent.active and behavior.name in playing:
             continue
-        shapes = tuple(sensor.shape for sensor in behavior.sensors)
-        first = distinct.setdefault((behavior.name, shapes, behavior.continuous, behavior.branches), behavior)
-        deterministic = first.deterministic if first.deterministic == behavior.deterministic else None
-        gaps = tuple(dict.fromkeys(first.gaps + behavior.gaps))
-        merged = replace(first, deterministic=deterministic, gaps=gaps)
-        distinct[behavior.name, shapes, behavior.continuous, behavior.branches] = merged
+        key = (
+            behavior.name,
+            tuple(sensor.shape for sensor in behavior.sensors),
+            behavior.continuous,
+            behavior.branches,
+        )
+        distinct[key] = _merge(distinct.get(key, behavior), behavior)
     return list(distinct.values())
+
+
+def _merge(first: Behavior, second: Behavior) -> Behavior:
+    """Two copies of an agent as one behavior. A setting in which they differ is unknown."""
+    return replace(
+        first,
+        deterministic=first.deterministic if first.deterministic == second.deterministic else None,
+        gaps=tuple(dict.fromkeys(first.gaps + second.gaps)),
+        decision_period=first.decision_period if first.decision_period == second.decision_period else None,
+        decides_at_start=first.decides_at_start and second.decides_at_start,
+    )
 
 
 class _AgentReader:
@@ -56,14 +83,14 @@ class _AgentReader:
         self.textures: dict[str, Fields | None] = {}
         self.visits = 0
 
-    def agents(self) -> Iterator[tuple[Behavior, bool]]:
-        """Each agent's behavior, and whether the agent is active."""
+    def agents(self) -> Iterator[_Agent]:
         for key in self.asset.scripts_of_kind(BEHAVIOR_PARAMETERS):
             ancestors = self._ancestors(key)
             document = self.asset.document(key)
             if document and not any(map(self.asset.is_removed, ancestors)):
                 parameters = self._fields(key, document, "m_BehaviorName")
-                yield self._behavior(ancestors[0], parameters), all(map(self._is_active, ancestors))
+                behavior = self._with_decision_timing(self._behavior(ancestors[0], parameters), ancestors[0])
+                yield _Agent(behavior, all(map(self._is_active, ancestors)), parameters.text("m_Model.guid").lower())
 
     def _ancestors(self, component: ObjectKey) -> list[ObjectKey]:
         """The GameObject that a component is on, then its parent, and so on."""
@@ -94,6 +121,23 @@ class _AgentReader:
         name = parameters.text("m_BehaviorName", "My Behavior")
         deterministic = bool(parameters.number("m_DeterministicInference"))
         return Behavior(tuple(sensors), continuous, branches, name, deterministic, tuple(gaps))
+
+    def _with_decision_timing(self, behavior: Behavior, agent: ObjectKey) -> Behavior:
+        """`behavior` with the Decision Period, and whether the agent decides as soon as an episode begins."""
+        period = None
+        decides_at_start = False
+        for key in self.asset.scripts(agent):
+            document = self.asset.document(key)
+            if document is None:
+                continue
+            script = self.scripts.identify(document)
+            if script.stock and script.name == "DecisionRequester":
+                # It subscribes in Awake, so it asks for decisions even when it is switched off.
+                period = self._fields(key, document, "DecisionPeriod").number("DecisionPeriod", 5)
+            elif script.stock and script.name == "DecideOnEpisodeBegin":
+                decides_at_start |= bool(self._fields(key, document, "m_Enabled").number("m_Enabled", 1))
+            decides_at_start |= script.decides_at_start
+        return replace(behavior, decision_period=period, decides_at_start=decides_at_start or period == 1)
 
     def _sensors_and_gaps(self, agent: ObjectKey, parameters: Fields) -> Iterator[Sensor | str]:
         """The sensors of the agent's components, and a sentence for each thing that the files cannot show."""

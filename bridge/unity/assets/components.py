@@ -48,7 +48,13 @@ def _rays(fields: Fields) -> Sensor:
 
 
 def _vector(fields: Fields) -> Sensor:
-    return _component(fields, (fields.number("m_ObservationSize"),), "VectorSensor")
+    size = fields.number("m_ObservationSize")
+    name = fields.text("m_SensorName", "VectorSensor")
+    if not name:  # This sensor alone makes up a name when it has none.
+        name = f"VectorSensor_size{size}"
+        if fields.number("m_ObservationType"):
+            name += "_GoalSignal"
+    return _stacked((size,), name, fields.number("m_ObservationStacks", 1))
 
 
 def _buffer(fields: Fields) -> Sensor:

@@ -8,12 +8,16 @@ from numpy.typing import NDArray
 from bridge.behavior import Behavior
 from bridge.errors import InputError
 from bridge.unity.assets.agents import read_agents
+from bridge.unity.assets.guids import guid_of
 
 SUFFIXES = (".prefab", ".unity", ".demo")
 
 
-def read_behaviors(path: Path) -> list[Behavior]:
-    """The distinct behaviors in a prefab, scene or demo. A file without any is an error."""
+def read_behaviors(path: Path, *, model: Path | None = None) -> list[Behavior]:
+    """The distinct behaviors in a prefab, scene or demo. A file without any is an error.
+
+    If any agents have the file `model` in their Model field, only those count.
+    """
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         fix = f"Give {path.stem}, which it describes." if suffix == ".meta" else "Give the one that holds the agent."
@@ -22,12 +26,15 @@ def read_behaviors(path: Path) -> list[Behavior]:
         from bridge.unity.demonstration import Demonstration  # A prefab needs no protobuf.
 
         return [Demonstration(path).behavior()]
-    return read_agents(path)
+    return read_agents(path, guid_of(model) if model else None)
 
 
-def read_behavior(path: Path, name: str | None = None) -> Behavior:
-    """The file's only behavior, or the one called `name`, with or without Python's `?team=0`."""
-    behaviors = read_behaviors(path)
+def read_behavior(path: Path, name: str | None = None, *, model: Path | None = None) -> Behavior:
+    """The file's only behavior, or the one called `name`, with or without Python's `?team=0`.
+
+    Without a name, agents that have the file `model` in their Model field are preferred.
+    """
+    behaviors = read_behaviors(path, model=model if name is None else None)
     chosen = behaviors
     if name is not None:
         chosen = [behavior for behavior in behaviors if behavior.name == name.partition("?team=")[0]]

@@ -9,31 +9,13 @@ from bridge.errors import InputError
 from bridge.files import read_text
 from bridge.unity.assets.documents import Document
 from bridge.unity.assets.guids import SCRIPTS, Guids
+from bridge.unity.assets.stock_scripts import STOCK_SCRIPTS
 
-BEHAVIOR_PARAMETERS = "5d1c4e0b1822b495aa52bc52839ecb30"
-
-_STOCK = {
-    BEHAVIOR_PARAMETERS: "BehaviorParameters",
-    "88b6042bc9a5d4aa58d931eae49442e5": "Agent",
-    "3a5c9d521e5ef4759a8246a07d52221e": "DecisionRequester",
-    "f2902496c0120472b90269f94a0aec7e": "DemonstrationRecorder",
-    "7fc26c3bda6fe4937b2264ffe43190b7": "TrainingAreaReplicator",
-    "3a6da8f78a394c6ab027688eab81e04d": "ModelOverrider",
-    "6bb6b867a41448888c1cd4f99643ad71": "RayPerceptionSensorComponent3D",
-    "f67c7e722ba14acd9153bb4488bff6e4": "RayPerceptionSensorComponent2D",
-    "282f342c2ab144bf38be65d4d0c4e07d": "CameraSensorComponent",
-    "132e1194facb64429b007ea1edf562d0": "RenderTextureSensorComponent",
-    "38b7cc1f5819445aa85e9a9b054552dc": "VectorSensorComponent",
-    "dd8012d5925524537b27131fef517017": "BufferSensorComponent",
-    "2a501962d056745d1a30e99146ee39fe": "GridSensorComponent",
-    "df0f8be9a37d6486498061e2cbc4cd94": "RigidBodySensorComponent",
-    "530d2f105aa145bd8a00e021bdd925fd": "Match3SensorComponent",
-    "08e4b0da54cb4d56bfcbae22dd49ab8d": "Match3ActuatorComponent",
-    "f70555f144d8491a825f0804e09c671c": "UnityEngine.UI",
-}
 _PLAIN_BASES = ("MonoBehaviour", "NetworkBehaviour", "UIBehaviour", "AbstractBoard", "DecisionRequester", "Agent")
 _MAX_BASES = 16
 _COMMENTS_AND_STRINGS = re.compile(r'//.*|/\*[\s\S]*?(?:\*/|\Z)|"(?:\\.|[^"\\\n])*"?')
+# A class's name, and that of its first base without the namespace.
+_CLASS = re.compile(r"\bclass\s+(\w+)\s*(?:<[^>]{0,200}>\s*)?:\s*(?:\w{1,100}\.){0,9}(\w+)")
 _RESIZES = re.compile(
     r"\.(?:VectorObservationSize|NumStackedVectorObservations|ActionSpec|DetectableTags|RaysPerDirection|"
     r"ObservationStacks|MaxNumObservables|ObservableSize|ObservationSize|GridSize)\s*[-+*]?=(?!=)|"
@@ -43,7 +25,10 @@ _RESIZES = re.compile(
 
 @dataclass(frozen=True)
 class Script:
-    """What a script may add to an agent. `stock` ones come with ML-Agents, and `name` is then their class."""
+    """What a script may add to an agent. `stock` ones come with a known package, and `name` is then their class.
+
+    `decides_at_start` says that it requests a decision whenever an episode begins.
+    """
 
     name: str
     stock: bool = False
@@ -51,6 +36,7 @@ class Script:
     adds_actions: bool = False
     observable: bool = False
     resizes: bool = False
+    decides_at_start: bool = False
 
     @staticmethod
     def of_stock(name: str) -> "Script":
@@ -62,11 +48,11 @@ class Script:
 class Scripts:
     def __init__(self, guids: Guids) -> None:
         self._guids = guids
-        self._known: dict[str, Script] = {guid: Script.of_stock(name) for guid, name in _STOCK.items()}
+        self._known: dict[str, Script] = {guid: Script.of_stock(name) for guid, name in STOCK_SCRIPTS.items()}
 
     def identify(self, document: Document) -> Script:
         file_id, guid = document.link("m_Script")
-        if guid in _STOCK:
+        if guid in STOCK_SCRIPTS:
             return self._known[guid]
         # A DLL's scripts share its guid.
         key = f"{guid}:{file_id}"
@@ -78,7 +64,7 @@ class Scripts:
         # Unity 6 records the class of each component as Assembly::Namespace.Class.
         recorded = re.search(r"m_EditorClassIdentifier: [\w.-]*::([\w.]{1,200})", document.text)
         name = recorded[1] if recorded else ""
-        if name.startswith(("Unity.MLAgents.", "UnityEngine.", "TMPro.")):
+        if name.startswith(("Unity.", "UnityEngine.", "TMPro.", "Cinemachine.")):
             return Script.of_stock(name.rpartition(".")[2])
         path = self._guids.find(guid, SCRIPTS)
         if path:
@@ -89,7 +75,7 @@ class Scripts:
         resizes = bool(_RESIZES.search(source))
         if base == "Agent" or re.search(r"\n +(?:hasUpgradedFromAgentParameters|agentParameters):", document.text):
             observable = base != "Agent" or bool(re.search(r"\bObservable(Attribute)?\b|\bpartial\s+class", source))
-            return Script(name, observable=observable, resizes=resizes)
+            return Script(name, observable=observable, resizes=resizes, decides_at_start=_decides_at_start(source))
         if base is None:
             return Script(name, adds_sensors=True, adds_actions=True, resizes=resizes)
         adds_sensors, adds_actions = "SensorComponent" in base, "ActuatorComponent" in base
@@ -103,24 +89,51 @@ class Scripts:
     def _base_class(self, path: Path | None) -> tuple[str | None, str]:
         """The Unity class that a script derives from, if its sources lead to one, and those sources."""
         sources = ""
+        name = path.stem if path else ""
         for _ in range(_MAX_BASES):
             if path is None:
                 break
-            try:
-                source = _COMMENTS_AND_STRINGS.sub("", read_text(path, 4 << 20))
-            except InputError:
-                break
+            source = _code(path)
             sources += source
-            declared = re.search(rf"\bclass\s+{re.escape(path.stem)}\s*(?:<[^>]{{0,200}}>\s*)?:\s*([\w.]+)", source)
-            if not declared:
+            bases = dict(_CLASS.findall(source))
+            if name not in bases and not re.search(rf"\bclass\s+{re.escape(name)}\b", source):
+                # From Unity 2022.2, a file's one component may have any name.
+                leaves = [one for one in bases if one not in bases.values()]
+                name = leaves[0] if len(leaves) == 1 else name
+            if name not in bases:
                 break
-            base = declared[1].rpartition(".")[2]
-            if base in _PLAIN_BASES or re.search(r"(Sensor|Actuator)Component(Base|[23]D)?$", base):
-                return base, sources
-            path = self._by_class.get(base)
+            name = bases[name]
+            if name in _PLAIN_BASES or re.search(r"(Sensor|Actuator)Component(Base|[23]D)?$", name):
+                return name, sources
+            if name not in bases:
+                path = self._by_file_name.get(name)
         return None, sources
 
     @cached_property
-    def _by_class(self) -> dict[str, Path]:
-        """Unity requires a component's file to be named after its class."""
+    def _by_file_name(self) -> dict[str, Path]:
+        """A base class is looked for in the file that is named after it."""
         return {path.stem: path for path in reversed(list(self._guids.files(SCRIPTS)))}
+
+
+def _code(path: Path) -> str:
+    """A C# file without its comments and strings; nothing if it cannot be read."""
+    try:
+        return _COMMENTS_AND_STRINGS.sub("", read_text(path, 4 << 20))
+    except InputError:
+        return ""
+
+
+def _decides_at_start(source: str) -> bool:
+    """Whether OnEpisodeBegin calls RequestDecision() in a statement of its own, outside any inner block."""
+    method = re.search(r"\bvoid\s+OnEpisodeBegin\s*\(\s*\)\s*(\{|=>)", source)
+    if not method:
+        return False
+    depth = 0
+    for statement in re.finditer(r"([^;{}]*)([;{}])", source[method.end() :]):
+        text, ending = "".join(statement[1].split()), statement[2]
+        if depth == 0 and text in ("RequestDecision()", "this.RequestDecision()"):
+            return True
+        depth += {"{": 1, "}": -1, ";": 0}[ending]
+        if depth < 0 or method[1] == "=>" or text.endswith("return"):
+            break
+    return False
