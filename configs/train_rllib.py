@@ -65,7 +65,7 @@ algorithm = config.build_algo()
 try:
     for iteration in range(args.steps // batch):
         returns = algorithm.train()["env_runners"].get("module_episode_returns_mean")
-        print(f"iteration {iteration + 1}: mean reward {returns}", flush=True)
+        print(f"iteration {iteration + 1}: each behavior's reward, summed over its agents: {returns}", flush=True)
     checkpoint = algorithm.save_to_path(args.out.absolute() / "checkpoint")
 finally:
     algorithm.stop()

@@ -53,11 +53,11 @@ class RunningPlayer:
         sensors = self.behaviors[behavior].sensors
         has_camera = any(sensor.kind == "image" and not sensor.is_grid for sensor in sensors)
         if has_camera and self.settings.build and not self.settings.graphics:
-            warnings.warn(
+            message = (
                 f"{behavior} has an image sensor, and the player runs with -nographics, where cameras give blank "
-                "pictures. Pass graphics=True, and on a Linux server run under `xvfb-run`.",
-                stacklevel=2,
+                "pictures. Pass graphics=True, and on a Linux server run under `xvfb-run`."
             )
+            warnings.warn(message=message, stacklevel=2)
         return BehaviorSpaces(self.behaviors[behavior], images, self.reports[behavior].observations)
 
     def reset(self, seed: int | None) -> bool:
@@ -77,7 +77,7 @@ class RunningPlayer:
             return True
         if seed not in (None, self._seed):
             message = f"The Editor keeps the seed {self._seed} until Play is pressed again. Pass `seed` when making it."
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(message=message, stacklevel=4)
         with self.ending_on_error():
             self.reports = self._player.reset()
         return True

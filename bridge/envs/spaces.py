@@ -121,11 +121,11 @@ class BehaviorSpaces:
         if np.take_along_axis(allowed, choices + self._branch_starts, axis=1).all():
             return
         self._warned_of_mask = True
-        warnings.warn(
+        message = (
             f"An agent of {self.behavior.name} was sent an action that the game had masked. The converted model never "
-            "takes one, so it will not act quite as in training. Train with the masks, as MaskablePPO does.",
-            stacklevel=5,
+            "takes one, so it will not act quite as in training. Train with the masks, as MaskablePPO does."
         )
+        warnings.warn(message=message, stacklevel=5)
 
     def _bad_actions(self, problem: str) -> InputError:
         return InputError(f"The actions do not fit {self.behavior.name}, where each is {self.action_space}: {problem}.")
