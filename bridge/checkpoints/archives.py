@@ -22,7 +22,7 @@ _UTF8_FLAG = 0x800
 class Archive:
     """A zip file held in memory. `names` lists its files, which unpack to `size` bytes."""
 
-    def __init__(self, data: bytes, label: str) -> None:
+    def __init__(self, data: bytes, label: str, *, max_members: int = MAX_MEMBERS) -> None:
         self.label = label
         try:
             self._zip = _open_zip(io.BytesIO(data))
@@ -30,7 +30,7 @@ class Archive:
             raise _damaged(label, error) from error
         members = [member for member in self._zip.infolist() if not member.filename.endswith(("/", "\\"))]
         self.size = sum(member.file_size for member in members)
-        _check_size(label, len(members), self.size, len(data))
+        _check_size(label, len(members), self.size, len(data), max_members)
         self.names = [member.filename for member in members]
 
     def read(self, name: str) -> bytes:
@@ -132,8 +132,8 @@ def _gunzip(data: bytes, label: str) -> bytes:
     return plain.getvalue()
 
 
-def _check_size(label: str, members: int, unpacked: int, packed: int) -> None:
-    if members > MAX_MEMBERS or unpacked > min(MAX_FILE_BYTES, max(64 << 20, MAX_RATIO * packed)):
+def _check_size(label: str, members: int, unpacked: int, packed: int, max_members: int = MAX_MEMBERS) -> None:
+    if members > max_members or unpacked > min(MAX_FILE_BYTES, max(64 << 20, MAX_RATIO * packed)):
         raise InputError(
             f"{label} unpacks to {unpacked >> 20:,} MiB or more, in {members:,} files. The limit is {MAX_RATIO} times "
             f"its own size, {MAX_FILE_BYTES >> 30} GiB and {MAX_MEMBERS:,} files. Check where it came from.",

@@ -63,6 +63,10 @@ class Record:
         return f"<{self.name}>"
 
 
+# What stands for the items of a replay buffer, which is passed over.
+LEFT_OUT = Record("a replay buffer's contents")
+
+
 def class_name(value: Any) -> str:
     """The dotted name of a class, live or pickled; see `Record.class_name`. Any other value has none."""
     if isinstance(value, Record):
@@ -75,12 +79,14 @@ def class_name(value: Any) -> str:
 def call(maker: Record, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """What stands for `maker(*args, **kwargs)`."""
     name = maker.name.replace("numpy._core", "numpy.core").replace("__builtin__", "builtins")
+    name = name.replace("._multiarray_umath.", ".multiarray.")  # As numpy 1.16 and 1.17 could name them.
     if maker.args is None and name in _REBUILDERS:
         value = _REBUILDERS[name](*args)
         if value is not None:
             return value
     if name in ("copyreg._reconstructor", "copy_reg._reconstructor") and isinstance(args[0], Record):
-        return Record(args[0].name, (), maker=args[0])
+        items = args[2] if len(args) > 2 and isinstance(args[2], dict) else {}  # Those of a subclass of dict.
+        return Record(args[0].name, (), items=dict(items), maker=args[0])
     return Record(maker.name, args, kwargs, maker=maker)
 
 

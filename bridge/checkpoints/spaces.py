@@ -65,8 +65,11 @@ Leaf = Box | DiscreteSpace | MultiBinarySpace
 Space = Leaf | CompositeSpace
 
 
-def read_space(space: Any, label: str) -> Space:
-    """A live or pickled space as plain values. `label` names the file or object, for errors."""
+def read_space(space: Any, label: str, *, allow_empty: bool = False) -> Space:
+    """A live or pickled space as plain values. `label` names the file or object, for errors.
+
+    A Box of shape (0,) is refused, unless the caller says that it copes with one by `allow_empty`.
+    """
     remaining_spaces, remaining_size = MAX_SPACES, MAX_SIZE
 
     def read(space: Any, depth: int) -> Space:
@@ -84,6 +87,10 @@ def read_space(space: Any, label: str) -> Space:
             spaces = {str(index): read(part, depth + 1) for index, part in enumerate(_get(space, "spaces"))}
             return CompositeSpace(spaces, is_tuple=True)
         leaf = _leaf(space, kinds, label)
+        if not allow_empty and not flat_size(leaf):
+            raise UnsupportedError(
+                f"{label} has a space with no values in it, which no sensor or action matches. Train without it."
+            )
         remaining_size -= flat_size(leaf)
         if remaining_size < 0:
             raise space_too_large(label)
@@ -182,7 +189,7 @@ def _discrete(space: Any, *, multi: bool) -> DiscreteSpace:
 
 def _shape(values: Any) -> tuple[int, ...]:
     shape = tuple(int(value) for value in values)
-    if len(shape) > 8 or min(shape, default=1) < 1:
+    if len(shape) > 8 or min(shape, default=0) < 0:
         raise ValueError(f"an impossible shape, {list(shape[:9])}")
     return shape
 

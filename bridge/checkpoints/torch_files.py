@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import re
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ from bridge.checkpoints.records import Record
 from bridge.errors import InputError
 from bridge.files import peek, read_bytes
 
+_PEEKED_BYTES = 1 << 22
+_END_OF_PICKLE = re.compile(rb"\.PK(?:\x07\x08|\x03\x04)")
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 # numpy's code for the type of each of torch's storage classes.
 _DTYPES = {
@@ -48,21 +51,24 @@ def starts_as_torch_zip(start: bytes) -> bool:
 
 def peek_index(path: Path) -> bytes:
     """The start of the pickle in a torch zip, to tell by its words who saved it; none for any other file."""
-    if starts_as_torch_zip(peek(path, 512)):
-        # zipfile has many ways to fail, and all mean the same here.
-        with (
-            contextlib.suppress(Exception),
-            zipfile.ZipFile(path) as archive,
-            archive.open(archive.namelist()[0]) as file,
-        ):
-            return file.read(1 << 22)
+    start = peek(path, 512)
+    if not starts_as_torch_zip(start):
+        return b""
+    if start[8:10] == bytes(2):  # Not compressed, as torch writes it. The zip's index may be very long.
+        offset = 30 + int.from_bytes(start[26:28], "little") + int.from_bytes(start[28:30], "little")
+        # The pickle's STOP is followed by the zip's next record.
+        return _END_OF_PICKLE.split(peek(path, offset + _PEEKED_BYTES)[offset:], maxsplit=1)[0]
+    # zipfile has many ways to fail, and all mean the same here.
+    with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive, archive.open(archive.namelist()[0]) as file:
+        return file.read(_PEEKED_BYTES)
     return b""
 
 
 def load_torch_file(data: bytes, label: str) -> Any:
     """The saved value, with every tensor as a numpy array, whatever device it was on. A plain pickle is read too."""
     if data.startswith(ZIP_MAGIC):
-        return _load_zip(Archive(data, label), label)
+        # Each tensor of a replay buffer is a member, and none is written to disk.
+        return _load_zip(Archive(data, label, max_members=len(data)), label)
     return _load_legacy(data, label)
 
 
@@ -87,13 +93,13 @@ def _load_zip(archive: Archive, label: str) -> Any:
             storages[key] = decode_numbers(archive.read(f"{folder}/{key}"), dtype)
         return storages.get(key)
 
-    return load_pickle(archive.read(pickles[0]), label, storage, archive.size)
+    return load_pickle(archive.read(pickles[0]), label, storage, archive.size, skip_replay=True)
 
 
 def _load_legacy(data: bytes, label: str) -> Any:
     """Five pickles in a row (magic number, protocol, system, value, storage keys), then each storage's numbers."""
     stream = io.BytesIO(data)
-    first = load_pickle(stream, label)
+    first = load_pickle(stream, label, skip_replay=True)
     if not (isinstance(first, int) and first == _LEGACY_MAGIC):
         return first
     storages: dict[str, tuple[str, Array]] = {}
@@ -110,7 +116,17 @@ def _load_legacy(data: bytes, label: str) -> Any:
             storages[key] = dtype, np.zeros(count, decode_numbers(b"", dtype).dtype)
         return storages[key][1]
 
-    _protocol, _system, value, keys = (load_pickle(stream, label, storage, len(data)) for _ in range(4))
+    _protocol, _system = load_pickle(stream, label), load_pickle(stream, label)
+    value_start = stream.tell()
+    value = load_pickle(stream, label, storage, len(data), skip_replay=True)
+    keys = load_pickle(stream, label)
+    if not (isinstance(keys, list) and all(isinstance(key, str) and key in storages for key in keys)):
+        # A storage's type, and so its length, is only in the part of the pickle that was passed over.
+        stream.seek(value_start)
+        storages.clear()
+        room = len(data)
+        value = load_pickle(stream, label, storage, len(data))
+        keys = load_pickle(stream, label)
     try:
         for key in keys:
             dtype, array = storages.pop(key)

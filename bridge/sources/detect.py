@@ -12,6 +12,7 @@ from types import ModuleType
 
 from bridge.checkpoints.archives import is_packed, unpack
 from bridge.checkpoints.contents import Contents, choose_policy
+from bridge.checkpoints.other_formats import refuse_other_format
 from bridge.checkpoints.torch_files import peek_index
 from bridge.errors import InputError
 from bridge.files import is_lfs_pointer, peek, read_bytes, scratch_folder
@@ -154,6 +155,7 @@ def _only_entry(folder: Path) -> Path | None:
 
 
 def _unknown_checkpoint(path: Path) -> InputError:
+    refuse_other_format(path)
     problem = "is damaged, or is no checkpoint that we know"
     if path.is_dir():
         problem = "holds no checkpoint that we know, or one that was only partly copied"
