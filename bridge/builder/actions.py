@@ -98,6 +98,11 @@ class ActionAdapter(nn.Module):
             decision.continuous = [self.clip(join(decision.continuous))]
         return decision
 
+    def policy_mask(self, mask: Tensor) -> Tensor:
+        """A copy of Unity's action mask with one value for each of the policy's own discrete actions."""
+        parts = zip(self.selectors, split(mask, self._mask_sizes), strict=True)
+        return join([selector.policy_mask(part) for selector, part in parts]).clone()  # type: ignore[operator]
+
     def _clip_from_profile(self, agent_actions: AgentActions) -> Clip | None:
         """The profile's bounds are a clip where the policy records none, and must agree where it does."""
         if agent_actions.low is None and agent_actions.high is None:

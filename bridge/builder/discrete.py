@@ -48,8 +48,7 @@ class DiscreteSelector(nn.Module):
 
     def forward(self, scores: Tensor, mask: Tensor, noise: Tensor | None) -> DiscreteSelection:
         """`mask` is 1 where allowed. `noise` is [batch, 2 * width] and standard normal, or None to choose greedily."""
-        if any(len(group) > 1 for group in self.groups):
-            mask = self._flattened_mask(mask)
+        mask = self.policy_mask(mask)
         scores = scores * mask + (mask - 1) * _FORBIDDEN
         if noise is not None:
             # Half the sum of two squared normals is exponential, and minus its log is Gumbel noise.
@@ -64,8 +63,10 @@ class DiscreteSelector(nn.Module):
                 unity_scores += split(unflatten(one_hot_of_best(own_scores)), group)
         return DiscreteSelection(branch_scores, [part.argmax(1, keepdim=True) for part in unity_scores])
 
-    def _flattened_mask(self, mask: Tensor) -> Tensor:
-        """A flattened action is allowed if each of its parts is."""
+    def policy_mask(self, mask: Tensor) -> Tensor:
+        """Unity's mask for the head's own actions. A flattened action is allowed if each of its parts is."""
+        if all(len(group) == 1 for group in self.groups):
+            return mask
         group_masks = split(mask, [sum(group) for group in self.groups])
         flattened = []
         for flatten, group, group_mask in zip(self.flatten, self.groups, group_masks, strict=True):

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from bridge import contract
 from bridge.behavior import Behavior, Sensor
+from bridge.builder.action_mask import UnityMaskAdapter, observation_adapter
 from bridge.builder.actions import ActionAdapter, Decision
-from bridge.builder.observations import ObservationAdapter
 from bridge.errors import ActionMismatchError
 from bridge.policy import Input, Policy
 from bridge.policy.network import join, split
@@ -43,7 +43,7 @@ class ContractModule(nn.Module):
         super().__init__()
         self.policy = policy
         self.network = policy.network
-        self.observations = ObservationAdapter(_with_layouts(policy.inputs, observations or ()), observations)
+        self.observations = observation_adapter(_with_layouts(policy.inputs, observations or ()), observations)
         self.actions = ActionAdapter(
             policy.heads, actions or AgentActions.model_construct(), deterministic=deterministic
         )
@@ -79,6 +79,8 @@ class ContractModule(nn.Module):
         """The computed outputs by name, and the scores behind every discrete choice."""
         sensed = [feed[contract.observation(index)] for index in range(len(self.behavior.sensors))]
         inputs = self.observations(sensed)
+        if isinstance(self.observations, UnityMaskAdapter):
+            inputs[self.observations.mask_index] = self.actions.policy_mask(feed[contract.ACTION_MASKS])
         memory = feed[contract.RECURRENT_IN].flatten(1) if self.memory_size else None
         if memory is not None and self._memory_copies == 2:
             sampled_memory, greedy_memory = memory.chunk(2, 1)

@@ -34,6 +34,8 @@ class Input:
     bounds: tuple[Array, Array] | None = field(default=None, compare=False, repr=False)
     whole: bool = field(default=False, compare=False)
     layout_guessed: bool = field(default=False, compare=False)
+    # Set on an input that is the mask of the discrete actions: where it comes from if the profile lists no sensors.
+    action_mask: Literal["unity", "sensor"] | None = None
 
     @staticmethod
     def of_image(
