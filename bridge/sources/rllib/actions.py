@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Leaf, flat_size, leaves
 from bridge.errors import UnsupportedError
 from bridge.policy import Continuous, Discrete, Head
-from bridge.policy.steps import action_mapping
+from bridge.policy.steps import Clip, action_mapping, action_steps
 from bridge.sources.rllib.saved import RllibPolicy
 
 # MIN_LOG_NN_OUTPUT and MAX_LOG_NN_OUTPUT, to which SAC's squashed Gaussian clips its log-std.
@@ -32,7 +32,10 @@ def action_heads(saved: RllibPolicy, log_std: LogStd, *, sac_tanh: bool | None) 
     has_names = not all(key.replace(".", "").isdigit() for key in spaces)
     if isinstance(saved.action_space, CompositeSpace) and has_names:
         saved.add_fact(f"actions are in the order {', '.join(spaces)}")
-    return tuple(_head(space, saved, log_std, sac_tanh) for space in spaces.values())
+    heads = tuple(_head(space, saved, log_std, sac_tanh) for space in spaces.values() if flat_size(space))
+    if not heads:
+        raise UnsupportedError(f"{saved.label} has an action space with no actions in it. Train with at least one.")
+    return heads
 
 
 def parameter_count(saved: RllibPolicy) -> int:
@@ -59,7 +62,7 @@ def initial_action(saved: RllibPolicy) -> Tensor:
 
 def _head(space: Leaf, saved: RllibPolicy, log_std: LogStd, sac_tanh: bool | None) -> Head:
     if isinstance(space, DiscreteSpace):
-        return Discrete(space.sizes, samples=saved.family != "dqn")
+        return Discrete(space.sizes, samples=saved.samples)
     if not isinstance(space, Box) or space.dtype.kind != "f":
         kind = "Box of whole numbers" if isinstance(space, Box) else "MultiBinary space"
         raise UnsupportedError(f"{saved.label} acts in a {kind}, which we do not rebuild. Train with MultiDiscrete.")
@@ -68,6 +71,9 @@ def _head(space: Leaf, saved: RllibPolicy, log_std: LogStd, sac_tanh: bool | Non
     values: Tensor | Literal["head"] = "head" if log_std.values is None else log_std.values
     # The old stack squashes only when it rescales.
     squashes = saved.family == "sac" and (saved.stack == "new" or saved.normalize_actions)
+    if not saved.samples:
+        squash = nn.Tanh() if squashes else nn.Identity()
+        return Continuous(low.size, squash=squash, mapping=mapping, bounds=(low, high))
     if not squashes:
         return Continuous(low.size, values, log_std.limits, mapping=mapping, bounds=(low, high))
     limits = _SAC_LOG_STD_RANGE_BEFORE_1_4 if saved.version < (1, 4) else _SAC_LOG_STD_RANGE
@@ -94,6 +100,11 @@ def _mapping(box: Box, saved: RllibPolicy) -> nn.Module:
     rescale = saved.normalize_actions and box.bounded and box.dtype != np.float16
     # With both keys set, the new stack never gets to its clip, even for a Box that it cannot rescale.
     clip = saved.clip_actions and not (saved.normalize_actions and saved.stack == "new")
+    if rescale and clip and saved.version < (1, 5):
+        # The sampler clipped to the environment's bounds, and only then did a wrapper rescale from -1..1.
+        saved.add_fact("continuous actions are clipped to their bounds, rescaled from -1..1 to them and clipped again")
+        low, high = box.low.ravel(), box.high.ravel()
+        return nn.Sequential(Clip(low, high), *action_steps(low, high, rescale=True, clip=True))
     if rescale:
         saved.add_fact("continuous actions are rescaled from -1..1 to their bounds and clipped")
     elif clip:

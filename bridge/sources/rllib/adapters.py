@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.spaces import CompositeSpace, DiscreteSpace, Space
+from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Space, flat_size, leaves
 from bridge.errors import UnsupportedError
 from bridge.policy.network import join, split
 from bridge.sources.rllib.observations import ObservationLeaf, Preprocessing
@@ -43,7 +43,7 @@ class RLModuleAdapter(_StatefulAdapter):
     def __init__(self, saved: RllibPolicy, preprocessing: Preprocessing, module: Any) -> None:
         super().__init__(module)
         self.leaves = preprocessing.leaves
-        self.space = saved.observation_space
+        self.space = saved.declared_observation_space
         self.gives_q_values = saved.family == "dqn"
 
     def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: None) -> tuple[Tensor, Tensor | None]:
@@ -89,27 +89,32 @@ class ModelV2Trunk(ModelV2Adapter):
 
 
 def module_observation(
-    space: Space, leaves: Sequence[ObservationLeaf], inputs: Sequence[Tensor], *, time_axis: bool
+    space: Space, observed: Sequence[ObservationLeaf], inputs: Sequence[Tensor], *, time_axis: bool
 ) -> Any:
     """The `obs` of an RLModule's batch, from one [batch, *shape] tensor for each leaf.
 
     A module with state takes a `time_axis` after the batch.
     """
-    if leaves[0].flat:
+    if observed[0].flat:
         return join(inputs)[:, None] if time_axis else join(inputs)
-    tensors = []
-    for leaf, x in zip(leaves, inputs, strict=True):
+    tensors = {}
+    for leaf, x in zip(observed, inputs, strict=True):
         if isinstance(leaf.space, DiscreteSpace):
             x = x.long() if leaf.space.multi else x.reshape(-1).long()
-        tensors.append(x[:, None] if time_axis else x)
-    return _nest(space, iter(tensors))
+        tensors[leaf.key] = x[:, None] if time_axis else x
+    for key, empty in leaves(space).items():
+        if isinstance(empty, Box) and not flat_size(empty):
+            tensors[key] = torch.zeros(len(inputs[0]), *([1] if time_axis else []), *empty.shape)
+    return _nest(space, tensors, "")
 
 
-def _nest(space: Space, tensors: Iterator[Tensor]) -> Any:
-    """Put the leaves of `space` back into dicts and tuples."""
+def _nest(space: Space, tensors: Mapping[str, Tensor], path: str) -> Any:
+    """Put leaves, by their dotted keys, back into dicts and tuples in the order of `space`."""
     if not isinstance(space, CompositeSpace):
-        return next(tensors)
-    parts = {key: _nest(part, tensors) for key, part in space.spaces.items()}
+        return tensors[path]
+    parts: dict[Any, Any] = {}
+    for key, part in space.spaces.items():
+        parts[int(key) if space.numbered else key] = _nest(part, tensors, f"{path}.{key}" if path else key)
     return tuple(parts.values()) if space.is_tuple else parts
 
 

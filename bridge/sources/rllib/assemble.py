@@ -1,5 +1,6 @@
 """From what was saved and its network to the whole policy."""
 
+import dataclasses
 from collections.abc import Sequence
 
 import torch
@@ -8,9 +9,12 @@ from torch import Tensor, nn
 from bridge.errors import InputError
 from bridge.policy import Input, Policy, Reference
 from bridge.policy.inputs import input_of
+from bridge.policy.layers import Conv
 from bridge.policy.steps import Step
 from bridge.profile import Source
 from bridge.sources.rllib.actions import LogStd, action_heads, initial_action
+from bridge.sources.rllib.exploration import ExploringNetwork
+from bridge.sources.rllib.masks import with_action_mask
 from bridge.sources.rllib.observations import Preprocessing
 from bridge.sources.rllib.saved import AtariRamPreprocessor, MeanStdFilter, RllibPolicy
 
@@ -58,6 +62,8 @@ def assemble(
         )
     heads = action_heads(saved, log_std, sac_tanh=source.sac_tanh)
     initial_state = network.initial_state
+    if saved.temperature != 1 or (not saved.samples and saved.family != "dqn"):
+        network = ExploringNetwork(network, saved, gives_log_std=log_std.values is None)
     observed = list(preprocessing.leaves)
     previous_action = None
     if preprocessing.previous_action:
@@ -72,7 +78,10 @@ def assemble(
     convolves = not saved.custom_class and (saved.stack == "old" or not any(leaf.flat for leaf in observed))
     inputs: list[Input] = []
     for leaf in observed:
-        inputs.append(input_of(leaf.key, leaf.space, "hwc" if convolves or preprocessing.frames > 1 else None))
+        one = input_of(leaf.key, leaf.space, "hwc" if convolves or preprocessing.frames > 1 else None)
+        if one.layout and not any(isinstance(layer, Conv) for layer in network.modules()):
+            one = dataclasses.replace(one, layout_guessed=preprocessing.frames == 1)
+        inputs.append(one)
     findings = saved.findings
     if source.atari_ram:
         findings = [finding for finding in findings if finding.code != "atari-ram-rescale"]
@@ -88,7 +97,7 @@ def assemble(
         reference=reference,
         user_code=bool(saved.custom_class),
     )
-    return policy.with_steps([leaf.steps for leaf in observed])
+    return with_action_mask(policy.with_steps([leaf.steps for leaf in observed]))
 
 
 def _leave_out(saved: RllibPolicy, kind: type, name: str) -> None:

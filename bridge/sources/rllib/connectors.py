@@ -7,13 +7,12 @@ from difflib import SequenceMatcher
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bridge.checkpoints.pickles import read_pickle
 from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Space, flat_size, leaves
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.files.tracking import find
 from bridge.profile import Source
-from bridge.sources.rllib.encoded import read_filter, read_state, space_of
-from bridge.sources.rllib.find import CONSTRUCTOR, incomplete
+from bridge.sources.rllib.encoded import read_algorithm_config, read_constructor, read_filter, read_state, space_of
+from bridge.sources.rllib.find import incomplete
 from bridge.sources.rllib.saved import (
     FlattenObservations,
     FrameStacking,
@@ -46,8 +45,11 @@ _LONE_AGENT = "None"
 
 @dataclass(frozen=True)
 class _Connector:
+    """Before Ray 2.40, a connector's own `options` were not saved, but the space that went into it was."""
+
     name: str
     options: dict[str, Any]
+    input_space: Any = None
 
 
 class _AgentSpaces(NamedTuple):
@@ -64,11 +66,8 @@ def apply_connectors(saved: RllibPolicy, algorithm: Path, policy: str, source: S
     folder = homes[0] / "env_to_module_connector"
     spaces, connectors = _read_pipeline(folder, _OBSERVATION_CONNECTORS)
     _, action_connectors = _read_pipeline(homes[0] / "module_to_env_connector", _ACTION_CONNECTORS)
-    saved.normalize_actions = saved.clip_actions = False
-    for connector in action_connectors:
-        if connector.name == "NormalizeAndClipActions":
-            saved.normalize_actions = bool(connector.options.get("normalize_actions"))
-            saved.clip_actions = bool(connector.options.get("clip_actions"))
+    _apply_action_settings(saved, action_connectors, algorithm, source)
+    connectors = [_with_lost_options(connector, connectors, saved) for connector in connectors]
 
     names = [connector.name for connector in connectors]
     filters = {}
@@ -89,11 +88,14 @@ def apply_connectors(saved: RllibPolicy, algorithm: Path, policy: str, source: S
 
 def _read_pipeline(folder: Path, known: Sequence[str]) -> tuple[Sequence[Any], list[_Connector]]:
     """The spaces that go into a pipeline, and its connectors in running order."""
-    if not (folder / CONSTRUCTOR).exists():
-        raise incomplete(folder, CONSTRUCTOR)
-    spaces, options = read_pickle(folder / CONSTRUCTOR)["ctor_args_and_kwargs"]
+    _, spaces, pipeline_options = read_constructor(folder)
+    is_listed = "connectors" in pipeline_options
+    if is_listed:
+        entries = pipeline_options["connectors"]
+    else:  # Ray 2.38 only has a folder for each.
+        entries = [read_constructor(inner) for inner in find(folder, "[!._]*/") + find(folder, "_[A-Z]*/")]
     connectors: list[_Connector] = []
-    for entry in options["connectors"]:
+    for entry in entries:
         has_arguments = isinstance(entry, tuple | list)
         full_name = name_of(entry[0] if has_arguments else entry)
         name = full_name.rpartition(".")[2].lstrip("_")
@@ -101,8 +103,69 @@ def _read_pipeline(folder: Path, known: Sequence[str]) -> tuple[Sequence[Any], l
             raise _cannot_rebuild(folder, f"a second {name}")
         if not (has_arguments and full_name.startswith("ray.rllib.connectors.") and name in (*known, *_PLUMBING)):
             raise _cannot_rebuild(folder, f"the connector {name}")
-        connectors.append(_Connector(name, entry[2]))
+        _, arguments, options = entry
+        connectors.append(_Connector(name, options, arguments[0] if arguments else None))
+    if not is_listed:
+        if not connectors:
+            raise incomplete(folder, "the folders of its connectors")
+        connectors.sort(key=lambda connector: _place_by_input(connector, str(folder)))
     return spaces, connectors
+
+
+def _place_by_input(connector: _Connector, label: str) -> tuple[int, int, int]:
+    """A key that sorts connectors into running order, since an observation only ever gets wider or flatter.
+
+    Of two with the same input, the filter came first, as it leaves the space as it is; and flattening came last.
+    """
+    space = space_of(connector.input_space, label)
+    structure = 0
+    for key, leaf in leaves(space).items():
+        structure += len(key.split(".")) if key else 0
+        structure += 2 if isinstance(leaf, DiscreteSpace) else len(leaf.shape)
+    ties = {"MeanStdFilter": 0, "FlattenObservations": 2}
+    return flat_size(space), -structure, ties.get(connector.name, 1)
+
+
+def _apply_action_settings(saved: RllibPolicy, connectors: list[_Connector], algorithm: Path, source: Source) -> None:
+    saved.normalize_actions = saved.clip_actions = False
+    for connector in connectors:
+        if connector.name != "NormalizeAndClipActions":
+            continue
+        settings = connector.options
+        if "normalize_actions" not in settings:  # RLlib makes this connector from the Algorithm's config.
+            settings = read_algorithm_config(algorithm)
+            is_own = not settings.get("add_default_connectors_to_module_to_env_pipeline", True)
+            if is_own and source.normalize_actions is None:
+                saved.warn(
+                    "normalize-actions-assumed",
+                    "This Ray does not record the arguments of a NormalizeAndClipActions that you added yourself, so "
+                    "those of the config are taken. Set source.normalize_actions and source.clip_actions to yours.",
+                )
+        saved.normalize_actions = bool(settings["normalize_actions"])
+        saved.clip_actions = bool(settings["clip_actions"])
+
+
+def _with_lost_options(connector: _Connector, pipeline: list[_Connector], saved: RllibPolicy) -> _Connector:
+    """A connector of Ray 2.38 or 2.39, with its options worked out from what it made of the observation."""
+    if connector.input_space is None:
+        return connector
+    options = dict(connector.options)
+    module_space = saved.observation_space
+    if connector.name == "FlattenObservations":
+        is_flat = isinstance(module_space, Box) and len(module_space.shape) == 1
+        if not is_flat:  # This policy's agents were not among its `agent_ids`.
+            options["agent_ids"] = ["another agent"]
+    elif connector.name == "FrameStacking" and isinstance(module_space, Box):
+        options["num_frames"] = module_space.shape[-1]  # It only takes observations whose last axis is 1.
+    elif connector.name == "PrevActionsPrevRewards":
+        for later in pipeline:
+            for key, leaf in leaves(space_of(later.input_space, saved.label)).items():
+                if key.endswith("prev_n_rewards"):
+                    options["n_prev_rewards"] = flat_size(leaf)
+                elif key.endswith("prev_n_actions") and flat_size(leaf) % flat_size(saved.action_space) == 0:
+                    count = flat_size(leaf) // flat_size(saved.action_space)
+                    options["n_prev_actions"] = min(count, options.get("n_prev_actions", count))
+    return _Connector(connector.name, options)
 
 
 def _cannot_rebuild(folder: Path, connector: str) -> UnsupportedError:

@@ -1,5 +1,6 @@
 """The user's own RLModule or TorchModelV2, built by the profile's factory and filled from the checkpoint."""
 
+import importlib
 import inspect
 import sys
 from typing import Any
@@ -10,6 +11,7 @@ from torch import nn
 from bridge.checkpoints.records import class_name
 from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, flat_size
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.messages import BLANK
 from bridge.profile import Source
 from bridge.sources.rllib.actions import LogStd, parameter_count
 from bridge.sources.rllib.adapters import ModelV2Adapter, ModelV2Trunk, RLModuleAdapter
@@ -19,6 +21,7 @@ from bridge.sources.rllib.saved import RllibPolicy
 from bridge.sources.user_code import call_user_code, fill, gym_space, imported, revive, undisturbed
 
 _DISTRIBUTIONS = ("DiagGaussian", "SquashedGaussian", "Categorical", "MultiCategorical", "MultiDistribution")
+_STOCK_ALGORITHMS = ("ppo", "appo", "impala", "marwil", "bc", "sac", "cql", "tqc", "dqn")
 # A learner's module has target networks, which a new one lacks.
 _TARGET_NETWORKS = ("_old_", "_target_", "target_")
 # What the old stack wraps round a custom model.
@@ -29,11 +32,10 @@ _LSTM_WRAPPER_WEIGHTS = ("lstm.", "_logits_branch.", "_value_branch.")
 def custom_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Source) -> tuple[nn.Module, LogStd]:
     """The network of a checkpoint whose model is the user's code."""
     if not source.factory:
-        name = saved.custom_class.rpartition(".")[2]
         raise MissingKeyError(
             f"{saved.label} has the custom model {saved.custom_class}. Its weights are saved, but what it does with "
             "them is your code, which runs only if you name it.",
-            {"source.factory": f"my_model.py:{name}"},
+            {"source.factory": _factory_example(saved)},
         )
     with imported(source.factory) as factory, undisturbed():
         if saved.stack == "old":
@@ -53,11 +55,21 @@ def module_network(saved: RllibPolicy, preprocessing: Preprocessing, module: Any
     is_dqn = any("DQN" in base.__name__ for base in type(module).__mro__) and hasattr(module, "compute_q_values")
     if is_dqn or saved.family == "dqn":
         saved.family = "dqn"
+        saved.samples = False
     elif distribution.endswith("SquashedGaussian"):
         saved.family = "sac"
     else:
         saved.family = "policy-gradient"
     return RLModuleAdapter(saved, preprocessing, module), LogStd()
+
+
+def _factory_example(saved: RllibPolicy) -> str:
+    module, _, name = saved.custom_class.rpartition(".")
+    if module.startswith("ray.rllib."):
+        return f"{module}:{name}"
+    if module:
+        return f"my_model.py:{name}  # the file that defines it"
+    return f"{BLANK}  # FILE.py:CLASS, for the class that was registered under that name"
 
 
 def _distribution_name(module: Any) -> str:
@@ -68,17 +80,79 @@ def _distribution_name(module: Any) -> str:
 
 def _build_module(saved: RllibPolicy, factory: Any, source: Source) -> nn.Module:
     options = {
-        "observation_space": gym_space(saved.module_space or saved.observation_space),
-        "action_space": gym_space(saved.action_space),
+        "observation_space": gym_space(saved.declared_observation_space),
+        "action_space": gym_space(saved.declared_action_space),
         "model_config": revive(saved.model_config, factory),
     }
-    module = call_user_code(factory, *source.args, **options | source.kwargs)
+    make = factory
+    if _is_catalog(factory):
+        make = _stock_module_class(saved, source)
+        options["catalog_class"] = factory
+    elif isinstance(factory, type) and _takes_catalog(factory) and (catalog := _find_catalog(saved, factory)):
+        options["catalog_class"] = catalog
+    module = call_user_code(make, *source.args, **options | source.kwargs)
     if not hasattr(module, "forward_inference"):
         raise InputError(f"{source.factory} gives no RLModule. Name its class, or a function that returns one.")
+    _check_catalog(saved, module, source)
     optional: tuple[str, ...] = _TARGET_NETWORKS
     if hasattr(module, "get_non_inference_attributes"):  # An inference-only module is saved without its critic.
         optional += tuple(f"{name}." for name in call_user_code(module.get_non_inference_attributes))
     return fill(module, saved.weights, str(source.factory), optional=optional)
+
+
+def _is_catalog(value: Any) -> bool:
+    if not isinstance(value, type):
+        return False
+    return any(class_name(base) == "ray.rllib.core.models.catalog.Catalog" for base in value.__mro__)
+
+
+def _takes_catalog(module_class: type) -> bool:
+    try:
+        inspect.signature(module_class).bind_partial(catalog_class=None)
+    except TypeError:
+        return False
+    return True
+
+
+def _find_catalog(saved: RllibPolicy, module_class: type) -> Any:
+    """The class of the saved catalog, if the user's code has imported it. A checkpoint never causes an import."""
+    home, _, name = saved.catalog_class.rpartition(".")
+    for module in (module_class.__module__, home):
+        found = getattr(sys.modules.get(module), name, None)
+        if _is_catalog(found):
+            return found
+    return None
+
+
+def _stock_module_class(saved: RllibPolicy, source: Source) -> Any:
+    """The installed Ray's module for the algorithm, which a custom catalog builds the parts of."""
+    if not saved.module_class.startswith("ray.rllib.algorithms."):
+        raise InputError(
+            f"{source.factory} is a catalog, but the module, {saved.module_class}, is your own too. Name the module's "
+            "class, and import the catalog in its file."
+        )
+    algorithm = saved.module_class.split(".")[3]
+    if algorithm in _STOCK_ALGORITHMS:
+        package = call_user_code(importlib.import_module, f"ray.rllib.algorithms.{algorithm}")
+        config = getattr(package, f"{algorithm.upper()}Config")()
+        return config.framework("torch").get_default_rl_module_spec().module_class
+    raise UnsupportedError(
+        f"{saved.label} holds a {saved.module_class}, which we do not build. As source.factory, name a function that "
+        "passes your catalog to it as `catalog_class`."
+    )
+
+
+def _check_catalog(saved: RllibPolicy, module: Any, source: Source) -> None:
+    """Without the user's catalog a module takes RLlib's, whose layers may have the same shapes and act otherwise."""
+    catalog = getattr(module, "catalog", None)
+    trained_with_own = saved.catalog_class and not saved.catalog_class.startswith("ray.rllib.algorithms.")
+    if trained_with_own and class_name(type(catalog)).startswith("ray.rllib.algorithms."):
+        name = saved.catalog_class.rpartition(".")[2]
+        raise InputError(
+            f"{saved.label} was trained with the catalog {name}, but {source.factory} builds the module with RLlib's "
+            f"own. Import {name} in the file of source.factory, or name a function that passes it as `catalog_class`.",
+            code="weights-mismatch",
+        )
 
 
 def _model_v2_network(
@@ -111,7 +185,7 @@ def _model_v2_network(
 
 def _preprocessed_space(saved: RllibPolicy, preprocessing: Preprocessing) -> Any:
     """The gym space that RLlib hands a TorchModelV2: a flat Box that remembers its `original_space`."""
-    original = gym_space(saved.observation_space)
+    original = gym_space(saved.declared_observation_space)
     if any(leaf.flat for leaf in preprocessing.leaves):
         size = flat_size(saved.observation_space)
         space = gym_space(Box(-np.ones(size), np.ones(size), np.dtype(np.float32)))
@@ -131,7 +205,7 @@ def _build_model_v2(saved: RllibPolicy, space: Any, factory: Any, source: Source
     if saved.family == "dqn" and saved.config.get("hiddens"):
         num_outputs = [256, *config["fcnet_hiddens"]][-1]
         config["no_final_linear"] = True
-    arguments = space, gym_space(saved.action_space), num_outputs, config, "default_model", *source.args
+    arguments = space, gym_space(saved.declared_action_space), num_outputs, config, "default_model", *source.args
     # RLlib offers custom_model_config as arguments, and passes none if one is refused. Its own wrappers refuse all.
     options = {} if is_wrapped else config.get("custom_model_config", {})
     try:

@@ -12,13 +12,14 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.checkpoints.msgpack_files import load_msgpack
+from bridge.checkpoints.pickles import read_pickle, read_pickled_dict
 from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import MAX_SIZE, MAX_SPACES, Space, read_space, space_too_large
 from bridge.checkpoints.torch_files import read_torch_file
 from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.files.tracking import find
-from bridge.sources.rllib.find import incomplete
+from bridge.sources.rllib.find import CONSTRUCTOR, REPLAY_BUFFER, incomplete
 from bridge.sources.rllib.saved import MeanStdFilter, as_dict
 
 FILTER_EPSILON = 1e-6
@@ -31,6 +32,28 @@ def read_state(folder: Path, stem: str) -> Any:
     if not files:
         raise incomplete(folder, f"{stem}.pkl")
     return read_state_file(files[-1])
+
+
+def read_constructor(folder: Path) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    """The class that the new stack saved in `folder`, and the arguments and keyword arguments that made it."""
+    if not find(folder, CONSTRUCTOR):
+        raise incomplete(folder, CONSTRUCTOR)
+    content = read_pickle(folder / CONSTRUCTOR)
+    arguments, options = content["ctor_args_and_kwargs"]
+    return content["class"], arguments, options
+
+
+def read_algorithm_config(folder: Path) -> dict[str, Any]:
+    """The config of an Algorithm of the new stack."""
+    _, arguments, _ = read_constructor(folder)
+    return as_dict(arguments[0])
+
+
+def read_algorithm_state(folder: Path) -> Any:
+    """An Algorithm's own state, without its replay buffer and what follows that."""
+    for file in find(folder, "algorithm_state.pkl"):
+        return read_pickled_dict(file, until=REPLAY_BUFFER)
+    return read_state(folder, "algorithm_state")
 
 
 def read_state_file(file: Path) -> Any:
@@ -58,7 +81,7 @@ def decode_array(value: Any) -> Array:
 
 def space_of(value: Any, label: str, *, sort: bool = True) -> Space:
     """A space that is live, pickled, or one of the old stack's dicts. RLlib takes Dict entries by sorted key."""
-    return read_space(_SpaceDecoder(sort=sort).decode(value), label)
+    return read_space(_SpaceDecoder(sort=sort).decode(value), label, allow_empty=True)
 
 
 class _SpaceDecoder:

@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any, Literal
 
 from bridge.checkpoints.contents import Contents
-from bridge.checkpoints.pickles import load_pickle, read_pickle
-from bridge.errors import InputError
+from bridge.checkpoints.pickles import load_pickle, read_pickle, read_pickled_dict
+from bridge.errors import InputError, UnsupportedError
 from bridge.files import peek, read_json
 from bridge.files.tracking import find
 
 CONSTRUCTOR = "class_and_ctor_args.pkl"
 MODULES = "learner_group/learner/rl_module"
+REPLAY_BUFFER = "local_replay_buffer"
+_SEARCHED_BYTES = 1 << 28
+# The key, any opcode that numbers it, and a whole number of 1, 2 or 4 bytes.
+_ITERATION = re.compile(rb"training_iteration(?:\x94|q.|r....)(?:K(.)|M(..)|J(....))", re.DOTALL)
 _NUMBERED = re.compile(r"checkpoint[_-](\d{1,15})")
 _FOLDER_NAME = re.compile(r"[^./\\:\0][^/\\:\0]{0,59}")
 _STARTED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
@@ -104,15 +108,42 @@ def ray_version(checkpoint: RllibCheckpoint) -> str:
     return ""
 
 
+def parse_version(text: Any) -> tuple[int, ...] | None:
+    """The major and minor number of a version of Ray. Nightly builds all call themselves 2.0 or 3.0."""
+    numbers = re.match(r"(\d{1,2})\.(\d{1,3})\b", str(text))
+    if numbers is None or re.match(r"[23]\.0\.0\.dev", str(text)):
+        return None
+    return int(numbers[1]), int(numbers[2])
+
+
 def read_worker(file: Path) -> dict[str, Any]:
     """The rollout worker's state in a `checkpoint-N` file, which is a pickle within the pickle."""
-    content = read_pickle(file)
-    worker = content.get("worker") if isinstance(content, dict) else None
+    content = read_pickled_dict(file, until=REPLAY_BUFFER)
+    if not isinstance(content, dict):
+        content = {}
+    if "evaluator" in content:
+        raise too_old(file)
+    if "episodes_so_far" in content or ("weights" in content and "filter" in content):
+        raise UnsupportedError(
+            f"{file} is from RLlib's ES or ARS, which we do not rebuild. Load it in its own Ray, wrap the policy's "
+            "model in a torch module or export it to ONNX, and convert that."
+        )
+    worker = content.get("worker")
+    if isinstance(worker, str):  # Python 2 had one type for bytes and text.
+        worker = worker.encode("latin1", "replace")
     if isinstance(worker, bytes):
         worker = load_pickle(worker, str(file))
     if not (isinstance(worker, dict) and isinstance(worker.get("state"), dict) and worker["state"]):
         raise InputError(f"{file} holds no policies of RLlib's. Check the path.", code="damaged-file")
     return worker
+
+
+def too_old(file: Path) -> UnsupportedError:
+    """The error for a checkpoint from before RLlib saved each weight by its name."""
+    return UnsupportedError(
+        f"{file} is from an early Ray 0.x, which saved all weights as one vector without names, and we do not read "
+        "that. Load it in that Ray, export the policy's model to ONNX, and convert that file."
+    )
 
 
 def incomplete(folder: Path, lacking: str) -> InputError:
@@ -163,10 +194,17 @@ def _listed_policies(checkpoint: RllibCheckpoint) -> list[str]:
 
 
 def _iteration(root: Path) -> int | None:
-    """For a checkpoint whose name has no number."""
-    with contextlib.suppress(InputError, LookupError, TypeError, ValueError, OverflowError):
-        for file in find(root, "algorithm_state.pkl"):
-            return int(read_pickle(file)["training_iteration"])
+    """For a checkpoint whose name has no number. It only names the model, so no replay buffer is read for it."""
+    file = root / "algorithm_state.pkl"
+    with contextlib.suppress(InputError, OSError, TypeError, ValueError, OverflowError, AttributeError):
+        iteration = read_pickled_dict(file, until=REPLAY_BUFFER).get("training_iteration")
+        if iteration is not None:
+            return int(iteration)
+        with file.open("rb") as stream:  # It follows the buffer, at the very end.
+            stream.seek(max(file.stat().st_size - 1024, 0))
+            found = _ITERATION.findall(stream.read())
+        if found:
+            return int.from_bytes(b"".join(found[-1]), "little")
     return None
 
 
@@ -199,12 +237,22 @@ def _checkpoint_of_file(path: Path) -> RllibCheckpoint | None:
         return _checkpoint_at(path.parent)
     if start and path.suffix == ".tune_metadata":
         return _checkpoint_of_file(path.with_suffix(""))
-    if start.startswith(b"\x80"):
-        if b"\x06worker" in start or (_NUMBERED.fullmatch(path.name) and b"\x06worker" in peek(path, 1 << 28)):
+    if not start.startswith(b"\x80"):
+        return None
+    if _has_key(start, "worker"):
+        return RllibCheckpoint("single-file", path)
+    if _NUMBERED.fullmatch(path.name):
+        data = peek(path, _SEARCHED_BYTES)
+        if any(_has_key(data, key) for key in ("worker", "evaluator", "episodes_so_far")):
             return RllibCheckpoint("single-file", path)
-        if b"\x07weights" in start and b"\x0bpolicy_spec" in peek(path, 1 << 28):  # A renamed policy_state.pkl.
-            return RllibCheckpoint("old", path)
+    if _has_key(start, "weights") and _has_key(peek(path, _SEARCHED_BYTES), "policy_spec"):
+        return RllibCheckpoint("old", path)  # A renamed policy_state.pkl.
     return None
+
+
+def _has_key(data: bytes, key: str) -> bool:
+    """Whether a pickle holds this string. Its length takes one byte from protocol 4 on, and four before."""
+    return any(len(key).to_bytes(size, "little") + key.encode() in data for size in (1, 4))
 
 
 def _enclosing(path: Path, place: str) -> Path | None:

@@ -9,10 +9,13 @@ import torch
 from torch import Tensor, nn
 
 from bridge.errors import InputError, MissingKeyError
+from bridge.messages import BLANK
+from bridge.policy.constants import Constants
 from bridge.policy.layers import Conv, Linear, PReLU, activation
 from bridge.policy.weights import Weights
 from bridge.sources.rllib.saved import RllibPolicy, name_of
 
+CONV_FILTERS_FORM = "depth, kernel and stride of each, as in [[16, [8, 8], 4], [32, [4, 4], 2]]"
 NOISY_LAYERS = "the noisy layers use their mean weights, without noise"
 _DEFAULT_ACTIVATIONS = {"fcnet": "tanh", "conv": "relu", "head_fcnet": "relu", "post_fcnet": "relu"}
 _TENSORFLOW_LEAKY_SLOPE = 0.2
@@ -45,6 +48,15 @@ class Crop(nn.Module):
         return x[:, :, self.rows, self.columns]
 
 
+class TrainedSwish(Constants):
+    """Until Ray 2.4, "swish" on torch was RLlib's own, with a trained factor."""
+
+    beta: Tensor
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x * torch.sigmoid(self.beta * x)
+
+
 class ExpectedQValues(nn.Module):
     """Distributional DQN's Q-values, from the advantages, `centered` over the actions or not, plus any `value`."""
 
@@ -74,10 +86,12 @@ def activation_of(saved: RllibPolicy, kind: str, place: Weights) -> nn.Module:
     if not (value is None or isinstance(value, str) or name.startswith("torch.nn.modules.")):
         raise MissingKeyError(
             f"{saved.label} has code ({name}) as its {kind}_activation, and code is not run from a checkpoint.",
-            {f"source.network_config.{kind}_activation": "relu  # or the name of another torch.nn class"},
+            {f"source.network_config.{kind}_activation": f"{BLANK}  # the name of a torch.nn class, such as relu"},
         )
     if name.rpartition(".")[2] == "PReLU":
         return PReLU(slope=place.take("weight", 1))
+    if "_beta" in place:
+        return TrainedSwish(beta=place.take("_beta").reshape(1))
     if saved.tensorflow and name.lower() == "leaky_relu":
         return nn.LeakyReLU(_TENSORFLOW_LEAKY_SLOPE)
     return activation(name)
@@ -132,7 +146,7 @@ def _conv_settings(saved: RllibPolicy, shape: Sequence[int], count: int) -> list
     if len(filters) != count or len(shape) != 3:
         raise MissingKeyError(
             f"{saved.label} has {count} convolutions over {list(shape)}, whose strides its config does not give.",
-            {"source.network_config.conv_filters": "[[16, [8, 8], 4], [32, [4, 4], 2]]  # depth, kernel, stride"},
+            {"source.network_config.conv_filters": f"{BLANK}  # {CONV_FILTERS_FORM}"},
         )
     settings = []
     for index, (_depth, _kernel, stride, *padding) in enumerate(filters):

@@ -77,7 +77,7 @@ def _play(
         for step in zip(*episode, strict=True):
             inputs = [torch.tensor(values)[None] for values in step]
             observation = module_observation(
-                saved.observation_space, preprocessing.leaves, inputs, time_axis=bool(state)
+                saved.declared_observation_space, preprocessing.leaves, inputs, time_axis=bool(state)
             )
             outputs = call_user_code(module.forward_inference, {"obs": observation, "state_in": state})
             state = outputs.get("state_out", state)

@@ -2,13 +2,17 @@
 
 from pathlib import Path
 
+from torch import nn
+
 from bridge.checkpoints.contents import choose_policy
 from bridge.errors import InputError
 from bridge.policy import Policy
 from bridge.profile import Profile, Source
 from bridge.sources.rllib.assemble import apply_profile, assemble
 from bridge.sources.rllib.custom import custom_network
+from bridge.sources.rllib.exploration import apply_exploration
 from bridge.sources.rllib.find import RllibCheckpoint, locate, policy_paths, ray_version
+from bridge.sources.rllib.masks import ExampleMaskNetwork, inside_example, is_masking_example
 from bridge.sources.rllib.new_files import read_new
 from bridge.sources.rllib.new_network import new_network
 from bridge.sources.rllib.observations import preprocessing_of
@@ -35,8 +39,16 @@ def load(profile: Profile) -> Policy:
         saved = _read_folder(checkpoint, source)
     _say_which_checkpoint(saved, checkpoint)
     apply_profile(saved, source)
+    if saved.stack == "old":
+        apply_exploration(saved, deterministic=profile.deterministic)
     preprocessing = preprocessing_of(saved)
-    if saved.custom_class:
+    stock_network = new_network if saved.stack == "new" else old_network
+    network: nn.Module
+    if is_masking_example(saved) and not source.factory:
+        inner, log_std = stock_network(*inside_example(saved, preprocessing))
+        network = ExampleMaskNetwork(inner, saved, preprocessing)
+        saved.custom_class = ""
+    elif saved.custom_class:
         network, log_std = custom_network(saved, preprocessing, source)
     elif source.factory or source.args or source.kwargs:
         raise InputError(
@@ -44,10 +56,8 @@ def load(profile: Profile) -> Policy:
             "its arguments.",
             code="bad-profile",
         )
-    elif saved.stack == "new":
-        network, log_std = new_network(saved, preprocessing)
     else:
-        network, log_std = old_network(saved, preprocessing)
+        network, log_std = stock_network(saved, preprocessing)
     return assemble(saved, preprocessing, network, log_std, source)
 
 

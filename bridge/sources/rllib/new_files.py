@@ -5,16 +5,22 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from bridge.checkpoints.pickles import read_pickle
+from bridge.checkpoints.records import class_name
 from bridge.checkpoints.spaces import Box, leaves
 from bridge.errors import InputError, UnsupportedError
-from bridge.files.tracking import find
 from bridge.policy.weights import Weights
 from bridge.profile import Source
 from bridge.sources.rllib.connectors import apply_connectors
-from bridge.sources.rllib.encoded import read_filter, read_state, read_state_file, space_of
-from bridge.sources.rllib.find import CONSTRUCTOR, RllibCheckpoint, incomplete
-from bridge.sources.rllib.saved import AlgorithmFamily, MeanStdFilter, RllibPolicy, as_dict, name_of
+from bridge.sources.rllib.encoded import (
+    read_algorithm_config,
+    read_constructor,
+    read_filter,
+    read_state,
+    read_state_file,
+    space_of,
+)
+from bridge.sources.rllib.find import RllibCheckpoint, incomplete
+from bridge.sources.rllib.saved import AlgorithmFamily, MeanStdFilter, RllibPolicy, name_of, plain_config
 from bridge.sources.user_code import strip_compile_prefix
 
 _STOCK = re.compile(r"ray\.rllib\.algorithms\.(\w+)\.")
@@ -33,10 +39,10 @@ _FAMILIES: dict[str, AlgorithmFamily] = {
 
 def read_new(checkpoint: RllibCheckpoint, name: str, folder: Path, source: Source) -> RllibPolicy:
     """Read the policy `name`, whose RLModule is in `folder`."""
-    module_class, arguments, options = _read_constructor(folder)
+    module_class, _, options = read_constructor(folder)
     if name_of(module_class).endswith("MultiRLModule"):
         raise incomplete(folder, "the folders of its policies")
-    if arguments or "action_space" not in options:
+    if "action_space" not in options:  # Ray 2.38 has a positional config beside these.
         raise UnsupportedError(
             f"{folder} is from the trial period of RLlib's new API stack, before Ray 2.38, whose modules we do not "
             "rebuild. Load it in that Ray, wrap it in a torch module and convert that."
@@ -48,15 +54,6 @@ def read_new(checkpoint: RllibCheckpoint, name: str, folder: Path, source: Sourc
     elif not apply_connectors(saved, checkpoint.algorithm, name, source):
         _without_connectors(saved, checkpoint.algorithm)
     return saved
-
-
-def _read_constructor(folder: Path) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
-    """The class that was saved in `folder`, and the arguments and keyword arguments that made it."""
-    if not find(folder, CONSTRUCTOR):
-        raise incomplete(folder, CONSTRUCTOR)
-    content = read_pickle(folder / CONSTRUCTOR)
-    arguments, options = content["ctor_args_and_kwargs"]
-    return content["class"], arguments, options
 
 
 def describe_module(module_class: Any, options: Mapping[str, Any], state: Mapping[str, Any], label: str) -> RllibPolicy:
@@ -72,8 +69,7 @@ def describe_module(module_class: Any, options: Mapping[str, Any], state: Mappin
             f"{label} holds a {module_name.rpartition('.')[2]}, which we do not rebuild. These are read, with torch: "
             f"{', '.join(name.upper() for name in _FAMILIES)}."
         )
-    model_config = as_dict(options.get("model_config"))
-    observation_space = space_of(options["observation_space"], label)
+    model_config = plain_config(options.get("model_config"))
     return RllibPolicy(
         label=label,
         title=f"new API stack, {custom_class.rpartition('.')[2] or algorithm.upper() + ' module'}",
@@ -82,9 +78,13 @@ def describe_module(module_class: Any, options: Mapping[str, Any], state: Mappin
         weights=Weights({strip_compile_prefix(name): value for name, value in state.items()}, label),
         model_config=model_config,
         config=model_config,
-        observation_space=observation_space,
+        observation_space=space_of(options["observation_space"], label),
         action_space=space_of(options["action_space"], label),
-        module_space=observation_space,
+        declared_observation_space=space_of(options["observation_space"], label, sort=False),
+        declared_action_space=space_of(options["action_space"], label, sort=False),
+        module_class=module_name,
+        catalog_class=class_name(options.get("catalog_class")),
+        samples=algorithm != "dqn",
         custom_class=custom_class,
         centers_advantages="Rainbow" in module_name,  # DQN's module until Ray 2.40.
     )
@@ -122,8 +122,7 @@ def _read_named_filter(path: Path, agent_id: str | None) -> MeanStdFilter:
 
 def _without_connectors(saved: RllibPolicy, algorithm: Path) -> None:
     """Offline training has no env runner to save, so its config must show that it had only the default connectors."""
-    _, arguments, _ = _read_constructor(algorithm)
-    config = as_dict(arguments[0])
+    config = read_algorithm_config(algorithm)
     for key in ("env_to_module_connector", "module_to_env_connector"):
         if config.get(key) or config.get(f"_{key}"):
             lacking = "env_runner/env_to_module_connector, which holds what training did to observations"

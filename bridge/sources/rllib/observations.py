@@ -74,6 +74,12 @@ def preprocessing_of(saved: RllibPolicy) -> Preprocessing:
             result.leaves.append(ObservationLeaf("", Box(np.zeros(size), np.ones(size), np.dtype(np.float32)), (size,)))
             result.previous_action = True
             saved.add_fact("the previous action is kept in memory")
+    result.leaves = [leaf for leaf in result.leaves if leaf.size]  # Unity has no sensor of size 0.
+    if not result.leaves:
+        raise UnsupportedError(
+            f"{saved.label} observes nothing: its observation space has no values in it. A model in Unity needs at "
+            "least one sensor, so train with one."
+        )
     return result
 
 
@@ -116,7 +122,7 @@ def _normalize(observed: list[ObservationLeaf], filtering: MeanStdFilter, saved:
     if len(moments) != len(observed):
         raise mismatch
     for leaf, (mean, std) in zip(observed, moments, strict=True):
-        if isinstance(leaf.space, DiscreteSpace) and not leaf.flat:
+        if not leaf.size or (isinstance(leaf.space, DiscreteSpace) and not leaf.flat):
             continue
         if mean.size != leaf.size:
             raise mismatch

@@ -11,9 +11,11 @@ from bridge.errors import MissingKeyError, UnsupportedError
 from bridge.files.tracking import find
 from bridge.policy.weights import Weights
 from bridge.profile import Source
-from bridge.sources.rllib.encoded import FILTER_EPSILON, read_filter, read_state, read_state_file, space_of
-from bridge.sources.rllib.find import RllibCheckpoint, incomplete
+from bridge.sources.rllib.encoded import FILTER_EPSILON, read_algorithm_state, read_filter, read_state_file, space_of
+from bridge.sources.rllib.find import RllibCheckpoint, incomplete, parse_version, ray_version
+from bridge.sources.rllib.masks import is_masking_example
 from bridge.sources.rllib.saved import (
+    LATEST,
     AlgorithmFamily,
     AtariRamPreprocessor,
     FlattenObservations,
@@ -21,6 +23,7 @@ from bridge.sources.rllib.saved import (
     RllibPolicy,
     as_dict,
     name_of,
+    plain_config,
 )
 from bridge.sources.rllib.tensorflow import to_torch_weights
 
@@ -67,26 +70,28 @@ def read_old(checkpoint: RllibCheckpoint, name: str, file: Path, source: Source)
         raise incomplete(file.parent, file.name)
     state = read_state_file(file)
     spec, label = state["policy_spec"], str(file)
-    config = as_dict(spec["config"])
+    config = plain_config(spec["config"])
     algorithm, family = family_of(spec["policy_class"], label)
-    saved = describe_policy(label, algorithm, family, config, source, spec["observation_space"], spec["action_space"])
+    version = parse_version(ray_version(checkpoint)) or LATEST
+    spaces = spec["observation_space"], spec["action_space"]
+    saved = describe_policy(label, algorithm, family, config, source, *spaces, version=version)
     pipelines = state.get("connector_configs") or {}
     connectors = []
     for side in ("agent", "action"):
         if pipelines.get(side):
             connectors += pipelines[side][1]
     if connectors:
-        _apply_connectors(saved, connectors, spec["observation_space"])
+        _apply_connectors(saved, connectors)
     else:
         filtering = _worker_filter(checkpoint, name, config, source, label)
-        apply_config(saved, spec["observation_space"], filtering)
+        apply_config(saved, filtering)
     saved.weights = policy_weights(saved, state["weights"])
     return saved
 
 
 def family_of(policy_class: Any, label: str) -> tuple[str, AlgorithmFamily]:
     """The algorithm's name and family. RLlib builds some of its policy classes at run time, so only names tell."""
-    module, _, name = name_of(policy_class).strip("<'>").rpartition(".")
+    module, _, name = name_of(policy_class).rpartition(".")
     stock = _POLICY.fullmatch(name)
     by_value = isinstance(policy_class, Record) and policy_class.args is not None
     could_be_rllibs = by_value or not module or "ray.rllib." in module
@@ -107,6 +112,8 @@ def describe_policy(
     source: Source,
     observation_space: Any,
     action_space: Any,
+    *,
+    version: tuple[int, ...],
 ) -> RllibPolicy:
     """A policy from its config and its spaces as they were saved, as yet without weights and preprocessors."""
     model = as_dict(config.get("model"))
@@ -115,6 +122,8 @@ def describe_policy(
             raise UnsupportedError(
                 f"{label} replaces SAC's whole model, which we do not rebuild.", code="custom-policy"
             )
+        if version < (2, 4):  # The actor did not yet start from `model`.
+            model = {}
         model |= as_dict(config.get("policy_model_config"))
     model |= source.network_config
     for key, (what, code) in _REFUSED.items():
@@ -124,6 +133,9 @@ def describe_policy(
                 "torch module and convert that.",
                 code=code,
             )
+    if family == "sac" and version < (1, 3) and config.get("use_state_preprocessor"):
+        message = f"{label} has a model ahead of SAC's own (use_state_preprocessor), which we do not rebuild."
+        raise UnsupportedError(message, code="custom-policy")
     reads_reward = model.get("lstm_use_prev_reward") or model.get("lstm_use_prev_action_reward") is True
     if model.get("use_lstm") and reads_reward:
         raise UnsupportedError(
@@ -141,6 +153,9 @@ def describe_policy(
         config=config,
         observation_space=space_of(observation_space, label),
         action_space=space_of(action_space, label),
+        declared_observation_space=space_of(observation_space, label, sort=False),
+        declared_action_space=space_of(action_space, label, sort=False),
+        version=version,
         normalize_actions=bool(config["normalize_actions"]),
         clip_actions=bool(config["clip_actions"]),
         custom_class=name_of(model["custom_model"]) if model.get("custom_model") else "",
@@ -150,25 +165,25 @@ def describe_policy(
 def policy_weights(saved: RllibPolicy, weights: Any) -> Weights:
     """The weights under torch's names."""
     saved.tensorflow = not isinstance(weights, Mapping) or any("/" in str(name) for name in weights)
-    if saved.tensorflow and saved.custom_class:
+    if saved.tensorflow and saved.custom_class and not is_masking_example(saved):
         raise UnsupportedError(
             f"{saved.label} has the custom TensorFlow model {saved.custom_class}, which cannot be rebuilt. Export "
             "it to ONNX with RLlib and convert that.",
             code="custom-policy",
         )
     if not saved.tensorflow:
-        return Weights(weights, saved.label)
+        return Weights({_current_name(str(name)): array for name, array in weights.items()}, saved.label)
     saved.title += ", TensorFlow"
     return Weights(to_torch_weights(saved, weights), saved.label)
 
 
-def apply_config(saved: RllibPolicy, observation_space: Any, filtering: Any, epsilon: float = FILTER_EPSILON) -> None:
+def apply_config(saved: RllibPolicy, filtering: Any, epsilon: float = FILTER_EPSILON) -> None:
     """Do what a rollout worker does where there are no connectors. `filtering` is its pickled filter, if any."""
-    if saved.normalize_actions:
+    if saved.normalize_actions and saved.version >= (1, 5):
         saved.clip_actions = False
     preprocessors = []
-    if not saved.config.get("_disable_preprocessor_api"):
-        preprocessors = _default_preprocessors(saved, observation_space)
+    if _has_preprocessors(saved):
+        preprocessors = _default_preprocessors(saved)
     if isinstance(filtering, Record):
         name = filtering.class_name
         if not (name.startswith("ray.rllib.") and name.endswith(("NoFilter", "MeanStdFilter"))):
@@ -181,12 +196,25 @@ def apply_config(saved: RllibPolicy, observation_space: Any, filtering: Any, eps
     saved.preprocessors = tuple(preprocessors)
 
 
-def _apply_connectors(saved: RllibPolicy, connectors: list[tuple[str, Any]], observation_space: Any) -> None:
+def _has_preprocessors(saved: RllibPolicy) -> bool:
+    reads_none_as_off = saved.version >= (2, 1) or saved.version == (1, 7)
+    if reads_none_as_off and saved.config.get("preprocessor_pref", "deepmind") is None:
+        return False
+    return not saved.config.get("_disable_preprocessor_api")
+
+
+def _current_name(name: str) -> str:
+    """Until Ray 1.2, SAC's actor was a Sequential of its own, and not a FullyConnectedNetwork."""
+    name = re.sub(r"^action_model\.action_out\.", "action_model._logits.", name)
+    return re.sub(r"^action_model\.action_(\d+)\.", r"action_model._hidden_layers.\1.", name)
+
+
+def _apply_connectors(saved: RllibPolicy, connectors: list[tuple[str, Any]]) -> None:
     preprocessors: list[Preprocessor] = []
     saved.normalize_actions = saved.clip_actions = False
     for name, state in connectors:
         if name == "ObsPreprocessorConnector":
-            preprocessors += _default_preprocessors(saved, observation_space)
+            preprocessors += _default_preprocessors(saved)
         elif name in _FILTERS:
             preprocessors.append(read_filter(state, saved.label))
         elif name == "NormalizeActionsConnector":
@@ -202,15 +230,15 @@ def _apply_connectors(saved: RllibPolicy, connectors: list[tuple[str, Any]], obs
     saved.preprocessors = tuple(preprocessors)
 
 
-def _default_preprocessors(saved: RllibPolicy, observation_space: Any) -> list[Preprocessor]:
-    """What RLlib's `get_preprocessor` chooses. `observation_space` is as it was saved."""
+def _default_preprocessors(saved: RllibPolicy) -> list[Preprocessor]:
+    """What RLlib's `get_preprocessor` chooses."""
     if any(getattr(leaf, "shape", None) == (210, 160, 3) for leaf in leaves(saved.observation_space).values()):
         raise UnsupportedError(
             f"{saved.label} observes an image of 210 x 160 x 3, which RLlib takes for an Atari screen, and crops and "
             "resizes. Train with another camera size."
         )
     if isinstance(saved.observation_space, CompositeSpace | DiscreteSpace):
-        _settle_order(saved, space_of(observation_space, saved.label, sort=False))
+        _settle_order(saved, saved.declared_observation_space)
         return [AtariRamPreprocessor(), FlattenObservations()]
     return [AtariRamPreprocessor()]
 
@@ -244,4 +272,4 @@ def _worker_filter(
             "the Algorithm's checkpoint. Convert that whole checkpoint, unless the game now normalizes.",
             {"source.observation_filter": "none"},
         )
-    return read_state(checkpoint.algorithm, "algorithm_state")["worker"]["filters"][name]
+    return read_algorithm_state(checkpoint.algorithm)["worker"]["filters"][name]

@@ -46,7 +46,9 @@ class _ReorderedNetwork(Network):
 
 
 def actor_weights(saved: RllibPolicy) -> Weights:
-    """The weights of the model that acts. SAC keeps it beside its critics."""
+    """The weights of the model that acts. SAC keeps it beside its critics, and a masking model wraps it."""
+    if saved.wraps_stock_network:
+        return saved.weights.under("internal_model")
     return saved.weights.under("action_model") if saved.family == "sac" else saved.weights
 
 
@@ -67,6 +69,12 @@ def old_network(
         trunk = nn.Sequential()
     elif any(name.startswith(_COMPLEX_INPUT_WEIGHTS) for name in weights.names):
         keys = [leaf.key for leaf in observed]
+        if len(keys) < len(leaves(saved.observation_space)):
+            raise UnsupportedError(
+                f"{saved.label} has layers for an empty observation, which we do not rebuild. Train without it."
+            )
+        if observed[0].flat:  # The model cuts the flat observation up in the order of the space, whatever went in.
+            keys = list(leaves(saved.declared_observation_space))
         order = [keys.index(key) for key in leaves(saved.observation_space, sort=True)]
         encoders = [_leaf_encoder(saved, weights, place, observed[index]) for place, index in enumerate(order)]
         trunk = _fully_connected(saved, weights.under("post_fc_stack"), "post_fcnet")
@@ -90,15 +98,6 @@ def old_network(
     network = _ReorderedNetwork(encoders, trunk, cells, head)
     network.order = order
     return network, LogStd(log_std)
-
-
-def input_width(saved: RllibPolicy) -> int | None:
-    """The width of the observation, as the first layer shows it. None unless the network reads one vector."""
-    weights = actor_weights(saved)
-    first = [*_hidden_weight_names(weights), "_logits._model.0.weight"][0]
-    if first not in weights or weights.under("_convs") or weights.array(first).ndim != 2:
-        return None
-    return int(weights.array(first).shape[1])
 
 
 def output_width(saved: RllibPolicy) -> int:

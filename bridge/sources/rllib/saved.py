@@ -10,6 +10,7 @@ from bridge.checkpoints.spaces import Space
 from bridge.findings import Finding
 from bridge.policy.weights import Weights
 
+LATEST = (3, 0)  # Stands for a version of Ray that is not recorded, but is at least 2.1.
 AlgorithmFamily = Literal["policy-gradient", "sac", "dqn"]
 
 
@@ -63,14 +64,22 @@ class RllibPolicy:
     # The environment's spaces, with Dict entries in the order in which RLlib takes them.
     observation_space: Space
     action_space: Space
-    module_space: Space | None = None  # What an RLModule observes, after the connectors.
+    # The spaces that the model was built with, with Dict entries in their own order. An RLModule's observation space
+    # is the one after the connectors.
+    declared_observation_space: Space
+    declared_action_space: Space
     preprocessors: tuple[Preprocessor, ...] = ()  # In running order.
     normalize_actions: bool = True
     clip_actions: bool = False
     tensorflow: bool = False
-    version: tuple[int, ...] = (2, 1)  # Ray's. It is only read before 2.1, where it matters.
+    version: tuple[int, ...] = LATEST  # Ray's, or the nearest that the checkpoint shows.
     centers_advantages: bool = False
     custom_class: str = ""  # The user's class, if the network is one.
+    wraps_stock_network: bool = False  # For the network inside one of RLlib's action-masking examples.
+    module_class: str = ""  # An RLModule's class and its catalog's, be they the user's or RLlib's.
+    catalog_class: str = ""
+    samples: bool = True  # Whether training drew actions from the network's distribution.
+    temperature: float = 1.0  # What the logits were divided by for that.
     facts: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
 
@@ -87,14 +96,25 @@ class RllibPolicy:
 
 
 def name_of(value: Any) -> str:
-    """The name of what a config gives either as a class or as a string, such as a model or an activation."""
-    return class_name(value) or str(value)
+    """The name of what a config gives as a class or as a string, such as a model. JSON has a class as printed."""
+    return class_name(value) or str(value).removeprefix("<class '").removesuffix("'>")
+
+
+def plain_config(value: Any) -> dict[str, Any]:
+    """A config as plain dicts at every depth, where training used subclasses of dict."""
+    config = as_dict(value)
+    for key, entry in config.items():
+        if isinstance(entry, dict):
+            config[key] = plain_config(entry)
+        elif isinstance(entry, Record) and entry.items:
+            config[key] = dict(entry.items)  # No deeper, since records may refer to each other in circles.
+    return config
 
 
 def as_dict(value: Any) -> dict[str, Any]:
     """A config that may be a dict or an object, live or pickled."""
     if isinstance(value, dict):
         return dict(value)
-    if isinstance(value, Record):
-        return dict(value.state or {})
+    if isinstance(value, Record):  # A subclass of dict has items, and any other object has attributes.
+        return dict(value.items or value.state or {})
     return dict(getattr(value, "__dict__", value) or {})

@@ -94,7 +94,7 @@ def _match_by_name(models: list[_KerasModel], weights: Mapping[str, Any]) -> tup
     remaining = {}
     for full_name, array in weights.items():
         name = str(full_name).partition("/")[2]  # The first part is the policy's name.
-        remaining[re.sub(r"lstm_cell(_\d+)?/|:0$", "", name)] = array
+        remaining[re.sub(r"lstm_cell(_\d+)?/|^sequential/|:0$", "", name)] = array
     # Keras calls unnamed layers dense, dense_1 and so on, counting through the whole process.
     unnamed = {name.partition("/")[0] for name in remaining if name.startswith("dense")}
     dense_names = iter(sorted(unnamed, key=lambda name: (len(name), name)))
@@ -157,6 +157,11 @@ def _models(saved: RllibPolicy, *, shared: bool) -> list[_KerasModel]:
     has_tables = any(len(getattr(leaf, "shape", ())) > 1 for leaf in leaves(space).values())
     options = {"has_outputs": has_outputs, "no_final_linear": no_final_linear, "shared": shared}
 
+    if saved.family == "sac" and saved.version < (1, 3):
+        layers = [_KerasLayer(f"action_{index + 1}", f"{prefix}_hidden_layers.{index}") for index in range(depth)]
+        return [_KerasModel(_Place.MAIN, [*layers, _KerasLayer("action_out", f"{prefix}_logits")])]
+    if saved.custom_class:  # RLlib's action-masking example, which wraps one FullyConnectedNetwork.
+        return [_KerasModel(_Place.MAIN, _fully_connected("internal_model.", depth + post_depth, **options))]
     if isinstance(space, Box) and len(space.shape) == 3:
         layers = _vision_network(prefix, len(conv_filters(saved, space.shape)), post_depth, **options)
         models = [_KerasModel(_Place.MAIN, layers)]

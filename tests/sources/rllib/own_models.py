@@ -1,6 +1,7 @@
 """Models as users write them."""
 
 import torch
+from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.connectors.connector_v2 import ConnectorV2
 from ray.rllib.core.rl_module.apis import ValueFunctionAPI
@@ -27,6 +28,43 @@ class Gated(TorchRLModule, ValueFunctionAPI):
         return batch["obs"]["gate"][:, 0]
 
 
+class Joined(TorchRLModule, ValueFunctionAPI):
+    """Depends on the order of a Dict, both in its space and in its batch."""
+
+    def setup(self):
+        self.names = list(self.observation_space.spaces)
+        self.by_space, self.by_batch = nn.Linear(5, 4), nn.Linear(5, 4)
+
+    def _forward(self, batch, **kwargs):
+        by_space = self.by_space(torch.cat([batch["obs"][name] for name in self.names], -1))
+        return {"action_dist_inputs": by_space + self.by_batch(torch.cat(list(batch["obs"].values()), -1))}
+
+    def compute_values(self, batch, embeddings=None):
+        return self._forward(batch)["action_dist_inputs"][:, 0]
+
+
+class Penalizing(TorchRLModule, ValueFunctionAPI):
+    """Masks without a logarithm, under a key of its own, and reads the mask as an observation too."""
+
+    def setup(self):
+        self.out = nn.Linear(5 + self.action_space.n, self.action_space.n)
+
+    def _forward(self, batch, **kwargs):
+        mask = batch["obs"]["legal"]
+        logits = self.out(torch.cat([mask, batch["obs"]["observations"]], -1))
+        return {"action_dist_inputs": logits.masked_fill(mask < 0.5, -1e9)}
+
+    def compute_values(self, batch, embeddings=None):
+        return batch["obs"]["observations"][:, 0]
+
+
+class SoftCatalog(PPOCatalog):
+    """Its layers have the shapes of RLlib's own, and another activation."""
+
+    def __init__(self, observation_space, action_space, model_config_dict):
+        super().__init__(observation_space, action_space, model_config_dict | {"fcnet_activation": "Softsign"})
+
+
 class Doubled(DefaultPPOTorchRLModule):
     def _forward(self, batch, **kwargs):
         return super()._forward(batch | {"obs": batch["obs"] * 2}, **kwargs)
@@ -45,6 +83,22 @@ class Skip(TorchModelV2, nn.Module):
 
     def forward(self, input_dict, state, seq_lens):
         self.result = self.near(input_dict["obs"][0]) + self.gain * self.far(input_dict["obs_flat"]).tanh()
+        return self.result, state
+
+    def value_function(self):
+        return self.result[:, 0]
+
+
+class Ordered(TorchModelV2, nn.Module):
+    """Joins a Dict in the order of its space."""
+
+    def __init__(self, obs_space, action_space, num_outputs, model_config, name):
+        nn.Module.__init__(self)
+        TorchModelV2.__init__(self, obs_space, action_space, num_outputs, model_config, name)
+        self.out = nn.Linear(4, num_outputs)
+
+    def forward(self, input_dict, state, seq_lens):
+        self.result = self.out(torch.cat([input_dict["obs"]["z"], input_dict["obs"]["a"].tanh()], 1))
         return self.result, state
 
     def value_function(self):

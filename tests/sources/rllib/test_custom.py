@@ -2,6 +2,7 @@
 
 import copy
 import threading
+from collections import OrderedDict
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,17 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 
 import bridge
 from bridge.errors import CheckError, InputError, MissingKeyError, UnsupportedError
-from tests.sources.rllib.own_models import DefaultPPOTorchRLModule, Doubled, Gated, Remembering, Secretive, Skip
+from tests.sources.rllib.own_models import (
+    DefaultPPOTorchRLModule,
+    Doubled,
+    Gated,
+    Joined,
+    Ordered,
+    Remembering,
+    Secretive,
+    Skip,
+    SoftCatalog,
+)
 from tests.sources.rllib.playing import assert_plays, codes
 from tests.sources.rllib.training import BOUNDED, box, play_and_save, scramble
 
@@ -24,6 +35,7 @@ from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
 MODELS = Path(__file__).parent / "own_models.py"
 PAIR, KEYED = Tuple([box(2), box(3)]), Dict({"gate": box(2), "body": box(3)})
+UNSORTED = Dict(OrderedDict(velocity=box(2), goal=box(3)))
 LSTM = {"use_lstm": True, "lstm_cell_size": 5}
 SKIP = {"custom_model": Skip, "custom_model_config": {"gain": 0.5}}
 DQN = {"num_atoms": 1, "dueling": True, "double_q": True, "epsilon": 0.1}
@@ -47,6 +59,26 @@ CUSTOM = {
         Tuple([BOUNDED, Discrete(3)]),
         SKIP,
         {"observation_filter": "MeanStdFilter"},
+    ),
+    "dict in its own order": ("Joined", "PPO", "new", UNSORTED, BOUNDED, {}, {"module": RLModuleSpec(Joined)}),
+    "old dict in its own order": (
+        "Ordered",
+        "PPO",
+        "old",
+        Dict(OrderedDict(z=box(2), a=box(2))),
+        BOUNDED,
+        {"custom_model": Ordered},
+        {},
+    ),
+    "catalog": ("SoftCatalog", "PPO", "new", box(3), BOUNDED, {}, {"module": RLModuleSpec(catalog_class=SoftCatalog)}),
+    "module and catalog": (
+        "Doubled",
+        "PPO",
+        "new",
+        box(3),
+        BOUNDED,
+        {},
+        {"module": RLModuleSpec(Doubled, catalog_class=SoftCatalog)},
     ),
     "in an lstm": ("Skip", "PPO", "old", PAIR, BOUNDED, SKIP | LSTM, {}),
     "in dqn": ("Skip", "DQN", "old", PAIR, Discrete(5), SKIP, {}),
@@ -81,6 +113,17 @@ def test_a_factory_with_other_weights_is_refused(tmp_path):
         bridge.build(tmp_path, source={"factory": f"{MODELS}:Remembering"})
 
 
+def test_a_module_that_is_built_without_its_catalog_is_refused(tmp_path):
+    spec = RLModuleSpec(catalog_class=SoftCatalog)
+    play_and_save(tmp_path / "saved", "PPO", "new", box(3), BOUNDED, module=spec)
+    (tmp_path / "make.py").write_text(
+        f"from {DefaultPPOTorchRLModule.__module__} import *\n"
+        "def make(**options): return DefaultPPOTorchRLModule(**options)"
+    )
+    with pytest.raises(InputError, match="trained with the catalog SoftCatalog"):
+        bridge.build(tmp_path / "saved", source={"factory": f"{tmp_path}/make.py:make"})
+
+
 @pytest.mark.parametrize("name", REFUSED)
 def test_what_cannot_be_rebuilt_is_refused_by_name(name, tmp_path):
     stack, acted, model, settings = REFUSED[name]
@@ -101,6 +144,7 @@ LIVE = {
     "dqn": lambda: module(DefaultDQNTorchRLModule, box(4), Discrete(5), **DQN),
     "bc": lambda: module(DefaultBCTorchRLModule, box(4), BOUNDED, head_fcnet_hiddens=[3]),
     "own": lambda: module(Gated, KEYED, BOUNDED, width=5),
+    "dict in its own order": lambda: module(Joined, UNSORTED, BOUNDED),
     "lock and open bound": lambda: module(Gated, KEYED, BOUNDED, width=5, lock=threading.Lock()),
     "subclass": lambda: module(Doubled, box(4), Dict({"b": BOUNDED, "a": Discrete(3)}), **LSTM),
 }

@@ -187,6 +187,20 @@ def test_a_policy_without_connectors_takes_the_workers_filter(tmp_path):
         bridge.build(shutil.copytree(file.parent, tmp_path / "alone"))
 
 
+def test_a_replay_buffer_is_not_read(tmp_path):
+    folder = copy(OLD, tmp_path / "run")
+    policy, state = folder / "policies/3DBall/policy_state.pkl", folder / "algorithm_state.pkl"
+    policy.write_bytes(policy.read_bytes().replace(b"connector_configs", b"forgotten_configs"))
+    # It takes the place of the dict's last opcodes. What cannot be decoded at all shows that nothing tries to.
+    buffer = pickle.dumps("local_replay_buffer", 2)[2:-1] + b"\xff" * (2 << 20)
+    iteration = pickle.dumps("training_iteration", 2)[2:-1] + pickle.dumps(700, 2)[2:-1]
+    state.write_bytes(
+        state.read_bytes()[:-2].replace(b"training_iteration", b"forgotten_counting") + buffer + iteration
+    )
+    assert survey(folder).step == 700
+    assert convert(OLD, folder, tmp_path).ok
+
+
 class Marker:
     def __init__(self, path):
         self.path = str(path)

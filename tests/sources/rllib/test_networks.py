@@ -71,6 +71,7 @@ NEW = {
         {},
         {"connectors": lambda: [FlattenObservations(NESTED, keys_to_remove=["a"])]},
     ),
+    "empty box": ("PPO", Tuple([box(3), box(0)]), BOUNDED, {}, {"connectors": lambda: [FlattenObservations()]}),
     "lone choice": ("PPO", Discrete(5), BOUNDED, {}, {"connectors": lambda: [FlattenObservations()]}),
     "previous action": (
         "PPO",
@@ -104,6 +105,8 @@ OLD = {
     "free log std in a tuple": ("PPO", box(3), Tuple([BOUNDED, box(1)]), {"free_log_std": True}, {}),
     "half bounded": ("PPO", box(3), box(2, low=0), {}, {"clip_actions": True}),
     "lone choice": ("PPO", MultiDiscrete([3, 4]), BOUNDED, {}, FILTER),
+    "empty boxes": ("PPO", Tuple([box(0), box(3)]), Tuple([box(0), Discrete(3)]), {}, FILTER),
+    "unsorted dict with a table": ("PPO", Dict(OrderedDict(z=box(2, 2), a=box(2, 2))), BOUNDED, {}, {}),
     "switches": ("PPO", Tuple([MultiBinary(3), box(2)]), BOUNDED, {}, {}),
     "table": ("PPO", box(3, 2), BOUNDED, {}, FILTER),
     "128 values": ("PPO", box(128, low=0, high=255), BOUNDED, {}, FILTER),

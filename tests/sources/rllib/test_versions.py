@@ -1,6 +1,7 @@
-"""Checkpoints of other Ray versions and of TensorFlow, recorded by record.py and record_ray1.py."""
+"""Checkpoints of other Ray versions and of TensorFlow, recorded by the record*.py scripts."""
 
 import json
+import pickle
 import shutil
 import zipfile
 from pathlib import Path
@@ -9,8 +10,9 @@ import numpy as np
 import pytest
 
 import bridge
+from bridge.checkpoints.pickles import read_pickle
 from bridge.checkpoints.spaces import leaves, read_space
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.sources.rllib.space_text import parse_space
 from tests.paths import SHARED, needs_shared
 from tests.sources.rllib.playing import assert_plays, codes
@@ -23,6 +25,7 @@ RECORDED = [
     if name.endswith(".npz")
 ]
 RAY_1 = "ray-1.13.0-tf"
+EARLY_RAY = "ray-1.2.0"
 BOUNDS = {"low": [-1, 0.5], "high": [3, 0.75]}
 SOCCER = SHARED / "public" / "rllib1_soccer_small"
 
@@ -48,7 +51,72 @@ def trial(recorded, tmp_path):
 
 @pytest.mark.parametrize("name", sorted(RECORDED))
 def test_the_model_acts_as_that_ray_did(recorded, name, tmp_path):
-    assert_plays(recorded / name, np.load(recorded / f"{name}.npz"), tmp_path, target="3.0.0")
+    episode, keys = np.load(recorded / f"{name}.npz"), {}
+    if name.startswith(EARLY_RAY) and episode["continuous"].size:  # It records no spaces.
+        keys = {"actions": BOUNDS}
+    assert_plays(recorded / name, episode, tmp_path, target="3.0.0", **keys)
+
+
+@pytest.mark.parametrize("version", ["2.38.0", "2.39.0"])
+def test_previous_rewards_are_noticed_where_the_connector_does_not_record_them(recorded, version):
+    with pytest.raises(UnsupportedError, match="earlier rewards"):
+        bridge.build(recorded / f"ray-{version}-torch/refused_rewards")
+
+
+@pytest.mark.parametrize("protocol", [2, 3])
+def test_a_file_of_an_older_python_is_recognized(trial, protocol, tmp_path):
+    folder, episode = trial("filter")
+    file = next(folder.glob("*/checkpoint-0"))
+    file.write_bytes(pickle.dumps({"worker": read_pickle(file)["worker"]}, protocol))
+    assert_plays(file, episode, tmp_path)
+
+
+class DefaultConfig(dict):
+    pass
+
+
+def test_the_config_of_ray_2_0_is_read_from_a_subclass_of_dict(trial, tmp_path):
+    folder, episode = trial("filter", "params.pkl", "*.tune_metadata")
+    config = DefaultConfig(json.loads((folder / "params.json").read_text()))
+    config["model"] = DefaultConfig(config["model"])
+    (folder / "params.json").unlink()
+    file = next(folder.glob("*/checkpoint-0"))
+    entry = pickle.dumps("policy_config", 2)[2:-1] + pickle.dumps(config, 2)[2:-1]
+    file.write_bytes(pickle.dumps({"worker": read_pickle(file)["worker"][:-1] + entry + pickle.SETITEM + pickle.STOP}))
+    assert codes(assert_plays(folder, episode, tmp_path)) == []
+
+
+def test_all_that_a_bare_file_lacks_is_asked_for_at_once(recorded, tmp_path):
+    file = shutil.copy(next((recorded / f"{EARLY_RAY}-tf/ppo").glob("*/checkpoint-0")), tmp_path)
+    with pytest.raises(MissingKeyError, match=r"(?s)gives 4 values.*fcnet_activation: \.\.\.") as caught:
+        bridge.build(file)
+    assert list(caught.value.keys) == ["source.network_config.fcnet_activation", "actions"]
+    episode = np.load(recorded / f"{EARLY_RAY}-tf/ppo.npz")
+    assert_plays(file, episode, tmp_path, actions=BOUNDS, source={"network_config": {"fcnet_activation": "relu"}})
+
+
+@pytest.mark.parametrize("name", ["lstm", "sac", "single_dqn"])
+def test_the_weights_show_the_rest_of_a_lost_config(trial, name, tmp_path):
+    folder, episode = trial(name, "params.*")
+    with pytest.raises(MissingKeyError) as caught:
+        bridge.build(folder)
+    answers = {"fcnet_activation": "relu" if name == "sac" else "tanh", "lstm_use_prev_action": True}
+    asked = [key.removeprefix("source.network_config.") for key in caught.value.keys]
+    assert_plays(folder, episode, tmp_path, source={"network_config": {key: answers[key] for key in asked}})
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ({"worker": pickle.dumps({"filters": {}, "state": {"default": np.ones(9)}})}, "early Ray 0.x"),
+        ({"evaluator": b""}, "early Ray 0.x"),
+        ({"weights": np.ones(9), "episodes_so_far": 3, "filter": None}, "ES or ARS"),
+    ],
+)
+def test_a_sound_file_that_we_do_not_read_is_not_called_damaged(content, words, tmp_path):
+    (tmp_path / "checkpoint-1").write_bytes(pickle.dumps(content | {"padding": bytes(64)}, 3))
+    with pytest.raises(UnsupportedError, match=words):
+        bridge.build(tmp_path / "checkpoint-1")
 
 
 def test_a_file_apart_from_its_params_asks_for_the_activation(trial, tmp_path):
@@ -56,8 +124,8 @@ def test_a_file_apart_from_its_params_asks_for_the_activation(trial, tmp_path):
     file = next(folder.glob("*/checkpoint-0")).rename(tmp_path / "renamed")
     with pytest.raises(MissingKeyError, match=r"params\.json") as caught:
         bridge.build(file)
-    assert list(caught.value.keys) == ["source.network_config"]
-    model = {"fcnet_activation": "relu", "fcnet_hiddens": [7, 6]}
+    assert list(caught.value.keys) == ["source.network_config.fcnet_activation"]
+    model = {"fcnet_activation": "relu"}
     assert codes(assert_plays(file, episode, tmp_path, source={"network_config": model})) == [
         "normalize-actions-assumed"
     ]

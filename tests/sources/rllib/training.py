@@ -1,4 +1,4 @@
-"""Builds RLlib algorithms inside this process, and records what they do. It also runs on Ray 2.10 and 2.40."""
+"""Builds RLlib algorithms inside this process, and records what they do. It also runs on Ray 2.10, and from 2.38 on."""
 
 import contextlib
 import importlib
@@ -49,6 +49,22 @@ def image(*shape):
 
 
 BOUNDED = box(2, low=[-1, 0.5], high=[3, 0.75])
+
+
+class Mask(spaces.Box):
+    """Zeros and ones, with at least one of each."""
+
+    def __init__(self, size):
+        super().__init__(0, 1, (size,))
+
+    def sample(self):
+        values = super().sample()
+        return np.float32(values >= np.median(values))
+
+
+def masked(size, key="action_mask"):
+    """The observation space of RLlib's action-masking examples."""
+    return spaces.Dict({key: Mask(size), "observations": box(5)})
 
 
 class Replay(gymnasium.Env):
@@ -198,8 +214,11 @@ def sampled(distribution_of, parameters, config, action_space):
     return columns(space_utils.unbatch(drawn), "sampled ")
 
 
-def play_and_save(folder, name, stack, observation_space, action_space, model=None, **settings):
-    """Saves a checkpoint in `folder`, and returns the episode that RLlib itself played with it."""
+def play_and_save(folder, name, stack, observation_space, action_space, model=None, explores=False, **settings):
+    """Saves a checkpoint in `folder`, and returns the episode that RLlib itself played with it.
+
+    With `explores`, the samples are the discrete actions that the old stack's exploration drew.
+    """
     config, env = configure(name, stack, observation_space, action_space, model, **settings)
     with without_ray():
         if stack == "new":
@@ -215,6 +234,9 @@ def play_and_save(folder, name, stack, observation_space, action_space, model=No
             batch, policy = worker.sample().as_multi_agent()["default_policy"], worker.get_policy()
             policy.export_checkpoint(str(folder))
             outputs, distribution_of = batch, lambda parameters: policy.dist_class(parameters, policy.model)
+            if explores:
+                drawn = policy.compute_actions(batch["obs"][[0] * SAMPLES], explore=True)[0]
+                return recorded(env.observations, env.played) | columns(list(drawn), "sampled ")
             if name == "SAC":  # It keeps none of this in its batches.
                 outputs = policy.compute_actions(batch["obs"][:1], explore=False)[2]
     played = recorded(env.observations, env.played)
