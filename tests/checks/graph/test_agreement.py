@@ -116,3 +116,8 @@ def test_unitys_own_models_pass_on_the_runtime_they_were_made_for(folder, target
     assert paths
     findings = [(path.name, finding) for path in paths for finding in check_graph(onnx.load(path), runtimes)]
     assert [(name, finding.code) for name, finding in findings if finding.severity == "error"] == expected
+
+
+def test_files_of_the_first_release_that_throw_on_barracuda_get_an_error(pairs):
+    failing = [pair for pair in pairs if pair.probe.startswith("layout/converted_") and not pair.works]
+    assert [pair.verdict for pair in failing] == ["fails"] * 6

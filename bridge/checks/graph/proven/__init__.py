@@ -10,13 +10,12 @@ from onnx import TensorProto
 
 from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.checks.graph.proven import barracuda, sentis
-from bridge.checks.graph.proven.operators import operand_doubts, operator_doubts
+from bridge.checks.graph.proven.operators import TYPES, operand_doubts, operator_doubts
 from bridge.runtimes import Runtime
 
 __all__ = ["doubts_before_running", "doubts_on"]
 
 OPSETS = range(9, 21)
-_STORED_TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 
 
 def doubts_before_running(graph: GraphAnalysis) -> list[str]:
@@ -48,9 +47,11 @@ def _file_doubts(graph: GraphAnalysis) -> Iterator[str]:
     if not graph.outputs or len(set(graph.outputs)) < len(graph.outputs):
         yield "the file has no output, or lists one twice"
     for name in graph.inputs:
+        if name in graph.outputs:
+            yield f"input {name!r} is also an output"
         dynamic_axes = graph.dims(name).count(0)
         if graph.dtype(name) != TensorProto.FLOAT or graph.rank(name) not in (2, 3, 4) or dynamic_axes > 1:
             yield f"input {name!r} is not float32 of rank 2 to 4 with at most one dynamic axis"
     for name in graph.stored_names():
-        if graph.dtype(name) not in _STORED_TYPES:
+        if graph.dtype(name) not in TYPES:
             yield f"tensor {name!r} has a type that is not proven"

@@ -37,7 +37,7 @@ def node_doubts(graph: GraphAnalysis, node: Node, runtime: Runtime) -> Iterator[
             yield "rearranges a constant"
         return
     tensors = [name for name in (*node.inputs, *node.outputs) if name in graph.varying]
-    if node.op in _AROUND_LSTM and graph.find("LSTM") and any(_is_time_major(graph, name) for name in tensors):
+    if node.op in _AROUND_LSTM and any(_is_time_major(graph, name) for name in tensors) and graph.find("LSTM"):
         yield from _time_major_step(graph, node, runtime)
         return
     if node.op not in OPERATORS:
@@ -81,7 +81,7 @@ def _time_major_step(graph: GraphAnalysis, node: Node, runtime: Runtime) -> Iter
     elif node.op == "LSTM":
         has_weights = all(graph.tensor(node.input(index)) is not None for index in (1, 2, 3))
         has_states = all(node.input(index) in graph.observed for index in (5, 6)) and node.input(5) != node.input(6)
-        proven = has_weights and has_states and not node.input(4) and not node.input(7)
+        proven = has_weights and has_states
     elif node.op in ("Slice", "Concat"):
         along_features = graph.dims(node.input(0))[:-1] == graph.dims(node.output)[:-1] == (1, 0)
         proven = along_features and (node.op == "Concat" or _has_stored_arguments(graph, node))
@@ -165,13 +165,13 @@ def _where(graph: GraphAnalysis, node: Node) -> Iterator[str]:
 
 def _whole_factors(graph: GraphAnalysis, node: Node) -> Iterator[str]:
     scales = graph.value(node.inputs[-1])
-    if len(node.inputs) > 3 or scales is None or scales.shape != (4,) or (scales % 1).any() or (scales[:2] != 1).any():
+    if scales is None or scales.shape != (4,) or (scales % 1).any() or (scales[:2] != 1).any():
         yield "does not scale height and width by whole factors"
 
 
 def _pad(graph: GraphAnalysis, node: Node) -> Iterator[str]:
     pads = graph.integers(node, "pads", 1) or [-1]
-    if min(pads) < 0 or any(pads[0:2] + pads[4:6]) or node.input(3):
+    if min(pads) < 0 or any(pads[0:2] + pads[4:6]):
         yield "does more than pad height and width"
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+from onnx import TensorProto
+
 from bridge.checks.graph.analysis import INTEGERS, MOVES, GraphAnalysis
 from bridge.checks.graph.rules.axes import ONE_AXIS_SOFTMAX
 from bridge.onnx_graph import Node
@@ -22,19 +24,26 @@ REDUCTIONS = frozenset({"ReduceL2", "ReduceLogSumExp", "ReduceMax", "ReduceMean"
 POOLING = frozenset({"AveragePool", "MaxPool", "GlobalAveragePool", "GlobalMaxPool"})
 OPERATORS = UNARY | ARITHMETIC | COMPARISONS | REDUCTIONS | POOLING | frozenset(_OTHERS.split())
 
+TYPES = (TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
+
+# The operators whose later inputs are data too. Those of the others are weights, axes, bounds or shapes.
+_SEVERAL_OPERANDS = ARITHMETIC | COMPARISONS | {"Concat", "Gather", "LSTM", "MatMul", "Where"}
+# The optional inputs that are not proven: an LSTM's lengths and peepholes, a Pad's axes and a Resize's sizes.
+_UNPROVEN_INPUTS = {"LSTM": (4, 7), "Pad": (3,), "Resize": (3,)}
 # What may be done with integers that depend on the observations, such as the result of an ArgMax.
-_ON_INDICES = MOVES | {"Cast", "Concat", "OneHot", "Shape"}
+_ON_INDICES = MOVES | {"Cast", "Concat", "Equal", "OneHot", "Shape"}
 
 # Attributes that are proven with any value, apart from the faults that the rules know.
 _FREE = """
-    allowzero alpha approximate axes axis beta count_include_pad dtype end ends epsilon group hidden_size keepdims
-    kernel_shape max mean min momentum num_outputs pads perm scale seed split start starts strides to transB value
+    allowzero alpha approximate axes axis beta count_include_pad end ends epsilon group hidden_size keepdims
+    kernel_shape max mean min momentum num_outputs pads perm scale seed split start starts strides transB value
 """
 _FREE_ATTRIBUTES = frozenset(_FREE.split())
 # Attributes that are proven with these values only.
 _ATTRIBUTE_VALUES: dict[str, tuple[object, ...]] = {
     **dict.fromkeys(("ceil_mode", "exclude_outside", "fmod", "input_forget", "layout", "noop_with_empty_axes"), (0,)),
     **dict.fromkeys(("select_last_index", "storage_order", "training_mode", "transA"), (0,)),
+    **dict.fromkeys(("dtype", "to"), TYPES),
     "auto_pad": ("NOTSET",),
     "coordinate_transformation_mode": ("asymmetric",),
     "cubic_coeff_a": (-0.75,),
@@ -57,6 +66,10 @@ def operator_doubts(node: Node) -> Iterator[str]:
             yield f"has a value of `{name}` that is not proven"
     if len(node.outputs) > 1 and node.op not in ("LSTM", "Split"):
         yield "has optional outputs"
+    if any(map(node.input, _UNPROVEN_INPUTS.get(node.op, ()))):
+        yield "has an optional input that is not proven"
+    if node.op == "Resize" and not {"coordinate_transformation_mode", "nearest_mode"} <= node.attrs.keys():
+        yield "does not sample as torch's `nearest` does"
     if node.op in ARITHMETIC and len(node.inputs) != 2:
         yield "does not have two operands"
 
@@ -69,6 +82,8 @@ def operand_doubts(graph: GraphAnalysis, node: Node) -> Iterator[str]:
         yield "gives an empty tensor"
     if node.op not in _ON_INDICES and first in graph.observed and graph.dtype(first) in INTEGERS:
         yield "computes with integers"
+    if node.op not in _SEVERAL_OPERANDS and not graph.observed.isdisjoint(node.inputs[1:]):
+        yield "has weights or arguments that depend on the observations"
     if node.op == "Gemm" and node.input(2) and graph.dims(node.input(2)) != graph.dims(node.output)[1:]:
         yield "has a bias that is not a vector of its width"
     old_softmax = node.op in ("Softmax", "LogSoftmax") and graph.opset < ONE_AXIS_SOFTMAX

@@ -7,6 +7,7 @@ the runtimes that have it.
 from collections.abc import Hashable, Iterator
 
 from bridge.checks.graph.analysis import FLOATS, INTEGERS, GraphAnalysis
+from bridge.checks.graph.proven.operators import REDUCTIONS
 from bridge.checks.graph.rules import patterns
 from bridge.onnx_graph import Node
 from bridge.runtimes import Runtime
@@ -14,7 +15,8 @@ from bridge.runtimes import Runtime
 _MAX_RANK = 5
 _ELEMENTWISE = frozenset({"Add", "Sub", "Mul", "Div"})
 _LINEAR = _ELEMENTWISE | frozenset({"Gemm", "MatMul", "Conv", "BatchNormalization"})
-_RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Expand"})
+_RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+_IDLE_ON_SAME_SHAPE = REDUCTIONS | {"Transpose", "Slice", "Expand"}
 
 
 def graph_doubts(graph: GraphAnalysis, runtime: Runtime) -> Iterator[str]:
@@ -61,10 +63,10 @@ def _is_linear(graph: GraphAnalysis, node: Node) -> bool:
 
 
 def _changes_nothing(graph: GraphAnalysis, node: Node) -> bool:
-    """Whether an optimizer may remove a node: a copy, a reshape to the same shape, adding 0 or multiplying by 1."""
+    """Whether an optimizer may remove a node: a copy, a step that keeps shape and order, + 0 or * 1."""
     if graph.is_copy(node):
         return True
-    if node.op in _RESHAPES:
+    if node.op in _RESHAPES or node.op in _IDLE_ON_SAME_SHAPE:
         return graph.shape(node.input(0)) == graph.shape(node.output)
     operands = graph.operands(node)
     if operands and node.op in ("Add", "Sub"):
@@ -96,7 +98,9 @@ def _value_numbers(graph: GraphAnalysis) -> dict[str, int]:
         if node.output in graph.varying and _changes_nothing(graph, node):
             numbers[node.output] = numbers[_unchanged_source(graph, node.output)]
             continue
-        work = (node.op, repr(sorted(node.attrs.items())), tuple(numbers[name] for name in node.inputs))
+        work: Hashable = (node.op, repr(sorted(node.attrs.items())), tuple(numbers[name] for name in node.inputs))
+        if node.op in _RESHAPES:  # One shape has many spellings.
+            work = (numbers[node.input(0)], graph.shape(node.output))
         for index, name in enumerate(node.outputs):
             if name:
                 numbers[name] = number_of_key.setdefault((work, index), len(number_of_key))
@@ -122,7 +126,9 @@ def _hides_a_merge(graph: GraphAnalysis, node: Node) -> bool:
     before = graph.producer(_unchanged_source(graph, node.output))
     uses = graph.final_uses(node.output, through=lambda user, _: _changes_nothing(graph, user))
     after = {user.op for user, _ in uses}
-    return (before.op == "Add" and "Sub" in after) or (before.op == "Sigmoid" and "Mul" in after)
+    if before.op == "Sigmoid":
+        return "Mul" in after
+    return before.op in ("Add", "Sub") and _is_linear(graph, before) and not after.isdisjoint(("Add", "Sub"))
 
 
 def _casts_an_index_to_float(graph: GraphAnalysis, node: Node) -> bool:
