@@ -26,6 +26,7 @@ from bridge.convert.training_observations import training_observations
 from bridge.errors import ActionMismatchError, CheckError, InputError, MissingKeyError, ObservationMismatchError
 from bridge.files import write_atomically
 from bridge.findings import Finding
+from bridge.lowering.cost import DecisionCost, decision_cost
 from bridge.policy import Policy
 from bridge.profile import Profile
 from bridge.runner import Runner
@@ -77,7 +78,7 @@ def convert_profile(
 def _write(assembly: Assembly, profile: Profile, output: Path, target: Target, label: str) -> ConversionResult:
     """Export and check the module, and write the file only if every check passed."""
     module = assembly.module
-    data, findings = export(module, target.runtimes, profile, assembly.agent)
+    data, cost, findings = export(module, target.runtimes, profile, assembly.agent)
     errors = [finding for finding in findings if finding.severity == "error"]
     if errors:
         problems = " ".join(finding.message for finding in errors)
@@ -94,7 +95,7 @@ def _write(assembly: Assembly, profile: Profile, output: Path, target: Target, l
         checkpoint=str(profile.source.checkpoint),
         policy=profile.source.policy,
         description=module.policy.description,
-        facts=(*module.policy.facts, *module.observations.facts, *module.actions.facts),
+        facts=(*module.policy.facts, *module.observations.facts, *module.actions.facts, cost.as_fact()),
         compared_with=_compared_with(module.policy, profile),
         behavior=behavior,
         memory_size=module.memory_size,
@@ -134,8 +135,8 @@ def assemble(profile: Profile, given: object | None, env: object = None) -> Asse
 
 def export(
     module: ContractModule, runtimes: Sequence[Runtime], profile: Profile, agent: Behavior | None = None
-) -> tuple[bytes, list[Finding]]:
-    """The file's bytes, and what the checks found in those very bytes."""
+) -> tuple[bytes, DecisionCost, list[Finding]]:
+    """The file's bytes, what a decision costs, and what the checks found in those very bytes."""
     run_once(module)
     lowered, findings = lower_module(module, runtimes)
     recording = recorded_episode(module, profile.recording) if profile.recording else None
@@ -148,8 +149,7 @@ def export(
     real_observations = demo_observations(profile, module.behavior)
     trial_runner = runner if real_observations else runner_within_bounds(module, runner)
     report = run_checks(model, runtimes, observations=real_observations, runner=trial_runner)
-    # Lowering warns where it keeps an operator from outside the portable form.
-    if report.form_faults and all(finding.severity == "note" for finding in findings):
+    if report.form_faults:
         message = f"The graph left the portable form ({'; '.join(report.form_faults[:3])}). Please report this."
         findings.append(Finding("not-portable", "error", message))
 
@@ -163,7 +163,7 @@ def export(
     findings += check_memory_reset(module.memory_size, agent)
     if agent:
         findings += check_sensors(model, module.behavior, agent, profile)
-    return data, findings
+    return data, decision_cost(model), findings
 
 
 def _build_module(profile: Profile, given: object, env: object) -> ContractModule:

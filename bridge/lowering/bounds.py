@@ -39,9 +39,9 @@ def _interval(tensor: PortableTensor, operands: list[tuple[float, float]]) -> tu
     if op == "Clip":
         low, high = np.clip([low, high], tensor.attributes["min"], tensor.attributes["max"])
         return low, high
-    if op in ("Concat", "ReduceMax", "ReduceMean", "Reshape", "Slice"):
+    if op in ("Concat", "Gather", "ReduceMax", "ReduceMean", "Reshape", "Slice", "Transpose", "Upsample"):
         return min(low for low, _ in operands), max(high for _, high in operands)
-    count = tensor.inputs[0].size
+    count = tensor.inputs[0].size // tensor.size
     return {
         "Abs": (0, max(-low, high)),
         "Floor": (np.floor(low), np.floor(high)),

@@ -3,11 +3,15 @@
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.gather import FEW_RUNS, SMALL_MATRIX, gather, run_starts
+from bridge.lowering.gather import gather, storage_order
 from bridge.lowering.graph import POSITION_BITS, InvalidGraphError, PortableGraph, PortableTensor, check_size
-from bridge.lowering.values import AgentRows, Value, View, move_axis, reshape
+from bridge.lowering.pointwise import pointwise
+from bridge.lowering.selection import run_starts
+from bridge.lowering.values import AgentRows, Value, View, move_axis, pick, reshape
 
-FEW_LANES = 4
+_FEW_RUNS = 4
+# So many weights cost less than one more node.
+_FEW_WEIGHTS = 1 << 10
 
 
 def dense(x: Value, weight: Array, bias: Array | None = None) -> Value:
@@ -18,36 +22,47 @@ def dense(x: Value, weight: Array, bias: Array | None = None) -> Value:
     check_size([*x.shape[:-1], len(weight)])
     if not isinstance(x, View):
         return np.asarray(x @ weight.T + bias, x.dtype)
-    lanes = AgentRows(reshape(x, (-1, x.shape[-1])))
-    (cells,) = lanes.rows
-    count = len(cells)
-    if count > 1 and count * count * weight.size <= SMALL_MATRIX:
-        result = _gemm(x.graph, cells.ravel(), np.kron(np.eye(count), weight), np.tile(bias, count)).cells
-    elif count <= FEW_LANES:
-        result = np.stack([_gemm(x.graph, lane, weight, bias).cells for lane in cells])
+    if weight.size > _FEW_WEIGHTS and only_selects(weight):
+        selected = pick(x, (..., weight.argmax(1)))
+        if isinstance(selected, View) and bias.any():
+            return pointwise(PortableTensor.__add__, selected, bias)
+        return selected if isinstance(selected, View) else np.asarray(selected + bias, x.dtype)
+    agent = AgentRows(reshape(x, (-1, x.shape[-1])))
+    (cells,) = agent.rows
+    if len(cells) == 1:
+        result = _on_one_row(x.graph, cells[0], weight, bias).cells
     else:
-        result = _shared(x.graph, cells, weight, bias)
-    return lanes.for_all_agents(result, (*x.shape[:-1], len(weight)), x.dtype)
+        result = _on_rows(x.graph, cells, weight, bias)
+    return agent.for_all_agents(result, (*x.shape[:-1], len(weight)), x.dtype)
 
 
 def dense_along(x: Value, axis: int, weight: Array) -> Value:
+    """`dense` along another axis, with no bias."""
     return move_axis(dense(move_axis(x, axis, -1), weight), -1, axis)
 
 
-def _gemm(graph: PortableGraph, cells: Array, weight: Array, bias: Array) -> PortableTensor:
-    known, values = graph.constants_at(cells)
-    if known.any():
-        bias = bias + weight[:, known] @ values[known]
-        if known.all():
+def only_selects(matrix: Array) -> bool:
+    """Whether each row holds a single one, and zeros."""
+    if np.count_nonzero(matrix[0]) != 1:
+        return False
+    return bool(np.count_nonzero(matrix) == len(matrix) and (matrix.max(1) == 1).all())
+
+
+def _on_one_row(graph: PortableGraph, cells: Array, weight: Array, bias: Array) -> PortableTensor:
+    is_constant, values = graph.constants_at(cells)
+    if is_constant.any():
+        bias = bias + weight[:, is_constant] @ values[is_constant]
+        if is_constant.all():
             return graph.batched_constant(bias)
-        cells, weight = cells[~known], weight[:, ~known]
-    if len(run_starts(cells)) <= FEW_RUNS:
+        cells, weight = cells[~is_constant], weight[:, ~is_constant]
+    if len(run_starts(cells)) <= _FEW_RUNS:
         return gather(graph, cells).gemm(weight, bias)
     stored = np.unique(cells)
-    parts = np.split(stored, np.flatnonzero(np.diff(stored >> POSITION_BITS)) + 1)
-    if sum(part[-1] - part[0] for part in parts) <= 2 * len(stored) + SMALL_MATRIX // len(weight):
+    shares = np.split(stored, np.flatnonzero(np.diff(stored >> POSITION_BITS)) + 1)
+    skipped = sum(share[-1] - share[0] + 1 for share in shares) - len(stored)
+    if skipped * len(weight) <= _FEW_WEIGHTS:
         # Zero weights for the features in between cost less than picking the others out.
-        stored = np.concatenate([np.arange(part[0], part[-1] + 1) for part in parts])
+        stored = np.concatenate([np.arange(share[0], share[-1] + 1) for share in shares])
     positions = np.searchsorted(stored, cells)
     folded = np.zeros((len(weight), len(stored)), np.float32)
     if np.bincount(positions).max() == 1:
@@ -57,17 +72,8 @@ def _gemm(graph: PortableGraph, cells: Array, weight: Array, bias: Array) -> Por
     return gather(graph, stored).gemm(folded, bias)
 
 
-def _shared(graph: PortableGraph, cells: Array, weight: Array, bias: Array) -> Array:
-    """Many lanes, such as the entities of a buffer, share one copy of the weights as the kernel of a convolution."""
-    lanes, features = np.argsort(cells[:, 0], kind="stable"), np.argsort(cells[0], kind="stable")
-    cells, weight = cells[lanes][:, features], weight[:, features]
-    count, width = cells.shape
-    if len(run_starts(cells.T.ravel())) <= len(run_starts(cells.ravel())):
-        source = gather(graph, cells.T.ravel())
-        image = source if len(source.shape) == 3 and source.shape[0] == width else source.reshape((width, count, 1))
-        product = image.conv(weight[:, :, None, None], bias)
-    else:
-        product = gather(graph, cells.ravel()).reshape((1, count, width)).conv(weight[:, None, None], bias)
-    result = np.empty((count, len(weight)), np.int64)
-    result[lanes] = product.cells.reshape(len(weight), count).T
-    return result
+def _on_rows(graph: PortableGraph, cells: Array, weight: Array, bias: Array) -> Array:
+    """Many rows, such as the entities of a buffer, go through one Gemm as if each were an agent."""
+    row_order, feature_order = storage_order(cells[:, 0]), storage_order(cells[0])
+    product = gather(graph, cells[row_order][:, feature_order]).gemm(weight[:, feature_order], bias)
+    return product.cells.reshape(product.sizes)[np.argsort(row_order)]

@@ -1,61 +1,103 @@
-"""Turn a list of cells into a real tensor, by the cheapest portable means."""
+"""Turn cells into a real tensor: each source's share is selected from it, and the shares are concatenated."""
 
+import math
 from itertools import pairwise
 
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, NoFormError, PortableGraph, PortableTensor
-from bridge.lowering.shuffle import shuffle
+from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, PortableGraph, PortableTensor
+from bridge.lowering.selection import concat, select
 
-FEW_RUNS = 4
-SOME_RUNS = 32
-MANY_RUNS = 2048
-SMALL_MATRIX = 1 << 14
-LARGE_MATRIX = 1 << 22
-
-
-def run_starts(cells: Array) -> list[int]:
-    """Where each run of consecutive cells begins."""
-    return [0, *(np.flatnonzero(cells[1:] - cells[:-1] != 1) + 1).tolist()]
+# Up to this many values, the file may as well hold a number for each.
+_SMALL = 512
+_MOST_PIECES = 8
 
 
 def gather(graph: PortableGraph, cells: Array) -> PortableTensor:
-    """A tensor whose flat order is that of the flat `cells`. An image that is taken whole stays an image."""
+    """A tensor whose flat order is that of `cells`, in whichever shape comes cheapest.
+
+    A tensor that is taken whole is returned as it is. The shape of `cells` only helps to find where sources meet.
+    """
     numbers = cells >> POSITION_BITS
-    changes = (np.flatnonzero(numbers[1:] != numbers[:-1]) + 1).tolist()
-    if not changes:
-        return _select(graph.tensors[numbers[0]], cells & POSITION_MASK)
-    if len(changes) < SOME_RUNS:
-        return join([gather(graph, cells[start:end]) for start, end in pairwise([0, *changes, len(cells)])])
-    # Interleaved sources are first laid side by side, which leaves a permutation of one tensor.
-    distinct, positions = np.unique(cells, return_inverse=True)
-    parts = np.split(distinct, np.flatnonzero(np.diff(distinct >> POSITION_BITS)) + 1)
-    return _select(join([gather(graph, part) for part in parts]), positions)
+    flat_numbers = numbers.ravel()
+    run_starts = np.flatnonzero(np.diff(flat_numbers, prepend=-1))
+    if len(run_starts) == 1:
+        return _from_one_source(graph, cells)
+
+    run_sources = flat_numbers[run_starts]
+    shapes = [cells.shape]
+    # Where the first source comes again, the pattern may repeat: a concatenation along an axis that was flattened.
+    for period in run_starts[run_sources == run_sources[0]][1:2]:
+        if cells.size % period == 0:
+            shapes.append((cells.size // period, period))
+    for shape in shapes:
+        axis, edges = _seams([numbers.reshape(shape)] * len(shape))
+        if len(edges) <= 2 * len(np.unique(run_sources)) + 4:
+            return _in_parts(graph, cells.reshape(shape), axis, edges)
+
+    # Sources that interleave irregularly are first laid side by side, which leaves a selection from one tensor.
+    distinct, positions = np.unique(cells.ravel(), return_inverse=True)
+    shares = np.split(distinct, np.flatnonzero(np.diff(distinct >> POSITION_BITS)) + 1)
+    return select(join([gather(graph, share) for share in shares]), positions)
 
 
-def join(parts: list[PortableTensor]) -> PortableTensor:
+def join(parts: list[PortableTensor], outer: int = 1) -> PortableTensor:
+    """`parts`, each seen as [outer, the rest], concatenated along the second axis."""
+    first = parts[0]
     if len(parts) == 1:
-        return parts[0]
-    if any(len(part.shape) != 3 or part.shape[1:] != parts[0].shape[1:] for part in parts):
-        parts = [part.flat() for part in parts]
-    shape = (sum(part.shape[0] for part in parts), *parts[0].shape[1:])
-    return parts[0].graph.make("Concat", parts, shape, axis=1)
+        return first
+    for axis in range(1, len(first.sizes)):
+        is_alike = all((part.rows, part.resized(axis, 0)) == (first.rows, first.resized(axis, 0)) for part in parts)
+        if is_alike and math.prod(first.sizes[:axis]) == outer and len({len(part.shape) for part in parts}) == 1:
+            return concat(parts, axis)
+    return concat([part.reshape((part.size // outer,)) for part in parts], 1)
 
 
-def _select(source: PortableTensor, positions: Array) -> PortableTensor:
-    if source.op == "Constant":
+def storage_order(cells: Array) -> Array:
+    """The order in which the flat `cells` are stored, if one tensor holds them all; otherwise their own order."""
+    if cells.min() >> POSITION_BITS != cells.max() >> POSITION_BITS:
+        return np.arange(len(cells))
+    return np.argsort(cells, kind="stable")
+
+
+def _from_one_source(graph: PortableGraph, cells: Array) -> PortableTensor:
+    """Pieces of one tensor may have been moved differently and then concatenated, as a map and tiled numbers are."""
+    flat = cells.ravel()
+    if cells.size > _SMALL and cells.ndim > 1 and (np.diff(flat) != 1).any():
+        patterns = []
+        for axis in range(cells.ndim):
+            first_of_each = cells[tuple(slice(None if other == axis else 1) for other in range(cells.ndim))]
+            patterns.append(cells - first_of_each)
+        axis, edges = _seams(patterns)
+        if 2 < len(edges) <= _MOST_PIECES + 1:
+            return _in_parts(graph, cells, axis, edges)
+    return _select_from(graph.tensors[flat[0] >> POSITION_BITS], flat & POSITION_MASK)
+
+
+def _seams(labels: list[Array]) -> tuple[int, list[int]]:
+    """The axis along which the slices of its array in `labels` change least often, and the edges of the parts."""
+    candidates = []
+    for axis, array in enumerate(labels):
+        others = tuple(other for other in range(array.ndim) if other != axis)
+        changes = np.flatnonzero(np.diff(array, axis=axis).any(others)) + 1
+        if changes.size:
+            candidates.append((axis, [0, *changes.tolist(), array.shape[axis]]))
+    return min(candidates, key=lambda candidate: len(candidate[1]), default=(0, []))
+
+
+def _in_parts(graph: PortableGraph, cells: Array, axis: int, edges: list[int]) -> PortableTensor:
+    parts = [gather(graph, cells.take(range(start, end), axis)) for start, end in pairwise(edges)]
+    return join(parts, outer=math.prod(cells.shape[:axis]))
+
+
+def _select_from(source: PortableTensor, positions: Array) -> PortableTensor:
+    if source.op != "Constant":
+        return select(source, positions)
+    if len(positions) <= _SMALL:
         return source.graph.batched_constant(source.weights[0][positions])
-    starts = run_starts(positions)
-    if len(starts) > FEW_RUNS:
-        low, high = int(positions.min()), int(positions.max()) + 1
-        matrix_size = (high - low) * len(positions)
-        if matrix_size > SMALL_MATRIX and len(starts) > SOME_RUNS and (moved := shuffle(source, positions)):
-            return moved
-        if matrix_size <= (SMALL_MATRIX if len(starts) <= MANY_RUNS else LARGE_MATRIX):
-            matrix = positions[:, None] == np.arange(low, high)
-            return source.slice(low, high).gemm(matrix, np.zeros(len(positions)))
-        if len(starts) > MANY_RUNS:
-            raise NoFormError(f"needs {len(positions):,} values in an order too irregular for portable operators")
-    runs = pairwise([*starts, len(positions)])
-    return join([source.slice(int(positions[start]), int(positions[end - 1]) + 1) for start, end in runs])
+    _, first_places, ranks = np.unique(positions, return_index=True, return_inverse=True)
+    # In order of appearance, so that constants which do not repeat need no moving.
+    order = np.argsort(first_places)
+    distinct = source.graph.batched_constant(source.weights[0][positions[first_places[order]]])
+    return select(distinct, np.argsort(order)[ranks])

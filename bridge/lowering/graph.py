@@ -1,7 +1,10 @@
-"""The portable graph under construction. Shapes leave out the batch axis, and equal nodes are made only once."""
+"""The portable graph under construction. Shapes leave out axis 0, and equal nodes are made only once."""
+
+from __future__ import annotations
 
 import contextlib
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
@@ -10,6 +13,7 @@ import numpy as np
 from bridge.arrays import Array
 from bridge.errors import UnsupportedError
 from bridge.findings import Finding
+from bridge.lowering.cost import DecisionCost
 from bridge.runtimes import Runtime
 
 Shape: TypeAlias = tuple[int, ...]
@@ -61,84 +65,102 @@ class PortableGraph:
     def __init__(self, agents: int, targets: Sequence[Runtime]) -> None:
         self.agents = agents
         self.targets = targets
-        # The operator and layer that are being lowered, for messages.
-        self.place = "the network"
         self.tensors: list[PortableTensor] = []
         self.inputs: list[PortableTensor] = []
         self.findings: list[Finding] = []
+        # The operator and layer that are being lowered, for messages.
+        self.place = "the network"
+        # What the source network does for one agent at each place, to compare the result with.
+        self.source_costs: dict[str, DecisionCost] = defaultdict(DecisionCost)
         # An index held as a float, and the scores whose ArgMax it is.
         self.argmax_scores: dict[PortableTensor, PortableTensor] = {}
         # A product with a rounded reciprocal, and the division that it stands for.
         self.quotients: dict[PortableTensor, tuple[PortableTensor, Array]] = {}
         self._made: dict[object, list[PortableTensor]] = {}
-        self._constants: set[int] = set()
+        self._constant_numbers: set[int] = set()
         self.constant(np.zeros(1))  # Cell zero holds zero.
 
     def make(
-        self,
-        op: str,
-        inputs: Sequence["PortableTensor"],
-        shape: Shape,
-        weights: Sequence[Array] = (),
-        **attributes: Any,
-    ) -> "PortableTensor":
+        self, op: str, inputs: Sequence[PortableTensor], shape: Shape, weights: Sequence[Array] = (), **attributes: Any
+    ) -> PortableTensor:
         """The result of `op`. In the file, `weights` follow `inputs` as initializers."""
-        samples = tuple((array.shape, array.flat[:16].tobytes()) for array in weights)
+        samples = tuple(fingerprint(array) for array in weights)
         candidates = self._made.setdefault((op, tuple(inputs), shape, samples, tuple(attributes.items())), [])
         for tensor in candidates:
             if all(map(np.array_equal, tensor.weights, weights)):
                 return tensor
-        check_size(shape)
         if len(self.tensors) >= MAX_TENSORS:
             raise NoFormError(f"takes the model past {MAX_TENSORS:,} operators", "too-large")
         tensor = PortableTensor(self, op, tuple(inputs), shape, tuple(weights), attributes)
+        check_size([tensor.size])
         self.tensors.append(tensor)
         candidates.append(tensor)
         return tensor
 
-    def constant(self, values: Array) -> "PortableTensor":
+    def constant(self, values: Array) -> PortableTensor:
         """Constants that sit among computed values, as padding does. They are never written as a node."""
         tensor = self.make("Constant", (), (values.size,), [finite(values).ravel()])
-        self._constants.add(tensor.number)
+        self._constant_numbers.add(tensor.number)
         return tensor
 
     def constants_at(self, cells: Array) -> tuple[Array, Array]:
         """Which of the flat `cells` are constant, and their values (zero for the others)."""
-        known, values = np.zeros(cells.size, bool), np.zeros(cells.size)
+        is_constant = np.zeros(cells.size, bool)
+        values = np.zeros(cells.size)
         numbers = cells >> POSITION_BITS
-        for number in self._constants.intersection(numbers[np.diff(numbers, prepend=-1) != 0].tolist()):
+        present = numbers[np.diff(numbers, prepend=-1) != 0].tolist()
+        for number in self._constant_numbers.intersection(present):
             here = numbers == number
-            known |= here
+            is_constant |= here
             values[here] = self.tensors[number].weights[0][cells[here] & POSITION_MASK]
-        return known, values
+        return is_constant, values
 
-    def batched_constant(self, values: Array) -> "PortableTensor":
+    def batched_constant(self, values: Array) -> PortableTensor:
         """Constants with a batch axis, which only an input can give them."""
-        anchor = min(self.inputs, key=lambda tensor: tensor.size).slice(0, 1)
-        return anchor.gemm(np.zeros((values.size, 1)), values)
+        smallest_input = min(self.inputs, key=lambda tensor: tensor.size)
+        return smallest_input.flat().slice(1, 0, 1).gemm(np.zeros((values.size, 1)), values.ravel())
 
-    def warn(self, code: str, message: str, runtimes: tuple[str, ...] = ()) -> None:
+    def count_source_work(self, *, multiplications: int = 0, values: int = 0, nodes: int = 0) -> None:
+        """Note what the source does at the current place. The first two counts are for all agents together."""
+        self.source_costs[self.place] += DecisionCost(multiplications // self.agents, values // self.agents, nodes)
+
+    def warn(self, code: str, message: str) -> None:
         """Only the first warning of each kind is kept."""
         if all(finding.code != code for finding in self.findings):
-            self.findings.append(Finding(code, "warning", message, runtimes))
+            self.findings.append(Finding(code, "warning", message))
 
 
-def finite(values: "Array | float") -> Array:
+def fingerprint(array: Array) -> object:
+    """A key that equal arrays of one type share, and that is quick to take."""
+    return array.shape, array.flat[:16].tobytes()
+
+
+def finite(values: Array | float) -> Array:
+    """`values` with `HUGE` in place of infinity."""
     array = np.asarray(values, np.float64)
     return np.where(np.abs(array) > FLOAT_MAX, np.copysign(HUGE, array), array)
 
 
-def _compact(values: Array) -> Array:
-    flat = values.ravel()
-    return flat[:1] if flat.size == 1 or (flat == flat[0]).all() else flat
+def compact(array: Array) -> Array:
+    """The smallest array that broadcasts to `array`: each axis along which nothing changes has size one."""
+    for axis, size in enumerate(array.shape):
+        if size > 1:
+            first = array.take([0], axis)
+            if (array.take([1], axis) == first).all() and (array == first).all():
+                array = first
+    return array
 
 
-def _moderate(values: Array, limit: float) -> bool:
+def _is_within(values: Array, limit: float) -> bool:
     return bool(np.abs(values).max() <= limit)
 
 
 class PortableTensor:
-    """One portable node and its result. Arithmetic takes a flat constant, or a tensor of this size or of size one."""
+    """One portable node and its result, which is [batch * rows, *shape] in the file.
+
+    `rows` is above one where axis 0 also counts something within an agent, such as its entities. Arithmetic takes a
+    number; a tensor or constant that broadcasts with `shape`; or one with as many elements, in any shape.
+    """
 
     __array_ufunc__ = None
 
@@ -146,103 +168,141 @@ class PortableTensor:
         self,
         graph: PortableGraph,
         op: str,
-        inputs: tuple["PortableTensor", ...],
+        inputs: tuple[PortableTensor, ...],
         shape: Shape,
         weights: tuple[Array, ...],
         attributes: dict[str, Any],
     ) -> None:
-        self.graph, self.op, self.inputs, self.shape = graph, op, inputs, shape
-        self.weights, self.attributes = weights, attributes
+        self.graph = graph
+        self.op = op
+        self.inputs = inputs
+        self.shape = shape
+        self.weights = weights
+        self.attributes = attributes
         self.number = len(graph.tensors)
-        self.size = math.prod(shape)
+        self.place = graph.place
+        self.rows: int = inputs[0].rows if inputs else 1
+        if op == "Reshape":
+            self.rows = inputs[0].size // math.prod(shape)
+        self.size: int = self.rows * math.prod(shape)
 
     @property
     def cells(self) -> Array:
+        """The cell of each element, flat."""
         first = self.number << POSITION_BITS
         return np.arange(first, first + self.size, dtype=np.int64)
 
+    @property
+    def sizes(self) -> Shape:
+        """One agent's share of each axis of the file's tensor, axis 0 included."""
+        return (self.rows, *self.shape)
+
     def has_constant(self, op: str) -> bool:
+        """Whether this is `op` with a constant operand."""
         return self.op == op and bool(self.weights)
 
-    def reshape(self, shape: Shape) -> "PortableTensor":
+    def with_inputs(self, inputs: Sequence[PortableTensor]) -> PortableTensor:
+        """The same node on other inputs of the same shapes."""
+        if tuple(inputs) == self.inputs:
+            return self
+        return self.graph.make(self.op, inputs, self.shape, self.weights, **self.attributes)
+
+    def reshape(self, shape: Sequence[int]) -> PortableTensor:
+        """What `shape` leaves over goes to axis 0."""
+        shape = tuple(map(int, shape))
         source = self.inputs[0] if self.op == "Reshape" else self
         if source.shape == shape:
             return source
-        if len(source.shape) > 1 and len(shape) > 1:
-            # Barracuda reorders its storage at each Reshape, and is only known to do so to and from rank 2.
-            source = source.flat()
         return self.graph.make("Reshape", [source], shape, [np.array([-1, *shape], np.int64)])
 
-    def flat(self) -> "PortableTensor":
-        return self if len(self.shape) == 1 else self.reshape((self.size,))
+    def flat(self) -> PortableTensor:
+        """As [batch, size]."""
+        return self.reshape((self.size,))
 
-    def slice(self, start: int, end: int) -> "PortableTensor":
-        if end - start == self.size:
+    def with_axis(self, length: int, inner: int) -> tuple[PortableTensor, int]:
+        """This tensor in a shape with an axis of `length` that has `inner` elements after it, and that axis' number."""
+        for axis, size in enumerate(self.shape, 1):
+            if size == length and math.prod(self.shape[axis:]) == inner:
+                return self, axis
+        return self.reshape((length,) if inner == 1 else (length, inner)), 1
+
+    def resized(self, axis: int, length: int) -> Shape:
+        """`shape` with another length of one axis. Axes are numbered as in the file."""
+        return (*self.shape[: axis - 1], length, *self.shape[axis:])
+
+    def slice(self, axis: int, start: int, end: int) -> PortableTensor:
+        if end - start == self.sizes[axis]:
             return self
-        return self.graph.make("Slice", [self.flat()], (end - start,), axes=(1,), starts=(start,), ends=(end,))
+        shape = self.resized(axis, end - start)
+        return self.graph.make("Slice", [self], shape, axes=(axis,), starts=(start,), ends=(end,))
 
-    def gemm(self, weight: Array, bias: Array) -> "PortableTensor":
-        """`weight` is [out, in]."""
-        return self.graph.make("Gemm", [self.flat()], (len(weight),), [weight, bias], transB=1)
+    def swap_axes(self, first: int, second: int) -> PortableTensor:
+        order = list(range(len(self.sizes)))
+        order[first], order[second] = second, first
+        shape = tuple(self.sizes[axis] for axis in order[1:])
+        return self.graph.make("Transpose", [self], shape, perm=tuple(order))
 
-    def conv(self, weight: Array, bias: Array, stride: int = 1, pads: Shape = (0, 0, 0, 0)) -> "PortableTensor":
-        """`weight` is [out, in, height, width]; `pads` is top, left, bottom, right."""
-        kernel = weight.shape[2:]
-        plane = [(self.shape[1 + i] + pads[i] + pads[2 + i] - kernel[i]) // stride + 1 for i in range(2)]
-        shape = (len(weight), *plane)
-        return self.graph.make(
-            "Conv", [self], shape, [weight, bias], kernel_shape=kernel, pads=pads, strides=(stride, stride)
-        )
+    def gemm(self, weight: Array, bias: Array) -> PortableTensor:
+        """A dense layer on each run of `in` values. `weight` is [out, in]."""
+        return self.graph.make("Gemm", [self.reshape(weight.shape[1:])], (len(weight),), [weight, bias], transB=1)
 
-    def reduce(self, op: str) -> "PortableTensor":
-        return self.graph.make(op, [self.flat()], (1,), axes=(1,), keepdims=1)
+    def reduce(self, op: str, axis: int = 1) -> PortableTensor:
+        return self.graph.make(op, [self], self.resized(axis, 1), axes=(axis,), keepdims=1)
 
-    def apply(self, op: str, **attributes: float) -> "PortableTensor":
+    def apply(self, op: str, **attributes: float) -> PortableTensor:
+        """An operator with one input, whose shape it keeps."""
         return self.graph.make(op, [self], self.shape, (), **attributes)
 
-    def clip(self, low: float = -FLOAT_MAX, high: float = FLOAT_MAX) -> "PortableTensor":
+    def clip(self, low: float = -FLOAT_MAX, high: float = FLOAT_MAX) -> PortableTensor:
         source = self
         if self.op == "Clip":
-            low, high = (min(max(self.attributes[key], low), high) for key in ("min", "max"))
+            low, high = np.clip([self.attributes["min"], self.attributes["max"]], low, high)
             source = self.inputs[0]
         if low <= -FLOAT_MAX and high >= FLOAT_MAX:
             return source
         # Both bounds are always written: Sentis 1.2 loses the upper one if the lower is left out.
         return source.apply("Clip", min=float(low), max=float(high))
 
-    def maximum(self, other: Operand) -> "PortableTensor":
+    def maximum(self, other: Operand) -> PortableTensor:
         return self._bound("Max", other)
 
-    def minimum(self, other: Operand) -> "PortableTensor":
+    def minimum(self, other: Operand) -> PortableTensor:
         return self._bound("Min", other)
 
-    def __add__(self, other: Operand) -> "PortableTensor":
+    def __add__(self, other: Operand) -> PortableTensor:
         if isinstance(other, PortableTensor):
             return self._binary("Add", other)
-        shift = _compact(finite(other))
-        if self._is_shifted() and _moderate(self.weights[0], 16) and _moderate(shift, 16):
+        shift = self._fitted(finite(other))
+        if not shift.any():
+            return self
+        if self._is_shifted() and _is_within(self.weights[0], 16) and _is_within(shift, 16):
             return self.inputs[0] + (self.weights[0] + shift)
-        if self.has_constant("Mul") and (inner := self.inputs[0])._is_shifted():
+        if self.has_constant("Mul") and self._keeps_shape() and self.inputs[0]._is_shifted():
             # Distributing is exact enough only while the shift is too small to cancel digits, unlike a mask's.
-            scaled = inner.weights[0] * self.weights[0]
-            if _moderate(scaled, 16) and shift.any():
-                product: PortableTensor = inner.inputs[0] * self.weights[0]
-                offset: Array = scaled + shift
+            scaled_shift = self.inputs[0].weights[0] * self.weights[0]
+            if _is_within(scaled_shift, 16):
+                product: PortableTensor = self.inputs[0].inputs[0] * self.weights[0]
+                offset: Array = scaled_shift + shift
                 return product + offset
-        return self._with_constant("Add", shift) if shift.any() else self
+        return self._with_constant("Add", shift)
 
-    def __mul__(self, other: Operand) -> "PortableTensor":
+    def __mul__(self, other: Operand) -> PortableTensor:
         if isinstance(other, PortableTensor):
             return self._binary("Mul", other)
-        scale = _compact(finite(other))
-        if self.has_constant("Mul") and _moderate(self.weights[0], 1e6) and _moderate(scale, 1e6):
+        scale = self._fitted(finite(other))
+        is_scaled = self.has_constant("Mul") and self._keeps_shape()
+        if is_scaled and _is_within(self.weights[0], 1e6) and _is_within(scale, 1e6):
             return self.inputs[0] * (self.weights[0] * scale)
-        return self if (scale.astype(np.float32) == 1).all() else self._with_constant("Mul", scale)
+        if (scale.astype(np.float32) == 1).all():
+            return self
+        return self._with_constant("Mul", scale)
 
-    def __sub__(self, other: Operand) -> "PortableTensor":
-        return self._binary("Sub", other) if isinstance(other, PortableTensor) else self + -finite(other)
+    def __sub__(self, other: Operand) -> PortableTensor:
+        if isinstance(other, PortableTensor):
+            return self._binary("Sub", other)
+        return self + -finite(other)
 
-    def __truediv__(self, other: Operand) -> "PortableTensor":
+    def __truediv__(self, other: Operand) -> PortableTensor:
         if isinstance(other, PortableTensor):
             return self._binary("Div", other)
         product = self * (1 / finite(other))
@@ -250,34 +310,44 @@ class PortableTensor:
             self.graph.quotients[product] = self, finite(other)
         return product
 
-    def __rsub__(self, other: "Array | float") -> "PortableTensor":
+    def __rsub__(self, other: Array | float) -> PortableTensor:
         return self * -1.0 + other
 
-    def __rtruediv__(self, other: "Array | float") -> "PortableTensor":
+    def __rtruediv__(self, other: Array | float) -> PortableTensor:
         return self.apply("Reciprocal") * other
 
     __radd__ = __add__
     __rmul__ = __mul__
 
+    def _keeps_shape(self) -> bool:
+        return self.shape == self.inputs[0].shape
+
     def _is_shifted(self) -> bool:
         """Whether a further constant may be merged into this one. An index must stay in sight of what is made of it."""
-        return self.has_constant("Add") and self not in self.graph.argmax_scores
+        return self.has_constant("Add") and self._keeps_shape() and self not in self.graph.argmax_scores
 
-    def _bound(self, op: str, other: Operand) -> "PortableTensor":
+    def _fitted(self, constant: Array) -> Array:
+        """A constant as a node holds it: a single value, or an array with an axis for each of `shape`."""
+        if constant.size > 1 and constant.ndim != len(self.shape):
+            constant = constant.reshape(self.shape)
+        constant = compact(constant)
+        return constant.reshape(1) if constant.size == 1 else constant
+
+    def _bound(self, op: str, other: Operand) -> PortableTensor:
         if isinstance(other, PortableTensor):
             return self._binary(op, other)
-        bound = _compact(np.clip(np.asarray(other, np.float64), -FLOAT_MAX, FLOAT_MAX))
+        bound = self._fitted(np.clip(np.asarray(other, np.float64), -FLOAT_MAX, FLOAT_MAX))
         if bound.size > 1:
             return self._with_constant(op, bound)
         return self.clip(low=bound.item()) if op == "Max" else self.clip(high=bound.item())
 
-    def _with_constant(self, op: str, values: Array) -> "PortableTensor":
-        if self.size < values.size:
-            return self.gemm(np.ones((values.size, 1)), np.zeros(values.size))._with_constant(op, values)
-        return self.graph.make(op, [self], self.shape, [values])
+    def _with_constant(self, op: str, values: Array) -> PortableTensor:
+        return self.graph.make(op, [self], np.broadcast_shapes(self.shape, values.shape), [values])
 
-    def _binary(self, op: str, other: "PortableTensor") -> "PortableTensor":
-        if self.size == other.size:
-            shape = max(self.shape, other.shape, key=len)
-            return self.graph.make(op, [self.reshape(shape), other.reshape(shape)], shape)
-        return self.graph.make(op, [self.flat(), other.flat()], (max(self.size, other.size),))
+    def _binary(self, op: str, other: PortableTensor) -> PortableTensor:
+        first, second = self, other
+        pairs = zip(first.shape, second.shape, strict=False)
+        is_lined_up = (first.rows, len(first.shape)) == (second.rows, len(second.shape))
+        if not is_lined_up or not all(a == b or 1 in (a, b) for a, b in pairs):
+            first, second = first.flat(), second.flat()
+        return self.graph.make(op, [first, second], np.broadcast_shapes(first.shape, second.shape))

@@ -10,6 +10,7 @@ from onnx import helper
 from bridge import contract
 from bridge.errors import InputError
 from bridge.lowering.graph import PortableGraph, PortableTensor, Shape, check_size
+from bridge.lowering.guards import guard
 from bridge.lowering.values import AGENT_SHIFT, View
 
 MAX_AGENTS = 1 << 14
@@ -33,9 +34,12 @@ def count_agents(source: onnx.GraphProto, inputs: Mapping[str, Shape]) -> int:
 def declare(graph: PortableGraph, name: str, shape: Shape) -> PortableTensor:
     """Add an input to the result, and return its values in the sensor's own order."""
     tensor = graph.make("Input", (), shape, name=name)
-    if len(shape) == 2:
-        if name != contract.RECURRENT_IN and _swaps_axes(graph, name, shape):
-            tensor = graph.make("Transpose", [tensor], shape[::-1], perm=(0, 2, 1))
+    if len(shape) == 2 and name != contract.RECURRENT_IN:
+        if _swaps_axes(graph, name, shape):
+            tensor = tensor.swap_axes(1, 2).flat()
+        # Whether a file begins with that Transpose tells which family it is for, so no other node may look like it.
+        tensor = guard(tensor)
+    elif len(shape) == 2:
         tensor = tensor.flat()
     graph.inputs.append(tensor)
     return tensor

@@ -91,7 +91,11 @@ def _evaluate(
         place = f"{node.op_type} in {_layer(node)}"
         with explained(place):
             results = _run(node, place, scope, opset, random)
-        scope.update(zip(node.output, results if isinstance(results, list) else [results], strict=False))
+        if not isinstance(results, list):
+            results = [results]
+        scope.update(zip(node.output, results, strict=False))
+        if results and isinstance(results[0], View):
+            results[0].graph.count_source_work(values=results[0].size, nodes=1)
     return [_look_up(scope, name) for name in wanted]
 
 

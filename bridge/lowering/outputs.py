@@ -1,6 +1,7 @@
 """End each output in the way that every runtime imports: a guard of its own, then only Reshape or ArgMax."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -9,13 +10,16 @@ import onnx
 from bridge.arrays import Array
 from bridge.errors import InputError
 from bridge.lowering.bounds import upper_bound
+from bridge.lowering.cost import DecisionCost, node_cost
 from bridge.lowering.gather import gather, join
 from bridge.lowering.graph import POSITION_BITS, NoFormError, PortableGraph, PortableTensor, Shape, lowering_of
-from bridge.lowering.guards import add_guards, guard, output_floor
+from bridge.lowering.guards import add_guards, guard, output_floor, upstream
 from bridge.lowering.values import AGENT_SHIFT, AgentRows, Value, View, mixed_agents, reshape
 from bridge.lowering.writer import write
 
 MAX_INDEX = 4096
+_COSTLY_RATIO = 4
+_UNNOTICED_NANOSECONDS = 500_000
 
 
 def finish(
@@ -30,8 +34,28 @@ def finish(
                 results.append(_constant_output(graph, name, value))
             else:
                 results.append(_computed_output(graph, name, value, tuple(shape), len(results)))
+    warn_if_costly(graph, results)
     with lowering_of("The graph"):
         return write(inputs, dict(zip(outputs, add_guards(results), strict=True)))
+
+
+def warn_if_costly(graph: PortableGraph, results: Sequence[PortableTensor]) -> None:
+    """Warn, naming the worst layer, if computing `results` costs several times what the source network does."""
+    costs: dict[str, DecisionCost] = defaultdict(DecisionCost)
+    for tensor in upstream(results):
+        if tensor.inputs:
+            operand_shapes = [source.shape for source in tensor.inputs] + [array.shape for array in tensor.weights]
+            costs[tensor.place] += node_cost(tensor.op, tensor.size, operand_shapes)
+    ours = sum(cost.nanoseconds for cost in costs.values())
+    network = sum(cost.nanoseconds for cost in graph.source_costs.values())
+    if ours > _COSTLY_RATIO * network + _UNNOTICED_NANOSECONDS and network:
+        worst = max(costs, key=lambda place: costs[place].nanoseconds - graph.source_costs[place].nanoseconds)
+        graph.warn(
+            "costly-layer",
+            f"A decision costs about {ours / network:.0f} times what the network itself does. The largest part of that "
+            f"is {worst}, which in the portable form takes {costs[worst]}. If the game slows down, make that layer "
+            "smaller or replace it.",
+        )
 
 
 def _constant_output(graph: PortableGraph, name: str, value: Value) -> PortableTensor:
@@ -50,7 +74,12 @@ def _computed_output(graph: PortableGraph, name: str, value: Value, shape: Shape
     floor = output_floor(index)
     if value.dtype.kind in "iu":
         return join([_index(graph, cell, floor) for cell in cells.reshape(-1, 1)]).reshape(shape)
-    return guard(gather(graph, cells).flat(), floor).reshape(shape)
+    result = gather(graph, cells)
+    if len(shape) == 3:
+        return guard(
+            result.reshape(shape), floor
+        )  # Such a Reshape may need a Transpose, which cannot follow the guard.
+    return guard(result.flat(), floor).reshape(shape)
 
 
 def output_cells(value: Value) -> Array:
@@ -76,7 +105,8 @@ def _index(graph: PortableGraph, cell: Array, floor: float) -> PortableTensor:
     scores = graph.argmax_scores.get(graph.tensors[cell[0] >> POSITION_BITS])
     if scores is None:
         number = gather(graph, cell).flat()
-        if not (highest := upper_bound(number)) < MAX_INDEX:
+        highest = upper_bound(number)
+        if not highest < MAX_INDEX:
             raise NoFormError(
                 f"is an integer with no known limit below {MAX_INDEX}. Clamp it to the size of its branch"
             )
@@ -84,7 +114,7 @@ def _index(graph: PortableGraph, cell: Array, floor: float) -> PortableTensor:
         scores = number.gemm(np.ones((len(choices), 1)), -choices).apply("Abs") * -1.0
     if scores.op == "Slice":
         # The branches then share one guard.
-        scores = guard(scores.inputs[0], floor).slice(*scores.attributes["starts"], *scores.attributes["ends"])
+        scores = guard(scores.inputs[0], floor).slice(1, *scores.attributes["starts"], *scores.attributes["ends"])
     else:
         scores = guard(scores, floor)
     return graph.make("ArgMax", [scores], (1,), axis=1, keepdims=1)

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import POSITION_BITS, NoFormError, PortableGraph, Shape, check_size
+from bridge.lowering.graph import POSITION_BITS, NoFormError, PortableGraph, Shape, check_size, compact
 
 AGENT_SHIFT = 48
 CELL_MASK = (1 << AGENT_SHIFT) - 1
@@ -62,6 +62,7 @@ def move_axis(value: Value, source: int, destination: int) -> Value:
 
 
 def pick(value: Value, index: Any) -> Value:
+    """`value[index]`."""
     return move(value, lambda array: array[index])
 
 
@@ -82,18 +83,20 @@ def retype(value: Value, dtype: Any) -> Value:
 
 def combine(values: Sequence[Value], how: Callable[[list[Array]], Any]) -> Value:
     """Rearrange several values into one. A constant placed among computed values joins its neighbors' agent."""
-    view = next((value for value in values if isinstance(value, View)), None)
-    if view is None:
+    views = [value for value in values if isinstance(value, View)]
+    if not views:
         return np.asarray(how([np.asarray(value) for value in values]))
-    graph = view.graph
+    view, graph = views[0], views[0].graph
+    # Until they have an agent, the constants' cells are marked by having every bit flipped.
     ids = np.asarray(how([value.ids if isinstance(value, View) else ~_cells(graph, value) for value in values]))
-    if (loose := ids < 0).any():
+    is_constant = ids < 0
+    if is_constant.any():
         agents = ids >> AGENT_SHIFT
-        for axis in reversed(range(ids.ndim if graph.agents > 1 else 0)):
-            last = agents.max(axis, keepdims=True)
-            if ((agents == last) | (agents < 0)).all():
-                agents = np.broadcast_to(last, ids.shape)
-        ids = np.where(loose, ~ids | np.maximum(agents, 0) << AGENT_SHIFT, ids)
+        for axis in reversed(range(ids.ndim)):
+            highest = agents.max(axis, keepdims=True)
+            if ((agents == highest) | (agents < 0)).all():
+                agents = np.broadcast_to(highest, ids.shape)
+        ids = np.where(is_constant, ~ids | np.maximum(agents, 0) << AGENT_SHIFT, ids)
     return settled(View(graph, ids, view.dtype))
 
 
@@ -104,6 +107,7 @@ def concatenate(values: Sequence[Value], axis: int) -> Value:
 
 
 def stack(values: Sequence[Value]) -> Value:
+    """Along a new first axis."""
     return concatenate([pick(value, None) for value in values], 0)
 
 
@@ -124,42 +128,61 @@ def settled(view: View) -> Value:
 
 
 class AgentRows:
-    """Operands cut down to one agent's share, for an operator that treats each entry of their first axis alone.
+    """Operands cut down to one agent's share, for an operator that treats each row (entry of axis 0) alone.
 
-    A source graph traced at batch N runs here with N agents. Each lane must belong to one of them, and all must have
-    the same lanes; otherwise the graph really mixes agents, and no file can serve another batch size.
+    The source runs here with several agents. Each row must belong to one of them, and all must have the same rows;
+    otherwise the network really mixes agents, and no file can serve another batch size. `rows` holds one agent's rows
+    of each operand: cells for a view, and numbers for a constant.
     """
 
     def __init__(self, *operands: Value) -> None:
-        self.graph = next(value.graph for value in operands if isinstance(value, View))
+        views = [value for value in operands if isinstance(value, View)]
+        self.graph = views[0].graph
         self.rows = [value.ids if isinstance(value, View) else value for value in operands]
-        self._order: Array | None = None
+        # For each agent, the numbers of its rows.
+        self._rows_of_agent: Array | None = None
         if self.graph.agents == 1:
             return
-        owners = [value.ids.reshape(len(value.ids), -1) >> AGENT_SHIFT for value in operands if isinstance(value, View)]
-        owner = owners[0][:, :1]
-        counts = np.bincount(owner[:, 0])
-        self._agents = np.flatnonzero(counts)
-        if any((other != owner).any() for other in owners) or counts.max() * len(self._agents) != len(owner):
-            raise mixed_agents()
-        self._order = np.argsort(owner[:, 0], kind="stable").reshape(len(self._agents), -1)
-        for index, value in enumerate(operands):
-            shares = (value.ids & CELL_MASK if isinstance(value, View) else value)[self._order]
-            if ((shares != shares[0]) & (shares == shares)).any():
+        owners = views[0].ids.reshape(len(views[0].ids), -1)[:, 0] >> AGENT_SHIFT
+        for view in views:
+            if (view.ids.reshape(len(owners), -1) >> AGENT_SHIFT != owners[:, None]).any():
                 raise mixed_agents()
-            self.rows[index] = shares[0]
+        counts = np.bincount(owners)
+        self._agents = np.flatnonzero(counts)
+        if counts.max() * len(self._agents) != len(owners):
+            raise mixed_agents()
+        self._rows_of_agent = np.argsort(owners, kind="stable").reshape(len(self._agents), -1)
+        for index, value in enumerate(operands):
+            by_agent = (value.ids & CELL_MASK if isinstance(value, View) else value)[self._rows_of_agent]
+            is_number = by_agent[0] == by_agent[0]  # False for NaN.
+            if ((by_agent[1:] != by_agent[0]) & is_number).any():
+                raise mixed_agents()
+            self.rows[index] = by_agent[0]
 
     def for_all_agents(self, cells: Array, shape: Sequence[int], dtype: Any) -> View:
-        """The result for all agents, from the cells that hold one agent's, lane by lane."""
-        if self._order is not None:
-            cells = cells.reshape(self._order.shape[1], -1)
-            ids = np.empty((self._order.size, cells.shape[1]), np.int64)
-            ids[self._order] = cells | (self._agents << AGENT_SHIFT)[:, None, None]
+        """The operator's result, from the cells that hold one agent's, row by row."""
+        if self._rows_of_agent is not None:
+            cells = cells.reshape(self._rows_of_agent.shape[1], -1)
+            ids = np.empty((self._rows_of_agent.size, cells.shape[1]), np.int64)
+            ids[self._rows_of_agent] = cells | (self._agents << AGENT_SHIFT)[:, None, None]
             cells = ids
         return View(self.graph, cells.reshape(shape), np.dtype(dtype))
 
 
+def agent_axis(view: View) -> int | None:
+    """The one axis along which the agents follow each other, or None if there is no such axis."""
+    if view.ndim == 0:
+        return None
+    if view.graph.agents == 1:
+        return 0
+    changing = [axis for axis, size in enumerate(compact(view.ids >> AGENT_SHIFT).shape) if size > 1]
+    if len(changing) > 1:
+        return None
+    return changing[0] if changing else 0
+
+
 def mixed_agents() -> NoFormError:
+    """The refusal of an operator that works across agents."""
     return NoFormError(
         "mixes the rows of a batch, or treats them differently. In Unity each row is another agent, so no operator may "
         "work along the batch axis; a layer left in training mode is the usual cause",
@@ -167,8 +190,8 @@ def mixed_agents() -> NoFormError:
     )
 
 
-def as_lanes(value: Value, axes: Sequence[int]) -> tuple[Value, Shape]:
-    """`value` as [lanes, elements along `axes`], and the shape that the lanes had."""
+def as_rows(value: Value, axes: Sequence[int]) -> tuple[Value, Shape]:
+    """`value` as [rows, elements along `axes`], and the shape that the rows had."""
     others = [axis for axis in range(value.ndim) if axis not in axes]
-    outer = tuple(value.shape[axis] for axis in others)
-    return reshape(transpose(value, [*others, *axes]), (math.prod(outer), -1)), outer
+    outer_shape = tuple(value.shape[axis] for axis in others)
+    return reshape(transpose(value, [*others, *axes]), (math.prod(outer_shape), -1)), outer_shape

@@ -1,13 +1,15 @@
 """Runs ours and the baseline in turn, and prints ratios against their goals. Name rows to run only those.
 
-python dev.py bench [one] [batch] [release] [check] [model] [validation] [envs] [size]
+python dev.py bench [one] [batch] [release] [check] [model] [networks] [validation] [envs] [size]
 """
 
 import functools
 import io
+import statistics
 import subprocess
 import sys
 import tempfile
+import time
 import zipfile
 from pathlib import Path
 
@@ -17,9 +19,11 @@ import torch
 import bridge
 from bridge.demo import demo_profile
 from tests.benchmarks import checkpoints, env_steps, validation_loop
+from tests.benchmarks import networks as hard_networks
 from tests.benchmarks.inference import seconds_a_decision
 from tests.benchmarks.processes import in_turn
 from tests.command import COMMAND
+from tests.lowering.test_operators import trained
 from tests.paths import ROOT, SHARED
 from tests.sweeps import rllib_variant, sb3_variant
 
@@ -126,6 +130,36 @@ def model(folder):
         row(f"A decision for {agents} agents against Unity's 3DBall.onnx", mine / unitys, detail, most=1.1)
 
 
+def networks(folder):
+    """Networks that move data, against torch's plain export of each, and what converting attention takes."""
+    ours, plain = folder / "m.onnx", folder / "plain.onnx"
+    for network in (*hard_networks.NETWORKS, hard_networks.embedding):
+        for scale in (1, 10):
+            torch.manual_seed(0)
+            module, shape = network(scale)
+            hard_networks.convert(trained(module), shape, ours)
+            hard_networks.export_plainly(module, shape, plain)
+            mine, theirs = seconds_a_decision([ours, plain], 12, rounds=200 // scale, calls=1)
+            name = f"{network.__name__.replace('_', ' ')}, size {scale}"
+            detail = f"{mine * 1e6:.0f} µs; plain {theirs * 1e6:.0f} µs"
+            if network is hard_networks.embedding:
+                print(f"| {name}: decision | {mine / theirs:.3g} | | | {detail} |")
+            else:
+                row(f"{name}: decision", mine / theirs, detail, most=3)
+            size, plain_size = ours.stat().st_size, plain.stat().st_size
+            row(f"{name}: file", size / plain_size, f"{size:,} bytes", most=1.5 + 50_000 / plain_size)
+    pair = hard_networks.transformer(1, entities=64), hard_networks.nature_cnn(1)
+    seconds = [], []
+    for _ in range(5):
+        for (module, shape), own in zip(pair, seconds, strict=True):
+            start = time.perf_counter()
+            hard_networks.convert(module, shape, ours)
+            own.append(time.perf_counter() - start)
+    transformer, cnn = map(statistics.median, seconds)
+    detail = f"{transformer:.2f} s; {cnn:.2f} s"
+    row("Converting two transformer layers over 64 entities against a Nature CNN", transformer / cnn, detail, most=3)
+
+
 def validation(folder):
     checkpoint = demo_profile().with_suffix("") / "checkpoint"
     ours, bare = validation_loop.measure(Path(bridge.convert(checkpoint, folder / "m.onnx").output))
@@ -142,12 +176,12 @@ def size(folder):
     imports = [sys.executable, "-c", "import os, bridge.cli, bridge.batch.preload; os._exit(0)"]
     policies = [checkpoints.save_sb3(folder / f"{width}.zip", width) for width in (1409, 4467)]
     floor, small, large = in_turn(imports, *(convert(path, folder / "m.onnx") for path in policies))
-    time = (large.seconds - floor.seconds) / (small.seconds - floor.seconds)
-    row("20 million weights against 2: time", time, f"{large}; {small}; imports {floor}", most=12)
+    growth = (large.seconds - floor.seconds) / (small.seconds - floor.seconds)
+    row("20 million weights against 2: time", growth, f"{large}; {small}; imports {floor}", most=12)
     row("20 million weights against 2: memory", (large.mib - floor.mib) / (small.mib - floor.mib), "", most=12)
 
 
-ROWS = {work.__name__: work for work in (one, batch, release, check, model, validation, envs, size)}
+ROWS = {work.__name__: work for work in (one, batch, release, check, model, networks, validation, envs, size)}
 
 if __name__ == "__main__":
     if set(sys.argv[1:]) - set(ROWS):

@@ -10,8 +10,7 @@ from torch import nn
 
 import bridge
 from bridge.checks.portable import portable_faults
-from bridge.policy import Continuous, Discrete, Input, Network, Policy
-from bridge.policy import layers as steps
+from bridge.policy import Continuous, Discrete, Input, Network, Policy, layers, steps
 from bridge.policy.network import Cell
 from tests.policies import File, linear
 
@@ -27,7 +26,7 @@ def random_input(chance, key):
             return Input((size,), key), chance.choice([normalize, nn.Identity()]), size
         case "index":
             return Input((2,), key, categories=(size, 3)), steps.OneHot((size, 3)), size + 3
-    conv = steps.Conv(torch.randn(4, 3, 3, 3) / 5, torch.randn(4), 2, chance.choice([(0, 1, 1, 1), (0, 0, 0, 0)]))
+    conv = layers.Conv(torch.randn(4, 3, 3, 3) / 5, torch.randn(4), 2, chance.choice([(0, 1, 1, 1), (0, 0, 0, 0)]))
     encoder = nn.Sequential(
         steps.Affine(1 / 255, -0.5), steps.Permute(2, 0, 1), conv, nn.ReLU(), steps.Permute(1, 2, 0)
     )
@@ -44,7 +43,11 @@ def random_head(chance):
         log_std_range=(-5, 2),
         squash=chance.choice([nn.Tanh(), nn.Identity()]),
         mapping=chance.choice(
-            [steps.Clip(-1, np.arange(size) + 0.5), steps.rescale(np.arange(size), 7), nn.Identity()]
+            [
+                steps.Clip(-1, np.arange(size) + 0.5),
+                steps.action_mapping(np.arange(size), 7, rescale=True, clip=False),
+                nn.Identity(),
+            ]
         ),
     )
 
@@ -54,8 +57,8 @@ def random_policy(seed):
     torch.manual_seed(seed)
     inputs, encoders, widths = zip(*(random_input(chance, str(at)) for at in range(chance.randint(1, 3))), strict=True)
     heads = tuple(random_head(chance) for _ in range(chance.randint(1, 3)))
-    norm = [steps.LayerNorm(torch.randn(12), torch.randn(12), 1e-3)] * (chance.random() < 0.3)
-    trunk = nn.Sequential(linear(sum(widths), 12), *norm, steps.activation(chance.choice(ACTIVATIONS)))
+    norm = [layers.LayerNorm(torch.randn(12), torch.randn(12), 1e-3)] * (chance.random() < 0.3)
+    trunk = nn.Sequential(linear(sum(widths), 12), *norm, layers.activation(chance.choice(ACTIVATIONS)))
     previous = sum(getattr(head, "size", head.width) for head in heads) * (chance.random() < 0.3)
     cells, width = [], 12 + previous
     for gates in chance.choice([[], [], [4], [3], [4, 3]]):
@@ -98,8 +101,8 @@ def test_a_random_policy_is_portable_and_equal_to_its_module(tmp_path, seed):
 def test_a_cell_is_torchs_own(kind):
     own, steps_in = kind(3, 5), torch.randn(4, 2, 3)
     cell = Cell(
-        steps.Linear(own.weight_ih_l0.data, own.bias_ih_l0.data),
-        steps.Linear(own.weight_hh_l0.data, own.bias_hh_l0.data),
+        layers.Linear(own.weight_ih_l0.data, own.bias_ih_l0.data),
+        layers.Linear(own.weight_hh_l0.data, own.bias_hh_l0.data),
     )
     state = torch.zeros(2, cell.state_size)
     for x, wanted in zip(steps_in, own(steps_in)[0], strict=True):

@@ -31,7 +31,7 @@ class Function(torch.nn.Module):
 
 def faults(model):
     """By the independent checker where it is at hand, and by our own otherwise."""
-    if (path := SHARED / "tools" / "portable.py").exists():
+    if (path := SHARED / "tools" / "portable2.py").exists():
         spec = importlib.util.spec_from_file_location("portable", path)
         module = importlib.util.module_from_spec(spec)
         spec.loader.exec_module(module)
@@ -80,22 +80,22 @@ def record(module, shapes, targets=SENTIS, batch=2):
     return lower_torch(Function(lambda inner, *xs: _as_tuple(inner(*xs)), module), example, inputs, outputs, targets)
 
 
-def assert_lowers(module, *shapes, targets=SENTIS, scales=(1.0, 1.0, 100.0), portable=True, **options):
+def assert_lowers(module, *shapes, targets=SENTIS, scales=(1.0, 1.0, 100.0), **options):
     """Both as torch exports it and as we record it. Returns the recorded model and its findings."""
     exported, _ = lower(*export(module, shapes, **options), targets)
-    assert_matches(exported, module, shapes, scales, portable)
-    return assert_records(module, *shapes, targets=targets, scales=scales, portable=portable)
+    assert_matches(exported, module, shapes, scales)
+    return assert_records(module, *shapes, targets=targets, scales=scales)
 
 
-def assert_records(module, *shapes, targets=SENTIS, scales=(1.0, 1.0, 100.0), portable=True):
+def assert_records(module, *shapes, targets=SENTIS, scales=(1.0, 1.0, 100.0), tolerance=1e-5):
     model, findings = record(module, shapes, targets)
     assert "dynamo-exporter-used" not in [finding.code for finding in findings], findings
-    assert_matches(model, module, shapes, scales, portable)
+    assert_matches(model, module, shapes, scales, tolerance)
     return model, findings
 
 
-def assert_matches(model, module, shapes, scales=(1.0, 1.0, 100.0), portable=True):
-    assert (faults(model) == []) == portable, faults(model)
+def assert_matches(model, module, shapes, scales=(1.0, 1.0, 100.0), tolerance=1e-5):
+    assert faults(model) == []
     generator = torch.Generator().manual_seed(0)
     for batch, scale in zip((1, 5, 3), scales, strict=False):
         inputs = [torch.randn(batch, *shape, generator=generator) * scale for shape in shapes]
@@ -103,7 +103,7 @@ def assert_matches(model, module, shapes, scales=(1.0, 1.0, 100.0), portable=Tru
         for got, expected in zip(actual, _outputs(module, inputs), strict=True):
             assert got.dtype == (np.int64 if expected.dtype.kind in "iu" else np.float32)
             assert got.shape == expected.shape
-            np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-5 * scale)
+            np.testing.assert_allclose(got, expected, rtol=1e-4, atol=tolerance * scale)
 
 
 def operators(model):

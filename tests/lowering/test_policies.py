@@ -133,17 +133,11 @@ def attention(width):
     return Function(lambda layer, x: layer(x, x, x)[0].mean(1), nn.MultiheadAttention(width, 4, batch_first=True))
 
 
-def test_small_attention_is_spelled_out():
-    _, findings = assert_lowers(attention(32), (20, 32), scales=(1.0, 1.0, 3.0))
-    assert [finding.code for finding in findings] == ["attention-spelled-out"]
-
-
-def test_large_attention_is_kept_only_for_targets_that_run_it():
-    model, findings = assert_lowers(attention(128), (64, 128), scales=(1.0, 1.0), portable=False)
-    assert {fault.split()[0] for fault in faults(model)} == {"MatMul"}
-    assert [(finding.code, finding.severity) for finding in findings] == [("operator-kept", "warning")]
-    with pytest.raises(UnsupportedError, match=r"MatMul in layer .*barracuda-2\.0\.0.*sentis-2\.1\.0"):
-        lower(*export(attention(128), [(64, 128)]), BARRACUDA)
+def test_attention_needs_no_warning_and_no_target():
+    flat = Function(lambda layer, x: layer(x.view(-1, 20, 32)), attention(32))
+    model, findings = assert_lowers(flat, (640,), targets=RUNTIMES, scales=(1.0, 1.0, 3.0))
+    assert findings == []
+    assert operators(model).count("MatMul") == 2
 
 
 def test_buffer_order_follows_the_target():

@@ -70,9 +70,9 @@ def test_a_case_acts_as_its_framework_did(models, folder):
 @needs_shared
 def test_the_independent_checks_agree(models):
     script = """
-import sys, pathlib, onnx, portable, replay
+import sys, pathlib, onnx, portable2, replay
 for model in pathlib.Path(sys.argv[1]).glob("*.onnx"):
-    print(model.stem, portable.faults(onnx.load(model)) + replay.faults(model, pathlib.Path(sys.argv[2], model.stem)))
+    print(model.stem, portable2.faults(onnx.load(model)) + replay.faults(model, pathlib.Path(sys.argv[2], model.stem)))
 """
     done = subprocess.run(
         [sys.executable, "-Bc", script, models, CASES], cwd=SHARED / "tools", capture_output=True, text=True

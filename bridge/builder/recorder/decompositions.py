@@ -96,38 +96,6 @@ def _fused_encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tenso
     return x
 
 
-def _lstm_layer(
-    x: Tensor,
-    input_weight: Tensor,
-    hidden_weight: Tensor,
-    input_bias: Tensor,
-    hidden_bias: Tensor,
-    hidden: Tensor,
-    cell: Tensor,
-    reverse: bool,
-    _batch_sizes: list[int],
-    _mode: int,
-    _hidden_size: int,
-    _layers: int,
-    has_biases: bool,
-    *_: Any,
-) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """One direction of one layer, as nn.LSTM hands it to oneDNN. `x` is [steps, batch, features]."""
-    steps = list(x.unbind())
-    if reverse:
-        steps.reverse()
-    outputs = []
-    for step in steps:
-        gates = functional.linear(step, input_weight, input_bias + hidden_bias if has_biases else None)
-        write, forget, candidate, read = (gates + functional.linear(hidden, hidden_weight)).chunk(4, -1)
-        cell = forget.sigmoid() * cell + write.sigmoid() * candidate.tanh()
-        hidden = read.sigmoid() * cell.tanh()
-        outputs.append(hidden)
-    if reverse:
-        outputs.reverse()
-    return torch.stack(outputs), hidden, cell, torch.empty(0, dtype=torch.uint8)
-
-
 def _rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *_: Any) -> Tensor:
     if training:
         return torch.where(x > 0, x, x * torch.empty_like(x).uniform_(lower, upper))
@@ -166,7 +134,6 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "fmax": torch.maximum,
     "fmin": torch.minimum,
     "hypot": lambda a, b: (a * a + b * b).sqrt(),
-    "mkldnn_rnn_layer": _lstm_layer,
     "rrelu": _rrelu,
     "signbit": lambda x: x < 0,
     "scaled_dot_product_attention": _attention,

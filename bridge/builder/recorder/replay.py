@@ -1,5 +1,6 @@
 """Lower the recorded operators that the outputs depend on."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -94,6 +95,7 @@ def _lower(call: RecordedCall, memory: "_Memory", needed: set[ComputedStorage]) 
         if index >= len(values):
             raise NoFormError(f"has no portable form for its result number {index + 1}")
         value = values[index]
+        memory.graph.count_source_work(values=math.prod(window.shape), nodes=1)
         memory.write(window, value() if callable(value) else value)
 
 
@@ -101,7 +103,7 @@ class _Memory:
     """For each storage, the id of each of its elements (see `View`), or its value where it is a constant."""
 
     def __init__(self, graph: PortableGraph) -> None:
-        self._graph = graph
+        self.graph = graph
         self._ids: dict[ComputedStorage, Array] = {}
         self._constants: dict[ComputedStorage, Array] = {}
 
@@ -114,7 +116,7 @@ class _Memory:
             return argument
         check_size(argument.shape)
         ids = _through(argument, self._ids_of(argument.storage)).copy()
-        view = View(self._graph, ids, argument.dtype)
+        view = View(self.graph, ids, argument.dtype)
         is_constant = ids == _CONSTANT
         if not is_constant.any():
             return settled(view)

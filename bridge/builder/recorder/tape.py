@@ -153,6 +153,8 @@ def _facts(operator: AtenOperator) -> _OperatorFacts:
     name = operator.overloadpacket.__name__
     if not name.endswith("__"):
         name = name.removesuffix("_")
+    if operator in (torch.ops.aten.gru.data, torch.ops.aten.lstm.data):
+        name = f"packed {name}"  # These have other arguments than the operators that they share a name with.
     if operator.namespace != "aten":
         name = f"{operator.namespace}::{name}"
     is_view = operator.is_view or torch.Tag.inplace_view in operator.tags or name in _UNDECLARED_VIEWS

@@ -6,7 +6,7 @@ from typing import Any
 
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.graph import PortableTensor
-from bridge.lowering.rewrites.elementwise import pointwise
+from bridge.lowering.pointwise import pointwise
 from bridge.lowering.rewrites.logic import positive
 
 # Abramowitz and Stegun 7.1.26 (error under 1.5e-7) and 4.4.49 (under 2e-8), highest power first.

@@ -1,4 +1,4 @@
-"""Line up the operands of an elementwise operator, and do plain arithmetic."""
+"""Plain arithmetic, value by value."""
 
 import operator
 from collections.abc import Callable
@@ -9,35 +9,9 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.gather import FEW_RUNS, gather, run_starts
 from bridge.lowering.graph import Operand, PortableTensor, check_size
-from bridge.lowering.values import AgentRows, Value, View, broadcast, reshape
-
-
-def pointwise(recipe: Callable[..., PortableTensor], *operands: Value | float, dtype: Any = None) -> Value:
-    """Run `recipe` on operands, not all constant, lined up as portable tensors and flat arrays.
-
-    Order means nothing to such an operator, so it works in the order in which its largest operand is stored. That is
-    how an image stays channel-first while the source graph scales it channel-last.
-    """
-    values = [value if isinstance(value, View) else np.asarray(value) for value in operands]
-    shape = np.broadcast_shapes(*(value.shape for value in values))
-    varying = [index for index, value in enumerate(values) if isinstance(value, View) or value.size > 1]
-    lead = max(varying, key=lambda index: (isinstance(values[index], View), values[index].size))
-    dtype = dtype or values[lead].dtype
-    if 0 in shape:
-        return np.zeros(shape, dtype)
-    lanes = AgentRows(*(reshape(broadcast(values[index], shape), (-1,)) for index in varying))
-    shares = dict(zip(varying, lanes.rows, strict=True))
-    order = np.argsort(shares[lead], kind="stable") if len(run_starts(shares[lead])) > FEW_RUNS else slice(None)
-    arguments: list[Any] = list(values)
-    for index, share in shares.items():
-        arguments[index] = share[order]
-        if isinstance(values[index], View):
-            arguments[index] = gather(lanes.graph, share[:1] if (share == share[0]).all() else share[order])
-    cells = np.empty(len(shares[lead]), np.int64)
-    cells[order] = recipe(*arguments).cells
-    return lanes.for_all_agents(cells, shape, dtype)
+from bridge.lowering.pointwise import pointwise
+from bridge.lowering.values import Value, View
 
 
 def elementwise(
@@ -62,16 +36,29 @@ def floor_of(x: PortableTensor) -> PortableTensor:
     """A product with a rounded reciprocal can fall just short of a whole number, so Floor gets the true quotient."""
     if x in x.graph.quotients:
         dividend, divisor = x.graph.quotients[x]
-        x = dividend / x.graph.batched_constant(divisor.ravel())
+        if divisor.size > 1:
+            divisor = divisor.reshape(dividend.shape) if divisor.ndim != len(dividend.shape) else divisor
+        else:
+            divisor = divisor.reshape([1] * len(dividend.shape))
+        divisors = np.broadcast_to(divisor, (dividend.rows, *divisor.shape))
+        x = dividend / x.graph.batched_constant(divisors).reshape(divisor.shape)
     return x.apply("Floor")
 
 
 def truncated(x: PortableTensor) -> PortableTensor:
+    """Rounded toward zero."""
     magnitude = x.apply("Abs")
     if x in x.graph.quotients:
         dividend, divisor = x.graph.quotients[x]
         magnitude = dividend.apply("Abs") / np.abs(divisor)
     return floor_of(magnitude) * x.apply("Sign")
+
+
+def _log(x: PortableTensor) -> PortableTensor:
+    if x.op == "Sigmoid":
+        # This is how torch exports LogSigmoid. The sigmoid itself would round to zero long before its logarithm ends.
+        return (x.inputs[0] * -1.0).apply("Softplus") * -1.0
+    return x.apply("Log")
 
 
 def _maximum(a: Any, b: Any) -> Any:
@@ -88,8 +75,8 @@ def _power(base: Any, exponent: Operand) -> PortableTensor:
             base.clip(low=1e-37).apply("Log") if isinstance(base, PortableTensor) else np.log(np.maximum(base, 1e-37))
         )
         return (exponent * logarithm).apply("Exp")
-    powers = np.ravel(exponent).astype(np.float64)
-    first = float(powers[0])
+    powers = np.asarray(exponent, np.float64)
+    first = float(powers.flat[0])
     if (powers == first).all() and (2 * first).is_integer() and 0 < abs(first) <= 16:
         factors = [base] * int(abs(first))
         if not first.is_integer():
@@ -113,7 +100,7 @@ truncate = elementwise(truncated, np.trunc)
 negate = elementwise(lambda x: x * -1.0, np.negative)
 absolute = _unary("Abs", np.abs)
 exp = _unary("Exp", np.exp)
-log = _unary("Log", np.log)
+log = elementwise(_log, np.log)
 sqrt = _unary("Sqrt", np.sqrt)
 tanh = _unary("Tanh", np.tanh)
 sigmoid = _unary("Sigmoid", lambda x: 1 / (1 + np.exp(-x)))

@@ -9,7 +9,8 @@ from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense
 from bridge.lowering.graph import NoFormError, check_size
-from bridge.lowering.rewrites.elementwise import add, multiply, negate, pointwise, subtract
+from bridge.lowering.pointwise import pointwise
+from bridge.lowering.rewrites.elementwise import add, multiply, negate, relu, subtract
 from bridge.lowering.rewrites.logic import cast, greater, where
 from bridge.lowering.rewrites.reductions import arg_max, largest, total
 from bridge.lowering.values import (
@@ -27,6 +28,8 @@ from bridge.lowering.values import (
 )
 
 MAX_TOP_K = 32
+# float32 holds twice the square of a whole number exactly up to here.
+_LARGEST_EXACT_ROOT = 2048
 
 
 def _from_the_front(index: Value, count: int) -> Value:
@@ -40,7 +43,12 @@ def one_hot(index: Value, count: int) -> Value:
     index = _from_the_front(index, count)
     if not isinstance(index, View):
         return np.asarray(index[..., None] == np.arange(count), np.float32)
-    distance = dense(pick(index, (..., None)), np.ones((count, 1)), -np.arange(count))
+    column, choices = retype(pick(index, (..., None)), np.float32), np.arange(count)
+    if 8 < count <= _LARGEST_EXACT_ROOT:
+        # 1 - (index - choice)**2 is linear in the index and its square, so one Gemm writes it for every choice.
+        powers = concatenate([column, multiply(column, column)], -1)
+        return relu(dense(powers, np.stack([2 * choices, -np.ones(count)], 1), 1.0 - choices**2))
+    distance = subtract(column, choices)
     return pointwise(lambda x: (1.0 - x.apply("Abs")).apply("Relu"), distance, dtype=np.float32)
 
 

@@ -7,11 +7,12 @@ from onnx import helper
 
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.graph import FLOAT_MAX, HUGE, POSITION_BITS, Operand, PortableTensor
-from bridge.lowering.rewrites.elementwise import elementwise, plain, pointwise, truncated
+from bridge.lowering.pointwise import pointwise
+from bridge.lowering.rewrites.elementwise import elementwise, plain, truncated
 from bridge.lowering.values import CELL_MASK, Value, View, broadcast, combine, retype
 
 _PARTIAL = {"Div", "Exp", "Log", "Reciprocal", "Sqrt"}
-_PASSED_THROUGH = {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Relu", "Sigmoid", "Sign", "Sub", "Tanh"}
+_PASSED_THROUGH = {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Relu", "Sigmoid", "Sign", "Sub", "Tanh", "Reshape"}
 _DEEPEST_BRANCH = 12
 
 
@@ -46,7 +47,7 @@ def _everywhere_finite(x: PortableTensor, depth: int = _DEEPEST_BRANCH) -> Porta
         inputs[0] = inputs[0].clip(low=1e-37 if x.op == "Log" else 0.0)
     elif x.op in {"Div", "Reciprocal"}:
         inputs[-1] = inputs[-1] + (1.0 - _nonzero(inputs[-1])) * (1 / HUGE)
-    result = x.graph.make(x.op, inputs, x.shape, x.weights, **x.attributes)
+    result = x.with_inputs(inputs)
     overflows = x.op in {"Div", "Exp", "Reciprocal"} or (x.op in {"Add", "Mul", "Sub"} and result is not x)
     return result.clip(-3e38, 3e38) if overflows else result
 

@@ -6,75 +6,75 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import InvalidGraphError, NoFormError, check_size
+from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph, check_size
 from bridge.lowering.rewrites.elementwise import add, multiply
 from bridge.lowering.rewrites.logic import where
 from bridge.lowering.rewrites.reductions import softmax_rows, total
 from bridge.lowering.values import AgentRows, Value, View, broadcast, move_axis, pick, reshape, transpose
-from bridge.runtimes import RUNTIMES
 
-# For one agent. Spelled out, every multiplication of a matrix product is an element of a tensor.
-MAX_SPELLED_OUT = 1 << 18
+# With more matrices of weights than this, one product of all of them has fewer nodes than a dense layer for each.
+_MOST_SEPARATE_MATRICES = 32
 
 
 def _swapped(matrix: Value) -> Value:
     return move_axis(matrix, -1, -2)
 
 
+def linear(x: Value, weight: Array, bias: Array | None = None) -> Value:
+    """A dense layer of the source network: `x @ weight.T + bias`."""
+    if isinstance(x, View):
+        x.graph.count_source_work(multiplications=x.size * len(weight))
+    return dense(x, weight, bias)
+
+
 def matmul(a: Value, b: Value) -> Value:
+    """As numpy's. Either side may be computed."""
     if b.ndim == 1:
         return pick(matmul(a, pick(b, (..., None))), (..., 0))
     if a.ndim == 1:
         return pick(matmul(pick(a, None), b), (..., 0, slice(None)))
     if a.shape[-1] != b.shape[-2]:
         raise InvalidGraphError(f"shapes {list(a.shape)} and {list(b.shape)} cannot be multiplied")
-    outer = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    shape = (*outer, a.shape[-2], b.shape[-1])
+    outer_shape = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*outer_shape, a.shape[-2], b.shape[-1])
+    check_size(shape)
+    if not isinstance(a, View):
+        if isinstance(b, View):
+            return _swapped(matmul(_swapped(b), _swapped(a)))
+        return np.asarray(a @ b)
     if not isinstance(b, View):
-        # The exporter expands shared weights along the batch axis.
-        first = b[(0,) * (b.ndim - 2)]
-        if b.ndim == 2 or (b == first).all():
-            return broadcast(dense(a, first.T), shape)
-        if not isinstance(a, View):
-            check_size(shape)
-            return np.asarray(a @ b)
-    elif not isinstance(a, View):
-        return _swapped(matmul(_swapped(b), _swapped(a)))
-    assert isinstance(a, View)
-    if isinstance(b, View):
-        if math.prod(shape) * a.shape[-1] > MAX_SPELLED_OUT * a.graph.agents:
-            return _kept(broadcast(a, (*outer, *a.shape[-2:])), broadcast(b, (*outer, *b.shape[-2:])))
-        if min(shape[-2:]) > 1:
-            a.graph.warn(
-                "attention-spelled-out",
-                f"{a.graph.place} multiplies two computed matrices, as attention does. It was spelled out in "
-                "portable operators, which gives the same values but costs more time for each decision.",
-            )
-    return total(multiply(pick(a, (..., None)), pick(b, (..., None, slice(None), slice(None)))), [len(shape) - 1])
+        # Shared weights often come expanded along the batch axis.
+        first_matrix = b[(0,) * (b.ndim - 2)]
+        if b.ndim == 2 or (b == first_matrix).all():
+            return broadcast(linear(a, first_matrix.T), shape)
+
+    a.graph.count_source_work(multiplications=math.prod(shape) * a.shape[-1])
+    left = reshape(broadcast(a, (*outer_shape, *a.shape[-2:])), (-1, *a.shape[-2:]))
+    right = reshape(broadcast(b, (*outer_shape, *b.shape[-2:])), (-1, *b.shape[-2:]))
+    agent = AgentRows(left, right)
+    left_cells, right_rows = agent.rows
+    is_trivial = a.shape[-1] == 1 or shape[-2:] == (1, 1)
+    if isinstance(b, View) and not is_trivial:
+        return agent.for_all_agents(_computed_product(a.graph, left_cells, right_rows), shape, a.dtype)
+    if not isinstance(b, View) and len(left_cells) <= _MOST_SEPARATE_MATRICES:
+        products = []
+        for cells, matrix in zip(left_cells, right_rows, strict=True):
+            products.append(gather(a.graph, cells).gemm(matrix.T, np.zeros(shape[-1])).cells)
+        return agent.for_all_agents(np.stack(products), shape, a.dtype)
+    return reshape(total(multiply(pick(left, (..., None)), pick(right, np.s_[:, None])), [2]), shape)
 
 
-def _kept(a: Value, b: Value) -> Value:
-    """A native MatMul. Every Sentis and Inference Engine version ran torch's attention correctly; Barracuda did not."""
-    lanes = AgentRows(reshape(a, (-1, *a.shape[-2:])), reshape(b, (-1, *b.shape[-2:])))
-    graph, able = lanes.graph, [runtime.name for runtime in RUNTIMES if runtime.family == "sentis"]
-    if unable := [runtime.name for runtime in graph.targets if runtime.name not in able]:
-        raise NoFormError(
-            "multiplies two computed matrices, as attention does, and is too large to spell out in portable operators. "
-            f"It is not known to run on {', '.join(unable)}. Choose a --target that can take it: {', '.join(able)}",
-            "target-needed",
-        )
-    graph.warn(
-        "operator-kept",
-        f"{graph.place} (attention) has no portable form at this size. It was kept because every chosen target is "
-        "known to run it; do not use this file with Barracuda.",
-        tuple(runtime.name for runtime in graph.targets),
-    )
-    left, right = (gather(graph, cells.ravel()).reshape(cells.shape) for cells in lanes.rows)
-    product = graph.make("MatMul", [left, right], (*left.shape[:2], right.shape[2]))
-    return lanes.for_all_agents(product.flat().cells, (*a.shape[:-1], b.shape[-1]), a.dtype)
+def _computed_product(graph: PortableGraph, left_cells: Array, right_cells: Array) -> Array:
+    """The cells of [count, m, k] times [count, k, n]."""
+    if len(left_cells) == 1:
+        left_cells, right_cells = left_cells[0], right_cells[0]
+    left = gather(graph, left_cells).reshape(left_cells.shape)
+    right = gather(graph, right_cells).reshape(right_cells.shape)
+    return graph.make("MatMul", [left, right], (*left.shape[:-1], right.shape[-1])).cells
 
 
 def _gemm(call: OperatorCall) -> Value:
@@ -84,7 +84,7 @@ def _gemm(call: OperatorCall) -> Value:
     if c is not None and beta != 1:
         c = multiply(c, beta)
     if not isinstance(b, View) and not isinstance(c, View) and (c is None or c.shape in (b.shape[1:], (1, b.shape[1]))):
-        return dense(a, b.T if alpha == 1 else b.T * alpha, c)
+        return linear(a, b.T if alpha == 1 else b.T * alpha, c)
     product = multiply(matmul(a, b), alpha)
     return product if c is None else add(product, c)
 

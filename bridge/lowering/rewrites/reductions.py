@@ -6,88 +6,70 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.dense import dense, dense_along
-from bridge.lowering.gather import FEW_RUNS, gather, run_starts
-from bridge.lowering.graph import PortableGraph, PortableTensor, check_size
+from bridge.lowering.dense import dense_along
+from bridge.lowering.gather import gather, storage_order
+from bridge.lowering.graph import check_size
 from bridge.lowering.rewrites.elementwise import (
     absolute,
     add,
     divide,
     exp,
     log,
-    maximum,
     multiply,
     negate,
     sqrt,
     subtract,
 )
 from bridge.lowering.rewrites.logic import equal
-from bridge.lowering.values import AgentRows, Value, View, as_lanes, concatenate, move, move_axis, pick, reshape, retype
+from bridge.lowering.values import AgentRows, Value, View, as_rows, concatenate, move, move_axis, pick, reshape, retype
 
-# Up to this many lanes each get a reduction of their own; more are handled together.
-SEPARATE_LANES = 8
+# Up to this many rows each get an ArgMax or a Softmax of their own, as the branches of an action must.
+_SEPARATE_ARGMAX_ROWS = 64
+_SEPARATE_SOFTMAX_ROWS = 8
 Reduction: TypeAlias = Callable[[Value, Sequence[int]], Value]
 
 
-def _in_any_order(graph: PortableGraph, cells: Array) -> PortableTensor:
-    return gather(graph, np.sort(cells) if len(run_starts(cells)) > FEW_RUNS else cells)
-
-
-def _sum(x: Value, axes: Sequence[int], op: str) -> Value:
-    if not isinstance(x, View):
-        return np.asarray((np.sum if op == "ReduceSum" else np.mean)(x, tuple(axes)), x.dtype)
-    rows, outer = as_lanes(x, axes)
+def _reduced(op: str, x: View, axes: Sequence[int]) -> Value:
+    """Neither the order of the rows nor that within a row matters, so both are taken as they are stored."""
+    rows, outer_shape = as_rows(x, axes)
     width = rows.shape[1]
     if width == 1:
-        return reshape(rows, outer)
-    lanes = AgentRows(rows)
-    (cells,) = lanes.rows
-    if len(cells) == 1:
-        return lanes.for_all_agents(_in_any_order(x.graph, cells[0]).reduce(op).cells, outer, x.dtype)
-    if op == "ReduceMean" and len(run_starts(cells.ravel())) == 1:
-        image = gather(x.graph, cells.ravel())
-        if len(image.shape) == 3 and image.shape[0] == len(cells):
-            return lanes.for_all_agents(
-                x.graph.make("GlobalAveragePool", [image], (len(cells), 1, 1)).cells, outer, x.dtype
-            )
-    return reshape(dense(rows, np.full((1, width), 1.0 if op == "ReduceSum" else 1 / width)), outer)
+        return reshape(rows, outer_shape)
+    agent = AgentRows(rows)
+    cells = agent.rows[0][:, np.argsort(agent.rows[0][0], kind="stable")]
+    order = storage_order(cells[:, 0])
+    cells = cells[order]
+    # If the reduced axis is not stored last, several rows begin before the first one goes on.
+    inner = int((cells[:, 0] < cells[0, 1]).sum())
+    if inner == 0 or len(cells) % inner:
+        inner = 1
+    source = gather(x.graph, cells.reshape(-1, inner, width).swapaxes(1, 2))
+    if op == "ReduceMean" and inner == 1 and len(source.shape) == 3 and math.prod(source.shape[1:]) == width:
+        reduced = x.graph.make("GlobalAveragePool", [source], (source.shape[0], 1, 1))
+    else:
+        source, axis = source.with_axis(width, inner)
+        reduced = source.reduce(op, axis)
+    return agent.for_all_agents(reduced.cells[np.argsort(order)], outer_shape, x.dtype)
 
 
 def total(x: Value, axes: Sequence[int]) -> Value:
-    return _sum(x, axes, "ReduceSum")
+    """The sum along `axes`, which are dropped. The other reductions are alike."""
+    if isinstance(x, View):
+        return _reduced("ReduceSum", x, axes)
+    return np.asarray(x.sum(tuple(axes)), x.dtype)
 
 
 def mean(x: Value, axes: Sequence[int]) -> Value:
-    return _sum(x, axes, "ReduceMean")
-
-
-def _halving(rows: Value, join: Callable[..., Value]) -> Value:
-    """Reduce [lanes, width] to [lanes] by joining halves."""
-    if isinstance(rows, View):
-        # Stored lane-last, each half is one slice.
-        lanes = AgentRows(rows)
-        (cells,) = lanes.rows
-        stored = gather(rows.graph, cells.T.ravel()).cells.reshape(cells.shape[::-1]).T
-        rows = lanes.for_all_agents(stored, rows.shape, rows.dtype)
-    columns = move_axis(rows, 1, 0)
-    while (half := columns.shape[0] // 2) > 0:
-        joined = join(pick(columns, slice(half)), pick(columns, slice(half, 2 * half)))
-        columns = concatenate([joined, pick(columns, slice(2 * half, None))], 0)
-    return pick(columns, 0)
+    if isinstance(x, View):
+        return _reduced("ReduceMean", x, axes)
+    return np.asarray(x.mean(tuple(axes)), x.dtype)
 
 
 def largest(x: Value, axes: Sequence[int]) -> Value:
-    if not isinstance(x, View):
-        return np.asarray(x.max(tuple(axes)))
-    rows, outer = as_lanes(x, axes)
-    lanes = AgentRows(rows)
-    (cells,) = lanes.rows
-    if len(cells) > SEPARATE_LANES or cells.shape[1] == 1:
-        return reshape(_halving(rows, maximum), outer)
-    results = [_in_any_order(x.graph, lane).reduce("ReduceMax").cells for lane in cells]
-    return lanes.for_all_agents(np.stack(results), outer, x.dtype)
+    if isinstance(x, View):
+        return _reduced("ReduceMax", x, axes)
+    return np.asarray(x.max(tuple(axes)))
 
 
 def smallest(x: Value, axes: Sequence[int]) -> Value:
@@ -97,8 +79,12 @@ def smallest(x: Value, axes: Sequence[int]) -> Value:
 def product(x: Value, axes: Sequence[int]) -> Value:
     if not isinstance(x, View):
         return np.asarray(x.prod(tuple(axes)), x.dtype)
-    rows, outer = as_lanes(x, axes)
-    return reshape(_halving(rows, multiply), outer)
+    rows, outer_shape = as_rows(x, axes)
+    while rows.shape[1] > 1:
+        half = rows.shape[1] // 2
+        products = multiply(pick(rows, np.s_[:, :half]), pick(rows, np.s_[:, half : 2 * half]))
+        rows = concatenate([products, pick(rows, np.s_[:, 2 * half :])], 1)
+    return reshape(rows, outer_shape)
 
 
 def keeping(reduction: Reduction, x: Value, axes: Sequence[int]) -> Value:
@@ -130,46 +116,58 @@ def _softmax(call: OperatorCall) -> Value:
 
 
 def softmax_rows(op: str, rows: Value) -> Value:
-    if op == "Softmax" and isinstance(rows, View) and len((lanes := AgentRows(rows)).rows[0]) <= SEPARATE_LANES:
-        scores = [gather(rows.graph, lane).flat() for lane in lanes.rows[0]]
-        results = [rows.graph.make("Softmax", [lane], lane.shape, axis=1).cells for lane in scores]
-        return lanes.for_all_agents(np.stack(results), rows.shape, rows.dtype)
-    shifted = subtract(rows, keeping(largest, rows, [1]))
-    sums = keeping(total, exp(shifted), [1])
-    return divide(exp(shifted), sums) if op == "Softmax" else subtract(shifted, log(sums))
+    """Softmax or LogSoftmax of each of [rows, width]."""
+    if op == "LogSoftmax" or not isinstance(rows, View):
+        shifted = subtract(rows, keeping(largest, rows, [1]))
+        sums = keeping(total, exp(shifted), [1])
+        return divide(exp(shifted), sums) if op == "Softmax" else subtract(shifted, log(sums))
+    agent = AgentRows(rows)
+    (cells,) = agent.rows
+    width = cells.shape[1]
+    results = []
+    for part in cells if len(cells) <= _SEPARATE_SOFTMAX_ROWS else [cells]:
+        scores = gather(rows.graph, part)
+        if scores.shape[-1] != width or scores.size == width:
+            scores = scores.reshape((width,))
+        results.append(scores.apply("Softmax", axis=len(scores.shape)).cells)
+    return agent.for_all_agents(np.concatenate(results), rows.shape, rows.dtype)
 
 
-def arg_max(x: Value, axis: int, last: bool = False) -> Value:
+def arg_max(x: Value, axis: int, *, last: bool = False) -> Value:
     """The index of the largest value, as a float that arithmetic can use. An output gets a real ArgMax instead."""
     count = x.shape[axis]
     if last:
         return subtract(count - 1, arg_max(move(x, lambda array: np.flip(array, axis)), axis))
     if not isinstance(x, View):
         return np.asarray(x.argmax(axis), np.int64)
-    rows, outer = as_lanes(x, [axis])
-    lanes, countdown = AgentRows(rows), np.arange(count, 0, -1.0)
-    if len(lanes.rows[0]) > 8 * SEPARATE_LANES:
+    rows, outer_shape = as_rows(x, [axis])
+    agent = AgentRows(rows)
+    # Of the values that equal the largest, the first has the highest of these.
+    countdown = np.arange(count, 0, -1.0)
+    if len(agent.rows[0]) > _SEPARATE_ARGMAX_ROWS:
         ranks = multiply(retype(equal(rows, keeping(largest, rows, [1])), np.int64), countdown)
-        return reshape(subtract(count, largest(ranks, [1])), outer)
+        return reshape(subtract(count, largest(ranks, [1])), outer_shape)
     results = []
-    for lane in lanes.rows[0]:
-        scores = gather(x.graph, lane).flat()
-        hits = (scores - scores.reduce("ReduceMax")).apply("Sign") + 1.0
-        index = count - (hits * countdown).reduce("ReduceMax")
+    for cells in agent.rows[0]:
+        scores = gather(x.graph, cells).flat()
+        is_largest = (scores - scores.reduce("ReduceMax")).apply("Sign") + 1.0
+        index = count - (is_largest * countdown).reduce("ReduceMax")
         x.graph.argmax_scores[index] = scores
         results.append(index.cells)
-    return lanes.for_all_agents(np.stack(results), outer, np.int64)
+    return agent.for_all_agents(np.stack(results), outer_shape, np.int64)
 
 
 def _arg(call: OperatorCall) -> Value:
     axis = call.axis(0)
-    index = arg_max(call[0] if call.op == "ArgMax" else negate(call[0]), axis, call.get("select_last_index", False))
+    scores = call[0] if call.op == "ArgMax" else negate(call[0])
+    index = arg_max(scores, axis, last=call.get("select_last_index", False))
     return move(index, lambda array: np.expand_dims(array, axis)) if call.get("keepdims", 1) else index
 
 
 def _cumulative_sum(call: OperatorCall) -> Value:
     (axis,) = call.ints(1, "axis")
-    check_size([count := call[0].shape[axis], count])
+    count = call[0].shape[axis]
+    check_size([count, count])
     weight = np.tri(count, k=-call.get("exclusive", 0), dtype=np.float32)
     return dense_along(call[0], axis, weight.T if call.get("reverse") else weight)
 

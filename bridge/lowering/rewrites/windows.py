@@ -1,24 +1,26 @@
 """Convolution and pooling. Every variant becomes the one 2-D form that all runtimes compute correctly."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import reduce
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.dense import dense_along
+from bridge.lowering.dense import only_selects
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph, PortableTensor, Shape, check_size
-from bridge.lowering.rewrites.elementwise import maximum
-from bridge.lowering.values import AgentRows, Value, pick
+from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph, Shape, check_size
+from bridge.lowering.rewrites.elementwise import add, multiply
+from bridge.lowering.rewrites.resize import largest_in_windows, resample
+from bridge.lowering.values import AgentRows, Value, View, concatenate, pick, reshape, transpose
+
+# With more groups than this, one Conv whose kernel is zero between the groups has fewer nodes than one for each.
+_MOST_SEPARATE_GROUPS = 32
 
 
 @dataclass(frozen=True)
-class _Axis:
-    """How a window slides along one axis. `after` is the declared padding; `ceil_mode` can reach beyond it."""
+class _WindowAxis:
+    """How a window slides along one axis. `after` is the declared padding; `overhang` is what is used."""
 
     size: int = 1
     kernel: int = 1
@@ -42,38 +44,146 @@ class _Axis:
         return np.add.outer(np.arange(self.count) * self.stride, np.arange(self.kernel) * self.dilation) - self.before
 
 
-def _axes(call: OperatorCall, kernel: Shape) -> list[_Axis]:
-    rank, mode, axes = len(kernel), call.get("auto_pad", "NOTSET"), []
+def _axes(call: OperatorCall, kernel: Shape) -> list[_WindowAxis]:
+    """How the window of a Conv or a pool slides along each axis of the image."""
+    rank, mode = len(kernel), call.get("auto_pad", "NOTSET")
+    axes = []
     pads = call.get("pads", [0] * 2 * rank)
     strides, dilations = call.get("strides", [1] * rank), call.get("dilations", [1] * rank)
     for index, (size, width) in enumerate(zip(call[0].shape[2:], kernel, strict=True)):
         stride, before, after = strides[index], pads[index], pads[rank + index]
         span = (width - 1) * dilations[index] + 1
         if mode.startswith("SAME"):
-            needed = max((-(-size // stride) - 1) * stride + span - size, 0)
+            needed = max((math.ceil(size / stride) - 1) * stride + span - size, 0)
             before = needed // 2 if mode == "SAME_UPPER" else needed - needed // 2
             after = needed - before
-        count = (size + before + after - span + (stride - 1) * call.get("ceil_mode", 0)) // stride + 1
+        rounded = math.ceil if call.get("ceil_mode") else math.floor
+        count = rounded((size + before + after - span) / stride) + 1
         if call.get("ceil_mode") and (count - 1) * stride >= size + before:
             count -= 1
         if min(count, width, stride, dilations[index]) < 1 or min(before, after) < 0:
             raise InvalidGraphError(f"a window of {list(kernel)} does not fit an input of shape {list(call[0].shape)}")
-        axes.append(_Axis(size, width, stride, dilations[index], before, after, count))
+        axes.append(_WindowAxis(size, width, stride, dilations[index], before, after, count))
     return axes
 
 
-def _each_image(x: Value, rewrite: Callable[[PortableGraph, Array], Array]) -> Value:
-    lanes = AgentRows(x)
-    results = np.stack([rewrite(lanes.graph, cells) for cells in lanes.rows[0]])
-    return lanes.for_all_agents(results, (x.shape[0], *results.shape[1:]), x.dtype)
+def _without_zero_border(
+    cells: Array, down: _WindowAxis, across: _WindowAxis
+) -> tuple[Array, _WindowAxis, _WindowAxis]:
+    """Images [count, C, H, W] without the zeros that a Pad put around them, and windows that pad by that much more."""
+    axes = []
+    for dimension, axis in ((2, down), (3, across)):
+        others = tuple(other for other in range(4) if other != dimension)
+        used = np.flatnonzero(cells.any(others)).tolist() or [0]
+        first, end = used[0], used[-1] + 1
+        cells = cells.take(range(first, end), dimension)
+        axes.append(replace(axis, size=end - first, before=axis.before + first, after=axis.after + axis.size - end))
+    return cells, axes[0], axes[1]
 
 
-def _unpadded(graph: PortableGraph, cells: Array) -> tuple[PortableTensor, Shape]:
-    """The image [C, H, W] without the zeros that a Pad put around it, and their widths."""
-    rows, columns = (np.flatnonzero(cells.any(axes)).tolist() or [0] for axes in ((0, 2), (0, 1)))
-    inner = cells[:, rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1]
-    pads = rows[0], columns[0], cells.shape[1] - 1 - rows[-1], cells.shape[2] - 1 - columns[-1]
-    return gather(graph, inner.ravel()).reshape(inner.shape), pads
+def _conv_node(
+    graph: PortableGraph, cells: Array, weight: Array, bias: Array, down: _WindowAxis, across: _WindowAxis
+) -> Array:
+    """The cells of one Conv over images [count, C, H, W]. `weight` is for one group, or one filter for each channel."""
+    cells, down, across = _without_zero_border(cells, down, across)
+    # Barracuda swaps unequal strides, so the convolution takes their common divisor and the surplus is skipped.
+    stride = _common_stride(down, across)
+    groups = cells.shape[1] // weight.shape[1]
+    pads = (down.before, across.before, down.after, across.after)
+    taps = replace(across, kernel=across.span, dilation=1).taps()
+    every_column_meets_a_pixel = ((taps >= 0) & (taps < across.size)).any(0).all()
+    if not every_column_meets_a_pixel or (groups > 1 and len(set(pads)) > 1):
+        # Barracuda throws on the first and miscomputes the second, so the zeros become part of the image.
+        cells = np.pad(cells, [(0, 0), (0, 0), (down.before, down.after), (across.before, across.after)])
+        pads = (0, 0, 0, 0)
+    height = (cells.shape[2] + pads[0] + pads[2] - down.span) // stride + 1
+    width = (cells.shape[3] + pads[1] + pads[3] - across.span) // stride + 1
+    attributes: dict[str, object] = {"kernel_shape": weight.shape[2:], "pads": pads, "strides": (stride, stride)}
+    if groups > 1:
+        attributes["group"] = groups
+    image = gather(graph, cells).reshape(cells.shape[1:])
+    result = graph.make("Conv", [image], (len(weight), height, width), [weight, bias], **attributes)
+    rows, columns = (np.arange(axis.count) * axis.stride // stride for axis in (down, across))
+    return result.cells.reshape(result.sizes)[:, :, rows[:, None], columns]
+
+
+def _common_stride(down: _WindowAxis, across: _WindowAxis) -> int:
+    strides = [axis.stride for axis in (down, across) if axis.count > 1]
+    return math.gcd(*strides) or max(down.stride, across.stride)
+
+
+def _patches(x: View, down: _WindowAxis, across: _WindowAxis) -> Value:
+    """What each tap of the kernel sees, as an image of its own: [batch, C, taps, rows, columns]."""
+    agent = AgentRows(x)
+    padded = np.pad(agent.rows[0], [(0, 0), (0, 0), (down.before, down.overhang), (across.before, across.overhang)])
+    padded = gather(x.graph, padded).cells.reshape(padded.shape)
+    rows, columns = (axis.taps().T + axis.before for axis in (down, across))
+    check_size([*padded.shape[:2], rows.size, columns.size])
+    cells = padded[:, :, rows[:, None, :, None], columns[None, :, None, :]]
+    return agent.for_all_agents(cells, (*x.shape[:2], -1, down.count, across.count), x.dtype)
+
+
+def _selected_pixels(x: View, weight: Array, down: _WindowAxis, across: _WindowAxis) -> Value:
+    """A convolution each of whose filters holds a single one only moves data, as in files of release 0.1.0."""
+    agent = AgentRows(x)
+    padded = np.pad(agent.rows[0], [(0, 0), (0, 0), (down.before, down.overhang), (across.before, across.overhang)])
+    _, channels, kernel_rows, kernel_columns = np.nonzero(weight)
+    rows = np.add.outer(kernel_rows * down.dilation, np.arange(down.count) * down.stride)
+    columns = np.add.outer(kernel_columns * across.dilation, np.arange(across.count) * across.stride)
+    cells = padded[:, channels[:, None, None], rows[:, :, None], columns[:, None, :]]
+    return agent.for_all_agents(cells, (x.shape[0], *cells.shape[1:]), x.dtype)
+
+
+def _convolve(x: Value, weight: Array, bias: Array, down: _WindowAxis, across: _WindowAxis) -> Value:
+    """A 2-D convolution. How many channels `weight` reads says how many groups there are."""
+    assert isinstance(x, View)
+    filters, channels = len(weight), x.shape[1]
+    groups = channels // weight.shape[1]
+    if groups == 1 and only_selects(weight.reshape(filters, -1)):
+        return add(_selected_pixels(x, weight, down, across), bias.reshape(-1, 1, 1))
+    if 1 < groups == channels < filters:
+        # Several filters for each channel are several convolutions with one for each.
+        count = filters // channels
+        parts = [_convolve(x, weight[first::count], bias[first::count], down, across) for first in range(count)]
+        by_filter = reshape(concatenate(parts, 1), (-1, count, channels, down.count, across.count))
+        return reshape(transpose(by_filter, (0, 2, 1, 3, 4)), (-1, filters, down.count, across.count))
+    if 1 < groups < channels:
+        return _convolve_groups(x, weight, bias, down, across)
+
+    # Dilation puts zeros in the kernel, and unequal strides compute pixels that are then dropped.
+    stride = _common_stride(down, across)
+    waste = 1.0
+    for axis in (down, across):
+        waste *= axis.span / axis.kernel * (axis.stride / stride if axis.count > 1 else 1)
+    if groups == 1 and waste > 1.5 and filters > 2:
+        patches = reshape(_patches(x, down, across), (x.shape[0], -1, down.count, across.count))
+        pixel_axes = (_WindowAxis(size=axis.count, count=axis.count) for axis in (down, across))
+        return _convolve(patches, weight.reshape(filters, -1, 1, 1), bias, *pixel_axes)
+    if (down.span, across.span) != weight.shape[2:]:
+        check_size([*weight.shape[:2], down.span, across.span])
+        dilated = np.zeros((*weight.shape[:2], down.span, across.span), np.float32)
+        dilated[:, :, :: down.dilation, :: across.dilation] = weight
+        weight = dilated
+    agent = AgentRows(x)
+    cells = _conv_node(x.graph, agent.rows[0], weight, bias, down, across)
+    return agent.for_all_agents(cells, (x.shape[0], *cells.shape[1:]), x.dtype)
+
+
+def _convolve_groups(x: View, weight: Array, bias: Array, down: _WindowAxis, across: _WindowAxis) -> Value:
+    """Barracuda has no grouped Conv, other than with one filter for each channel."""
+    groups = x.shape[1] // weight.shape[1]
+    filters_of_group = np.split(np.arange(len(weight)), groups)
+    channels_of_group = np.split(np.arange(x.shape[1]), groups)
+    if groups <= _MOST_SEPARATE_GROUPS:
+        parts = []
+        for filters, channels in zip(filters_of_group, channels_of_group, strict=True):
+            parts.append(_convolve(pick(x, np.s_[:, channels]), weight[filters], bias[filters], down, across))
+        return concatenate(parts, 1)
+    check_size([weight.size, groups])
+    ungrouped = np.zeros((len(weight), x.shape[1], *weight.shape[2:]), np.float32)
+    for filters, channels in zip(filters_of_group, channels_of_group, strict=True):
+        ungrouped[filters[:, None], channels] = weight[filters]
+    return _convolve(x, ungrouped, bias, down, across)
 
 
 def _conv(call: OperatorCall) -> Value:
@@ -84,60 +194,65 @@ def _conv(call: OperatorCall) -> Value:
         raise NoFormError(f"is {len(axes)}-dimensional; only 1-D and 2-D convolutions have a portable form")
     if weight.shape[1] * groups != x.shape[1] or len(weight) % groups:
         raise InvalidGraphError(f"weights of shape {list(weight.shape)} do not fit an input of shape {list(x.shape)}")
-    if one_dimensional := len(axes) == 1:
-        x, weight, axes = pick(x, np.s_[:, :, None]), weight[:, :, None], [_Axis(), *axes]
-    down, across = axes
-    if groups > 1 or (down.span, across.span) != weight.shape[2:]:
-        check_size(shape := (len(weight), x.shape[1], down.span, across.span))
-        full = np.zeros(shape, np.float32)
-        for rows, channels in zip(*(np.split(np.arange(size), groups) for size in shape[:2]), strict=True):
-            full[rows[:, None], channels, :: down.dilation, :: across.dilation] = weight[rows]
-        weight = full
-    # Barracuda swaps unequal strides, so the convolution takes their common divisor and the surplus is skipped.
-    stride = math.gcd(*(axis.stride for axis in axes if axis.count > 1)) or max(down.stride, across.stride)
-
-    def convolve(graph: PortableGraph, cells: Array) -> Array:
-        image, zeros = _unpadded(graph, cells)
-        pads = tuple(map(sum, zip(zeros, (down.before, across.before, down.after, across.after), strict=True)))
-        result = image.conv(weight, bias, stride, pads)
-        rows, columns = (np.arange(axis.count) * axis.stride // stride for axis in axes)
-        return result.cells.reshape(result.shape)[:, rows[:, None], columns]
-
-    result = _each_image(x, convolve)
-    return pick(result, np.s_[:, :, 0]) if one_dimensional else result
+    assert isinstance(x, View)
+    x.graph.count_source_work(multiplications=x.shape[0] * math.prod(axis.count for axis in axes) * weight.size)
+    if len(axes) == 2:
+        return _convolve(x, weight, bias, *axes)
+    one_row = _convolve(pick(x, np.s_[:, :, None]), weight[:, :, None], bias, _WindowAxis(), axes[0])
+    return pick(one_row, np.s_[:, :, 0])
 
 
 def _pool(call: OperatorCall) -> Value:
     x, axes = call[0], _axes(call, tuple(call.attributes["kernel_shape"]))
-    square = len(axes) == 2 and len({(axis.kernel, axis.stride) for axis in axes}) == 1
-    padded = any(axis.before or axis.overhang for axis in axes)
-    if square and all(axis.dilation == 1 for axis in axes) and not (padded and call.op == "AveragePool"):
-        return _each_image(x, lambda graph, cells: _square_pool(call.op, graph, cells, *axes))
-    for index, axis in enumerate(axes, 2):
+    is_max = call.op == "MaxPool"
+    if len(axes) == 1 and axes[0].dilation == 1:
+        # A row is an image one pixel high. A square window of MaxPool may hang over its edge.
+        (across,) = axes
+        down = _WindowAxis(kernel=across.kernel, stride=across.stride) if is_max else _WindowAxis()
+        return pick(_pool_along(call, pick(x, np.s_[:, :, None]), [down, across]), np.s_[:, :, 0])
+    return _pool_along(call, x, axes)
+
+
+def _pool_along(call: OperatorCall, x: Value, axes: list[_WindowAxis]) -> Value:
+    is_max = call.op == "MaxPool"
+    is_plain = len(axes) == 2 and all(axis.dilation == 1 for axis in axes)
+    is_square = len({(axis.kernel, axis.stride) for axis in axes}) == 1
+    is_padded = any(axis.before or axis.overhang for axis in axes)
+    if is_plain and is_square and (is_max or not is_padded):
+        return _square_pool(call.op, x, *axes)
+    divisors = []
+    for axis in axes:
         taps = axis.taps()
-        inside = (taps >= 0) & (taps < axis.size)
-        if call.op == "MaxPool":
-            # A tap on the padding reads a neighbor in the same window again, which cannot change the maximum.
-            taps = np.where(inside, taps, np.where(inside, taps, 0).max(1, keepdims=True))
-            x = reduce(maximum, (pick(x, (*[slice(None)] * index, column)) for column in taps.T))
-        else:
-            counted = taps < axis.size + axis.after if call.get("count_include_pad") else inside
-            weight = np.zeros((axis.count, axis.size))
-            weight[np.nonzero(inside)[0], taps[inside]] = 1
-            x = dense_along(x, index, weight / counted.sum(1, keepdims=True))
+        is_counted = (
+            taps < axis.size + axis.after if call.get("count_include_pad") else (taps >= 0) & (taps < axis.size)
+        )
+        divisors.append(is_counted.sum(1))
+    if is_plain and not is_max:
+        down, across = (replace(axis, after=max(axis.after, axis.overhang)) for axis in axes)
+        ones = np.ones((x.shape[1], 1, down.kernel, across.kernel))
+        return multiply(_convolve(x, ones, np.zeros(len(ones)), down, across), 1 / np.outer(*divisors))
+    for index, (axis, divisor) in enumerate(zip(axes, divisors, strict=True), 2):
+        inside = (axis.taps()[:, :, None] == np.arange(axis.size)).any(1)
+        x = largest_in_windows(x, index, inside) if is_max else resample(x, index, inside / divisor[:, None])
     return x
 
 
-def _square_pool(op: str, graph: PortableGraph, cells: Array, down: _Axis, across: _Axis) -> Array:
-    image, zeros = _unpadded(graph, cells)
-    if any(zeros):
-        image = image.conv(np.eye(len(cells))[:, :, None, None], np.zeros(len(cells)), 1, zeros)
-    shape = (len(cells), down.count, across.count)
-    pads = (down.before, across.before, max(down.after, down.overhang), max(across.after, across.overhang))
+def _square_pool(op: str, x: Value, down: _WindowAxis, across: _WindowAxis) -> Value:
+    agent = AgentRows(x)
+    (cells,) = agent.rows
+    after = (max(down.after, down.overhang), max(across.after, across.overhang))
     if op == "AveragePool" or any(axis.after >= axis.overhang + axis.stride for axis in (down, across)):
-        pads = (down.before, across.before, down.overhang, across.overhang)
-    pooled = graph.make(op, [image], shape, kernel_shape=(down.kernel,) * 2, pads=pads, strides=(down.stride,) * 2)
-    return pooled.cells.reshape(shape)
+        after = (down.overhang, across.overhang)
+    shape = (cells.shape[1], down.count, across.count)
+    pooled = agent.graph.make(
+        op,
+        [gather(agent.graph, cells).reshape(cells.shape[1:])],
+        shape,
+        kernel_shape=(down.kernel, down.kernel),
+        pads=(down.before, across.before, *after),
+        strides=(down.stride, down.stride),
+    )
+    return agent.for_all_agents(pooled.cells, (x.shape[0], *shape), x.dtype)
 
 
 REWRITES: dict[str, Rewrite] = {"AveragePool": _pool, "Conv": _conv, "MaxPool": _pool}

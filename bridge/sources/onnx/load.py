@@ -76,8 +76,7 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     observations, layout_findings = policy_inputs(inputs, signature, lowered, exporter, profile)
     network = GraphNetwork(lowered, inputs, states, parts, description)
 
-    # The last lowering reports a kept operator again.
-    findings += [finding for finding in lowered.graph.findings if finding.code != "operator-kept"]
+    findings += lowered.graph.findings
     findings += [*splitter.findings, *bounds_findings, *layout_findings, *description.findings]
     findings += caveats.unrecorded_findings(exporter, signature, profile, actions.meanings, actions.unread)
     facts = _input_facts(inputs, states)

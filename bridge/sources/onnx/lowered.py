@@ -15,7 +15,8 @@ from bridge.lowering.call import OperatorCall
 from bridge.lowering.graph import NoFormError, PortableGraph, PortableTensor, check_size
 from bridge.lowering.inputs import MAX_AGENTS, bind
 from bridge.lowering.interpreter import interpret
-from bridge.lowering.rewrites.elementwise import add, log, multiply, pointwise, subtract
+from bridge.lowering.pointwise import pointwise
+from bridge.lowering.rewrites.elementwise import add, log, multiply, subtract
 from bridge.lowering.rewrites.logic import cast
 from bridge.lowering.rewrites.reductions import arg_max
 from bridge.lowering.values import AGENT_SHIFT, AgentRows, Value, View, move, reshape, retype

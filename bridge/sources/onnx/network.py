@@ -10,7 +10,7 @@ from bridge.arrays import Array
 from bridge.errors import UnsupportedError
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import NoFormError
-from bridge.lowering.outputs import output_cells
+from bridge.lowering.outputs import output_cells, warn_if_costly
 from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.constants import Constants
 from bridge.policy.layers import Linear
@@ -57,6 +57,7 @@ class GraphNetwork(nn.Module):
         result = gather(lowered.graph, np.concatenate(computed))
         if is_random(lowered, result):
             raise unknown_sampling()
+        warn_if_costly(lowered.graph, [result])
 
         fed = []
         for role in ("observation", "state", "previous_action"):

@@ -20,6 +20,11 @@ def _pad(x: torch.Tensor, pads: Sequence[int], mode: str = "constant") -> torch.
     return functional.pad(x, (left, right, top, bottom), mode)
 
 
+def _conv(x: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor, **attributes: Any) -> torch.Tensor:
+    padded = _pad(x, attributes["pads"])
+    return functional.conv2d(padded, weight, bias, attributes["strides"], groups=attributes.get("group", 1))
+
+
 def _max_pool(x: torch.Tensor, kernel_shape: Sequence[int], pads: Sequence[int], strides: Sequence[int]) -> Any:
     if len(set(pads)) == 1 and pads[0] <= kernel_shape[0] // 2:
         return functional.max_pool2d(x, kernel_shape[0], strides[0], pads[0])
@@ -40,12 +45,13 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "AveragePool": lambda x, kernel_shape, pads, strides: functional.avg_pool2d(x, kernel_shape, strides),
     "Clip": torch.clamp,
     "Concat": lambda *parts, axis: torch.cat(parts, axis),
-    "Conv": lambda x, w, b, kernel_shape, pads, strides: functional.conv2d(_pad(x, pads), w, b, strides),
+    "Conv": _conv,
     "Cos": torch.cos,
     "Div": torch.div,
     "Elu": functional.elu,
     "Exp": torch.exp,
     "Floor": torch.floor,
+    "Gather": lambda x, indices, axis: x.index_select(axis, indices),
     "Gemm": lambda x, w, b, **_: functional.linear(x, w, b),
     "GlobalAveragePool": lambda x: x.mean((2, 3), keepdim=True),
     "LeakyRelu": lambda x, alpha: functional.leaky_relu(x, alpha),
@@ -56,21 +62,23 @@ _OPERATORS: dict[str, Callable[..., Any]] = {
     "Min": torch.minimum,
     "Mul": torch.mul,
     "Reciprocal": torch.reciprocal,
-    "ReduceMax": lambda x, **_: x.amax(1, keepdim=True),
-    "ReduceMean": lambda x, **_: x.mean(1, keepdim=True),
-    "ReduceSum": lambda x, **_: x.sum(1, keepdim=True),
+    "ReduceMax": lambda x, axes, **_: x.amax(axes, keepdim=True),
+    "ReduceMean": lambda x, axes, **_: x.mean(axes, keepdim=True),
+    "ReduceSum": lambda x, axes, **_: x.sum(axes, keepdim=True),
     "Relu": torch.relu,
     "Reshape": lambda x, shape: x.reshape(-1, *shape),
     "Selu": _selu,
     "Sigmoid": torch.sigmoid,
     "Sign": torch.sign,
     "Sin": torch.sin,
-    "Slice": lambda x, axes, starts, ends: x[:, starts[0] : ends[0]],
+    "Slice": lambda x, axes, starts, ends: x.narrow(axes[0], starts[0], ends[0] - starts[0]),
     "Softmax": lambda x, axis: x.softmax(axis),
     "Softplus": functional.softplus,
     "Sqrt": torch.sqrt,
     "Sub": torch.sub,
     "Tanh": torch.tanh,
+    "Transpose": lambda x, perm: x.permute(perm),
+    "Upsample": lambda x, shape: functional.interpolate(x, shape[1:], mode="nearest-exact"),
 }
 
 
@@ -99,14 +107,12 @@ class TorchProgram(nn.Module):
 
     def _node(self, result: PortableTensor) -> _ProgramNode:
         inputs = [one.number for one in result.inputs]
-        if result.op == "Reshape":
+        if result.op in ("Reshape", "Upsample"):
             return _ProgramNode(result.op, result.number, inputs, [], {"shape": result.shape})
         names = []
         for index, array in enumerate(result.weights):
-            if result.op not in ("Gemm", "Conv") and array.size > 1:
-                array = array.reshape(result.shape)  # One constant for each element, stored flat.
             name = f"weight_{len(self.nodes)}_{index}"
-            self.register_buffer(name, tensor(array))
+            self.register_buffer(name, torch.tensor(array) if result.op == "Gather" else tensor(array))
             names.append(name)
         return _ProgramNode(result.op, result.number, inputs, names, result.attributes)
 
@@ -122,7 +128,7 @@ class TorchProgram(nn.Module):
             arguments = [values[number] for number in node.inputs]
             arguments += [self.get_buffer(name) for name in node.weights]
             values[node.output] = _OPERATORS[node.op](*arguments, **node.attributes)
-        return values[self.result].flatten(1)
+        return values[self.result].reshape(len(inputs[0]), -1)
 
 
 def depends_only_on(result: PortableTensor, inputs: Sequence[PortableTensor]) -> bool:

@@ -9,6 +9,7 @@ from bridge.arrays import Array
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, NoFormError, PortableGraph, PortableTensor
 from bridge.lowering.guards import upstream
+from bridge.lowering.selection import COPYING_OPERATORS, cells_before
 from bridge.policy.constants import tensor as to_torch
 from bridge.sources.onnx.lowered import LoweredGraph
 from bridge.sources.onnx.program import TorchProgram, depends_only_on
@@ -52,7 +53,8 @@ def find_gaussian(lowered: LoweredGraph, action: PortableTensor) -> GaussianSamp
     """The Gaussian draw that `action` is a function of."""
 
     def random_last(tensor: PortableTensor) -> list[PortableTensor]:
-        return sorted(tensor.inputs, key=lambda source: is_random(lowered, source))
+        sources = [source.inputs[0] if source.op == "Reshape" else source for source in tensor.inputs]
+        return sorted(sources, key=lambda source: is_random(lowered, source))
 
     for sample in upstream([action]):
         if sample.op == "Add" and [is_random(lowered, source) for source in random_last(sample)] == [False, True]:
@@ -65,11 +67,19 @@ def find_gaussian(lowered: LoweredGraph, action: PortableTensor) -> GaussianSamp
     constant_std = np.ones(mean.size)
     computed_std: PortableTensor | None = None
     while term.op == "Mul":
+        if term.size != mean.size or sum(is_random(lowered, source) for source in term.inputs) > 1:
+            raise unknown_sampling()
         if term.weights:
-            constant_std = constant_std * term.weights[0]
-        *factors, term = random_last(term)
+            constant_std = constant_std * np.broadcast_to(term.weights[0], term.sizes).ravel()
+        product_sizes = term.sizes
+        factors = [source for source in term.inputs if not is_random(lowered, source)]
+        term = random_last(term)[-1]
         for factor in factors:
-            computed_std = factor if computed_std is None else computed_std * factor
+            if factor.op == "Reshape" and factor.size in (1, mean.size):
+                factor = factor.inputs[0]
+            elif factor.size not in (1, mean.size):
+                factor = gather(lowered.graph, np.broadcast_to(factor.cells.reshape(factor.sizes), product_sizes))
+            computed_std = factor if computed_std is None else computed_std.flat() * factor.flat()
     noise = term.inputs[0] if term.op == "Slice" else term
     same_sizes = term.size == mean.size == action.size
     if lowered.noise.get(noise) != "normal" or not same_sizes or not depends_only_on(action, [sample]):
@@ -79,8 +89,12 @@ def find_gaussian(lowered: LoweredGraph, action: PortableTensor) -> GaussianSamp
     if computed_std is None:
         return GaussianSample(mean, constant_log_std, sample)
     if computed_std.op == "Exp":
-        return GaussianSample(mean, computed_std.inputs[0] + constant_log_std, sample)
-    return GaussianSample(mean, computed_std.apply("Abs").clip(low=_TINY).apply("Log") + constant_log_std, sample)
+        log_std = computed_std.inputs[0]
+    else:
+        log_std = computed_std.apply("Abs").clip(low=_TINY).apply("Log")
+    # One std may serve every action.
+    log_std = gather(lowered.graph, np.broadcast_to(log_std.cells, mean.size)).flat()
+    return GaussianSample(mean, log_std + constant_log_std, sample)
 
 
 def find_logits(lowered: LoweredGraph, cells: Array, *, probabilities: bool) -> Array:
@@ -92,8 +106,8 @@ def find_logits(lowered: LoweredGraph, cells: Array, *, probabilities: bool) -> 
     """
     while tensor := tensor_of(lowered.graph, cells):
         positions = cells & POSITION_MASK
-        if tensor.op in ("Slice", "Concat"):
-            cells = _cells_before(tensor)[positions]
+        if tensor.op in COPYING_OPERATORS:
+            cells = cells_before(tensor)[positions]
             continue
         earlier = _same_distribution_input(lowered, tensor, probabilities=probabilities)
         if earlier is None:
@@ -103,12 +117,6 @@ def find_logits(lowered: LoweredGraph, cells: Array, *, probabilities: bool) -> 
     if probabilities:
         return gather(lowered.graph, cells).clip(low=_TINY).apply("Log").cells
     return cells
-
-
-def _cells_before(tensor: PortableTensor) -> Array:
-    """For each element of a Slice, a Concat or an elementwise operator, the cell that it comes from."""
-    start = tensor.attributes.get("starts", [0])[0]
-    return np.concatenate([source.cells for source in tensor.inputs])[start:]
 
 
 def _same_distribution_input(
@@ -182,10 +190,10 @@ def find_argmax_cells(graph: PortableGraph, cells: Array) -> Array:
     for place, cell in enumerate(cells):
         low, high = -np.inf, np.inf
         tensor = graph.tensors[cell >> POSITION_BITS]
-        while tensor.op in ("Clip", "Concat", "Slice"):
+        while tensor.op in ("Clip", *COPYING_OPERATORS):
             low = max(low, tensor.attributes.get("min", low))
             high = min(high, tensor.attributes.get("max", high))
-            cell = _cells_before(tensor)[cell & POSITION_MASK]
+            cell = cells_before(tensor)[cell & POSITION_MASK]
             tensor = graph.tensors[cell >> POSITION_BITS]
         if tensor in graph.argmax_scores and low <= 0 and high >= graph.argmax_scores[tensor].size - 1:
             found[place] = cell
@@ -209,7 +217,7 @@ def scores_behind_one_hot(graph: PortableGraph, cells: Array) -> PortableTensor 
 def is_distribution(tensor: PortableTensor) -> bool:
     """Whether `tensor` is a softmax, perhaps renormalized after masking, or the logarithm of one."""
     if tensor.op == "Sub" and len(tensor.inputs) == 2 and tensor.inputs[1].op == "Log":
-        return tensor.inputs[1].inputs[0].op == "ReduceSum"
+        return tensor.inputs[1].inputs[0].op == "ReduceSum" and tensor.inputs[1].size == 1
     while tensor.op in ("Log", "Div") or tensor.has_constant("Add"):
         tensor = tensor.inputs[0]
-    return tensor.op == "Softmax"
+    return tensor.op == "Softmax" and tensor.size == tensor.shape[-1]

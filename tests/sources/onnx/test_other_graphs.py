@@ -164,12 +164,10 @@ class Attention(nn.Module):
         return ((rows @ rows.transpose(1, 2) / 48).softmax(2) @ rows).mean(1)[:, :2]
 
 
-def test_large_attention_is_kept_only_where_it_runs(tmp_path):
+def test_attention_converts_for_every_runtime(tmp_path):
     path = export(tmp_path / "m.onnx", lambda f, x: f(x), [Attention()], {"x": torch.zeros(1, 3840)}, ["action"])
-    with pytest.raises(InputError, match=r"MatMul in layer '/layers.0/MatMul'.*barracuda-2.0.0.*sentis-2.1.0"):
-        convert(path)
-    result = bridge.convert(path, tmp_path / "out.onnx", target="3.0.0")
-    assert "operator-kept" in {finding.code for finding in result.findings}
+    result = bridge.convert(path, tmp_path / "out.onnx")
+    assert len(result.runtimes) == 7
     assert_close(File(result.output)(x := normal(3, 3840))[GREEDY], Attention()(torch.tensor(x)))
 
 

@@ -7,12 +7,12 @@ gives each result torch's shape and type.
 
 from typing import Any
 
-from bridge.builder.recorder.aten import along_axes, arithmetic, layers
+from bridge.builder.recorder.aten import along_axes, arithmetic, layers, recurrent
 from bridge.builder.recorder.aten.moves import MOVES, any_computed, moved, only_moves, run_in_torch
 from bridge.builder.recorder.torch_internals import AtenOperator
 from bridge.lowering.graph import NoFormError
 
-_REWRITES = arithmetic.REWRITES | layers.REWRITES | along_axes.REWRITES
+_REWRITES = arithmetic.REWRITES | layers.REWRITES | along_axes.REWRITES | recurrent.REWRITES
 
 
 def has_rewrite(name: str) -> bool:

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from bridge.lowering.dense import dense
 from bridge.lowering.graph import NoFormError
 from bridge.lowering.rewrites import norms, products, reductions, resize
 from bridge.lowering.rewrites.elementwise import add, multiply
@@ -24,7 +23,7 @@ from bridge.lowering.values import (
 
 def _linear(x: Value, weight: Value, bias: Value | None = None) -> Value:
     if not isinstance(weight, View) and weight.ndim == 2 and not isinstance(bias, View):
-        return dense(x, weight, None if bias is None else np.broadcast_to(bias, len(weight)))
+        return products.linear(x, weight, None if bias is None else np.broadcast_to(bias, len(weight)))
     product = products.matmul(x, move_axis(weight, 0, -1))
     return product if bias is None else add(product, bias)
 
