@@ -75,10 +75,10 @@ def test_the_layer_norms_epsilon_is_rllibs(tmp_path, monkeypatch):
 def test_the_epsilon_of_parameter_noises_layer_norm_is_rllibs(tmp_path, monkeypatch):
     def faint_features(name, array):
         if "dueling_A_0" in name:
-            return array * 0.005
+            return array * 0.01
         return array * 2 if "LayerNorm_A_0.weight" in name else array
 
     change_weights(monkeypatch, faint_features)
-    settings = {"hiddens": [5], "exploration_config": {"type": "ParameterNoise"}}
+    settings = {"hiddens": [32], "exploration_config": {"type": "ParameterNoise", "initial_stddev": 1e-9}}
     episode = play_and_save(tmp_path / "saved", "DQN", "old", box(4), Discrete(64), **settings)
     assert_plays(tmp_path / "saved", episode, tmp_path)
