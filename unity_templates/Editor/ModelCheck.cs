@@ -58,8 +58,12 @@ namespace MLAgentsBridge.Editor
             if (parts.Count(part => part.NumDiscreteActions > 0) > 1)
             {
                 // The check puts the branches of Behavior Parameters first, but the game sorts actuators by name.
-                brain = brain.Clone();
-                brain.ActionSpec = ActionsInGame(agent);
+                brain = new BrainParameters
+                {
+                    VectorObservationSize = brain.VectorObservationSize,
+                    NumStackedVectorObservations = brain.NumStackedVectorObservations,
+                    ActionSpec = ActionsInGame(agent),
+                };
                 actuators = new ActuatorComponent[0];
             }
             var observables = behavior.ObservableAttributeHandling == ObservableAttributeOptions.Ignore

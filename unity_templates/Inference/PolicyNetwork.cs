@@ -97,7 +97,7 @@ namespace MLAgentsBridge
         }
 #endif
 
-        /// <summary>An output of the last run, row by row. The rows are empty if the model has no such output.</summary>
+        /// <summary>An output of the last run, row by row. Without such an output, the rows are empty.</summary>
         public float[][] Read(string output, int rows)
         {
             var flat = Has(output) ? Download(output) : new float[0];

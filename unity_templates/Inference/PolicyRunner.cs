@@ -54,7 +54,7 @@ namespace MLAgentsBridge
         /// <param name="observations">
         /// The values of each sensor, in the model's order. An image is channel by channel, each from its top row down.
         /// </param>
-        /// <param name="allowed">Whether each discrete action may be taken, branch after branch. Null allows all.</param>
+        /// <param name="allowed">Which discrete actions may be taken, branch after branch. Null allows all.</param>
         public PolicyActions Act(int agent, float[][] observations, bool[] allowed = null)
         {
             return Act(new[] { agent }, new[] { observations }, new[] { allowed })[0];

@@ -27,7 +27,7 @@ namespace MLAgentsBridge
         readonly Worker m_Worker;
         readonly bool m_GivesIndices;
 
-        /// <summary>Opens the file from <see cref="Prepare"/>, or gives null: only the Editor can import ONNX.</summary>
+        /// <summary>Opens the file from <see cref="Prepare"/>, if any: only the Editor imports ONNX.</summary>
         public static Engine Load(Request request, Answer answer)
         {
             var path = PreparedModels.PathOf(PreparedModels.Folder, request.Model);

@@ -1,4 +1,5 @@
-// What `validate --shipped` asks of a player, and the events that it gets back. bridge/unity/shipped.py is the other half.
+// What `validate --shipped` asks of a player, and the events that it gets back.
+// bridge/unity/shipped.py is the other half.
 using System;
 using System.IO;
 using System.Linq;

@@ -9,9 +9,9 @@ using UnityEngine;
 namespace MLAgentsBridge
 {
     /// <summary>
-    /// The player's side of `mlagents-bridge validate --shipped`: the agents run a built-in model through ML-Agents' own
-    /// inference, as in the shipped game, and are recorded. It exists only if the player was started with the flag below.
-    /// It uses public API only and no gRPC, so that it works under IL2CPP.
+    /// The player's side of `mlagents-bridge validate --shipped`: the agents run a built-in model through ML-Agents'
+    /// own inference, as in the shipped game, and are recorded. It exists only if the player was started with the flag
+    /// below. It uses public API only and no gRPC, so that it works under IL2CPP.
     /// </summary>
     [AddComponentMenu("")]
     sealed class ShippedRun : MonoBehaviour
@@ -122,13 +122,15 @@ namespace MLAgentsBridge
 
         void NameOnlyBehavior(IEnumerable<Agent> agents)
         {
-            var names = agents.Select(agent => agent.GetComponent<BehaviorParameters>().BehaviorName).Distinct().ToList();
+            var names = agents.Select(agent => agent.GetComponent<BehaviorParameters>().BehaviorName)
+                .Distinct()
+                .ToList();
             if (names.Count > 1)
                 Fail("several-behaviors", string.Join(",", names));
             m_Job.models[0].behavior = names[0];
         }
 
-        /// <summary>Gives an agent its model and starts recording it, unless the job has none for its behavior.</summary>
+        /// <summary>Gives an agent its model and starts recording it, if the job has one for it.</summary>
         void Take(Agent agent)
         {
             var behavior = agent.GetComponent<BehaviorParameters>();
@@ -175,7 +177,7 @@ namespace MLAgentsBridge
                 requester == null ? 0 : requester.DecisionPeriod);
         }
 
-        /// <summary>`example` gives the asset's type, which depends on the engine that ML-Agents was built for.</summary>
+        /// <summary>`example` gives the asset's type, which is that of the engine under ML-Agents.</summary>
         static T LoadLike<T>(T example, string digest) where T : UnityEngine.Object
         {
             return Resources.Load<T>($"{ResourceFolder}/{digest}");

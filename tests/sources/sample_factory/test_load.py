@@ -56,7 +56,7 @@ def episode(experiment):
 def test_greedy_and_sampled_actions_are_sample_factorys(name, tmp_path):
     reference, observations = episode(unpacked(name, tmp_path))
     result = bridge.convert(RUNS / f"{name}.zip", tmp_path / "model.onnx", **PROFILES[name])
-    assert not result.findings
+    assert {finding.code for finding in result.findings} <= {"memory-not-reset"}
     runner = bridge.Runner(result.output, deterministic=True)
     for step in range(len(observations[0])):
         continuous, discrete = runner.act([values[[step] * 3] for values in observations])

@@ -86,7 +86,7 @@ namespace Unity.MLAgents
         public int CompletedEpisodes { get; private set; }
         public void RequestDecision() => m_Requested = true;
 
-        /// <summary>An episode is two decisions. The "demo" gets a letter for each decision, and a stop at each end.</summary>
+        /// <summary>An episode is two decisions. The "demo" gets a letter for each, and then a stop.</summary>
         internal void Step(bool periodic)
         {
             if (!m_Requested && !periodic)
@@ -124,7 +124,8 @@ namespace Unity.MLAgents.Demonstrations
     {
         public string DemonstrationName;
         public void AddDemonstrationWriterToAgent(DemonstrationWriter writer) => GetComponent<Agent>().writer = writer;
-        public void RemoveDemonstrationWriterFromAgent(DemonstrationWriter writer) => GetComponent<Agent>().writer = null;
+        public void RemoveDemonstrationWriterFromAgent(DemonstrationWriter writer) =>
+            GetComponent<Agent>().writer = null;
     }
 }
 
@@ -228,9 +229,8 @@ namespace Unity.MLAgents.Policies
 
     public class BrainParameters
     {
-        public int VectorObservationSize;
+        public int VectorObservationSize, NumStackedVectorObservations;
         public ActionSpec ActionSpec = new ActionSpec { BranchSizes = new int[0] };
-        public BrainParameters Clone() => (BrainParameters)MemberwiseClone();
     }
 
     public class BehaviorParameters : MonoBehaviour
@@ -272,7 +272,8 @@ namespace Unity.MLAgents.Inference
             if (model == null)
                 return new[] { new FailedCheck { CheckType = CheckTypeEnum.Info, Message = "No model." } };
             // Like Unity's check, this puts the branches of Behavior Parameters first.
-            var branches = brain.ActionSpec.BranchSizes.Concat(actuators.SelectMany(each => each.ActionSpec.BranchSizes));
+            var branches = brain.ActionSpec.BranchSizes
+                .Concat(actuators.SelectMany(each => each.ActionSpec.BranchSizes));
             if (!branches.SequenceEqual(model.branches))
                 return new[] { new FailedCheck { CheckType = CheckTypeEnum.Warning, Message = "Other branches." } };
             int expected = model.shapes["obs_0"][1], found = ((VectorSensor)sensors[0]).size;

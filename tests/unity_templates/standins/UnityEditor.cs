@@ -91,7 +91,7 @@ namespace UnityEditor
     {
         public static bool IsBuildTargetSupported(BuildTargetGroup group, BuildTarget target) => true;
 
-        /// <summary>The "player" is a text file that says what was asked for. It gets the models under Resources.</summary>
+        /// <summary>The "player" is a text file that says what was asked for, with the Resources.</summary>
         public static BuildReport BuildPlayer(BuildPlayerOptions build)
         {
             var report = new BuildReport { summary = new BuildSummary { outputPath = build.locationPathName } };
