@@ -1,6 +1,9 @@
 """Pieces of text that many messages share."""
 
-from collections.abc import Iterable
+import json
+import re
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 # Stands for what the user must fill in, in a line that a message offers for a profile.
 BLANK = "..."
@@ -17,6 +20,19 @@ def yaml_lines(keys: dict[str, str]) -> list[str]:
         else:
             lines.append(f"{group}: {keys[group]}")
     return lines
+
+
+def flow_yaml(value: Any) -> str:
+    """Write a value on one line. A name from a checkpoint is quoted if YAML could take it for anything else."""
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f"{flow_yaml(key)}: {flow_yaml(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ", ".join(map(flow_yaml, value)) + "]"
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    if isinstance(value, str) and (value == BLANK or re.fullmatch(r"(?!null$)[A-Za-z_][\w./-]*", value)):
+        return value
+    return json.dumps(value)
 
 
 def listing(names: Iterable[str], limit: int = 6, separator: str = ", ") -> str:

@@ -2,13 +2,17 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.findings import Finding
+from bridge.messages import BLANK, flow_yaml
 from bridge.policy import Input
 from bridge.profile import Observation
+
+_NUMBERED = re.compile(r"(?P<stem>.*?)(?P<number>\d{1,9})")
 
 
 @dataclass(frozen=True)
@@ -25,7 +29,36 @@ class SensorLink:
 
 def default_sensors(inputs: Sequence[Input]) -> tuple[Observation, ...]:
     """One sensor for each input: what the agent has when nothing else is said."""
-    return tuple(Observation.model_construct(shape=sensor_shape(one), key=one.key or None) for one in inputs)
+    ordered = [inputs[index] for index in _in_unity_order(list(range(len(inputs))), inputs)]
+    return tuple(Observation.model_construct(shape=sensor_shape(one), key=one.key or None) for one in ordered)
+
+
+def doubt_numbered_keys(sensors: Sequence[Observation]) -> list[Finding]:
+    """Warn if default sensors have numbered keys that were sorted as text, so that `ray10` comes before `ray2`."""
+    for first, second in itertools.pairwise(sensor.key or "" for sensor in sensors):
+        first_number, second_number = _NUMBERED.fullmatch(first), _NUMBERED.fullmatch(second)
+        if not (first_number and second_number and first_number["stem"] == second_number["stem"]):
+            continue
+        if first < second and int(first_number["number"]) > int(second_number["number"]):
+            message = (
+                f"The sensors are taken in the order of the policy's keys, which were sorted as text: {first} comes "
+                f"before {second}. List `observations` in the agent's order, each with its `key`."
+            )
+            return [Finding("sensor-order-assumed", "warning", message)]
+    return []
+
+
+def _in_unity_order(indices: list[int], inputs: Sequence[Input]) -> list[int]:
+    """Keys such as `obs_10` or `10` name Unity's own sensors, and a Dict space sorts them as text."""
+    numbers = {}
+    for index in indices:
+        match = _NUMBERED.fullmatch(inputs[index].key)
+        if not match or match["stem"].rpartition(".")[2].lower() not in ("", "obs", "obs_"):
+            return indices
+        numbers[index] = (match["stem"], int(match["number"]))
+    if len({stem for stem, _ in numbers.values()}) > 1:
+        return indices
+    return sorted(indices, key=numbers.__getitem__)
 
 
 def sensor_shape(policy_input: Input) -> tuple[int, ...]:
@@ -73,6 +106,9 @@ def bind(sensors: Sequence[Observation], inputs: Sequence[Input]) -> tuple[list[
         return links, []
 
     given_shapes = [sensors[index].shape for index in free_sensors]
+    in_unity_order = _in_unity_order(free_inputs, inputs)
+    if given_shapes == [sensor_shape(inputs[index]) for index in in_unity_order]:
+        free_inputs = in_unity_order
     wanted_shapes = [sensor_shape(inputs[index]) for index in free_inputs]
     # The same sensors in another order may add up as a regrouping would.
     is_reordered = given_shapes != wanted_shapes and sorted(given_shapes) == sorted(wanted_shapes)
@@ -181,8 +217,9 @@ def _mismatch(sensors: Sequence[Observation], inputs: Sequence[Input]) -> InputE
         f"The policy reads {', '.join(map(str, inputs))}: {wanted} values."
     )
     if given == wanted and len(inputs) > 1:
-        entries = ", ".join(f"{{shape: {list(sensor_shape(one))}, key: {one.key}}}" for one in inputs)
-        return MissingKeyError(f"{sides} Which feeds which is not clear.", {"observations": f"[{entries}]"})
+        entries = flow_yaml([{"shape": sensor.shape, "key": BLANK} for sensor in sensors])
+        reason = f"{sides} Which feeds which is not clear. Sensors that share a key are joined in their order."
+        return MissingKeyError(reason, {"observations": entries})
     fix = "Correct the shapes under `observations`, or mark a sensor that the policy never saw with `ignore: true`."
     if 0 < given < wanted and wanted % given == 0:
         fix += f" If training stacked {wanted // given} frames, set source.frame_stack"

@@ -8,7 +8,15 @@ import torch
 from torch import Tensor, nn
 
 from bridge.arrays import Array
-from bridge.builder.binding import SensorLink, bind, default_sensors, describe, input_width, sensor_shape
+from bridge.builder.binding import (
+    SensorLink,
+    bind,
+    default_sensors,
+    describe,
+    doubt_numbered_keys,
+    input_width,
+    sensor_shape,
+)
 from bridge.builder.sensor_values import sensor_bounds
 from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.findings import Finding
@@ -31,6 +39,8 @@ class ObservationAdapter(nn.Module):
         self.inputs = tuple(inputs)
         self.sensors = tuple(default_sensors(inputs) if sensors is None else sensors)
         self.links, self.findings = bind(self.sensors, self.inputs)
+        if sensors is None:
+            self.findings += doubt_numbered_keys(self.sensors)
         self.facts: list[str] = []
         if sensors or len(inputs) > 1:
             self.facts = [describe(link, inputs) for link in self.links]

@@ -2,17 +2,19 @@
 
 import difflib
 import typing
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
 from bridge.errors import InputError
+from bridge.messages import BLANK, listing
 from bridge.profile.document import read_document
 from bridge.profile.model import Profile
 from bridge.profile.section import Section
 
+_MAX_DEPTH = 10  # Values from Python may hold themselves.
 _BATCH_KEYS = ("defaults", "models")
 
 
@@ -60,6 +62,10 @@ def read_entries(path: Path) -> list[Any]:
 
 def make_profile(values: Any, base: Path = Path(), label: str = "The profile") -> Profile:
     """A profile from plain values, with paths taken from `base`."""
+    if blanks := list(_blank_keys(values)):
+        message = f"{label}: {blanks[0]} is still blank ({BLANK}). Fill it in"
+        further = f", and {listing(blanks[1:])} too" if blanks[1:] else ""
+        raise InputError(f"{message}{further}.", code="bad-profile")
     try:
         return Profile.model_validate(values, context={"base": base})
     except ValidationError as error:
@@ -82,6 +88,18 @@ def merge(base: Any, changes: Any) -> Any:
         return changes
     kept = {key: value for key, value in base.items() if key not in changes}
     return kept | {key: merge(base.get(key), value) for key, value in changes.items()}
+
+
+def _blank_keys(value: Any, key: str = "", depth: int = 0) -> Iterator[str]:
+    """The keys at which a line that a message offered was pasted without being filled in."""
+    if isinstance(value, str) and value == BLANK:
+        yield key
+    elif isinstance(value, Mapping) and depth < _MAX_DEPTH:
+        for name, item in value.items():
+            yield from _blank_keys(item, f"{key}.{name}".lstrip("."), depth + 1)
+    elif isinstance(value, list | tuple) and depth < _MAX_DEPTH:
+        for index, item in enumerate(value):
+            yield from _blank_keys(item, f"{key}[{index}]", depth + 1)
 
 
 def _long_form(entry: Any) -> Any:

@@ -113,7 +113,7 @@ def test_frames_are_stacked_oldest_first_from_zeros(tmp_path, one):
         ([Input((8,))], [{"shape": [5]}, {"shape": [2]}], r"\[5\], \[2\]: 7 values.* 8 values"),
         ([Input((8,))], [{"shape": [4]}], "stacked 2 frames.*in Unity"),
         ([Input((8,))], [{"shape": [3]}, {"shape": [1]}], r"stacked 2 frames, set source\.frame_stack\.$"),
-        (PAIR, [{"shape": [1]}, {"shape": [4]}], r"not clear(.|\n)*key: goal"),
+        (PAIR, [{"shape": [1]}, {"shape": [4]}], r"not clear(.|\n)*key: \.\.\."),
         (PAIR, [{"shape": [2], "key": "gaol"}, {"shape": [3]}], "Its keys are: goal, speed"),
         (PAIR, [{"shape": [3], "key": "goal"}, {"shape": [2], "key": "speed"}], "do not fit"),
         ([Input((4, 5, 3), layout="hwc")], [{"shape": [4, 5, 3]}], r"here \[3, 4, 5\]"),

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from bridge.arrays import Array
 from bridge.errors import ActionMismatchError, MissingKeyError
 from bridge.findings import Finding
+from bridge.messages import BLANK, flow_yaml
 from bridge.policy import Continuous, Discrete, Head
 from bridge.policy.constants import tensor
 from bridge.policy.network import join
@@ -195,7 +196,7 @@ def _bounds(profile: Profile, size: int) -> tuple[Array, Array]:
     if not _gives_bounds(profile) or (profile.source.bounds == "rescale" and not is_finite):
         raise MissingKeyError(
             f"source.bounds is {profile.source.bounds}, which needs the bounds of the actions.",
-            {"actions.low": "-1  # one number, or one for each action", "actions.high": "1"},
+            {"actions.low": f"{BLANK}  # one number, or one for each action", "actions.high": BLANK},
         )
     if len(low) not in (1, size) or len(high) not in (1, size):
         raise _mismatch(f"actions.low and actions.high need one number each, or one for each of the {size} actions.")
@@ -225,7 +226,7 @@ def _branches_of_indices(
     if len(remaining) < output.width:
         raise MissingKeyError(
             f"{label} gives {output.width} chosen indices, and does not record how many actions each is chosen from.",
-            {"actions.branches": str([3] * output.width)},
+            {"actions.branches": flow_yaml([BLANK] * output.width)},
         )
     if output.width == 1 and is_last:  # One index for each combination.
         return (math.prod(remaining),), len(remaining)
@@ -251,7 +252,7 @@ def _branches_of_scores(
             raise MissingKeyError(
                 f"The {output.width} scores of {label} may be branches {list(branches)} side by side, or one for each "
                 "combination.",
-                {"source.flattened": "false  # true: one score for each combination"},
+                {"source.flattened": f"{BLANK}  # true for combinations, false for side by side"},
             )
         if side_by_side:
             return branches, count
@@ -286,7 +287,7 @@ def _caveats(outputs: Sequence[Output], heads: Sequence[Head], profile: Profile,
         if source.squash == "tanh":
             raise MissingKeyError(
                 "tanh gives -1..1, and the profile does not say how that reaches actions.low and actions.high.",
-                {"source.bounds": "rescale  # or clip, or none"},
+                {"source.bounds": f"{BLANK}  # rescale, clip or none"},
             )
         message = "Actions are clipped to their bounds. Set source.bounds to clip, or to rescale if training did that."
         findings.append(Finding("bounds-assumed", "warning", message))

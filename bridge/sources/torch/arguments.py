@@ -2,19 +2,29 @@
 
 import dataclasses
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from torch import nn
 
 from bridge.errors import InputError, MissingKeyError
-from bridge.messages import listing
+from bridge.messages import BLANK, flow_yaml, listing
 from bridge.profile import Profile, Source
 from bridge.sources.torch.observations import sensor_keys
 
 ARGUMENT_WORDS = ("observation", "state", "mask", "zeros", "ones")
-# What an argument usually is, by parts of its name.
-_USUAL_NAMES = {"mask": ("mask",), "zeros": ("done",), "true": ("determ",), "state": ("state", "hid", "hx", "mem")}
+# What an argument is, where its name leaves no doubt.
+_USUAL_NAMES = {
+    r"(action|valid|legal|avail\w*|invalid)_?\w*masks?|mask|avail\w*_actions": "mask",
+    r"(next_)?dones?|episode_starts?|is_first|is_init": "zeros",
+    r"deterministic|greedy": True,
+    r"(lstm|gru|rnn|hidden|recurrent)_?(states?|hxs)?|state|hx|h|memory": "state",
+}
+
+
+class UnknownCallError(MissingKeyError):
+    """The profile does not say which part or method acts, what it takes, or what it returns."""
 
 
 def find_method(module: nn.Module, source: Source, label: str) -> Callable[..., Any]:
@@ -31,15 +41,9 @@ def find_method(module: nn.Module, source: Source, label: str) -> Callable[..., 
     contents = f"Its methods: {listing(methods, 12)}. Its parts: {listing(parts, 12)}."
     if source.method:
         raise InputError(f"source.method is {source.method}, which {label} lacks. {contents}", code="bad-profile")
-    likely = next((part for part in parts if "actor" in part or "pi" in part or "policy" in part), "NAME")
-    keys = {"source.submodule": f"{source.submodule or ''}.{likely}".strip(".")}
-    acting = [name for name in methods if "act" in name]
-    if acting and isinstance(getattr(module, likely, None), nn.Linear):  # A lone layer is a head on a trunk.
-        keys = {"source.method": acting[0]}
-    raise MissingKeyError(
-        f"{label} has no forward method. {contents} Name the part, or with source.method the method, that goes from "
-        "an observation to an action or its distribution.",
-        keys,
+    raise UnknownCallError(
+        f"{label} has no forward method. {contents}",
+        {"source.submodule": f"{BLANK}  # or `method`: what goes from an observation to an action or its distribution"},
     )
 
 
@@ -72,21 +76,55 @@ def required_arguments(method: Callable[..., Any]) -> list[str]:
     return [one.name for one in parameters if one.default is one.empty and one.kind is one.POSITIONAL_OR_KEYWORD]
 
 
-def default_arguments(method: Callable[..., Any], profile: Profile, label: str) -> tuple[Any, ...]:
+def default_arguments(module: nn.Module, profile: Profile, label: str) -> tuple[Any, ...]:
     """What stands for `source.inputs` if it is not set: the observations and then any state, if that is enough."""
+    method = find_method(module, profile.source, label)
+    arguments = _observations_and_state(method, profile)
+    if arguments is not None:
+        return arguments
+    usual = usual_arguments(module, method, profile)
+    words = [word if word == "observation" else BLANK for word in usual["inputs"]]
+    lines = {"source.inputs": f"{flow_yaml(words)}  # each one of {', '.join(ARGUMENT_WORDS)}, a key or a constant"}
+    if "state" in usual:
+        lines["source.state"] = f"{flow_yaml(usual['state'])}  # one shape for each tensor, as [1, batch, 128]"
+    required = ", ".join(required_arguments(method))
+    raise UnknownCallError(f"{label} takes {required}, and does not record what they are.", lines)
+
+
+def usual_arguments(module: nn.Module, method: Callable[..., Any], profile: Profile) -> dict[str, Any]:
+    """`inputs` and `state` to try, by the names of the arguments and the module's recurrent layers.
+
+    Empty if the default arguments will do.
+    """
+    if _observations_and_state(method, profile) is not None:
+        return {}
+    values: dict[str, Any] = {"inputs": ["observation", *map(_usual_word, required_arguments(method)[1:])]}
+    if "state" in values["inputs"] and not profile.source.state:
+        values["state"] = _recurrent_shapes(module) or BLANK
+    return values
+
+
+def _observations_and_state(method: Callable[..., Any], profile: Profile) -> tuple[Any, ...] | None:
     required, keys = required_arguments(method), sensor_keys(profile)
-    state = ("state",) if profile.source.state else ()
+    state = ("state",) if profile.source.state and not profile.source.state_attributes else ()
     named_after_keys = bool(keys) and set(required[: len(keys)]) == set(keys)
     if named_after_keys and len(required) <= len(keys) + len(state):
         return (*required[: len(keys)], *state)
     if len(required) <= 1 + len(state):
         return (_nested_keys(keys) if len(keys) > 1 else "observation", *state)
+    return None
 
-    words = ["observation", *map(_usual_word, required[1:])]
-    lines = {"source.inputs": f"[{', '.join(words)}]  # each one of {', '.join(ARGUMENT_WORDS)}, a key or a constant"}
-    if "state" in words and not state:
-        lines["source.state"] = "[[1, batch, 128]]  # one shape for each tensor"
-    raise MissingKeyError(f"{label} takes {', '.join(required)}, and does not record what they are.", lines)
+
+def _recurrent_shapes(module: nn.Module) -> list[list[Any]]:
+    shapes: list[list[Any]] = []
+    for part in module.modules():
+        if isinstance(part, nn.RNNBase):
+            shapes.append([part.num_layers, "batch", part.hidden_size])
+        elif isinstance(part, nn.RNNCellBase):
+            shapes.append(["batch", part.hidden_size])
+        if isinstance(part, nn.LSTM | nn.LSTMCell):
+            shapes.append(shapes[-1])
+    return shapes
 
 
 def substitute(arguments: Any, value_of: Callable[[str], Any]) -> Any:
@@ -126,9 +164,8 @@ def _nested_keys(keys: Sequence[str], prefix: str = "") -> dict[str, Any]:
     return nested
 
 
-def _usual_word(argument: str) -> str:
-    """Only for the example in a message."""
-    for word, parts in _USUAL_NAMES.items():
-        if any(part in argument for part in parts):
+def _usual_word(argument: str) -> Any:
+    for pattern, word in _USUAL_NAMES.items():
+        if re.fullmatch(pattern, argument):
             return word
-    return "observation"
+    return BLANK

@@ -1,25 +1,29 @@
 """From a module that holds its weights to a policy."""
 
+import dataclasses
 import math
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bridge.arrays import Array
-from bridge.errors import InputError, MissingKeyError
-from bridge.policy import Policy
+from bridge.errors import InputError
+from bridge.policy import Discrete, Policy
 from bridge.policy.network import join, split
 from bridge.profile import Profile
 from bridge.sources.bare.heads import Description, described_heads
-from bridge.sources.bare.statistics import look_up
+from bridge.sources.bare.statistics import SavedValues, look_up, with_normalizers
 from bridge.sources.torch.adapter import ModuleAdapter
 from bridge.sources.torch.checkpoint import TorchCheckpoint
-from bridge.sources.torch.masks import check_mask_only_forbids
+from bridge.sources.torch.masks import adapter_for_mask, check_mask_only_forbids
 from bridge.sources.torch.normalizers import check_unused_statistics, with_statistics
 from bridge.sources.torch.plain import PlainAdapter
+from bridge.sources.torch.questions import action_scale_question
 from bridge.sources.user_code import check_finite, check_policy, running_user_code, undisturbed
+from bridge.sources.user_code.purity import ImpureForwardError, example_observations
+from bridge.sources.wrappers.listed import with_observation_wrappers
 
 # An action that the network itself rules out with -inf must still beat one that Unity forbids.
 _LOWEST_SCORE = -1e20
@@ -37,15 +41,21 @@ def make_adapter(module: nn.Module, profile: Profile, label: str) -> ModuleAdapt
         from bridge.sources.torch.torchrl.adapter import TorchRLAdapter
 
         adapter_class = TorchRLAdapter
-        refuse_keys(profile, {"method", "inputs"}, f"{label}, which is a TorchRL policy")
+        refuse_keys(
+            profile, {"method", "inputs", "zero_noise", "state_attributes"}, f"{label}, which is a TorchRL policy"
+        )
     else:
         adapter_class = PlainAdapter
         refuse_keys(profile, {"action_keys", "agent"}, f"{label}, which is no TorchRL policy")
     doing = f"{label} ran"
     if profile.read_sensors:
         doing += f" on the observations {', '.join(str(list(sensor.shape)) for sensor in profile.read_sensors)}"
-    with undisturbed(), running_user_code(doing):
-        return adapter_class(module, profile, label)
+
+    def make(true_forbids: bool) -> ModuleAdapter:
+        with undisturbed(), running_user_code(doing):
+            return adapter_class(module, profile, label, true_forbids=true_forbids)
+
+    return adapter_for_mask(make) if profile.actions.branches else make(False)
 
 
 def refuse_keys(profile: Profile, keys: set[str], what: str) -> None:
@@ -54,10 +64,34 @@ def refuse_keys(profile: Profile, keys: set[str], what: str) -> None:
         raise InputError(f"source.{stated[0]} has no meaning for {what}. Remove the key.", code="bad-profile")
 
 
-def assemble(
-    module: nn.Module, profile: Profile, label: str, checkpoint: TorchCheckpoint, used: Collection[str]
-) -> Policy:
-    """Make a policy of `module`. `used` are the names in `checkpoint` that it holds."""
+@dataclass(frozen=True)
+class AdaptedModule:
+    """A module that is known to be exportable. `policy` has none of the profile's steps ahead of it yet."""
+
+    policy: Policy
+    adapter: ModuleAdapter
+    description: Description
+    checkpoint: TorchCheckpoint
+
+    def preprocess(self, observations: Sequence[Tensor]) -> list[Tensor]:
+        """Put observations through the profile's steps that keep their shapes. Empty if it has none."""
+        profile, values = self.adapter.profile, self.checkpoint.values
+        wrappers = []
+        if isinstance(profile.wrappers, tuple):
+            wrappers = [one for one in profile.wrappers if one.kind in ("normalize", "clip", "rescale")]
+        try:
+            policy = with_normalizers(self.policy, profile, values)
+            saved = SavedValues(values, profile.source.checkpoint)
+            steps = with_observation_wrappers(policy, wrappers, policy.inputs, saved).steps
+        except InputError:  # They are for other shapes, such as one frame of a stack, so they lay outside the agent.
+            return []
+        if not any(steps):
+            return []
+        return [nn.Sequential(*own)(x) for own, x in zip(steps, observations, strict=True)]
+
+
+def adapt(module: nn.Module, profile: Profile, label: str, checkpoint: TorchCheckpoint) -> AdaptedModule:
+    """Make a policy of `module`, or refuse it with the cause."""
     source = profile.source
     check_finite(module, checkpoint.label)
     adapter = make_adapter(module, profile, label)
@@ -65,7 +99,6 @@ def assemble(
     if isinstance(source.log_std, str):
         _, log_std = look_up(checkpoint.values, source.log_std, checkpoint.label, "source.log_std")
     description = described_heads(adapter.outputs, profile, label, log_std)
-    _check_action_scale(profile, checkpoint)
     network = _AdaptedNetwork(adapter, description)
 
     def reference(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
@@ -80,15 +113,54 @@ def assemble(
         initial_state=torch.zeros(sum(network.state_sizes)) if network.state_sizes else None,
         description=f"TorchRL policy {label}" if is_torchrl else f"torch module {label}",
         facts=(*adapter.facts, *description.facts),
-        findings=(*adapter.findings, *description.findings, *check_unused_statistics(profile, checkpoint, used)),
+        findings=(*adapter.findings, *description.findings),
         reference=reference,
         user_code=True,
     )
-    check_policy(policy, label, module, None if is_torchrl else source.submodule or "")
+    try:
+        check_policy(policy, label, module)
+    except ImpureForwardError as error:
+        if not (isinstance(adapter, PlainAdapter) and error.pooling_places and _chooses_as_if_alone(policy)):
+            raise
+        adapter.per_agent_places = error.pooling_places
+        check_policy(policy, label, module)
     if adapter.reads_mask:
         with undisturbed(), running_user_code(f"{label} ran with an action mask"):
             check_mask_only_forbids(adapter, description)
-    return with_statistics(policy, profile, checkpoint)
+    return AdaptedModule(policy, adapter, description, checkpoint)
+
+
+def finish(adapted: AdaptedModule, checkpoint: TorchCheckpoint, used: Collection[str]) -> Policy:
+    """Account for the saved values that the module does not hold. `used` are the names of those that it does."""
+    profile = adapted.adapter.profile
+    if question := action_scale_question(profile, checkpoint):
+        raise question
+    findings = (*adapted.policy.findings, *check_unused_statistics(profile, checkpoint, used))
+    return with_statistics(dataclasses.replace(adapted.policy, findings=findings), profile, checkpoint)
+
+
+def _chooses_as_if_alone(policy: Policy) -> bool:
+    """Whether a batch only shifts all of an agent's scores alike.
+
+    Otherwise its actions depend on how many environments training ran at once, and nothing records that.
+    """
+    observations = example_observations(policy.inputs, 8)
+
+    def outcome(rows: slice) -> Tensor:
+        given = [x[rows] for x in observations]
+        state = None if policy.initial_state is None else policy.initial_state.expand(len(given[0]), -1)
+        parameters, next_state = policy.network(given, state, None)
+        parts = [] if next_state is None else [next_state]
+        for head, own in zip(policy.heads, split(parameters, [head.width for head in policy.heads]), strict=True):
+            if isinstance(head, Discrete):
+                parts += [scores - scores.amax(1, keepdim=True) for scores in split(own, head.branches)]
+            else:
+                parts.append(own)
+        return join(parts)
+
+    with undisturbed(), running_user_code("its network ran"):
+        alone = torch.cat([outcome(slice(row, row + 1)) for row in range(8)])
+        return torch.allclose(outcome(slice(None)), alone, rtol=1e-3, atol=1e-3)
 
 
 class _AdaptedNetwork(nn.Module):
@@ -111,26 +183,3 @@ class _AdaptedNetwork(nn.Module):
                 values[index] = values[index].clamp_min(_LOWEST_SCORE)
         rows = [part.float().reshape(-1, size) for part, size in zip(next_states, self.state_sizes, strict=True)]
         return self.description.parameters(values), join(rows) if rows else None
-
-
-def _check_action_scale(profile: Profile, checkpoint: TorchCheckpoint) -> None:
-    """SAC actors keep their bounds as buffers and apply them after the tanh, so outside the part that is exported."""
-    if profile.source.squash != "tanh" or profile.source.bounds is not None:
-        return
-    for name, scale in checkpoint.values.items():
-        if name.rpartition(".")[2] != "action_scale" or not isinstance(scale, np.ndarray):
-            continue
-        bias = checkpoint.values.get(name.removesuffix("scale") + "bias")
-        if not isinstance(bias, np.ndarray) or bias.shape != scale.shape:
-            bias = 0
-        low, high = np.ravel(bias - scale), np.ravel(bias + scale)
-        if not (np.allclose(low, -1) and np.allclose(high, 1)):
-            raise MissingKeyError(
-                f"{checkpoint.label} holds {name}, which scales actions after the tanh, and the profile stops at "
-                "-1..1.",
-                {
-                    "source.bounds": "rescale  # or none, if the game does the scaling",
-                    "actions.low": f"[{', '.join(f'{end:.7g}' for end in low)}]",
-                    "actions.high": f"[{', '.join(f'{end:.7g}' for end in high)}]",
-                },
-            )

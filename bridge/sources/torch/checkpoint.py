@@ -13,14 +13,25 @@ from bridge.checkpoints.raw_tensors import load_safetensors, read_checkpoint_fol
 from bridge.checkpoints.torch_files import load_torch_file
 from bridge.errors import InputError, MissingKeyError
 from bridge.files import read_bytes
-from bridge.messages import listing
+from bridge.messages import BLANK, listing
 from bridge.profile import Source
 from bridge.sources.torch.find import is_safetensors
+from bridge.sources.torch.parts import child_modules
 from bridge.sources.torch.torchrl.find import checkpoint_folder
 from bridge.sources.user_code.weights import compare_weights, expected_weights, load_weights, plain_name
 
 # For each place in a file where a state dict may start, the full name of each weight there by its plain name.
 StateDicts = Mapping[str, Mapping[str, str]]
+
+
+class PartialFitError(InputError):
+    """The file does not fit the module, and does fit the `parts` at these paths."""
+
+    code = "weights-mismatch"
+
+    def __init__(self, message: str, parts: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.parts = parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +75,7 @@ class TorchCheckpoint:
                 if isinstance(value, np.ndarray) and not np.array_equal(value, other_value):
                     raise MissingKeyError(
                         f"{self.label} holds weights that fit under {listing(fitting)}.",
-                        {"source.weights": next(iter(fitting))},
+                        {"source.weights": BLANK},
                     )
         return first
 
@@ -155,6 +166,16 @@ def _all_prefixes(names: Sequence[str]) -> list[str]:
     return list(prefixes)
 
 
+def fits_somewhere(agent: Any, checkpoint: TorchCheckpoint, source: Source) -> bool:
+    """Whether a state dict in the file fits `agent` or one of the modules in it."""
+    modules = [agent] if isinstance(agent, nn.Module) else []
+    modules += child_modules(agent).values()
+    for names in checkpoint.state_dicts(source).values():
+        if any(expected_weights(module) and _fits(module, names, checkpoint) for module in modules):
+            return True
+    return False
+
+
 def _fits(module: nn.Module, names: Mapping[str, str], checkpoint: TorchCheckpoint) -> bool:
     return not compare_weights(expected_weights(module), names, checkpoint.values)
 
@@ -173,23 +194,23 @@ def _explain_misfit(
     _, closest = min(trials, key=lambda trial: trial[0])
 
     path, module = list(modules.items())[-1]
-    fix = _part_of_module_fits(path, module, state_dicts, checkpoint) or _part_of_file_fits(module, checkpoint)
+    problem = f"{source.factory} does not fit the weights in {checkpoint.label}. {closest}"
+    if parts := _fitting_parts(path, module, state_dicts, checkpoint):
+        return PartialFitError(f"{problem} They fit its part {listing(parts)}, which source.submodule can name.", parts)
+    fix = _part_of_file_fits(module, checkpoint)
     if not fix:
         fix = "Build the network as it was in training."
         if not closest.missing and not closest.other_shape:
             fix += " If the policy really does not use them, list them under source.ignore_weights."
-    message = f"{source.factory} does not fit the weights in {checkpoint.label}. {closest} {fix}"
-    return InputError(message, code="weights-mismatch")
+    return InputError(f"{problem} {fix}", code="weights-mismatch")
 
 
-def _part_of_module_fits(path: str, module: nn.Module, state_dicts: StateDicts, checkpoint: TorchCheckpoint) -> str:
+def _fitting_parts(path: str, module: nn.Module, state_dicts: StateDicts, checkpoint: TorchCheckpoint) -> list[str]:
     parts = []
     for name, part in module.named_modules():
         if name and expected_weights(part) and any(_fits(part, names, checkpoint) for names in state_dicts.values()):
             parts.append(f"{path}.{name}".strip("."))
-    if not parts:
-        return ""
-    return f"They fit its part {listing(parts)}. If that is the policy, set `submodule: {parts[0]}` under source."
+    return parts
 
 
 def _part_of_file_fits(module: nn.Module, checkpoint: TorchCheckpoint) -> str:
@@ -198,4 +219,4 @@ def _part_of_file_fits(module: nn.Module, checkpoint: TorchCheckpoint) -> str:
     roots = [root for root in roots[:50] if _fits(module, checkpoint.names_under(root), checkpoint)]
     if not roots:
         return ""
-    return f"Those under {listing(roots)} fit. If they are the whole policy, set `weights: {roots[0]}` under source."
+    return f"Those under {listing(roots)} fit. If the policy used no others, name that place as source.weights."

@@ -2,9 +2,10 @@
 
 import copy
 import inspect
+import itertools
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import SimpleNamespace
 from typing import Any
 
@@ -12,37 +13,82 @@ import numpy as np
 from torch import nn
 
 from bridge.errors import InputError, MissingKeyError
-from bridge.profile import Profile, Source
-from bridge.sources.torch.observations import inputs_from_sensors
+from bridge.messages import BLANK, flow_yaml, listing
+from bridge.profile import AgentActions, Observation, Profile, Source
+from bridge.sources.torch.checkpoint import TorchCheckpoint, fits_somewhere
+from bridge.sources.torch.observations import SENSORS_TO_FILL, inputs_from_sensors
+from bridge.sources.torch.questions import BOUNDS_TO_FILL, OUTPUTS_TO_FILL, saved_action_bounds
 from bridge.sources.user_code import call_user_code
 
 _ENVIRONMENT_ARGUMENTS = ("env", "envs", "observation_space", "action_space")
 _WRITE_A_FUNCTION = "Name a function of your own that builds the network with no arguments."
 
 
-def call_factory(factory: Any, profile: Profile) -> Any:
+def call_factory(factory: Any, profile: Profile, checkpoint: TorchCheckpoint) -> Any:
     """Build the agent. An environment or a space that `factory` needs and the profile lacks gets a stand-in."""
     source = profile.source
     if isinstance(factory, nn.Module) or not callable(factory):
         raise InputError(f"{source.factory} is a {type(factory).__name__}. Name a class or function that builds it.")
     unfilled = _unfilled_arguments(factory, source)
-    if unknown := [name for name in unfilled if name not in _ENVIRONMENT_ARGUMENTS]:
-        entries = ", ".join(f"{name}: ..." for name in (*source.kwargs, *unknown))
+    from_env = [name for name in unfilled if name in _ENVIRONMENT_ARGUMENTS]
+    unknown = [name for name in unfilled if name not in from_env]
+    saved_bounds = saved_action_bounds(checkpoint) if from_env else None
+    if saved_bounds and profile.actions.low is None and profile.actions.high is None:
+        ends = {end: tuple(values) if len(values) > 1 else values[0] for end, values in saved_bounds.items()}
+        profile = profile.model_copy(update={"actions": profile.actions.model_copy(update=ends)})
+    missing_sizes = _missing_sizes(profile) if from_env else {}
+    if unknown:
         raise MissingKeyError(
             f"{source.factory} needs the arguments {', '.join(unknown)}, as they were in training.",
-            {"source.kwargs": f"{{{entries}}}"},
+            {
+                "source.kwargs": flow_yaml(source.kwargs | dict.fromkeys(unknown, BLANK)),
+                **_ask_how_it_acts(factory, source),
+            },
         )
+    if not missing_sizes:
+        return _call(factory, profile, from_env)
 
-    env = _stand_in_environment(profile) if unfilled else SimpleNamespace()
+    for trial in _sizes_to_try(profile, checkpoint):
+        try:
+            agent = _call(factory, trial, from_env)
+        except MissingKeyError as error:
+            missing_sizes |= error.keys
+            continue
+        except Exception:  # Such as a Box that has no `n`.
+            continue
+        if fits_somewhere(agent, checkpoint, source):
+            return agent
+    reason = f"{source.factory} reads its environment's spaces, and the weights do not tell them."
+    raise MissingKeyError(reason, missing_sizes | _ask_how_it_acts(factory, source))
+
+
+def _ask_how_it_acts(factory: Any, source: Source) -> dict[str, str]:
+    """A class shows, before it can be built, whether a part or a method will have to be named."""
+    if not isinstance(factory, type) or source.submodule or source.method:
+        return {}
+    if not issubclass(factory, nn.Module):
+        return {"source.submodule": f"{BLANK}  # the attribute that holds the policy's network"}
+    if factory.forward is nn.Module.forward:
+        methods = [name for name, member in vars(factory).items() if inspect.isfunction(member) and name[0] != "_"]
+        return {"source.method": f"{BLANK}  # one of {listing(methods)}; or `submodule`"}
+    return {}
+
+
+def _call(factory: Any, profile: Profile, from_env: list[str]) -> Any:
+    source = profile.source
+    env = _stand_in_environment(profile) if from_env else SimpleNamespace()
     kwargs = copy.deepcopy(source.kwargs)
-    for name in unfilled:
+    for name in from_env:
         kwargs[name] = getattr(env, name, env)
     try:
         return call_user_code(factory, *copy.deepcopy(source.args), **kwargs)
     except AttributeError as error:
-        if unfilled and error.obj is env.action_space and error.name in ("low", "high"):
-            message = f"{source.factory} reads the bounds of the actions."
-            raise MissingKeyError(message, {"actions.low": "-1", "actions.high": "1"}) from error
+        reads_bounds = from_env and error.obj is env.action_space and error.name in ("low", "high")
+        if reads_bounds and not profile.actions.branches:
+            keys = BOUNDS_TO_FILL | _ask_how_it_acts(factory, source)
+            if source.outputs is None:
+                keys["source.outputs"] = OUTPUTS_TO_FILL
+            raise MissingKeyError(f"{source.factory} reads the bounds of the actions.", keys) from error
         if error.obj is env or any(error.obj is space for space in vars(env).values()):
             raise InputError(
                 f"{source.factory} reads `{error.name}` from its environment, and a profile gives only the shapes of "
@@ -50,6 +96,43 @@ def call_factory(factory: Any, profile: Profile) -> Any:
                 code="user-code-failed",
             ) from error
         raise
+
+
+def _continuous_size(actions: AgentActions) -> int:
+    return actions.continuous or max(
+        (len(end) for end in (actions.low, actions.high) if isinstance(end, tuple)), default=0
+    )
+
+
+def _missing_sizes(profile: Profile) -> dict[str, str]:
+    missing = {}
+    if profile.observations is None:
+        missing["observations"] = SENSORS_TO_FILL
+    if not _continuous_size(profile.actions) and not profile.actions.branches:
+        missing["actions.continuous"] = f"{BLANK}  # how many; or `branches`, as [3]"
+    return missing
+
+
+def _sizes_to_try(profile: Profile, checkpoint: TorchCheckpoint) -> Iterator[Profile]:
+    """The profile with sizes that the weights suggest: widths that layers only read, and that layers only give."""
+    matrices = [x for name, x in checkpoint.values.items() if name.endswith("weight") and np.ndim(x) == 2]
+    read, given = [x.shape[1] for x in matrices], [x.shape[0] for x in matrices]
+    missing = _missing_sizes(profile)
+    observations: list[Any] = [profile.observations]
+    if "observations" in missing:
+        if any(np.ndim(x) == 4 for x in checkpoint.values.values() if isinstance(x, np.ndarray)):
+            return  # Images of many sizes fit the same weights.
+        widths = [width for width in read if width not in given] + read[:1]
+        observations = [(Observation.model_validate({"shape": [width]}),) for width in dict.fromkeys(widths)][:3]
+    actions = [profile.actions]
+    if "actions.continuous" in missing:
+        actions = []
+        sizes = [size for size in given if size not in read] + given[-1:]
+        for size in sorted(set(sizes), reverse=True)[:4]:
+            # Discrete comes second, since its shape would count as one continuous action.
+            actions += [profile.actions.model_copy(update=one) for one in ({"continuous": size}, {"branches": (size,)})]
+    for sensors, own in itertools.product(observations, actions):
+        yield profile.model_copy(update={"observations": sensors, "actions": own})
 
 
 def _unfilled_arguments(factory: Callable[..., Any], source: Source) -> list[str]:
@@ -69,16 +152,7 @@ def _unfilled_arguments(factory: Callable[..., Any], source: Source) -> list[str
 def _stand_in_environment(profile: Profile) -> SimpleNamespace:
     """An object with the spaces of a gym environment or of a vector of them, and nothing else."""
     actions = profile.actions
-    continuous = actions.continuous or 0
-    if not continuous:
-        continuous = max((len(end) for end in (actions.low, actions.high) if isinstance(end, tuple)), default=0)
-    missing = {}
-    if profile.observations is None:
-        missing["observations"] = "[{shape: [8]}]"
-    if not continuous and not actions.branches:
-        missing["actions.continuous"] = "2  # or branches: [3]"
-    if missing:
-        raise MissingKeyError(f"{profile.source.factory} takes its sizes from the environment.", missing)
+    continuous = _continuous_size(actions)
     inputs = inputs_from_sensors(profile, 1)
     if len(inputs) > 1 or (continuous and actions.branches):
         raise InputError(

@@ -7,11 +7,12 @@ import torch
 from bridge.errors import InputError
 from bridge.policy import Policy
 from bridge.profile import Profile
-from bridge.sources.torch.assemble import assemble
+from bridge.sources.torch.agent import agent_policy
+from bridge.sources.torch.assemble import is_torchrl_module
 from bridge.sources.torch.checkpoint import checkpoint_of
 from bridge.sources.torch.parts import modules_along
 from bridge.sources.torch.programs import ExportedModule
-from bridge.sources.torch.trunk import warn_of_missing_trunk
+from bridge.sources.torch.questions import asking_once
 from bridge.sources.user_code import inference_copy
 
 _KEYS_FOR_FILES = {"factory", "args", "kwargs", "layers", "program", "weights", "ignore_weights"}
@@ -28,6 +29,6 @@ def from_object(value: Any, profile: Profile) -> Policy:
     modules = list(modules_along(value, source.submodule, name).values())
     root, part = modules[0], modules[-1]
     checkpoint, used = checkpoint_of(root, part, f"This {name}")
-    label = ".".join(filter(None, (type(root).__name__, source.submodule, source.method)))
-    policy = assemble(inference_copy(part, keep_double=True), profile, label, checkpoint, used)
-    return warn_of_missing_trunk(policy, value, source.submodule)
+    with asking_once(profile, checkpoint, is_torchrl=is_torchrl_module(part)):
+        module = inference_copy(part, keep_double=True)
+        return agent_policy(value, module, type(root).__name__, profile, checkpoint, used)

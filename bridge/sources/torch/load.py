@@ -9,15 +9,17 @@ from torch import nn
 from bridge.errors import InputError, MissingKeyError
 from bridge.policy import Policy
 from bridge.profile import Profile
-from bridge.sources.torch.assemble import assemble, make_adapter, refuse_keys
+from bridge.sources.torch.agent import advising, agent_policy
+from bridge.sources.torch.assemble import adapt, finish, make_adapter, refuse_keys
 from bridge.sources.torch.checkpoint import TorchCheckpoint, checkpoint_of, is_under, load_first_fit, read_checkpoint
+from bridge.sources.torch.draft import ask_for_network, cleanrl_question
 from bridge.sources.torch.factory import call_factory
 from bridge.sources.torch.find import ProgramKind, program_kind
 from bridge.sources.torch.layer_list import build_layers
 from bridge.sources.torch.parts import module_at, modules_along
 from bridge.sources.torch.programs import open_program
+from bridge.sources.torch.questions import asking_once
 from bridge.sources.torch.torchrl.find import recognize as is_torchrl_file
-from bridge.sources.torch.trunk import warn_of_missing_trunk
 from bridge.sources.user_code import imported, prepare_for_inference, strip_compile_prefix, undisturbed
 from bridge.sources.user_code.purity import example_observations
 
@@ -31,41 +33,52 @@ def load(profile: Profile) -> Policy:
     if source.program:
         message = f"{path} is no TorchScript or torch.export program. Remove source.program, and set source.factory."
         raise InputError(message, code="bad-profile")
-    if source.layers:
-        return _from_layers(profile, checkpoint)
-    if source.factory:
-        return _from_factory(profile, source.factory, checkpoint)
-    raise _ask_for_network(profile, checkpoint)
+    is_torchrl = is_torchrl_file(path)
+    with asking_once(profile, checkpoint, is_torchrl=is_torchrl):
+        if source.layers:
+            return _from_layers(profile, checkpoint)
+        if source.factory:
+            try:
+                return _from_factory(profile, source.factory, checkpoint)
+            except MissingKeyError as error:
+                known = cleanrl_question(profile, checkpoint)
+                if known is None:
+                    raise
+                raise MissingKeyError(f"{error.reason} {known.reason}", error.keys | known.keys) from error
+        raise ask_for_network(profile, checkpoint, is_torchrl=is_torchrl)
 
 
 def _from_program(profile: Profile, kind: ProgramKind) -> Policy:
     source, path = profile.source, profile.source.checkpoint
     refuse_keys(profile, {"factory", "args", "kwargs", "layers", "weights", "ignore_weights"}, f"a {kind} program")
-    program = prepare_for_inference(open_program(path, kind, allowed=source.program), keep_double=True)
+    with asking_once(profile, TorchCheckpoint(str(path), {}, path=path), is_torchrl=False):
+        program = prepare_for_inference(open_program(path, kind, allowed=source.program), keep_double=True)
     module = module_at(program, source.submodule, path.name)
     checkpoint, used = checkpoint_of(program, module, str(path), path)
-    policy = assemble(module, profile, f"{path.name} ({kind})", checkpoint, used)
-    return warn_of_missing_trunk(policy, program, source.submodule)
+    with asking_once(profile, checkpoint, is_torchrl=False):
+        policy = agent_policy(program, module, path.name, profile, checkpoint, used)
+    return dataclasses.replace(policy, description=f"{policy.description} ({kind})")
 
 
 def _from_layers(profile: Profile, checkpoint: TorchCheckpoint) -> Policy:
-    refuse_keys(profile, {"factory", "args", "kwargs", "submodule", "method", "inputs", "state"}, "a layer list")
-    module, used = build_layers(checkpoint, profile.source)
-    policy = assemble(module.eval(), profile, "source.layers", checkpoint, used)
-    return dataclasses.replace(policy, description="torch layers as the profile lists them", user_code=False)
+    for_code = {"factory", "args", "kwargs", "submodule", "method", "inputs", "state", "state_attributes", "zero_noise"}
+    refuse_keys(profile, for_code, "a layer list")
+    module, used = build_layers(checkpoint, profile)
+    policy = finish(adapt(module.eval(), profile, "source.layers", checkpoint), checkpoint, used)
+    description = "torch layers as the profile lists them"
+    return dataclasses.replace(policy, description=description, user_code=False, compared_with=())
 
 
 def _from_factory(profile: Profile, reference: str, checkpoint: TorchCheckpoint) -> Policy:
-    source = profile.source
     name = reference.rpartition(":")[2]
-    label = ".".join(filter(None, (name, source.submodule, source.method)))
     with imported(reference) as factory, undisturbed():
-        agent = call_factory(factory, profile)
-        module, used = _load_agent(agent, name, profile, checkpoint)
-        twin, _ = _load_agent(call_factory(factory, profile), name, profile, checkpoint)
-        policy = assemble(module, profile, label, checkpoint, used)
-        _check_twin(module, twin, profile, label)
-    return warn_of_missing_trunk(policy, agent, source.submodule)
+        agent = call_factory(factory, profile, checkpoint)
+        with advising(agent, name, profile, checkpoint):
+            module, used = _load_agent(agent, name, profile, checkpoint)
+        twin, _ = _load_agent(call_factory(factory, profile, checkpoint), name, profile, checkpoint)
+        policy = agent_policy(agent, module, name, profile, checkpoint, used)
+        _check_twin(module, twin, profile, name)
+    return policy
 
 
 def _load_agent(agent: Any, name: str, profile: Profile, checkpoint: TorchCheckpoint) -> tuple[nn.Module, set[str]]:
@@ -91,21 +104,3 @@ def _check_twin(module: nn.Module, twin: nn.Module, profile: Profile, label: str
             "the end of training, or register them and train again.",
             code="unsaved-weights",
         )
-
-
-def _ask_for_network(profile: Profile, checkpoint: TorchCheckpoint) -> MissingKeyError:
-    message = (
-        f"{checkpoint.label} holds weights, but not what is done with them: {checkpoint.summary}. Name the class or "
-        "function that builds the network; it is run."
-    )
-    if is_torchrl_file(profile.source.checkpoint):
-        keys = {"source.factory": "policy.py:make_policy"}
-    else:
-        message += " A plain MLP can be listed under source.layers instead."
-        keys = {
-            "source.factory": "agent.py:Actor",
-            "source.outputs": "actions  # or mean, mean_log_std, logits, probs, q_values",
-        }
-    if any(isinstance(value, np.ndarray) and value.ndim == 4 for value in checkpoint.values.values()):
-        keys["observations"] = "[{shape: [3, 84, 84], range: [0, 255]}]"
-    return MissingKeyError(message, keys)

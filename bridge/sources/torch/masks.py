@@ -4,19 +4,48 @@ The graph allows such a network every action, and applies Unity's mask to its sc
 no more with the mask than forbid actions.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
 
-from bridge.errors import UnsupportedError
+from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.policy import Discrete
 from bridge.policy.network import join, split
 from bridge.runner.masks import random_masks
 from bridge.sources.bare.heads import Description
+from bridge.sources.bare.outputs import DISCRETE
 from bridge.sources.torch.adapter import ModuleAdapter
+from bridge.sources.user_code import running_user_code, undisturbed
 from bridge.sources.user_code.purity import example_observations
 
-_AGENTS = 8
+_AGENTS = 16
+
+
+def adapter_for_mask(make: Callable[[bool], ModuleAdapter]) -> ModuleAdapter:
+    """Find which way round a network reads its mask. `make` takes `true_forbids`.
+
+    True allows an action in SB3, RLlib and TorchRL, and forbids it in mlagents-envs.
+    """
+    try:
+        usual = make(False)
+    except InputError as error:
+        fails_at_every_width = isinstance(error, MissingKeyError) and "observations" in error.keys
+        if error.code != "user-code-failed" and not fails_at_every_width:
+            raise
+        try:  # With every action forbidden, a distribution may refuse its logits.
+            return make(True)
+        except InputError:
+            raise error from error.__cause__
+    if not usual.reads_mask:
+        return usual
+    try:
+        inverted = make(True)
+    except InputError:
+        return usual
+    with undisturbed(), running_user_code(f"{usual.label} ran with an action mask"):
+        return inverted if _openness(inverted) > _openness(usual) else usual
 
 
 def check_mask_only_forbids(adapter: ModuleAdapter, description: Description) -> None:
@@ -37,6 +66,31 @@ def check_mask_only_forbids(adapter: ModuleAdapter, description: Description) ->
             "final scores. Export the scores, or send the mask through a sensor too and give that sensor its key.",
             code="mask-as-input",
         )
+
+
+def _openness(adapter: ModuleAdapter) -> tuple[int, float]:
+    """How well a mask that should allow everything does so. More is better.
+
+    First, how many scores still depend on the observation. A penalty that is only added leaves them all so, and then
+    what counts is how far the score of a forbidden action falls.
+    """
+    open_mask = adapter.open_mask(_AGENTS)
+    scores = _scores(adapter, open_mask)
+    varying = (scores.amax(0) > scores.amin(0)) & scores.isfinite().all(0)
+    if scores.shape != open_mask.shape:
+        return int(varying.sum()), 0.0
+    forbidden = torch.eye(open_mask.shape[1], dtype=torch.bool)[torch.arange(_AGENTS) % open_mask.shape[1]]
+    fall = scores - _scores(adapter, ~forbidden)
+    return int(varying.sum()), float(fall[forbidden].nan_to_num().sign().sum())
+
+
+def _scores(adapter: ModuleAdapter, allowed: Tensor) -> Tensor:
+    values, _ = adapter(example_observations(adapter.inputs, _AGENTS), adapter.zero_states(_AGENTS), allowed.clone())
+    parts = [torch.zeros(_AGENTS, 0)]
+    for value, output in zip(values, adapter.outputs, strict=True):
+        if output.meaning in DISCRETE:
+            parts.append(value.float().reshape(_AGENTS, -1))
+    return join(parts)
 
 
 def _outcome(adapter: ModuleAdapter, description: Description, mask: Tensor, allowed: list[Tensor]) -> Tensor:

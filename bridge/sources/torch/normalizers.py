@@ -1,8 +1,10 @@
 """Observation statistics around a bare network: those that the profile names, and those that it forgot."""
 
+import contextlib
 import dataclasses
 import re
 from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 
@@ -10,16 +12,18 @@ from bridge.checkpoints.flat import EXTRA_STATE
 from bridge.errors import InputError, MissingKeyError
 from bridge.files.tracking import find
 from bridge.findings import Finding
-from bridge.messages import listing
+from bridge.messages import BLANK, flow_yaml, listing
 from bridge.policy import Input, Policy
 from bridge.policy.steps import Normalize
 from bridge.profile import Profile, Source
-from bridge.sources.bare.statistics import fitted, input_index, look_up, with_normalizers
-from bridge.sources.torch.checkpoint import TorchCheckpoint
+from bridge.sources.bare.statistics import fitted, input_index, look_up, read_values, with_normalizers
+from bridge.sources.torch.checkpoint import TorchCheckpoint, is_under
+from bridge.sources.torch.saved_statistics import SavedStatistics, find_statistics, is_about_something_else
 
-_MEAN = re.compile(r"(.*[._]|)mean(_\w+)?")
-_NOT_OBSERVATIONS = re.compile(r"rew|ret(urn|_|\.)|value|critic|target|adv|optim|loss|action|score", re.IGNORECASE)
 _FILE = re.compile(r".*(obs|observation|state|vec)[_.-]?(rms|norm|stat).*\.(npz|pkl|pickle|pt|pth|json)", re.IGNORECASE)
+# A file with such a name counts only if it does hold statistics.
+_POSSIBLE_FILE = re.compile(r".*(norm|scaler|rms|mean_?std|stats).*\.(npz|pkl|pickle|pt|pth|json)", re.IGNORECASE)
+_FORMULAS = "epsilon is added to std, or to var under the root; clip is null if there was none"
 _OTHERWISE = "If the policy was trained without them, set source.normalizer to none."
 
 
@@ -41,38 +45,112 @@ def with_statistics(policy: Policy, profile: Profile, checkpoint: TorchCheckpoin
 
 def check_unused_statistics(profile: Profile, checkpoint: TorchCheckpoint, used: Collection[str]) -> list[Finding]:
     """Statistics that lie unused in or beside the file are an error. A profile that is silent on any gets a warning."""
-    if profile.source.normalizer is not None:
-        return []
-    unused = [name for name in checkpoint.values if name not in used and not _NOT_OBSERVATIONS.search(name)]
-    problem = f"{checkpoint.label} holds what look like observation statistics, and the network does not use them:"
-    named = tuple(f".{name}" for _, name in _named_observation_norms(profile.source))
-    if norms := [name for name in _observation_norms(unused) if not f".{name}".endswith(named)]:
-        raise MissingKeyError(f"{problem} {listing(norms)}. {_OTHERWISE}", {"source.observation_norm": norms[0]})
-    if named:
-        return []
-    for name in unused:
-        if _is_vecnorm(name, checkpoint):
-            raise MissingKeyError(
-                f"{problem} a VecNorm in {name}, which does not record its decay and epsilon. Save the state dict of "
-                f"its to_observation_norm() too, and name that. {_OTHERWISE}",
-                {"source.observation_norm": "NAME"},
-            )
-        if _is_running_mean(name, checkpoint):
-            keys = {"source.normalizer": f"{{mean: {name}, clip: 10}}"}
-            raise MissingKeyError(f"{problem} {name}. {_OTHERWISE}", keys)
-    for file in find(checkpoint.path.parent, "*[._-]*") if checkpoint.path else ():
-        if _FILE.fullmatch(file.name) and file != checkpoint.path:
-            raise MissingKeyError(
-                f"{file.name} lies beside {checkpoint.label}, and looks like observation statistics. {_OTHERWISE}",
-                {"source.normalizer": f"{{file: {file.name}, clip: 10}}"},
-            )
-    if _observation_norms(used):
+    if question := statistics_question(profile, checkpoint, used):
+        raise question
+    if _speaks_of_statistics(profile.source) or _observation_norms(used):
         return []
     message = (
         "Environment wrappers and transforms leave no trace in a network, so observations reach it as Unity sends "
         "them. If training normalized them first, set source.normalizer; otherwise set it to none."
     )
     return [Finding("normalizer-unrecorded", "warning", message)]
+
+
+def normalizer_question(profile: Profile, checkpoint: TorchCheckpoint) -> MissingKeyError | None:
+    """What to ask about normalizing, along with another question, while it is not known what the network holds."""
+    if _speaks_of_statistics(profile.source):
+        return None
+    # Statistics among the layers of a state dict may be the network's own.
+    with_layers: set[str] = set()
+    for root in checkpoint.roots:
+        names = checkpoint.names_under(root).values()
+        is_innermost = not any(other != root and is_under(other, root) for other in checkpoint.roots)
+        if is_innermost and any(name.endswith("weight") for name in names):
+            with_layers.update(names)
+    if question := statistics_question(profile, checkpoint, with_layers):
+        return question
+    means = [one.mean for one in find_statistics(checkpoint.values) if one.of_observations]
+    if checkpoint.path is None and not means:
+        return None  # A live agent may come with its environment.
+    hint = "none, or the statistics that training applied ahead of the network"
+    if means:
+        hint = f"none if the network applies {means[0]} itself; otherwise its mean, var or std, epsilon and clip"
+    return MissingKeyError("", {"source.normalizer": f"{BLANK}  # {hint}"})
+
+
+def statistics_question(profile: Profile, checkpoint: TorchCheckpoint, used: Collection[str]) -> MissingKeyError | None:
+    """The question about statistics that lie in or beside the file, and are not among the `used` names."""
+    source = profile.source
+    if source.normalizer is not None:
+        return None
+    unused = [name for name in checkpoint.values if name not in used and not is_about_something_else(name)]
+    problem = f"{checkpoint.label} holds what look like observation statistics, and the network does not use them:"
+    named = tuple(f".{name}" for _, name in _named_observation_norms(source))
+    if norms := [name for name in _observation_norms(unused) if not f".{name}".endswith(named)]:
+        line = norms[0] if len(norms) == 1 and not named else f"{BLANK}  # in running order, or by observation's key"
+        return MissingKeyError(f"{problem} {listing(norms)}. {_OTHERWISE}", {"source.observation_norm": line})
+    if named:
+        return None
+    for name in unused:
+        if _is_vecnorm(name, checkpoint):
+            return MissingKeyError(
+                f"{problem} a VecNorm in {name}, which does not record its decay and epsilon. Save the state dict of "
+                f"its to_observation_norm() too, and name that. {_OTHERWISE}",
+                {"source.observation_norm": BLANK},
+            )
+    for statistics in find_statistics(checkpoint.values):
+        if statistics.mean in unused:
+            return MissingKeyError(f"{problem} {statistics.mean}. {_OTHERWISE}", _normalizer_line({}, statistics))
+    return _question_about_files(checkpoint)
+
+
+def names_left_to_normalizer(profile: Profile, checkpoint: TorchCheckpoint) -> set[str]:
+    """Saved values that a list of layers need not account for: the profile names them, or will be asked about them."""
+    source = profile.source
+    normalizers = list(source.normalizer or ())
+    if isinstance(profile.wrappers, tuple):
+        normalizers += [wrapper.normalize for wrapper in profile.wrappers if wrapper.normalize]
+    stated = []
+    for normalizer in normalizers:
+        stated += [f".{name}" for name in (normalizer.mean, normalizer.var, normalizer.std) if isinstance(name, str)]
+    names = {name for name in checkpoint.values if f".{name}".endswith(tuple(stated))}
+    for statistics in find_statistics(checkpoint.values):
+        if statistics.mean in names or not statistics.of_observations or source.normalizer is None:
+            names |= statistics.names
+    return names
+
+
+def _speaks_of_statistics(source: Source) -> bool:
+    return source.normalizer is not None or bool(source.observation_norm)
+
+
+def _question_about_files(checkpoint: TorchCheckpoint) -> MissingKeyError | None:
+    for file in find(checkpoint.path.parent, "*[._-]*") if checkpoint.path else ():
+        is_named_so = _FILE.fullmatch(file.name)
+        may_be = _POSSIBLE_FILE.fullmatch(file.name) and not is_about_something_else(file.name)
+        if file == checkpoint.path or not (is_named_so or may_be):
+            continue
+        values: dict[str, Any] = {}
+        with contextlib.suppress(InputError):
+            values = read_values(file)
+        found = [one for one in find_statistics(values) if one.of_observations]
+        # Another checkpoint of the run may have such a name too, and a log has means of single numbers.
+        has_layers = any(name.endswith("weight") for name in values)
+        if is_named_so or (found and np.size(values[found[0].mean]) > 1 and not has_layers):
+            # A relative path would be read from the profile's folder, which may be another.
+            return MissingKeyError(
+                f"{file.name} lies beside {checkpoint.label}, and looks like observation statistics. {_OTHERWISE}",
+                _normalizer_line({"file": file.absolute().as_posix()}, found[0] if found else None),
+            )
+    return None
+
+
+def _normalizer_line(start: dict[str, str], statistics: SavedStatistics | None) -> dict[str, str]:
+    """No file records its epsilon or its clip, and libraries differ in both."""
+    names = {"mean": BLANK, "var": BLANK}
+    if statistics:
+        names = dict([("mean", statistics.mean), statistics.spread])
+    return {"source.normalizer": f"{flow_yaml(start | names | {'epsilon': BLANK, 'clip': BLANK})}  # {_FORMULAS}"}
 
 
 def _named_observation_norms(source: Source) -> list[tuple[str | None, str]]:
@@ -110,12 +188,3 @@ def _is_vecnorm(name: str, checkpoint: TorchCheckpoint) -> bool:
     if not (name.endswith(EXTRA_STATE) and isinstance(state, dict)):
         return False
     return any(str(key).startswith("loc") or str(key).endswith("_ssq") for key in state)
-
-
-def _is_running_mean(name: str, checkpoint: TorchCheckpoint) -> bool:
-    """A mean with a variance or a std beside it, which is not a batch norm's."""
-    if not _MEAN.fullmatch(name):
-        return False
-    if "running_mean" in name and name.replace("running_mean", "num_batches_tracked") in checkpoint.values:
-        return False
-    return any(word.join(name.rsplit("mean", 1)) in checkpoint.values for word in ("var", "std"))

@@ -7,8 +7,11 @@ import torch
 from torch import Tensor, nn
 
 from bridge.errors import BridgeError, MissingKeyError, ObservationMismatchError
+from bridge.messages import BLANK, flow_yaml
 from bridge.policy import Input
 from bridge.profile import Observation, Profile
+
+SENSORS_TO_FILL = f"[{{shape: {BLANK}}}]  # as [8]; an image is as {{shape: [3, 84, 84], range: [0, 255]}}"
 
 
 def sensor_keys(profile: Profile) -> list[str]:
@@ -32,7 +35,7 @@ def inputs_from_sensors(profile: Profile, count: int) -> tuple[Input, ...]:
     if profile.source.index_inputs and not any(sensor.categories for sensor in sensors):
         raise MissingKeyError(
             "source.index_inputs is set, and no sensor says how many values its indices have.",
-            {"observations": "[{shape: [1], categories: [16]}]"},
+            {"observations": flow_yaml([{"shape": BLANK, "categories": BLANK}])},
         )
     inputs = []
     for key, group in groups.items():
@@ -46,32 +49,33 @@ def inputs_from_sensors(profile: Profile, count: int) -> tuple[Input, ...]:
 def find_input(module: nn.Module, run: Callable[[Tensor], object], label: str) -> Input:
     """Find the one width of a flat observation with which `run` works."""
 
-    def runs(width: int) -> bool:
+    def runs(width: int, agents: int) -> bool:
         try:
-            run(torch.zeros(2, width))
+            run(torch.zeros(agents, width))
         except BridgeError:
             raise
         except Exception:
             return False
         return True
 
-    fitting = [width for width in weight_widths(module) if runs(width)]
-    if len(fitting) > 1 and 1 in fitting:  # One value broadcasts over any normalizer.
-        fitting.remove(1)
-    if len(fitting) == 1 and not runs(fitting[0] + 1):
-        return Input((fitting[0],))
+    for agents in (2, 1):  # That it runs for one agent only is explained later.
+        fitting = [width for width in weight_widths(module) if runs(width, agents)]
+        if len(fitting) > 1 and 1 in fitting:  # One value broadcasts over any normalizer.
+            fitting.remove(1)
+        if len(fitting) == 1 and not runs(fitting[0] + 1, agents):
+            return Input((fitting[0],))
     for part in module.modules():
         if isinstance(part, nn.Embedding):
             raise MissingKeyError(
                 f"{label} has an Embedding, and does not record which observations are indices into it.",
                 {
-                    "observations": f"[{{shape: [1], categories: [{part.num_embeddings}]}}]",
+                    "observations": f"[{{shape: {BLANK}, categories: {BLANK}}}]  # it has {part.num_embeddings} rows",
                     "source.index_inputs": "true",
                 },
             )
     raise MissingKeyError(
         f"{label} does not record the shape of its observation.",
-        {"observations": "[{shape: [8]}]  # an image is {shape: [3, 84, 84], range: [0, 255]}"},
+        {"observations": SENSORS_TO_FILL},
     )
 
 

@@ -1,21 +1,21 @@
 """Finding the part of an agent that `source.submodule` names. The agent itself need not be a torch module."""
 
+import copy
 from typing import Any
 
 from torch import nn
 
-from bridge.errors import InputError, MissingKeyError
-from bridge.messages import listing
-from bridge.sources.user_code import unwrap
+from bridge.errors import InputError
+from bridge.messages import BLANK, listing
+from bridge.sources.torch.arguments import UnknownCallError
+from bridge.sources.user_code import inference_copy, unwrap
 
 
-def modules_along(agent: Any, path: str | None, label: str) -> dict[str, nn.Module]:
-    """The modules from `agent` down to the one at `path`, by their paths. Plain objects may lie between them."""
-    modules = {}
+def objects_along(agent: Any, path: str | None, label: str) -> dict[str, Any]:
+    """Everything from `agent` down to what lies at `path`, by path."""
     value, walked = unwrap(agent), ""
+    objects = {walked: value}
     for name in path.split(".") if path else ():
-        if isinstance(value, nn.Module):
-            modules[walked] = value
         if name not in attributes_of(value):
             raise InputError(
                 f"source.submodule is {path}, but {walked or label} has no part {name}. It has: "
@@ -23,16 +23,40 @@ def modules_along(agent: Any, path: str | None, label: str) -> dict[str, nn.Modu
                 code="bad-profile",
             )
         value, walked = unwrap(attributes_of(value)[name]), f"{walked}.{name}".strip(".")
+        objects[walked] = value
+    return objects
 
-    if not isinstance(value, nn.Module):
-        problem = f"{walked or label} is a {type(value).__name__}, not a torch module."
-        children = list(child_modules(value))
+
+def modules_along(agent: Any, path: str | None, label: str) -> dict[str, nn.Module]:
+    """The modules from `agent` down to the one at `path`, by their paths. Plain objects may lie between them."""
+    objects = objects_along(agent, path, label)
+    walked, last = list(objects.items())[-1]
+    if not isinstance(last, nn.Module):
+        problem = f"{walked or 'The agent'} is a {type(last).__name__}, not a torch module."
+        children = [f"{walked}.{name}".strip(".") for name in child_modules(last)]
         if not children:
             raise InputError(f"{problem} Name what builds the network.", code="bad-profile")
-        example = f"{walked}.{children[0]}".strip(".")
-        raise MissingKeyError(f"{problem} It holds: {listing(children, 12)}.", {"source.submodule": example})
-    modules[walked] = value
-    return modules
+        raise UnknownCallError(problem, {"source.submodule": f"{BLANK}  # one of {listing(children, 12)}"})
+    return {key: value for key, value in objects.items() if isinstance(value, nn.Module)}
+
+
+def copy_agent(agent: Any) -> Any:
+    """An `inference_copy` of a module, or of a plain object or container that holds modules."""
+    if isinstance(agent, nn.Module):
+        return inference_copy(agent, keep_double=True)
+    # The attributes travel inside a module. The prefix keeps their names apart from its methods'.
+    holder = nn.Module()
+    attributes = vars(agent) if hasattr(agent, "__dict__") and not isinstance(agent, dict) else {}
+    if not attributes:
+        holder.contents = agent
+        return inference_copy(holder, keep_double=True).contents
+    for name, value in attributes.items():
+        setattr(holder, f"held_{name}", value)
+    holder = inference_copy(holder, keep_double=True)
+    duplicate = copy.copy(agent)
+    for name in attributes:
+        vars(duplicate)[name] = getattr(holder, f"held_{name}")
+    return duplicate
 
 
 def module_at(agent: Any, path: str | None, label: str) -> nn.Module:

@@ -1,38 +1,55 @@
 """Calling a plain torch module: its arguments from `source.inputs`, and its results by `source.outputs`."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError
+from bridge.messages import BLANK, flow_yaml
 from bridge.policy import Input
 from bridge.profile import Profile
 from bridge.sources.torch.adapter import ModuleAdapter
 from bridge.sources.torch.arguments import ARGUMENT_WORDS, default_arguments, find_method, leaves, substitute
 from bridge.sources.torch.distributions import DistributionReader
+from bridge.sources.torch.noise import UNIFORM_LEVELS, zero_noise
 from bridge.sources.torch.observations import find_input, inputs_from_sensors, sensor_keys
-from bridge.sources.torch.results import doubt_logits, result_meanings, result_outputs
+from bridge.sources.torch.per_agent import PerAgentReductions
+from bridge.sources.torch.results import (
+    ask_for_outputs,
+    doubt_logits,
+    evident_meanings,
+    result_outputs,
+    stated_meanings,
+)
 from bridge.sources.torch.samples import SampleTracker
+from bridge.sources.torch.state_attributes import AttributeState
 from bridge.sources.user_code import call_user_code
-from bridge.sources.user_code.purity import example_observations, explaining_fixed_batch, watch
+from bridge.sources.user_code.purity import ImpureForwardError, example_observations, explaining_fixed_batch, watch
+
+# Among the results, the state that the module left in its attributes. No result's own name ends in a dot.
+_KEPT_STATE = "state_attributes."
 
 
 class PlainAdapter(ModuleAdapter):
     """Works out how to call a module by running it, and refuses a forward pass that cannot be exported.
 
     `arguments` is `source.inputs`, and `words` are the words in it. `meanings` has the meaning of each result by its
-    name. `batch_axes` says where each of the module's own state tensors has its agents.
+    name. `batch_axes` says where each of the module's own state tensors has its agents. `per_agent_places` are lines of
+    its code whose reductions must keep the agents apart.
     """
 
-    def __init__(self, module: nn.Module, profile: Profile, label: str) -> None:
-        super().__init__(module, profile, label)
+    def __init__(self, module: nn.Module, profile: Profile, label: str, *, true_forbids: bool = False) -> None:
+        super().__init__(module, profile, label, true_forbids=true_forbids)
         source = profile.source
         self.reader = DistributionReader(label, profile.deterministic)
         self.meanings: dict[str, str] = {}
+        self.per_agent_places: Collection[str] = ()
+        self.uniform_level = UNIFORM_LEVELS[0]
 
         self.batch_axes, self.state_shapes = [], []
         for shape in source.state:
@@ -43,17 +60,23 @@ class PlainAdapter(ModuleAdapter):
 
         self.arguments = source.inputs
         if self.arguments is None:
-            self.arguments = default_arguments(find_method(module, source, label), profile, label)
+            self.arguments = default_arguments(module, profile, label)
         self.words = [leaf for _, leaf in leaves(self.arguments) if isinstance(leaf, str)]
         self.reads_mask = "mask" in self.words and "mask" not in sensor_keys(profile)
         self._check_words()
         self.inputs = self._find_inputs()
         self._read_results()
+        if source.zero_noise:
+            self._check_noise_is_gone()
+            self.facts.append("its exploration noise is left out")
+        if self.reads_mask and true_forbids:
+            self.facts.append("it reads True in its mask as a forbidden action")
 
     def forward(
         self, observations: Sequence[Tensor], states: Sequence[Tensor], mask: Tensor | None = None
     ) -> tuple[list[Tensor], list[Tensor]]:
-        results = self._call(observations, self._own_layout(states), mask)
+        with PerAgentReductions(self.per_agent_places) if self.per_agent_places else contextlib.nullcontext():
+            results = self._call(observations, self._own_layout(states), mask)
         values: list[Tensor] = []
         for name, meaning in self._acting_results().items():
             if meaning == "distribution":
@@ -78,10 +101,16 @@ class PlainAdapter(ModuleAdapter):
             steps.append([value.flatten() for value in values])
         return [torch.stack(column).double().numpy() for column in zip(*steps, strict=True)]
 
+    def first_arguments(self, observations: Sequence[Tensor]) -> Any:
+        """The module's arguments at the start of an episode: a tuple, or a dict by name."""
+        return self._argument_values(observations, self._own_layout(self.zero_states(len(observations[0]))), None)
+
     def _acting_results(self) -> dict[str, str]:
         return {name: meaning for name, meaning in self.meanings.items() if meaning not in ("state", "ignore")}
 
     def _next_states(self, results: dict[str, Any]) -> list[Any]:
+        if self.profile.source.state_attributes:
+            return list(results[_KEPT_STATE].tensors)
         return [results[name] for name, meaning in self.meanings.items() if meaning == "state"]
 
     def _own_layout(self, states: Sequence[Tensor]) -> list[Tensor]:
@@ -91,15 +120,25 @@ class PlainAdapter(ModuleAdapter):
 
     def _call(self, observations: Sequence[Tensor], states: list[Tensor], mask: Tensor | None = None) -> dict[str, Any]:
         """Run the module on states in its own layout, and return its results by name."""
+        source = self.profile.source
         arguments = self._argument_values(observations, states, mask)
-        method = find_method(self.module, self.profile.source, self.label)
+        method = find_method(self.module, source, self.label)
         tracker = SampleTracker()
-        with tracker if "distribution" in self.meanings.values() else contextlib.nullcontext():
+        kept = AttributeState(self.module, source.state_attributes, states)
+        with contextlib.ExitStack() as stack:
+            if source.state_attributes:
+                stack.enter_context(kept.in_place())
+            if source.zero_noise:
+                stack.enter_context(zero_noise(self.uniform_level))
+            if "distribution" in self.meanings.values():
+                stack.enter_context(tracker)
             if isinstance(arguments, dict):
                 returned = call_user_code(method, **arguments)
             else:
                 returned = call_user_code(method, *arguments)
         results = dict(leaves(returned))
+        if source.state_attributes:
+            results[_KEPT_STATE] = kept
         for name in results:
             if self.meanings.get(name) == "distribution":
                 results[name] = tracker.distribution_behind(results[name])
@@ -121,7 +160,7 @@ class PlainAdapter(ModuleAdapter):
             if word == "state":
                 return state_arguments.pop(0)
             if word == "mask":
-                return self.open_mask(agents) if mask is None else mask
+                return self.mask_argument(agents, mask)
             return torch.full((agents,), 1.0 if word == "ones" else 0.0, dtype=self.dtype)
 
         return substitute(self.arguments, value_of)
@@ -132,7 +171,10 @@ class PlainAdapter(ModuleAdapter):
                 raise _bad_profile(
                     f"source.inputs has {word}, which is no observation's key and none of {', '.join(ARGUMENT_WORDS)}."
                 )
-        allowed_counts = (1, len(self.state_shapes)) if self.state_shapes else (0,)
+        attributes = self.profile.source.state_attributes
+        if attributes and (not self.state_shapes or len(attributes) not in (1, len(self.state_shapes))):
+            raise _bad_profile("source.state needs one shape for each of source.state_attributes.")
+        allowed_counts = (1, len(self.state_shapes)) if self.state_shapes and not attributes else (0,)
         if self.words.count("state") not in allowed_counts:
             raise _bad_profile(
                 "source.inputs needs `state` once for each shape in source.state, or once for a tuple of all."
@@ -144,13 +186,16 @@ class PlainAdapter(ModuleAdapter):
             inputs = inputs_from_sensors(self.profile, count)
         elif count == 1:
             self.inputs = (Input((1,)),)  # The trials read only its key and type.
-            states = self._own_layout(self.zero_states(2))
-            inputs = (find_input(self.module, lambda x: self._call([x], states), self.label),)
+
+            def run(x: Tensor) -> object:
+                return self._call([x], self._own_layout(self.zero_states(len(x))))
+
+            inputs = (find_input(self.module, run, self.label),)
             for part in self.module.modules():
                 part.training = False  # The trials may have switched it, and that must show when it is watched.
         else:
-            example = ", ".join(["{shape: [8]}"] * max(count, 1))
-            raise MissingKeyError(f"{self.label} does not record its observations.", {"observations": f"[{example}]"})
+            sensors = flow_yaml([{"shape": BLANK} for _ in range(max(count, 1))])
+            raise MissingKeyError(f"{self.label} does not record its observations.", {"observations": sensors})
         if sum(one.key not in self.words for one in inputs) != count:
             raise _bad_profile(f"source.inputs must take each of the observations {', '.join(map(str, inputs))} once.")
         return inputs
@@ -171,9 +216,13 @@ class PlainAdapter(ModuleAdapter):
 
         with explaining_fixed_batch(tensor_results, self.label):
             tensors = [*example_observations(self.inputs, 2), *self.zero_states(2)]
-            watch(watched_call, tensors, self.label, self.module, self.profile.source.submodule or "")
+            watch(watched_call, tensors, self.label, self.module)
             for_two, for_three = self._run_example(2), self._run_example(3)
-        self.meanings = result_meanings(for_two, for_three, self.profile, self.label)
+        returned = {name: value for name, value in for_two.items() if name != _KEPT_STATE}
+        meanings = stated_meanings(returned, self.profile)
+        if meanings is None:
+            raise ask_for_outputs(returned, for_three, self._evident_meanings(), self.profile, self.label)
+        self.meanings = meanings
         if "distribution" in self.meanings.values():  # Now samples are traced back to their distributions.
             for_two, for_three = self._run_example(2), self._run_example(3)
 
@@ -184,6 +233,22 @@ class PlainAdapter(ModuleAdapter):
             if meaning == "logits" and not self.profile.deterministic:
                 self.findings += doubt_logits(for_three[name].reshape(3, -1), label)
         self._check_state_shapes(for_two)
+
+    def _evident_meanings(self) -> list[str]:
+        with SampleTracker() as tracker:
+            results = self._run_example(2)
+        results.pop(_KEPT_STATE, None)
+        states = [] if self.profile.source.state_attributes else self._own_layout(self.zero_states(2))
+        return evident_meanings(results, tracker, states)
+
+    def _check_noise_is_gone(self) -> None:
+        """Uniform noise that is added to the action has no zero, and would stay as a bias."""
+        episodes = []
+        for level in reversed(UNIFORM_LEVELS):
+            self.uniform_level = level
+            episodes.append(self.play(example_observations(self.inputs, 8)))
+        if not all(np.allclose(a, b, rtol=0, atol=1e-7) for a, b in zip(*episodes, strict=True)):
+            raise ImpureForwardError({"forward-noise": ", of a kind that source.zero_noise cannot remove"}, self.label)
 
     def _check_state_shapes(self, for_two: dict[str, Any]) -> None:
         returned = [list(getattr(state, "shape", ())) for state in self._next_states(for_two)]

@@ -19,7 +19,7 @@ def open_program(path: Path, kind: ProgramKind, *, allowed: bool) -> nn.Module:
     if not allowed:
         raise MissingKeyError(
             f"{path} is a {kind} program, and opening it can run code. Allow that only if you trust its origin.",
-            {"source.program": "true", "source.outputs": "actions  # or mean, logits, q_values..."},
+            {"source.program": "true"},
         )
     file = io.BytesIO(read_bytes(path))
     try:

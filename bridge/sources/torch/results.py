@@ -1,26 +1,33 @@
 """What a plain module's results are, from `source.outputs` and from runs for two agents and for three."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from torch import Tensor
 from torch.distributions import Distribution
 
-from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.errors import InputError, UnsupportedError
 from bridge.findings import Finding
+from bridge.messages import BLANK, flow_yaml
 from bridge.profile import Profile
 from bridge.sources.bare.outputs import DISCRETE, SCORES, SPREADS, Output, match_meanings
+from bridge.sources.torch.arguments import UnknownCallError
 from bridge.sources.torch.distributions import DistributionReader
+from bridge.sources.torch.samples import SampleTracker
 
-_MEANINGS = "actions, mean, log_std, std, mean_log_std, logits, probs, q_values, indices, state or ignore"
+_MEANINGS = "actions, mean, log_std, std, mean_log_std, logits, probs, q_values, indices, distribution, state or ignore"
 
 
-def result_meanings(
-    for_two: Mapping[str, Any], for_three: Mapping[str, Any], profile: Profile, label: str
-) -> dict[str, str]:
-    """The meaning of each result, by its name."""
-    names, stated = list(for_two), profile.source.outputs
-    if stated is None and all(isinstance(value, Distribution) for value in for_two.values()):
+class UnknownOutputsError(UnknownCallError):
+    """`words` has the meaning of each result as far as a run shows it, and otherwise a blank."""
+
+    words: list[str]
+
+
+def stated_meanings(results: Mapping[str, Any], profile: Profile) -> dict[str, str] | None:
+    """The meaning of each result by its name, or None if `source.outputs` does not fit them."""
+    names, stated = list(results), profile.source.outputs
+    if stated is None and all(isinstance(value, Distribution) for value in results.values()):
         stated = "distribution"
     if isinstance(stated, str) and stated in (*DISCRETE, "distribution"):  # One result for each branch.
         return dict.fromkeys(names, stated)
@@ -29,18 +36,48 @@ def result_meanings(
         return dict.fromkeys(names, "ignore") | dict(pairs)
     if pairs and [name for name, _ in pairs] == names:
         return dict(pairs)
+    return None
 
-    shapes = [f"{name} {_agent_shape(for_two[name], for_three.get(name))}".strip() for name in names]
+
+def ask_for_outputs(
+    for_two: Mapping[str, Any], for_three: Mapping[str, Any], words: list[str], profile: Profile, label: str
+) -> UnknownOutputsError:
+    """The question for a profile whose `outputs` is missing or does not fit. Its line is untried, so it is blank."""
+    shapes = [f"{name} {_agent_shape(for_two[name], for_three.get(name))}".strip() for name in for_two]
     problem = "has other outputs than source.outputs lists"
-    if stated is None:
+    if profile.source.outputs is None:
         problem = "does not record what its outputs mean"
-    example = "actions"
-    if len(names) > 1:
-        example = f"[{', '.join(['actions', *('ignore' for _ in names[1:])])}]"
-    raise MissingKeyError(
-        f"{label} {problem}. For each agent it gives: {', '.join(shapes)}.",
-        {"source.outputs": f"{example}  # {_MEANINGS}"},
+    blanks = [BLANK for _ in words] if len(words) > 1 else BLANK
+    error = UnknownOutputsError(
+        f"{label} {problem}. For each agent it gives: {', '.join(shapes)}. Each is one of {_MEANINGS}.",
+        {"source.outputs": flow_yaml(blanks)},
     )
+    error.words = words
+    return error
+
+
+def evident_meanings(for_two: Mapping[str, Any], tracker: SampleTracker, states: Sequence[Tensor]) -> list[str]:
+    """What a run for two agents shows of each result. `states` are those that the module was given."""
+    distributions: list[Distribution] = []
+    state_shapes = [state.shape for state in states]
+    words = []
+    for value in for_two.values():
+        origin = tracker.distribution_behind(value)
+        if isinstance(origin, Distribution):
+            words.append("ignore" if origin in distributions else "distribution")
+            distributions.append(origin)
+        elif not isinstance(value, Tensor) or id(value) in tracker.log_probs:
+            words.append("ignore")
+        elif state_shapes and value.shape == state_shapes[0]:
+            words.append("state")
+            state_shapes.pop(0)
+        else:
+            words.append(BLANK)
+    for index, value in enumerate(for_two.values()):
+        # Beside a distribution, one number for each agent is a value or a summed log-probability.
+        if distributions and words[index] == BLANK and value.numel() <= 2:
+            words[index] = "ignore"
+    return words
 
 
 def result_outputs(meaning: str, for_two: Any, for_three: Any, reader: DistributionReader, label: str) -> list[Output]:

@@ -15,6 +15,7 @@ class SampleTracker(TorchFunctionMode):
         super().__init__()
         # By id: the sample, which is kept alive; its version, which counts in-place changes; and its distribution.
         self.samples: dict[int, tuple[Tensor, int, Distribution]] = {}
+        self.log_probs: dict[int, Tensor] = {}  # And entropies.
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -24,7 +25,9 @@ class SampleTracker(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if not isinstance(result, Tensor) or result.is_inference():
             return result
-        origin = _sampling_now()
+        if _running(("log_prob", "entropy")) is not None:
+            self.log_probs[id(result)] = result
+        origin = _running(("sample", "rsample"))
         if origin is None and name in ("detach", "clone") and args:
             origin = self.distribution_behind(args[0])
         if isinstance(origin, Distribution):
@@ -44,12 +47,12 @@ class SampleTracker(TorchFunctionMode):
         return value
 
 
-def _sampling_now() -> Distribution | None:
-    """The outermost distribution on the stack that is sampling: a transformed one samples from its base."""
+def _running(methods: tuple[str, ...]) -> Distribution | None:
+    """The outermost distribution on the stack that is in one of `methods`: a transformed one samples from its base."""
     outermost = None
     frame = inspect.currentframe()
     while frame is not None:
-        if frame.f_code.co_name in ("sample", "rsample") and isinstance(frame.f_locals.get("self"), Distribution):
+        if frame.f_code.co_name in methods and isinstance(frame.f_locals.get("self"), Distribution):
             outermost = frame.f_locals["self"]
         frame = frame.f_back
     return outermost

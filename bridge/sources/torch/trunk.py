@@ -1,6 +1,6 @@
-"""A `source.submodule` that is only a head: it converts, and then reads sensors where it expects a trunk's features."""
+"""A guess at whether `source.submodule` is a head without its trunk, for an agent that cannot be called as a whole."""
 
-import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from torch import nn
@@ -8,31 +8,34 @@ from torch.nn.parameter import is_lazy
 
 from bridge.findings import Finding
 from bridge.messages import listing
-from bridge.policy import Policy
+from bridge.policy import Input
 from bridge.sources.torch.parts import module_at, modules_beside
 
 
-def warn_of_missing_trunk(policy: Policy, root: Any, path: str | None) -> Policy:
-    """`policy`, with a warning if a part of `root` that was left out gives as many values as an observation has."""
+def guess_missing_trunk(inputs: Sequence[Input], agent: Any, path: str | None) -> list[Finding]:
+    """Warn if parts that were left out give, alone or joined, as many values as one of the `inputs` has."""
     if not path:
-        return policy
-    module = module_at(root, path, "")
-    # A critic gives one value, and a target network as many as the exported part.
-    widths = {one.size for one in policy.inputs} - {1, _output_width(module)}
+        return []
+    module = module_at(agent, path, "")
     own = set(map(id, module.parameters()))
-    trunks = [
-        name
-        for name, part in modules_beside(root, path).items()
-        if _output_width(part) in widths and not own.issuperset(map(id, part.parameters()))
-    ]
+    widths = {}
+    for name, part in modules_beside(agent, path).items():
+        width = _output_width(part)
+        # A critic gives one value, and a target network as many as the exported part.
+        if width and width not in (1, _output_width(module)) and not own.issuperset(map(id, part.parameters())):
+            widths[name] = width
+    sizes = {one.size for one in inputs}
+    trunks = [name for name, width in widths.items() if width in sizes]
+    if not trunks and sum(widths.values()) in sizes:
+        trunks = list(widths)
     if not trunks:
-        return policy
+        return []
     message = (
-        f"source.submodule is {path}, which takes as many values as {listing(trunks)} gives. If training fed it from "
-        "there, the model lacks those layers and acts wrongly. Export a part, or with source.method a method, that "
-        "starts at the observation."
+        f"The whole agent could not be called, so this is a guess: {path} takes as many values as come from "
+        f"{listing(trunks)}. If training fed it from there, the model lacks those layers and acts wrongly. Export a "
+        "part, or with source.method a method, that starts at the observation."
     )
-    return dataclasses.replace(policy, findings=(*policy.findings, Finding("trunk-left-out", "warning", message)))
+    return [Finding("trunk-left-out", "warning", message)]
 
 
 def _output_width(module: nn.Module) -> int | None:

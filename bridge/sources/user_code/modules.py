@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import random
+from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
@@ -112,6 +113,12 @@ def _deep_copy(module: nn.Module) -> nn.Module:
     for buffer in module.buffers():
         if isinstance(buffer, nn.UninitializedBuffer):
             replacements[id(buffer)] = nn.UninitializedBuffer()
+    for part in module.modules():
+        for value in vars(part).values():
+            if _is_shared_with_copy(value):
+                replacements[id(value)] = value
+            elif isinstance(value, deque) and len(value) > 1000:
+                replacements[id(value)] = value.copy()
     with _DetachWhenCopying():
         with contextlib.suppress(Exception):
             return copy.deepcopy(module, dict(replacements))
@@ -119,6 +126,14 @@ def _deep_copy(module: nn.Module) -> nn.Module:
             replacements[id(value)] = value
         duplicate: nn.Module = call_user_code(copy.deepcopy, module, replacements)
     return duplicate
+
+
+def _is_shared_with_copy(value: Any) -> bool:
+    """Acting changes none of these. They are large, and to copy an environment may start another game."""
+    kinds = {kind.__name__ for kind in type(value).__mro__}
+    is_environment = not kinds.isdisjoint({"Env", "VectorEnv", "VecEnv", "BaseEnv"})
+    is_replay_buffer = any("Replay" in kind for kind in kinds)
+    return is_environment or is_replay_buffer or isinstance(value, torch.optim.Optimizer)
 
 
 def _uncopyable_attributes(module: nn.Module, replacements: dict[int, Any]) -> list[Any]:

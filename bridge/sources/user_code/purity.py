@@ -26,12 +26,38 @@ _CAUSES = {
     "forward-branches": "branches on the data, so the graph would always take one side; use torch.where",
     "forward-remembers": "gives another result when called again: it has noise or memory of its own, and memory must "
     "be passed in and returned",
-    "forward-mixes-agents": "gives an agent another result in a batch than alone; it must keep axis 0 for the agents",
+    "forward-mixes-agents": "gives an agent another result in a batch than alone",
     "forward-fixed-batch": "runs for one batch size only, and Unity sends any number of agents",
     "forward-ignores-input": "gives the same result for every observation, and never reads one",
 }
 # What an exception says when code that was written for arrays is given a tensor.
-_SIGNS_OF_NUMPY = ("numpy", "np.ndarray", "'astype'")
+_SIGNS_OF_NUMPY = (
+    "numpy",
+    "np.ndarray",
+    "'astype'",
+    "can be converted to Python scalars",
+    "cannot be converted to Scalar",
+)
+_FIXES = {
+    "forward-mixes-agents": "Keep axis 0 for the agents, and give a reduction its axis, as in mean(1, keepdim=True).",
+    "forward-fixed-batch": "Write -1 for the batch in each view and reshape, or export a program with a dynamic batch.",
+}
+
+
+class ImpureForwardError(UnsupportedError):
+    """A forward pass cannot be exported. `causes` maps each finding code to the place of that fault.
+
+    `pooling_places` are those of reductions without an axis, which span the agents of a batch.
+    """
+
+    def __init__(self, causes: dict[str, str], label: str, pooling_places: Sequence[str] = ()) -> None:
+        codes = [code for code in _CAUSES if code in causes]
+        sentences = " ".join(f"It {_CAUSES[code]}{causes[code]}." for code in codes)
+        self.causes = causes
+        self.pooling_places = pooling_places
+        self.problem = f"{label} cannot be exported. {sentences}"
+        self.fix = _FIXES.get(codes[0], "Export a module that holds only tensor operations.")
+        super().__init__(f"{self.problem} {self.fix}", code=codes[0])
 
 
 def example_observations(inputs: Sequence[Input], agents: int, seed: int = 0) -> list[Tensor]:
@@ -52,10 +78,8 @@ def example_observations(inputs: Sequence[Input], agents: int, seed: int = 0) ->
     return tensors
 
 
-def check_policy(
-    policy: Policy, label: str = "Your network", module: nn.Module | None = None, path: str | None = None
-) -> None:
-    """Refuse a policy whose network is no pure function of one agent's inputs. See `watch` for `module` and `path`."""
+def check_policy(policy: Policy, label: str = "Your network", module: nn.Module | None = None) -> None:
+    """Refuse a policy whose network is no pure function of one agent's inputs. `module` is the user's part of it."""
     tensors = example_observations(policy.inputs, 3)
     for start in (policy.initial_state, policy.initial_action):
         if start is not None:
@@ -67,22 +91,20 @@ def check_policy(
     if module is None:
         module = policy.network.eval()
     with undisturbed(), running_user_code("its network ran"):
-        together = watch(call, tensors, label, module, path)
+        together, along_axis_0 = watch(call, tensors, label, module)
         if not _same(together, call(tensors)):
-            raise _refusal({"forward-remembers": ""}, label)
+            raise ImpureForwardError({"forward-remembers": ""}, label)
         alone = call([x[1:2] for x in tensors])
         if any(len(x) != 3 for x in together):
             return  # The builder reports a result that lacks the agents' axis.
         if not _same([x[1:2] for x in together], alone):
-            raise _refusal({"forward-mixes-agents": ""}, label)
+            raise ImpureForwardError({"forward-mixes-agents": along_axis_0}, label)
 
 
-def watch(
-    call: NetworkCall, tensors: list[Tensor], label: str, module: nn.Module, path: str | None
-) -> Sequence[Tensor]:
+def watch(call: NetworkCall, tensors: list[Tensor], label: str, module: nn.Module) -> tuple[Sequence[Tensor], str]:
     """Run `call` once, and refuse it with every cause that is seen. `call` returns only the tensors that are used.
 
-    `module` is the user's. With `path`, its own `source.submodule`, the refusal suggests the part to export instead.
+    Returns them, and the place of an operation along axis 0 that they depend on, if there is one.
     """
     tensors = [x.clone() for x in tensors]
     generators_before = _other_generators()
@@ -112,8 +134,14 @@ def watch(
     if results and not causes and not reads_input and _same(results, call([x.flip(0) * 0.5 + 0.25 for x in tensors])):
         causes["forward-ignores-input"] = ""
     if causes:
-        raise _refusal(causes, label, "" if path is None else _suggest_part(watcher, module, path))
-    return results
+        raise ImpureForwardError(causes, label)
+
+    across_agents: dict[str, bool] = {}
+    for result in results:
+        across_agents |= watcher.across_agents.get(id(result), {})
+    if pooling_places := [place for place, has_no_axis in across_agents.items() if has_no_axis]:
+        raise ImpureForwardError({"forward-mixes-agents": pooling_places[0]}, label, pooling_places)
+    return results, next(iter(across_agents), "")
 
 
 @contextlib.contextmanager
@@ -132,8 +160,10 @@ def explaining_fixed_batch(run: Callable[[int], Sequence[Tensor]], label: str) -
             except Exception:
                 continue
             if not repeats:
-                raise _refusal({"forward-remembers": ""}, label) from error
-            raise _refusal({"forward-fixed-batch": f" ({agents}; otherwise: {str(error)[:150]})"}, label) from error
+                raise ImpureForwardError({"forward-remembers": ""}, label) from error
+            raise ImpureForwardError(
+                {"forward-fixed-batch": f" ({agents}; otherwise: {str(error)[:150]})"}, label
+            ) from error
         raise
 
 
@@ -155,23 +185,6 @@ def _run_policy(policy: Policy, tensors: list[Tensor]) -> list[Tensor]:
     return results
 
 
-def _suggest_part(watcher: ForwardWatcher, module: nn.Module, path: str) -> str:
-    """Name the one part whose weights were used, unless the fault lies inside it."""
-    parts = {name: part for name, part in module.named_children() if list(part.parameters())}
-    used = [name for name, part in parts.items() if any(id(x) in watcher.seen for x in part.parameters())]
-    candidates = []
-    for name in used or parts:
-        if list(parts[name].children()) and id(parts[name]) not in watcher.at_fault:
-            candidates.append(f"{path}.{name}".strip("."))
-    if not candidates or len(used) > 1:
-        advice = "Name a method that does none of this as source.method, or a part as source.submodule."
-        if "forward-noise" in watcher.causes:
-            advice += " Or, if a result is a distribution's sample(), call it `distribution` in source.outputs."
-        return advice
-    others = f" (or {', '.join(candidates[1:])})" if len(candidates) > 1 else ""
-    return f"Export the network inside it: set `submodule: {candidates[0]}`{others} under source."
-
-
 def _other_generators() -> bytes:
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
@@ -182,10 +195,3 @@ def _same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
         if a.shape != b.shape or not torch.allclose(a.double(), b.double(), 1e-3, 1e-3, equal_nan=True):
             return False
     return True
-
-
-def _refusal(causes: dict[str, str], label: str, fix: str = "") -> UnsupportedError:
-    codes = [code for code in _CAUSES if code in causes]
-    sentences = " ".join(f"It {_CAUSES[code]}{causes[code]}." for code in codes)
-    fix = fix or "Export a module that holds only tensor operations."
-    return UnsupportedError(f"{label} cannot be exported. {sentences} {fix}", code=codes[0])

@@ -14,6 +14,7 @@ from torch.overrides import TorchFunctionMode
 _TO_PYTHON = {"numpy", "__array__", "item", "tolist", "__float__", "__int__", "__index__"}
 _TO_BOOL = {"__bool__", "is_nonzero", "equal", "allclose", "__contains__"}
 _SHAPE_ONLY = {"zeros_like", "ones_like", "full_like", "empty_like", "new_zeros", "new_ones", "new_full", "new_empty"}
+_ALONG_AN_AXIS = {"mean", "sum", "max", "min", "std", "var", "norm", "softmax", "log_softmax", "cumsum"}
 # Frames of these modules lie between the user's line and the watcher.
 _PLUMBING = (__name__, "torch.overrides", "torch._tensor", "torch.utils._device", "numpy")
 
@@ -22,8 +23,8 @@ class ForwardWatcher(TorchFunctionMode):
     """Watches every torch call in a block. Tensors are known by their ids.
 
     `causes` maps the finding code of each fault to its place in the user's code. `from_input` holds the tensors that
-    were computed from the inputs. `noisy` maps those computed from random numbers to the place of the draw. `at_fault`
-    holds the objects whose methods were running at a fault.
+    were computed from the inputs. `noisy` maps those computed from random numbers to the place of the draw.
+    `across_agents` maps those computed by operations over axis 0 to their places, each with whether it had no axis.
     """
 
     def __init__(self, module: nn.Module, inputs: Sequence[Tensor]) -> None:
@@ -33,7 +34,7 @@ class ForwardWatcher(TorchFunctionMode):
         self.from_input = set(self.seen)
         self.noisy: dict[int, str] = {}
         self.causes: dict[str, str] = {}
-        self.at_fault: set[int] = set()
+        self.across_agents: dict[int, dict[str, bool]] = {}
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = getattr(func, "__name__", "")
@@ -46,10 +47,17 @@ class ForwardWatcher(TorchFunctionMode):
         if self.switched_to_training():
             self.causes.setdefault("forward-train-mode", "")
 
+        across_agents: dict[str, bool] = {}
+        for key in read:
+            across_agents |= self.across_agents.get(key, {})
+        has_no_axis = reduces_all_axes(name, args, kwargs)
+        if reads_input and (has_no_axis or _is_along_axis_0(name, args, kwargs)):
+            across_agents[calling_place()] = has_no_axis
+
         generator_state = torch.get_rng_state()
         result = func(*args, **(kwargs or {}))
         if not torch.equal(generator_state, torch.get_rng_state()):
-            noise = _place(_calling_frames()[0], outside="torch")
+            noise = calling_place()
 
         written = arguments[:1] if name == "__setitem__" else list(tensors_in(result))
         for x in (*arguments, *written):
@@ -59,6 +67,8 @@ class ForwardWatcher(TorchFunctionMode):
                 self.from_input.add(id(x))
             if noise:
                 self.noisy[id(x)] = noise
+            if across_agents:
+                self.across_agents[id(x)] = across_agents
         return result
 
     def switched_to_training(self) -> bool:
@@ -71,12 +81,26 @@ class ForwardWatcher(TorchFunctionMode):
         raises = isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Raise)
         if raises or isinstance(statement, ast.Assert):
             return  # It only checks the values, and the graph does without the check.
-        self.at_fault.update(id(frame.f_locals.get("self")) for frame in frames)
         if noise:
             self.causes.setdefault("forward-noise", noise)
         if reads_input:
             cause = "forward-branches" if statement or name in _TO_BOOL else "forward-numpy"
             self.causes.setdefault(cause, _place(frames[0]))
+
+
+def reduces_all_axes(name: str, args: Any, kwargs: Any) -> bool:
+    """Whether a torch call is one such as `x.mean()`."""
+    return name in ("mean", "sum", "max", "min") and len(args) == 1 and not kwargs
+
+
+def calling_place() -> str:
+    """The file and line of the innermost caller outside torch, for a message."""
+    return _place(_calling_frames()[0], outside="torch")
+
+
+def _is_along_axis_0(name: str, args: Any, kwargs: Any) -> bool:
+    axis = args[1] if len(args) > 1 else (kwargs or {}).get("dim")
+    return name in _ALONG_AN_AXIS and isinstance(axis, int) and axis == 0
 
 
 def tensors_in(value: Any) -> Iterator[Tensor]:

@@ -18,6 +18,8 @@ def convert(tmp_path):
         result = bridge.convert(given, tmp_path / "m.onnx", source=source, **profile or {})
         file = File(result.output)
         file.codes = {finding.code for finding in result.findings}
+        file.findings = {finding.code: finding for finding in result.findings}
+        file.facts = result.facts
         return file
 
     return run

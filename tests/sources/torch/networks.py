@@ -1,5 +1,9 @@
 """Networks as users write them. The tests name this file as their factory."""
 
+import math
+import random
+from types import SimpleNamespace
+
 import torch
 from torch import nn
 from torch.distributions import Categorical, Normal
@@ -83,3 +87,66 @@ class Normalizing(nn.Module):
 
     def forward(self, x):
         return self.actor((x - self.obs_mean) / (self.obs_var + 1e-8).sqrt())
+
+
+class Learner:
+    """A DQN agent that is no module, and whose first network is not the one that acts."""
+
+    def __init__(self):
+        self.target, self.policy, self.epsilon = mlp(4, 3), mlp(4, 3), 0.2
+        self.optimizer = torch.optim.Adam(self.policy.parameters())
+
+    def select_action(self, state):
+        if random.random() < self.epsilon:
+            return random.randrange(3)
+        return self.policy(torch.from_numpy(state)[None]).argmax().item()
+
+
+class Sized(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.actor = mlp(width)
+
+    def get_action(self, x):
+        return self.actor(x)
+
+
+def spaces(name):
+    actions = SimpleNamespace(n=3, shape=()) if "Discrete" in name else SimpleNamespace(shape=(2,))
+    return SimpleNamespace(single_observation_space=SimpleNamespace(shape=(4,)), single_action_space=actions)
+
+
+def two_hidden(inputs, outputs, widths=(64, 64), activation=nn.Tanh):
+    first, second = widths
+    hidden = [nn.Linear(inputs, first), activation(), nn.Linear(first, second), activation()]
+    return nn.Sequential(*hidden, nn.Linear(second, outputs))
+
+
+class DiscretePpo(nn.Module):
+    """It has the names and sizes of CleanRL's agent."""
+
+    def __init__(self, envs):
+        super().__init__()
+        inputs = envs.single_observation_space.shape[0]
+        self.critic = two_hidden(inputs, 1)
+        self.make_actor(inputs, envs.single_action_space)
+
+    def make_actor(self, inputs, space):
+        self.actor = two_hidden(inputs, space.n)
+
+    def distribution(self, x):
+        return Categorical(logits=self.actor(x))
+
+    def get_action_and_value(self, x):
+        distribution = self.distribution(x)
+        action = distribution.sample()
+        return action, distribution.log_prob(action), distribution.entropy(), self.critic(x)
+
+
+class ContinuousPpo(DiscretePpo):
+    def make_actor(self, inputs, space):
+        self.actor_mean = two_hidden(inputs, math.prod(space.shape))
+        self.actor_logstd = nn.Parameter(torch.randn(1, math.prod(space.shape)))
+
+    def distribution(self, x):
+        return Normal(self.actor_mean(x), self.actor_logstd.exp())

@@ -60,7 +60,7 @@ def test_a_draw_that_is_changed_or_drawn_around_is_refused(convert, after):
 
 
 def test_a_draw_called_actions_is_told_its_word(convert):
-    with pytest.raises(InputError, match="call it `distribution`"):
+    with pytest.raises(InputError, match=r"`outputs: \[distribution, ignore, ignore\]`"):
         convert(Agent(normal), method="get_action_and_value", outputs=["actions", "ignore", "ignore"])
 
 

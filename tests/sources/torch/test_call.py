@@ -127,7 +127,7 @@ def test_a_returned_distribution_is_drawn_from(convert, end):
         (mlp, {"inputs": ["obs"]}, "source.inputs has obs"),
         (mlp, {"state": [8]}, "needs the word `batch`"),
         (mlp, {"factory": "a.py:b"}, "Remove source.factory"),
-        (lambda: nn.ModuleDict({"critic": mlp(), "actor": mlp()}), {}, "submodule: actor"),
+        (lambda: nn.ModuleDict({"critic": mlp(), "actor": mlp()}), {}, "Its parts: critic, actor"),
         (TwoSenses, {"inputs": ["observation"] * 2}, "does not record its observations"),
     ],
 )

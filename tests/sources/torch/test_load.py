@@ -106,7 +106,7 @@ def test_weights_must_fit_exactly(convert, save, change, code, words):
 def test_part_of_a_state_dict_is_taken_only_when_named(convert, save):
     net = mlp()
     path = save(nn.Sequential(nn.LayerNorm(4), net).state_dict())
-    with pytest.raises(InputError, match="weights: 1"):
+    with pytest.raises(InputError, match="Those under 1 fit"):
         convert(path, **MLP)
     assert_acts_as(convert(path, **MLP, weights="1"), net)
 
@@ -119,7 +119,7 @@ def test_weights_of_a_part_suggest_that_part(convert):
 
 def test_a_network_inside_a_plain_object(convert, save):
     net, keys = mlp(), MLP | {"factory": f"{networks.__file__}:Trainer"}
-    with pytest.raises(MissingKeyError, match="submodule: actor"):
+    with pytest.raises(MissingKeyError, match="one of actor, critic"):
         convert(save(net.state_dict()), **keys)
     assert_acts_as(convert(save(net.state_dict()), **keys, submodule="actor"), net)
 
@@ -154,7 +154,7 @@ def test_statistics_beside_the_file_are_not_forgotten(convert, save, tmp_path):
     path = save(mlp().state_dict())
     assert "normalizer-unrecorded" in convert(path, **MLP).codes
     np.savez(tmp_path / "obs_rms.npz", mean=np.zeros(4), var=np.ones(4))
-    with pytest.raises(MissingKeyError, match=r"file: obs_rms\.npz"):
+    with pytest.raises(MissingKeyError, match=r"file: .*obs_rms\.npz"):
         convert(path, **MLP)
     assert "normalizer-unrecorded" not in convert(path, **MLP, normalizer="none").codes
 
@@ -231,7 +231,7 @@ def test_a_half_copied_file_is_named(convert, save):
 
 def test_init_marks_what_a_bare_file_lacks(tmp_path):
     result = draft_profile(CASES / "torch_ddpg_noise/actor_ddpg", tmp_path / "p.yaml", policy=None, force=False)
-    assert result.missing == ("source.factory", "source.outputs")
+    assert result.missing == ("source.layers", "source.outputs", "source.normalizer")
 
 
 @pytest.mark.parametrize(("name", "case"), [("torch", "torch_cleanrl_ppo"), ("torchrl", "torchrl_tanhnormal")])

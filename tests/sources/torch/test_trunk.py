@@ -1,4 +1,4 @@
-"""A head that is exported without its trunk is pointed out, and a whole actor is not."""
+"""Where the whole agent cannot be called, a head without its trunk is guessed from the widths."""
 
 from types import SimpleNamespace
 
@@ -27,6 +27,7 @@ AGENTS = {
     "square trunk": (square, "actor", True),
     "recurrent trunk": (lambda: nn.ModuleDict({"core": nn.LSTM(4, 8), "actor": nn.Linear(8, 2)}), "actor", True),
     "nested head": (lambda: nn.ModuleDict({"body": mlp(4, 8), "heads": nn.ModuleList([mlp(8, 2)])}), "heads.0", True),
+    "two encoders": (lambda: nn.ModuleDict({"a": mlp(2, 3), "b": mlp(4, 5), "actor": mlp(8, 2)}), "actor", True),
     "critic": (lambda: nn.ModuleDict({"critic": mlp(1, 1), "actor": mlp(1, 2)}), "actor", False),
     "target": (lambda: nn.ModuleDict({"target": mlp(4, 4), "actor": mlp(4, 4)}), "actor", False),
     "trunk inside too": (shared, "actor", False),

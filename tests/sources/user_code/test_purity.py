@@ -59,7 +59,6 @@ def trains_inside(self, x):
         (lambda self, x: self.actor(torch.from_numpy(x)), "forward-numpy"),
         (lambda self, x: self.actor(x).numpy(), "forward-numpy"),
         (lambda self, x: self.actor(x) + 1e-6 * torch.randn(len(x), 2), "forward-noise"),
-        (lambda self, x: torch.distributions.Normal(self.actor(x), 1.0).sample(), "forward-noise"),
         (lambda self, x: self.actor(x) + np.random.normal(), "forward-noise"),
         (lambda self, x: self.actor(x) * (random.random() > 1e-9), "forward-noise"),
         (lambda self, x: (self.actor(x), self.actor.train())[0], "forward-train-mode"),

@@ -14,6 +14,7 @@ from torchrl.data import Bounded, Composite
 from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.findings import Finding
+from bridge.messages import BLANK, flow_yaml
 from bridge.policy import Input
 from bridge.profile import Profile
 from bridge.sources.torch.adapter import ModuleAdapter
@@ -38,8 +39,8 @@ _IS_INIT = "is_init"
 class TorchRLAdapter(ModuleAdapter):
     """The keys that the policy reads are sorted into `observation_keys`, `mask_keys` and `is_init_keys`."""
 
-    def __init__(self, module: nn.Module, profile: Profile, label: str) -> None:
-        super().__init__(module, profile, label)
+    def __init__(self, module: nn.Module, profile: Profile, label: str, *, true_forbids: bool = False) -> None:
+        super().__init__(module, profile, label, true_forbids=true_forbids)
         source = profile.source
         wanted = list(source.action_keys)
         if not wanted and isinstance(source.outputs, dict):
@@ -93,7 +94,7 @@ class TorchRLAdapter(ModuleAdapter):
             for key in {*self.is_init_keys, (_IS_INIT,)}:
                 data[key] = torch.full((1, 1), step == 0)
             for key, shape in self.mask_shapes.items():
-                data[key] = torch.ones(1, *shape, dtype=torch.bool)
+                data[key] = torch.full((1, *shape), not self.true_forbids)
             with deterministic_mode():
                 for part in parts:
                     data = call_user_code(part, data)
@@ -135,7 +136,7 @@ class TorchRLAdapter(ModuleAdapter):
             data[key] = states[-1] < 0.5 if self.has_started_flag else torch.zeros(agents, 1, dtype=torch.bool)
         if self.reads_mask:
             for key in self.mask_keys:
-                data[key] = self.team.repeat(self.open_mask(agents) if mask is None else mask)
+                data[key] = self.team.repeat(self.mask_argument(agents, mask))
         with deterministic_mode():
             for step in self.plan.body:
                 data = call_user_code(step, data)
@@ -160,7 +161,7 @@ class TorchRLAdapter(ModuleAdapter):
             raise MissingKeyError(
                 f"{self.label} keeps {', '.join(map(dotted, unknown))} from step to step, and does not record the "
                 "shapes.",
-                {"source.state": f"[{', '.join('[batch, 64]' for _ in unknown)}]"},
+                {"source.state": flow_yaml([["batch", BLANK] for _ in unknown])},
             )
         for key, shape in zip(unknown, stated, strict=True):
             shapes[key] = tuple(map(int, shape[1:]))
@@ -179,10 +180,9 @@ class TorchRLAdapter(ModuleAdapter):
         keys = sensor_keys(self.profile)
         fit_in_order = not keys and len(names) in (1, len(self.profile.read_sensors))
         if set(keys) != set(names) and not fit_in_order:
-            entries = ", ".join(f"{{shape: [8], key: {name}}}" for name in names)
             raise MissingKeyError(
                 f"{self.label} reads the keys {', '.join(names)}. Each needs a sensor, and each sensor one of them.",
-                {"observations": f"[{entries}]"},
+                {"observations": flow_yaml([{"shape": BLANK, "key": name} for name in names])},
             )
         inputs = inputs_from_sensors(self.profile, len(names))
         if keys:
@@ -240,5 +240,6 @@ def _agent_axis(body: Sequence[Any], profile: Profile, label: str) -> AgentAxis:
             code="forward-mixes-agents",
         )
     if index is None and not all(network.share_params for network in networks):
-        raise MissingKeyError(f"{label} has other weights for each of its {size} agents.", {"source.agent": "0"})
+        keys = {"source.agent": f"{BLANK}  # 0 to {size - 1}"}
+        raise MissingKeyError(f"{label} has other weights for each of its {size} agents.", keys)
     return AgentAxis(size, index or 0)

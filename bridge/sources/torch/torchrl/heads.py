@@ -15,6 +15,7 @@ from torchrl import modules
 from torchrl.envs.utils import ExplorationType, set_exploration_type
 
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.messages import BLANK
 from bridge.policy.network import join
 from bridge.profile import Profile
 from bridge.sources.bare.outputs import DISCRETE, Output, match_meanings
@@ -147,7 +148,7 @@ class HeadReader:
                 raise MissingKeyError(
                     f"{self.label} does not record what it writes to {name}. Name the key of its scores or actions, "
                     "and their meaning.",
-                    {"source.outputs": f"{{{name}: actions}}  # or logits, q_values, indices..."},
+                    {"source.outputs": f"{{{name}: {BLANK}}}  # actions, logits, q_values, indices or the like"},
                 )
             return [Output(stated or "actions", self.team.pick(result)[0].numel())]
         if stated not in (None, "distribution"):

@@ -8,6 +8,7 @@ from tensordict.nn import ProbabilisticTensorDictModule, TensorDictModuleWrapper
 from torchrl import envs, modules
 
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.messages import BLANK
 
 NestedKey = tuple[str, ...]
 
@@ -27,7 +28,7 @@ BOOKKEEPING = (
 _STATEFUL = {
     "VecNorm": "Put its to_observation_norm() in its place.",
     "VecNormV2": "Put its to_observation_norm() in its place.",
-    "CatFrames": "Leave it out, and stack the frames in Unity or with source.frame_stack; both pad with zeros.",
+    "CatFrames": "Leave it out, and list it as a `stack` under `wrappers`, or use source.frame_stack for zero padding.",
     "MultiStepActorWrapper": "Convert an actor that gives one action for each step.",
 }
 
@@ -174,7 +175,7 @@ def _action_keys(steps: Sequence[Any], written: Sequence[NestedKey], label: str)
     if not found:
         raise MissingKeyError(
             f"{label} writes no key named action. It writes: {', '.join(map(dotted, written))}.",
-            {"source.action_keys": dotted(written[-1])},
+            {"source.action_keys": BLANK},
         )
     return list(dict.fromkeys([*(key for key in sampled if key in found), *found]))
 

@@ -337,10 +337,10 @@ def renumbered():
     ("build", "words"),
     [
         (lambda: team(centralized=True, share_params=True), "centralized"),
-        (lambda: team(centralized=False, share_params=False), "agent: 0"),
+        (lambda: team(centralized=False, share_params=False), "agent: ...  # 0 to 2"),
         (lambda: Chain(envs.VecNormV2(["observation"]), gaussian()), "to_observation_norm"),
         (lambda: Chain(envs.CatFrames(2, -1, ["observation"]), gaussian()), "frame_stack"),
-        (lambda: Keyed(MLP(4, 2), ["a", "b"], ["action"]), "key: a}, {shape: .8., key: b}"),
+        (lambda: Keyed(MLP(4, 2), ["a", "b"], ["action"]), "key: a}, {shape: ..., key: b}"),
         (lambda: Keyed(nn.Linear(4, 2), ["observation"], ["logits"]), "outputs: {logits: "),
         (lambda: Chain(lambda data: data.apply(torch.neg), gaussian()), "does not declare which keys"),
         (sparse, "list of indices"),

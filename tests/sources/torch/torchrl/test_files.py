@@ -93,10 +93,10 @@ def test_a_saved_vecnorm_is_not_forgotten(trained, tmp_path):
         convert(tmp_path / "c.pt", tmp_path)
 
 
-def test_a_bare_file_asks_only_for_its_factory(tmp_path):
+def test_a_bare_file_asks_for_its_factory_and_its_statistics_at_once(tmp_path):
     with pytest.raises(MissingKeyError) as error:
         bridge.convert(CASE / "checkpoint.pt", tmp_path / "m.onnx")
-    assert list(error.value.keys) == ["source.factory"]
+    assert list(error.value.keys) == ["source.factory", "source.observation_norm"]
 
 
 FACTORY = """

@@ -1,0 +1,247 @@
+"""The lines to offer for a file of weights whose profile names no network: `layers` where the weights allow it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from bridge.errors import MissingKeyError
+from bridge.messages import BLANK, flow_yaml, listing
+from bridge.profile import Profile
+from bridge.sources.torch.checkpoint import TorchCheckpoint
+from bridge.sources.torch.cleanrl import CleanRLAgent, recognize_cleanrl
+from bridge.sources.torch.normalizers import statistics_question
+from bridge.sources.torch.questions import bounds_lines
+from bridge.sources.torch.saved_statistics import find_statistics
+
+WeightShapes = Mapping[str, tuple[int, ...]]
+
+_POLICY = re.compile(r"actor|policy|(^|[._])pi($|[._])", re.IGNORECASE)
+_NOT_POLICY = re.compile(r"(?<!actor_)critic|value|target|optim|(^|[._])(v|vf|qf?\d)($|[._])", re.IGNORECASE)
+_LOG_STD = re.compile(r"log_?(std|sigma)", re.IGNORECASE)
+_LAYER_ENTRIES = ("weight", "bias", "running_mean", "running_var", "num_batches_tracked")
+_FACTORY = "name the class or function that builds the network as source.factory; it is run"
+
+
+@dataclass(frozen=True)
+class _SavedLayer:
+    name: str
+    kind: str
+    reads: int
+    gives: int
+
+    @property
+    def is_norm(self) -> bool:
+        return self.kind.endswith("_norm")
+
+    @property
+    def entry(self) -> dict[str, Any]:
+        if self.kind == "conv":
+            return {"conv": self.name, "stride": BLANK, "padding": BLANK}
+        return {self.kind: self.name}
+
+
+def ask_for_network(profile: Profile, checkpoint: TorchCheckpoint, *, is_torchrl: bool) -> MissingKeyError:
+    """The question for a profile that has neither `factory` nor `layers`."""
+    state_dicts = {} if is_torchrl else _state_dicts(profile, checkpoint)
+    problem = f"{checkpoint.label} holds weights, but not what is done with them: {checkpoint.summary}."
+    reason = f"{problem} So {_FACTORY}."
+    keys = {"source.factory": f"{BLANK}  # file.py:name"}
+    for root, shapes in state_dicts.items():
+        if agent := recognize_cleanrl(shapes):
+            reason = (
+                f"{checkpoint.label} holds the weights of CleanRL's {agent.script}. The lines below follow that script "
+                f"as published. If you changed the network, correct them, or {_FACTORY}."
+            )
+            keys = _cleanrl_lines(agent, shapes, checkpoint)
+        elif lines := _drafted_lines(shapes):
+            reason = (
+                f"{problem} The layers below are put in order by their sizes: check that, and fill in each activation "
+                f"(Identity for none). If the network does more, {_FACTORY}."
+            )
+            keys = lines
+        else:
+            continue
+        if twins := [other for other in state_dicts if other != root and state_dicts[other].keys() >= shapes.keys()]:
+            keys["source.weights"] = f"{BLANK}  # one of {listing([root, *twins])}"
+        if question := statistics_question(profile, checkpoint, used=()):
+            reason = f"{reason} {question.reason}"
+            keys |= question.keys
+        break
+
+    kernels = [value for value in checkpoint.values.values() if isinstance(value, np.ndarray) and value.ndim == 4]
+    if kernels:
+        sensor = {"shape": [kernels[0].shape[1], BLANK, BLANK], "range": [0, BLANK]}
+        keys["observations"] = f"{flow_yaml([sensor])}  # height, width, and the value of white in training"
+    return MissingKeyError(reason, {key: value for key, value in keys.items() if not _is_stated(profile, key)})
+
+
+def cleanrl_question(profile: Profile, checkpoint: TorchCheckpoint) -> MissingKeyError | None:
+    """What CleanRL's script does outside the forward pass, for a profile that names the class of its agent."""
+    source = profile.source
+    if source.method or profile.wrappers is not None:
+        return None
+    for shapes in _state_dicts(profile, checkpoint).values():
+        agent = recognize_cleanrl(shapes)
+        if agent and agent.beyond_module:
+            keys = {f"source.{key}": flow_yaml(agent.source[key]) for key in agent.beyond_module}
+            keys |= bounds_lines(checkpoint)
+            keys = {key: value for key, value in keys.items() if not _is_stated(profile, key)}
+            return (
+                MissingKeyError(f"What follows the network is as in CleanRL's {agent.script}.", keys) if keys else None
+            )
+    return None
+
+
+def _is_stated(profile: Profile, key: str) -> bool:
+    section, _, name = key.rpartition(".")
+    return name in (getattr(profile, section) if section else profile).model_fields_set
+
+
+def _state_dicts(profile: Profile, checkpoint: TorchCheckpoint) -> dict[str, WeightShapes]:
+    """The innermost state dicts with layers, without any running statistics. The likeliest policy comes first."""
+    statistics: set[str] = set()
+    for one in find_statistics(checkpoint.values):
+        statistics |= one.names
+    found: dict[str, WeightShapes] = {}
+    for root, names in checkpoint.state_dicts(profile.source).items():
+        shapes = {name: np.shape(checkpoint.values[full]) for name, full in names.items() if full not in statistics}
+        if any(name.endswith(".weight") for name in shapes):
+            found[root] = shapes
+    innermost = []
+    for root in found:
+        if not any(other != root and (not root or other.startswith(f"{root}.")) for other in found):
+            innermost.append(root)
+    innermost.sort(key=lambda root: (bool(_NOT_POLICY.search(root)), not _POLICY.search(root)))
+    # Only the best is drafted: if that is no chain of layers, a critic's must not take its place.
+    return {root: found[root] for root in innermost if found[root].keys() >= found[innermost[0]].keys()}
+
+
+def _cleanrl_lines(agent: CleanRLAgent, shapes: WeightShapes, checkpoint: TorchCheckpoint) -> dict[str, str]:
+    layers = agent.layers_for(shapes)
+    keys = {"source.layers": flow_yaml(layers)}
+    if BLANK in layers:
+        keys["source.layers"] += f"  # The widths were changed. As published, it has {agent.activation}."
+    keys |= {f"source.{key}": flow_yaml(value) for key, value in agent.source.items()}
+    keys |= agent.lines
+    if "bounds" in agent.source:
+        keys |= bounds_lines(checkpoint)
+    return keys
+
+
+def _drafted_lines(shapes: WeightShapes) -> dict[str, str]:
+    """Empty if the weights are no trunk of plain layers with heads."""
+    layers = _saved_layers(shapes)
+    if layers is None:
+        return {}
+    dueling = any("adv" in layer.name.lower() for layer in layers)
+    ignored = []
+    for layer in layers:
+        if _NOT_POLICY.search(layer.name) and not (dueling and "val" in layer.name.lower()):
+            ignored.append(layer.name)
+    entries = _arrange([layer for layer in layers if layer.name not in ignored])
+    if not entries:
+        return {}
+
+    keys = {"source.layers": flow_yaml(entries)}
+    loose = [name for name in shapes if name.rpartition(".")[2] not in _LAYER_ENTRIES]
+    log_stds = [name for name in loose if _LOG_STD.search(name)]
+    if log_stds:
+        keys["source.outputs"] = "mean"
+        keys["source.log_std"] = flow_yaml(log_stds[0])
+        keys["source.squash"] = f"{BLANK}  # none, or tanh if training squashed the sample"
+    if unexplained := [name for name in loose if name not in log_stds[:1]]:
+        comment = f"  # {listing(unexplained)} too, if the policy does not use that"
+        keys["source.ignore_weights"] = flow_yaml([*ignored, BLANK]) + comment
+    elif ignored:
+        keys["source.ignore_weights"] = flow_yaml(ignored)
+    return keys
+
+
+def _saved_layers(shapes: WeightShapes) -> list[_SavedLayer] | None:
+    """The layers in the order in which they were declared. None if one is of a kind that `layers` lacks."""
+    layers = []
+    for key, shape in shapes.items():
+        name, _, entry = key.rpartition(".")
+        if entry != "weight":
+            if len(shape) > 1 and min(shape) > 1:  # Recurrent, noisy or attention weights.
+                return None
+        elif len(shape) == 1:
+            kind = "batch_norm" if f"{name}.running_var" in shapes else "layer_norm"
+            layers.append(_SavedLayer(name, kind, shape[0], shape[0]))
+        elif len(shape) in (2, 4):
+            layers.append(_SavedLayer(name, "linear" if len(shape) == 2 else "conv", shape[1], shape[0]))
+        else:
+            return None
+    return layers
+
+
+def _arrange(layers: list[_SavedLayer]) -> list[Any]:
+    """The entries of `layers`: a trunk, and then any heads. Empty if some layer has no place."""
+    given = {layer.gives for layer in layers if not layer.is_norm}
+    starts = [layer for layer in layers if layer.kind == "conv"] or [one for one in layers if one.reads not in given]
+    remaining = list(layers)
+    entries: list[Any] = []
+    last: _SavedLayer | None = None
+    while remaining:
+        if last is None:
+            following = (starts or layers)[:1]
+        else:
+            following = [layer for layer in remaining if _can_follow(layer, last)]
+        norms = [layer for layer in following if layer.is_norm]
+        if not following:
+            return []
+        if not norms and last is not None and (heads := _heads(remaining, last)):
+            return [*entries, BLANK, heads]
+        # A norm is declared after the layer that it follows, though perhaps not at once.
+        layer = norms[0] if norms and last is not None and not last.is_norm else following[0]
+        if last is not None and (not layer.is_norm or _has_gap(last, layer)):
+            entries.append(BLANK)
+        entries.append(layer.entry)
+        remaining.remove(layer)
+        last = layer
+    return [*entries, BLANK] if entries else []
+
+
+def _can_follow(layer: _SavedLayer, last: _SavedLayer) -> bool:
+    """A linear layer reads an image flattened."""
+    flattens = layer.kind == "linear" and last.kind in ("conv", "batch_norm") and layer.reads % last.gives == 0
+    return layer.reads == last.gives or flattens
+
+
+def _has_gap(first: _SavedLayer, second: _SavedLayer) -> bool:
+    """Whether the numbers of two members of a Sequential leave room for an activation between them."""
+    numbers = [layer.name.rpartition(".")[2] for layer in (first, second)]
+    return all(number.isdigit() for number in numbers) and int(numbers[1]) - int(numbers[0]) > 1
+
+
+def _heads(remaining: list[_SavedLayer], trunk: _SavedLayer) -> dict[str, Any]:
+    """The remaining layers as heads side by side, if that is what they are. Each is a layer or a Sequential."""
+    chains: list[list[_SavedLayer]] = []
+    for layer in remaining:
+        previous = chains[-1][-1] if chains else None
+        same_parent = previous is not None and previous.name.rpartition(".")[0] == layer.name.rpartition(".")[0]
+        if previous is not None and same_parent and layer.reads == previous.gives:
+            chains[-1].append(layer)
+        elif _can_follow(layer, trunk):
+            chains.append([layer])
+        else:
+            return {}
+    # A chain that ends as wide as the trunk is more of the trunk.
+    if len(chains) < 2 or any(chain[-1].gives == trunk.gives or chain[0].kind == "conv" for chain in chains):
+        return {}
+    first = chains[0][0]
+    if first.gives == trunk.gives and "." not in first.name:  # So is a square layer that is in no Sequential.
+        return {}
+    heads = []
+    for chain in chains:
+        head: list[Any] = []
+        for layer in chain:
+            head += [layer.entry, BLANK]
+        heads.append(head)
+    advantages = [index for index, chain in enumerate(chains) if "adv" in chain[0].name.lower()]
+    if len(chains) == 2 and len(advantages) == 1:
+        return {"dueling": {"value": heads[1 - advantages[0]][:-1], "advantage": heads[advantages[0]][:-1]}}
+    return {"heads": heads}
