@@ -55,10 +55,12 @@ def join(parts: list[PortableTensor], outer: int = 1) -> PortableTensor:
 
 
 def storage_order(cells: Array) -> Array:
-    """The order in which the flat `cells` are stored, if one tensor holds them all; otherwise their own order."""
-    if cells.min() >> POSITION_BITS != cells.max() >> POSITION_BITS:
-        return np.arange(len(cells))
-    return np.argsort(cells, kind="stable")
+    """The order in which the flat `cells` are stored, if one tensor holds each of them once; otherwise their own."""
+    order = np.argsort(cells)
+    is_one_tensor = cells[order[0]] >> POSITION_BITS == cells[order[-1]] >> POSITION_BITS
+    if is_one_tensor and np.diff(cells[order]).all():
+        return order
+    return np.arange(len(cells))
 
 
 def _from_one_source(graph: PortableGraph, cells: Array) -> PortableTensor:

@@ -118,7 +118,10 @@ class PortableGraph:
     def batched_constant(self, values: Array) -> PortableTensor:
         """Constants with a batch axis, which only an input can give them."""
         smallest_input = min(self.inputs, key=lambda tensor: tensor.size)
-        return smallest_input.flat().slice(1, 0, 1).gemm(np.zeros((values.size, 1)), values.ravel())
+        column = smallest_input.flat().slice(1, 0, 1)
+        if values.size > 512 and np.ptp(values) > 0:
+            return column * 0.0 + values.ravel()  # More nodes than a Gemm, but half the numbers.
+        return column.gemm(np.zeros((values.size, 1)), values.ravel())
 
     def count_source_work(self, *, multiplications: int = 0, values: int = 0, nodes: int = 0) -> None:
         """Note what the source does at the current place. The first two counts are for all agents together."""

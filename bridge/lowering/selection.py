@@ -22,7 +22,7 @@ _FEW_RUNS = 4
 # An axis that needs more indices than this is split in two, if it can be.
 _LONG_AXIS = 512
 # From this many values on, onnxruntime is quicker to transpose twice than to gather along the last axis.
-_MANY_VALUES = 4096
+_MANY_VALUES = 1024
 
 
 @dataclass(frozen=True)

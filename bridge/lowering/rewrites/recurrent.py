@@ -8,6 +8,7 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
+from bridge.lowering.dense import dense
 from bridge.lowering.graph import NoFormError
 from bridge.lowering.rewrites.elementwise import add, multiply, relu, sigmoid, subtract, tanh
 from bridge.lowering.rewrites.products import linear
@@ -82,6 +83,10 @@ def unroll(
 ) -> tuple[Value, list[Value]]:
     """Run `step(x, *state)` over `x`, [steps, batch, features]. Gives each step's hidden state, and the last state."""
     times = range(x.shape[0])
+    if isinstance(x, View) and not isinstance(state[0], View) and len(times) > 1:
+        # A constant state would be folded into the first step's weights, which the other steps could then not share.
+        zeros = dense(pick(x, np.s_[0, :, :1]), np.zeros((state[0].shape[1], 1), np.float32))
+        state = [add(zeros, state[0]), *state[1:]]
     outputs = {}
     for time in reversed(times) if reverse else times:
         state = step(pick(x, time), *state)

@@ -8,7 +8,7 @@ import numpy as np
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import only_selects
-from bridge.lowering.gather import gather
+from bridge.lowering.gather import gather, join
 from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph, Shape, check_size
 from bridge.lowering.rewrites.elementwise import add, multiply
 from bridge.lowering.rewrites.resize import largest_in_windows, resample
@@ -16,6 +16,7 @@ from bridge.lowering.values import AgentRows, Value, View, concatenate, pick, re
 
 # With more groups than this, one Conv whose kernel is zero between the groups has fewer nodes than one for each.
 _MOST_SEPARATE_GROUPS = 32
+_MOST_PATCHES = 25
 
 
 @dataclass(frozen=True)
@@ -113,14 +114,16 @@ def _common_stride(down: _WindowAxis, across: _WindowAxis) -> int:
 
 
 def _patches(x: View, down: _WindowAxis, across: _WindowAxis) -> Value:
-    """What each tap of the kernel sees, as an image of its own: [batch, C, taps, rows, columns]."""
+    """What each tap of the kernel sees, as an image of its own: [batch, taps * C, rows, columns]."""
     agent = AgentRows(x)
     padded = np.pad(agent.rows[0], [(0, 0), (0, 0), (down.before, down.overhang), (across.before, across.overhang)])
     padded = gather(x.graph, padded).cells.reshape(padded.shape)
-    rows, columns = (axis.taps().T + axis.before for axis in (down, across))
-    check_size([*padded.shape[:2], rows.size, columns.size])
-    cells = padded[:, :, rows[:, None, :, None], columns[None, :, None, :]]
-    return agent.for_all_agents(cells, (*x.shape[:2], -1, down.count, across.count), x.dtype)
+    images = []
+    for rows in down.taps().T + down.before:
+        for columns in across.taps().T + across.before:
+            images.append(gather(x.graph, padded[:, :, rows[:, None], columns]))
+    patches = join(images, outer=len(padded))
+    return agent.for_all_agents(patches.cells, (x.shape[0], -1, down.count, across.count), x.dtype)
 
 
 def _selected_pixels(x: View, weight: Array, down: _WindowAxis, across: _WindowAxis) -> Value:
@@ -155,10 +158,11 @@ def _convolve(x: Value, weight: Array, bias: Array, down: _WindowAxis, across: _
     waste = 1.0
     for axis in (down, across):
         waste *= axis.span / axis.kernel * (axis.stride / stride if axis.count > 1 else 1)
-    if groups == 1 and waste > 1.5 and filters > 2:
-        patches = reshape(_patches(x, down, across), (x.shape[0], -1, down.count, across.count))
+    if groups == 1 and waste > 1.5 and filters > 2 and down.kernel * across.kernel <= _MOST_PATCHES:
         pixel_axes = (_WindowAxis(size=axis.count, count=axis.count) for axis in (down, across))
-        return _convolve(patches, weight.reshape(filters, -1, 1, 1), bias, *pixel_axes)
+        return _convolve(
+            _patches(x, down, across), weight.transpose(0, 2, 3, 1).reshape(filters, -1, 1, 1), bias, *pixel_axes
+        )
     if (down.span, across.span) != weight.shape[2:]:
         check_size([*weight.shape[:2], down.span, across.span])
         dilated = np.zeros((*weight.shape[:2], down.span, across.span), np.float32)
