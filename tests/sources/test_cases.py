@@ -85,5 +85,5 @@ for model in pathlib.Path(sys.argv[1]).glob("*.onnx"):
 def test_a_checkpoint_in_an_archive_gives_the_same_file(models, tmp_path, name, kind):
     shutil.copytree(CASES / name, tmp_path / "copy/my run é", ignore=shutil.ignore_patterns("case.json", "*.npz"))
     archive = shutil.make_archive(str(tmp_path / "packed"), kind, tmp_path / "copy")
-    convert(CASES / name, tmp_path / "m.onnx", archive)
+    convert(CASES / name, tmp_path / "m.onnx", archive, recording=CASES / name / "reference.npz")
     assert (tmp_path / "m.onnx").read_bytes() == (models / f"{name}.onnx").read_bytes()
