@@ -11,6 +11,7 @@ from bridge.files.tracking import note_file
 
 MAX_FILE_BYTES = 4 << 30
 MAX_TEXT_BYTES = 256 << 20
+_MAX_LINKS = 16
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -42,6 +43,16 @@ def peek(path: Path, count: int = 64) -> bytes:
             with path.open("rb") as file:
                 return file.read(count)
     return b""
+
+
+def link_chain(path: Path) -> list[Path]:
+    """`path` and, if it is a symbolic link, each path that it leads through. What belongs to it may lie beside any."""
+    chain = [path]
+    with contextlib.suppress(OSError):
+        while chain[-1].is_symlink() and len(chain) < _MAX_LINKS:
+            target = chain[-1].parent / chain[-1].readlink()
+            chain.append(target.parent.resolve() / target.name)
+    return chain
 
 
 def is_lfs_pointer(path: Path) -> bool:

@@ -9,6 +9,7 @@ from torch import nn
 
 from bridge.checkpoints.records import Record, class_name
 from bridge.errors import InputError, MissingKeyError
+from bridge.messages import BLANK
 from bridge.policy.layers import PReLU, activation
 from bridge.policy.weights import Weights
 from bridge.sources.sb3.saved import SavedModel
@@ -35,7 +36,7 @@ def activation_builder(saved: SavedModel, stated: str | None, default: str) -> A
         raise MissingKeyError(
             f"{saved.label} has the activation {name.rpartition('.')[2]}, which is your own code, and code in a "
             "checkpoint is never run. Give a torch.nn activation with its arguments, or your class as file.py:name.",
-            {"source.activation_fn": "LeakyReLU(0.2)"},
+            {"source.activation_fn": f"{BLANK}  # such as LeakyReLU(0.2), or file.py:name"},
         )
     return _from_torch(name, args, kwargs or {})
 

@@ -1,6 +1,10 @@
 """What a model's last observations show of VecNormalize: whether it had one, and whether some statistics are its."""
 
+import contextlib
 from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
 
 from bridge.arrays import Array
 from bridge.checkpoints.spaces import Box, leaves
@@ -11,6 +15,9 @@ from bridge.sources.sb3.zoo import ZooRun
 _SAME_MOMENT = 1e-5
 # Statistics drift little within a run, so those saved later still come this close, in standard deviations.
 _SAME_RUN = 0.5
+# An update of the statistics is undone only as exactly as it was done, in float32.
+_SAME_STEP = 1e-2
+_DEFAULT_CLIP = 10.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +49,8 @@ def weigh_evidence(saved: SavedModel, zoo: ZooRun) -> NormalizationEvidence:
             suspected = True
         if not isinstance(space, Box) or not raw[key].shape[1:] == seen[key].shape[1:] == space.shape:
             continue
-        if _contains(space, raw[key]) and not _contains(space, seen[key]):
+        left_its_space = _contains(space, raw[key]) and not _contains(space, seen[key])
+        if left_its_space or _looks_rescaled(raw[key], seen[key]):
             suspected = True
     return NormalizationEvidence(normalized=None, suspected=suspected)
 
@@ -57,6 +65,55 @@ def could_be_same_run(saved: SavedModel, normalizer: VecNormalizeState) -> bool:
     if not normalizer.mean:
         return True
     return normalizer.distance(saved.last_raw_observation, saved.last_observation) < _SAME_RUN
+
+
+def exceeds_clip(saved: SavedModel, normalizer: VecNormalizeState) -> bool:
+    """Whether the model saw a value that `normalizer` would have clipped, which shows that it was not in use."""
+    seen = saved.last_observation
+    return any(np.abs(seen[key]).max() > normalizer.clip * 1.001 for key in normalizer.mean if key in seen)
+
+
+def contradicts_step(saved: SavedModel, normalizer: VecNormalizeState) -> bool:
+    """Whether an off-policy model's last observation shows that CheckpointCallback did not save the two together.
+
+    The callback runs after a step has updated the statistics, and before the model notes that step. An on-policy
+    model keeps no raw observation of the same step to compare with.
+    """
+    if not saved.is_off_policy or not normalizer.mean or saved_at_same_moment(saved, normalizer):
+        return False
+    raw, seen = saved.last_raw_observation, saved.last_observation
+    # With `training` off, there is no update to undo.
+    distance = min(normalizer.distance(raw, seen), normalizer.before_last_update().distance(raw, seen))
+    return _SAME_STEP < distance < np.inf
+
+
+def predates_run(saved: SavedModel, model: Path, statistics: Path) -> bool:
+    """Whether `statistics` was written before the call of `learn` that saved `model` had begun.
+
+    Copying and unpacking change the times of both files alike, so they count only if the start lies between them.
+    """
+    start = saved.attribute("start_time")
+    if not isinstance(start, int | float):
+        return False
+    if start > 1e12:  # Nanoseconds, in newer versions.
+        start /= 1e9
+    with contextlib.suppress(OSError):
+        return bool(statistics.stat().st_mtime < start <= model.stat().st_mtime)
+    return False
+
+
+def _looks_rescaled(raw: Array, seen: Array) -> bool:
+    """Whether `seen` has the size of standard scores, and `raw` is too far from that to be the step before it."""
+    raw_size, seen_size = np.abs(raw).max(), np.abs(seen).max()
+    typical_size = np.quantile(np.abs(seen), 0.75)
+    # An episode often starts close to zero, however large the last observation of the one before was.
+    if seen_size > _DEFAULT_CLIP or typical_size < 0.2:
+        return False
+    if ((raw == seen) & (raw != 0)).any():  # Normalizing leaves no value as it is.
+        return False
+    shrunk = raw_size > max(_DEFAULT_CLIP, 4 * seen_size)
+    grown = 0 < raw_size < typical_size / 30
+    return bool(shrunk or grown)
 
 
 def _contains(space: Box, values: Array) -> bool:

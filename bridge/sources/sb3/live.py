@@ -67,7 +67,7 @@ def _normalizer(
         return None, []
     wrapper = None if source.vecnormalize else _only_wrapper(envs, "VecNormalize")
     if wrapper is None:
-        return choose_normalizer(saved, source.vecnormalize, None, ZooRun(), has_env=bool(envs))
+        return choose_normalizer(saved, source.vecnormalize, None, ZooRun(), settled=bool(envs))
     refuse_overrides(wrapper, ("normalize_obs", "_normalize_obs", "step_wait"))
     normalizer = state_of(wrapper, "the model's environment", saved)
     if not normalizer.frames:

@@ -34,8 +34,9 @@ def load(profile: Profile) -> Policy:
 
     normalizer = None
     findings: list[Finding] = []
-    if source.vecnormalize != "none" or not profile.lists_normalizer:
-        normalizer, findings = choose_normalizer(saved, source.vecnormalize, model, zoo)
+    has_other_statistics = profile.lists_normalizer or bool(source.normalizer)
+    if source.vecnormalize != "none" or not has_other_statistics:
+        normalizer, findings = choose_normalizer(saved, source.vecnormalize, model, zoo, settled=has_other_statistics)
     if source.frame_stack == 1:
         known_frames = max(zoo.frames, normalizer.frames if normalizer else 1)
         findings += stack_order_findings(policy, profile, known_frames)

@@ -73,7 +73,10 @@ def distinctive_part(name: str) -> str:
 
 def _folders(model: Path, zoo: ZooRun) -> list[Path]:
     folder = model.absolute().parent
-    return list(dict.fromkeys([folder / name_of(model), zoo.folder or folder, folder]))
+    folders = [folder / name_of(model), folder]
+    if zoo.folder and zoo.folder.parent == folder:
+        folders.insert(1, zoo.folder)
+    return list(dict.fromkeys(folders))
 
 
 def _list_names(folder: Path, pattern: re.Pattern[str]) -> list[str]:

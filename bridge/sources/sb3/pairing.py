@@ -1,13 +1,23 @@
 """Which VecNormalize file belongs to a model. Without the right one a model still acts, but wrongly."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from bridge.errors import InputError, MissingKeyError
+from bridge.files import link_chain
 from bridge.findings import Finding
-from bridge.messages import listing
+from bridge.messages import BLANK, listing
 from bridge.sources.sb3 import nearby
-from bridge.sources.sb3.evidence import NormalizationEvidence, could_be_same_run, saved_at_same_moment, weigh_evidence
+from bridge.sources.sb3.evidence import (
+    NormalizationEvidence,
+    contradicts_step,
+    could_be_same_run,
+    exceeds_clip,
+    predates_run,
+    saved_at_same_moment,
+    weigh_evidence,
+)
 from bridge.sources.sb3.find import STEP_NAME, name_of, names_in_small_folder
 from bridge.sources.sb3.nearby import STEP_FILE, distinctive_part
 from bridge.sources.sb3.saved import SavedModel
@@ -15,12 +25,22 @@ from bridge.sources.sb3.vec_normalize import VecNormalizeState, model_shapes, re
 from bridge.sources.sb3.zoo import ZooRun
 
 
+@dataclass(frozen=True)
+class _Pairing:
+    """The statistics that were found, if any, and the doubts about them. `unused` are the files that were not taken."""
+
+    normalizer: VecNormalizeState | None = None
+    doubts: Sequence[Finding] = ()
+    unused: Sequence[Path] = ()
+
+
 def choose_normalizer(
-    saved: SavedModel, stated: Path | str | None, model: Path | None, zoo: ZooRun, *, has_env: bool = False
+    saved: SavedModel, stated: Path | str | None, model: Path | None, zoo: ZooRun, *, settled: bool = False
 ) -> tuple[VecNormalizeState | None, list[Finding]]:
     """The statistics to bake in, if any, and what the user should know of the choice.
 
-    `stated` is `source.vecnormalize`. `model` is None for a live one, whose environment we have seen if it `has_env`.
+    `stated` is `source.vecnormalize`. `model` is None for a live one. `settled` says that its environment or the
+    profile shows how observations were normalized, so that nothing need be guessed from the last of them.
     """
     evidence = weigh_evidence(saved, zoo)
     if isinstance(stated, Path):
@@ -35,13 +55,11 @@ def choose_normalizer(
         )
         return None, [Finding("vecnormalize-left-out", "warning", message)]
 
-    chosen, unused = _search(saved, model, zoo, evidence) if model else (None, [])
-    if chosen:
-        normalizer = read_state(chosen, saved)
-        note = Finding(
-            "vecnormalize-found", "note", f"Using the VecNormalize file {chosen}, which lies beside the model."
-        )
-        return normalizer, [note, *_check_normalizer(saved, normalizer, model, evidence)]
+    pairing = _search_all_places(saved, model, zoo, evidence) if model else _Pairing()
+    if pairing.normalizer:
+        message = f"Using the VecNormalize file {pairing.normalizer.label}, which lies beside the model."
+        return pairing.normalizer, [Finding("vecnormalize-found", "note", message), *pairing.doubts]
+    unused = pairing.unused
     if evidence.normalized:
         message = (
             f"{saved.label} was trained with VecNormalize, and acts wrongly without its statistics, which are in a "
@@ -50,7 +68,53 @@ def choose_normalizer(
         if unused:
             message += f" These belong to another model or do not fit it: {_names(unused)}."
         raise _ask_for_file(f"{message} Put the file from VecNormalize.save beside the model, or name it.")
-    return None, _no_normalizer_findings(saved, unused, evidence, has_env=has_env)
+    return None, _no_normalizer_findings(saved, unused, evidence, settled=settled)
+
+
+def _search_all_places(saved: SavedModel, model: Path, zoo: ZooRun, evidence: NormalizationEvidence) -> _Pairing:
+    """Look beside the model and, if it is a link, beside what it leads to.
+
+    A link such as `latest.zip` lies apart from its run, but one into a cache or an annex lies among the run's files.
+    Statistics that the model confirms are taken wherever they are; otherwise the place nearest to the real file counts.
+    """
+    unconfirmed = []
+    questions = []
+    unused: list[Path] = []
+    for place in reversed(link_chain(model)):
+        try:
+            chosen, files = _search(saved, place, zoo, evidence)
+        except MissingKeyError as question:
+            questions.append(question)
+            continue
+        unused += [path for path in files if path not in unused]
+        if chosen:
+            normalizer = read_state(chosen, saved)
+            pairing = _Pairing(normalizer, _check_normalizer(saved, normalizer, place, evidence))
+            if not pairing.doubts:
+                return pairing
+            unconfirmed.append(pairing)
+    if unconfirmed:
+        return unconfirmed[0]
+    if questions:
+        raise questions[0]
+    return _Pairing(unused=unused)
+
+
+def _is_from_this_run(saved: SavedModel, step_file: Path, evidence: NormalizationEvidence) -> bool:
+    """A second run into the same folder replaces the zips, and may leave the first run's statistics beside them."""
+    if evidence.normalized is False:
+        return False
+    if evidence.normalized:
+        return True
+    normalizer = read_state(step_file, saved)
+    if exceeds_clip(saved, normalizer):
+        return False
+    if contradicts_step(saved, normalizer):
+        raise _ask_for_file(
+            f"{step_file} has the step of {saved.label}, but does not give the observation that the model last saw. It "
+            "may be left over from an earlier run into the same folder."
+        )
+    return True
 
 
 def _search(
@@ -58,8 +122,10 @@ def _search(
 ) -> tuple[Path | None, list[Path]]:
     """The model's file, or else all that lie near it. The folder is listed only if the usual names settle nothing."""
     step_file = nearby.step_file(model)
-    if step_file:
+    if step_file and _is_from_this_run(saved, step_file, evidence):
         return step_file, []
+    if step_file:
+        return None, [step_file]
     if evidence.normalized is False:  # Nothing is taken, so the warning is not worth listing a large folder for.
         usual = list(nearby.usual_files(model, zoo))
         if names_in_small_folder(model.absolute().parent):
@@ -67,7 +133,7 @@ def _search(
         return None, usual
     for candidates in (nearby.usual_files, nearby.named_files):
         namesakes = []
-        for path, normalizer in _fitting(saved, model, candidates(model, zoo), tracked=True):
+        for path, normalizer in _fitting(saved, model, candidates(model, zoo), evidence, tracked=True):
             if normalizer.mean and saved_at_same_moment(saved, normalizer):
                 return path, []
             if _is_namesake(path, model):
@@ -99,7 +165,7 @@ def _choose_among_all(
 
     fitting = {}
     # The files of other models may change without making this one stale.
-    for path, normalizer in _fitting(saved, model, candidates, tracked=False):
+    for path, normalizer in _fitting(saved, model, candidates, evidence, tracked=False):
         if normalizer.mean and saved_at_same_moment(saved, normalizer):
             return path
         fitting[path] = normalizer
@@ -122,13 +188,13 @@ def _choose_among_all(
     if doubtful:
         raise _ask_for_file(
             f"Nothing shows which of these statistics, if any, {saved.label} was trained with: {_names(doubtful)}.",
-            doubtful[-1].relative_to(model.absolute().parent).as_posix(),
+            f"such as {_as_given(doubtful[-1], saved)}",
         )
     return None
 
 
 def _fitting(
-    saved: SavedModel, model: Path, files: Iterable[Path], *, tracked: bool
+    saved: SavedModel, model: Path, files: Iterable[Path], evidence: NormalizationEvidence, *, tracked: bool
 ) -> Iterator[tuple[Path, VecNormalizeState]]:
     """Those of `files` whose statistics are for observations like the model's."""
     raw = saved.last_raw_observation
@@ -142,7 +208,9 @@ def _fitting(
             raise
         # A smaller vector may divide the model's by chance; the model has the size that VecNormalize saw.
         keys = [key for key in normalizer.mean if key in raw and raw[key].ndim]
-        if normalizer.frames and all(raw[key][0].size == normalizer.mean[key].size for key in keys):
+        same_sizes = all(raw[key][0].size == normalizer.mean[key].size for key in keys)
+        ruled_out = not evidence.normalized and exceeds_clip(saved, normalizer)
+        if normalizer.frames and same_sizes and not ruled_out:
             yield path, normalizer
 
 
@@ -160,11 +228,19 @@ def _check_normalizer(
             f"{_shapes(model_shapes(saved))}. Name the file from the same run as source.vecnormalize.",
             code="vecnormalize-mismatch",
         )
-    # CheckpointCallback saves between a step and the model's note of it, and ARS never notes one.
-    is_step_file = model is not None and nearby.step_file(model) == Path(normalizer.label).absolute()
-    if is_step_file or saved.is_ars or saved.attribute("_last_obs") is None or saved_at_same_moment(saved, normalizer):
+    # ARS never notes an observation.
+    if saved.is_ars or saved.attribute("_last_obs") is None or saved_at_same_moment(saved, normalizer):
         return []
-    if not normalizer.mean:
+    path = Path(normalizer.label).absolute()
+    if model is not None and nearby.step_file(model) == path and evidence.normalized is not False:
+        # CheckpointCallback saves between a step and the model's note of it, so never at the same moment.
+        if contradicts_step(saved, normalizer):
+            detail = "it does not give the observation that the model last saw"
+        elif not saved.is_off_policy and predates_run(saved, model, path):
+            detail = "it was written before the model's run began"
+        else:
+            return []
+    elif not normalizer.mean:
         detail = "it normalizes rewards only"
     elif evidence.normalized is False:
         detail = "the model shows no sign of having been trained with VecNormalize"
@@ -178,25 +254,33 @@ def _check_normalizer(
 
 
 def _no_normalizer_findings(
-    saved: SavedModel, unused: Sequence[Path], evidence: NormalizationEvidence, *, has_env: bool
+    saved: SavedModel, unused: Sequence[Path], evidence: NormalizationEvidence, *, settled: bool
 ) -> list[Finding]:
     fix = "If training used VecNormalize, name its file as source.vecnormalize; if not, set that key to none."
     if unused:
         reason = "was trained without VecNormalize" if evidence.normalized is False else "has no claim to them"
         message = f"Statistics lie unused beside the model: {_names(unused)}. By what it records, it {reason}. {fix}"
         return [Finding("vecnormalize-unused", "warning", message)]
+    if settled:
+        return []
     if evidence.suspected:
         message = f"The last observation in {saved.label} looks normalized, but no statistics lie beside it. {fix}"
         return [Finding("vecnormalize-suspected", "warning", message)]
-    if evidence.normalized is None and not has_env:
+    if evidence.normalized is None:
         message = f"This kind of model does not record whether observations were normalized. {fix}"
         return [Finding("vecnormalize-unrecorded", "note", message)]
     return []
 
 
-def _ask_for_file(reason: str, example: str = "vecnormalize.pkl") -> MissingKeyError:
+def _ask_for_file(reason: str, hint: str = "the file") -> MissingKeyError:
     reason += " Write `none` if observations were not normalized."
-    return MissingKeyError(reason, {"source.vecnormalize": example})
+    return MissingKeyError(reason, {"source.vecnormalize": f"{BLANK}  # {hint}, or none"})
+
+
+def _as_given(path: Path, saved: SavedModel) -> str:
+    """`path` as seen from the folder of the model that the user named, if it lies there."""
+    folder = Path(saved.label).absolute().parent
+    return (path.relative_to(folder) if path.is_relative_to(folder) else path).as_posix()
 
 
 def _names(files: Sequence[Path]) -> str:

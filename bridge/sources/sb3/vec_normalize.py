@@ -34,6 +34,7 @@ class VecNormalizeState:
     shapes: dict[str, tuple[int, ...]]
     mean: ArraysByKey
     std: ArraysByKey
+    epsilon: float
     clip: float
     last_raw: ArraysByKey
     count: float
@@ -62,6 +63,21 @@ class VecNormalizeState:
                     ours = np.clip((ours - self.mean[key]) / self.std[key], -self.clip, self.clip)
             distances.append(np.abs(ours - newest.astype(float)).max())
         return float(np.max(distances))
+
+    def before_last_update(self) -> "VecNormalizeState":
+        """The statistics as they were one step earlier, before `last_raw` went into them."""
+        mean, std = dict(self.mean), dict(self.std)
+        for key in self.mean:
+            batch = self.last_raw.get(key)
+            if batch is None or batch.shape[1:] != self.mean[key].shape or self.count <= len(batch):
+                continue
+            batch = batch.astype(float)
+            earlier_count = self.count - len(batch)
+            mean[key] = (self.mean[key] * self.count - batch.sum(0)) / earlier_count
+            squares = (self.std[key] ** 2 - self.epsilon) * self.count - batch.var(0) * len(batch)
+            squares -= (batch.mean(0) - mean[key]) ** 2 * earlier_count * len(batch) / self.count
+            std[key] = np.sqrt(np.maximum(squares / earlier_count, 0) + self.epsilon)
+        return dataclasses.replace(self, mean=mean, std=std)
 
     def tiled(self, saved: SavedModel) -> "VecNormalizeState":
         """The same statistics, repeated for each frame of the model's stack."""
@@ -117,6 +133,7 @@ def state_of(wrapper: Any, label: str, saved: SavedModel) -> VecNormalizeState:
         shapes={key: array.shape for key, array in (blanks | mean).items()},
         mean=mean,
         std=std,
+        epsilon=epsilon,
         clip=float(_attribute(wrapper, "clip_obs")),
         last_raw=saved.by_key(_attribute(wrapper, "old_obs")),
         count=count,

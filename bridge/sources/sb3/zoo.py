@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from bridge.files import peek, read_text
+from bridge.files import link_chain, peek, read_text
 from bridge.files.tracking import find
 from bridge.sources.sb3.find import name_of, names_in_small_folder
 
@@ -25,9 +25,10 @@ class ZooRun:
 
 def read_zoo_run(model: Path) -> ZooRun:
     """The settings of the run that `model` is from. They are all at their defaults if it is not from RL Zoo."""
-    config = _find_config(model)
-    if config is None:
+    configs = [config for config in map(_find_config, link_chain(model)) if config]
+    if not configs:
         return ZooRun()
+    config = configs[-1]
     settings = {key: text.strip(" -\n") for key, text in _SETTING.findall(read_text(config, 1 << 20))}
     normalize = settings.get("normalize", "false")
     frames = settings.get("frame_stack", "")

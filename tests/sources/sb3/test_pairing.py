@@ -115,7 +115,7 @@ def test_a_file_under_another_name_from_the_same_run_is_asked_about(tmp_path):
     model = normalized("SAC")
     save(model, tmp_path / "best_model.zip")
     save(model.learn(8), tmp_path / "final.zip", tmp_path / "final_vecnormalize.pkl")
-    with pytest.raises(MissingKeyError, match=r"vecnormalize: final_vecnormalize\.pkl"):
+    with pytest.raises(MissingKeyError, match=r"vecnormalize: .* final_vecnormalize\.pkl"):
         read(tmp_path / "best_model.zip")
 
 
