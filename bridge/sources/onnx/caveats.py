@@ -8,10 +8,12 @@ import numpy as np
 from bridge import contract
 from bridge.errors import MissingKeyError
 from bridge.findings import Finding
+from bridge.messages import BLANK
 from bridge.profile import Profile
 from bridge.runner import Signature
 from bridge.sources.bare.outputs import CONTINUOUS
 from bridge.sources.onnx.exporters import Exporter
+from bridge.sources.onnx.inputs import ForeignInput
 from bridge.sources.onnx.lowered import LoweredGraph
 from bridge.sources.onnx.meanings import Meanings
 from bridge.sources.onnx.outputs import OutputPart
@@ -111,14 +113,29 @@ def unrecorded_findings(
     return findings
 
 
+def empty_sensor_findings(inputs: Sequence[ForeignInput]) -> list[Finding]:
+    """A sensor of no values is left out, as ML-Agents no longer makes one. Warn where others move up for it."""
+    empty = None
+    for one in inputs:
+        if one.is_empty and one.name.startswith(contract.OBSERVATION_PREFIX):
+            empty = empty or one.name
+        elif empty and one.role == "observation":
+            message = (
+                f"{empty} has no values, so it is left out, and {one.name} and any later sensor move up. If the agent "
+                "still has a sensor of size 0, remove it."
+            )
+            return [Finding("sensor-order-assumed", "warning", message)]
+    return []
+
+
 def _refuse_missing_sensors(signature: Signature) -> None:
     if None not in signature.sensor_order:
         return
     sensors = []
     for name in signature.sensor_order:
         if name is None:
-            sensors.append("{shape: [SIZE], ignore: true}")
-        else:
+            sensors.append(f"{{shape: {BLANK}, ignore: true}}")
+        elif all(signature.inputs[name].sensed):
             sensors.append(f"{{shape: {list(signature.inputs[name].sensed)}}}")
     missing = contract.observation(signature.sensor_order.index(None))
     raise MissingKeyError(

@@ -55,12 +55,19 @@ class ForeignInput:
         """A mask of one value only marks a running episode."""
         return self.is_mask and self.shape[0] > 1
 
+    @property
+    def is_empty(self) -> bool:
+        """Unity's trainer declares inputs of no values, such as the memory of a policy that has none."""
+        return _is_empty(self.declared)
+
     def full_shape(self, agents: int) -> list[int]:
         """The shape for a batch of `agents`. The first dynamic axis is the batch, and any other has one entry."""
         sizes = declared_sizes(self.declared)
         shape = [size or 1 for size in sizes]
         if None in sizes:
             shape[sizes.index(None)] = agents
+        if self.is_empty:
+            shape[-1] = 0
         return shape
 
     def in_graph_order(self, values: Array) -> Array:
@@ -90,7 +97,9 @@ def read_inputs(
     combined = _combined_inputs(graph, set(unity_names))
     roles = dict(stated_roles)
     for value in values:
-        if value.name not in roles:
+        if _is_empty(value):
+            roles[value.name] = 0.0
+        elif value.name not in roles:
             roles[value.name] = _role(value, signature, exporter, is_read=value.name in combined)
     observations = [value for value in values if roles[value.name] == "observation"]
     if not observations:
@@ -136,6 +145,11 @@ def _combined_inputs(graph: onnx.GraphProto, inputs: set[str]) -> set[str]:
         if len(sources) > 1:
             combined |= sources
     return combined
+
+
+def _is_empty(value: onnx.ValueInfoProto) -> bool:
+    dims = value.type.tensor_type.shape.dim
+    return len(dims) > 1 and dims[-1].HasField("dim_value") and dims[-1].dim_value == 0
 
 
 def _short_name(name: str) -> str:

@@ -7,8 +7,9 @@ import onnx
 from torch import nn
 
 from bridge import contract
-from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.errors import InputError, MissingKeyError
 from bridge.lowering.interpreter import explained, inlined
+from bridge.messages import BLANK
 from bridge.policy import Continuous, Head, Policy
 from bridge.profile import Profile
 from bridge.runner import Signature, read_model, read_signature
@@ -20,13 +21,14 @@ from bridge.sources.onnx.comparing import with_reference
 from bridge.sources.onnx.exporters import Exporter, recognize_exporter
 from bridge.sources.onnx.inputs import ForeignInput, read_inputs
 from bridge.sources.onnx.lowered import lower_graph
-from bridge.sources.onnx.meanings import Meanings, meanings_from_names, stated_meanings
+from bridge.sources.onnx.meanings import Meanings, meaning_keys, meanings_from_names, stated_meanings
 from bridge.sources.onnx.mlagents import split_mlagents_outputs
 from bridge.sources.onnx.network import GraphNetwork
 from bridge.sources.onnx.observations import policy_inputs
 from bridge.sources.onnx.outputs import OutputPart, OutputSplitter
 from bridge.sources.onnx.reference import OriginalModel
-from bridge.sources.onnx.states import pair_states, refuse_unmarked_states
+from bridge.sources.onnx.rllib import check_last_layer, refuse_missing_layers
+from bridge.sources.onnx.states import pair_states, possible_states
 from bridge.sources.onnx.weights import refuse_nan, widen_to_float32
 
 
@@ -61,8 +63,8 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     states, findings = pair_states(inputs, outputs, exporter, profile)
     actions = _action_outputs(outputs, states, signature, exporter, profile)
     needed = [*dict(actions.meanings), *states.values()]
-    refuse_unmarked_states(model.graph, inputs, actions.unread, profile)
-    _refuse_rllib_sac(model.graph, exporter, needed[0])
+    _ask_about_states(model.graph, inputs, actions, exporter, profile)
+    refuse_missing_layers(model.graph, exporter, needed[0])
     refuse_nan(model.graph, needed)
     lowered = lower_graph(model, inputs, needed, batch_size, resolve_target(profile.target).runtimes)
 
@@ -71,17 +73,19 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
         parts = split_mlagents_outputs(splitter, signature)
     else:
         parts = splitter.split(actions.meanings, stated=actions.stated)
+    # Where the output may be a hidden layer's, the advice to call it Q-values would be wrong.
+    findings += check_last_layer(model.graph, exporter, parts, stated=actions.stated) or splitter.findings
     profile, bounds_findings = caveats.with_assumed_bounds(profile, exporter, lowered, parts)
     description = described_heads([part.output for part in parts], profile, "The graph")
     observations, layout_findings = policy_inputs(inputs, signature, lowered, exporter, profile)
     network = GraphNetwork(lowered, inputs, states, parts, description)
 
-    findings += lowered.graph.findings
-    findings += [*splitter.findings, *bounds_findings, *layout_findings, *description.findings]
+    findings += [*lowered.graph.findings, *bounds_findings, *layout_findings, *description.findings]
     findings += caveats.unrecorded_findings(exporter, signature, profile, actions.meanings, actions.unread)
-    facts = _input_facts(inputs, states)
-    if not actions.stated:
-        facts += [f"{part.name} is read as {part.output.meaning}" for part in parts]
+    findings += caveats.empty_sensor_findings(inputs)
+    facts = []
+    if exporter != "ML-Agents":  # There, every name means what the contract says.
+        facts = _facts(inputs, states, [] if actions.stated else parts)
     policy = Policy(
         inputs=observations,
         network=network,
@@ -89,7 +93,7 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
         initial_state=network.initial_state,
         initial_action=network.initial_action,
         description="ONNX graph" if exporter == "unknown" else f"ONNX graph in the {exporter} form",
-        facts=(*dict.fromkeys(facts), *description.facts),
+        facts=(*facts, *description.facts),
         findings=tuple(findings),
         checkpoint_values={},
     )
@@ -118,18 +122,43 @@ def _action_outputs(
     return _ActionOutputs(meanings, stated=False, unread=[name for name in unstated if name not in dict(meanings)])
 
 
-def _refuse_rllib_sac(graph: onnx.GraphProto, exporter: Exporter, output: str) -> None:
-    if exporter == "RLlib" and not any(node.op_type in ("Gemm", "MatMul", "Conv") for node in graph.node):
-        raise UnsupportedError(
-            f"The output {output} passes through no layer, as in RLlib's export of SAC. Convert the checkpoint."
-        )
+def _ask_about_states(
+    graph: onnx.GraphProto,
+    inputs: Sequence[ForeignInput],
+    actions: _ActionOutputs,
+    exporter: Exporter,
+    profile: Profile,
+) -> None:
+    """Ask which inputs are states, and in the same round what an unnamed action output means."""
+    pairs = possible_states(graph, inputs, actions.unread, profile)
+    if not pairs:
+        return
+    reason = " ".join(
+        f"The input {name!r} is as large as the output {output!r}, so it may be a recurrent state."
+        for name, output in pairs.items()
+    )
+    roles = ", ".join(f"'{name}': {BLANK}" for name in pairs)
+    keys = {"source.input_roles": f"{{{roles}}}  # state or observation"}
+    name, meaning = actions.meanings[0]
+    if not meaning and exporter != "ML-Agents":
+        reason += f" Nor does the name of the output {name!r} say what it holds."
+        keys |= meaning_keys(name)
+    raise MissingKeyError(reason, keys)
 
 
-def _input_facts(inputs: Sequence[ForeignInput], states: Mapping[str, str]) -> list[str]:
+def _facts(inputs: Sequence[ForeignInput], states: Mapping[str, str], inferred: Sequence[OutputPart]) -> list[str]:
+    """How the inputs are fed, and how the outputs whose meaning was `inferred` are read."""
     facts = [f"{output} is kept in memory and fed back as {name}" for name, output in states.items()]
     for one in inputs:
-        if not isinstance(one.role, str):
+        if one.is_action_mask:
+            facts.append(f"Unity's action masks take the place of {one.name}")
+        elif not isinstance(one.role, str) and not one.is_empty:
             facts.append(f"{one.name} is held at {one.role:g}")
+    meanings: dict[str, list[str]] = {}
+    for part in inferred:
+        meanings.setdefault(part.name, []).append(part.output.meaning)
+    for name, own in meanings.items():
+        facts.append(f"{name} is read as {' and '.join(dict.fromkeys(own))}")
     return facts
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 from bridge import contract
 from bridge.errors import ActionMismatchError, InputError, MissingKeyError
+from bridge.messages import BLANK
 from bridge.profile import AgentActions, Profile
 from bridge.runner import Signature
 from bridge.sources.bare.outputs import match_meanings
@@ -107,7 +108,7 @@ def width_of_part(name: str, meanings: Sequence[str], meaning: str, total: int, 
         raise MissingKeyError(
             f"source.outputs splits the {total} numbers of {name} into {', '.join(meanings)}, so `actions` must give "
             "sizes that add up to that.",
-            {"actions.continuous": "2", "actions.branches": "[3]"},
+            {"actions.continuous": BLANK, "actions.branches": BLANK},
         )
     return _width_of(meaning, actions)
 
@@ -128,29 +129,31 @@ def unknown_meaning(name: str, width: int, actions: AgentActions) -> InputError:
     """The error that asks what the `width` numbers of an output mean."""
     if actions.continuous and actions.branches:
         return MissingKeyError(
-            f"The output {name} holds {width} numbers, and the graph does not say which are the continuous part. List "
-            "the parts in order, then `ignore` for each further output that is not a state.",
-            {"source.outputs": "[mean_log_std, logits]"},
+            f"The output {name!r} holds {width} numbers, and the graph does not say which are the continuous part. "
+            "List the parts in order, then `ignore` for each further output that is not a state.",
+            {"source.outputs": f"{BLANK}  # such as [mean_log_std, logits]"},
         )
     if width == 2 * (actions.continuous or 0):
         return MissingKeyError(
-            f"The output {name} holds {width} numbers for {actions.continuous} continuous actions, and the graph does "
-            "not say what they mean. They are often means and then log-stds.",
-            {"source.outputs": f"{{'{name}': mean_log_std}}", "source.squash": "none  # or tanh, as in SAC"},
+            f"The output {name!r} holds {width} numbers for {actions.continuous} continuous actions, and the graph "
+            "does not say what they mean. They are often means and then log-stds.",
+            {"source.outputs": f"{{'{name}': mean_log_std}}", "source.squash": meaning_keys(name)["source.squash"]},
         )
     if actions.continuous or actions.branches:
         return ActionMismatchError(
-            f"The output {name} holds {width} numbers, which does not fit `actions` ({actions.continuous or 0} "
+            f"The output {name!r} holds {width} numbers, which does not fit `actions` ({actions.continuous or 0} "
             f"continuous, branches {list(actions.branches or ())}). Correct `actions`, or name the right output under "
             "source.outputs. RLlib's export of a DQN or SAC policy lacks the last layers: convert the checkpoint."
         )
-    options = f"`continuous: {width}` if they are the actions, `branches: [{width}]` if they are logits or Q-values"
-    example = {"actions.branches": f"[{width}]"}
-    if width % 2 == 0:
-        options = f"`continuous: {width // 2}` if they are means and then log-stds, {options}"
-        example = {"actions.continuous": str(width // 2)}
     return MissingKeyError(
-        f"The output {name} holds {width} numbers, and the graph does not say what they mean. Under `actions`, write "
-        f"{options}.",
-        example,
+        f"The output {name!r} holds {width} numbers, and the graph does not say what they mean.", meaning_keys(name)
     )
+
+
+def meaning_keys(name: str) -> dict[str, str]:
+    """All that a profile may have to say of an output of which nothing is known, as lines to fill in."""
+    return {
+        "source.outputs": f"{{'{name}': {BLANK}}}  # actions, mean_log_std (means, then log-stds), logits or q_values",
+        "source.squash": f"{BLANK}  # none, or tanh if training squashed the action afterwards, as SAC does",
+        "actions.branches": f"{BLANK}  # the size of each discrete branch, or [] if there is none",
+    }

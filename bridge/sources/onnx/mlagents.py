@@ -9,6 +9,7 @@ from bridge.findings import Finding
 from bridge.lowering.gather import gather
 from bridge.lowering.outputs import no_input, output_cells
 from bridge.lowering.values import View
+from bridge.messages import BLANK
 from bridge.profile import AgentActions
 from bridge.runner import Signature
 from bridge.sources.onnx.lowered import LoweredGraph
@@ -96,7 +97,6 @@ def _discrete_parts(
         return parts
     # Format 2 records only the sum of the branches, and four scores can already be two branches.
     if (legacy and width > 3) or len(parts) > 1 or not (holds_logits or width == len(branches)):
-        example = [width] if holds_logits else [3] * width
         reason = f"{name} holds {width} numbers, and the file does not record the size of each branch."
-        raise MissingKeyError(reason, {"actions.branches": str(example)})
+        raise MissingKeyError(reason, {"actions.branches": f"{BLANK}  # the size of each, as a list"})
     return [replace(parts[0], output=replace(parts[0].output, branches=branches))]

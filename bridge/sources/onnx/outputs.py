@@ -85,7 +85,7 @@ class OutputSplitter:
         actions_given = bool(self.actions.continuous or self.actions.branches)
         if name in self.lowered.rounded and not actions_given:
             raise MissingKeyError(
-                f"The output {name} holds whole numbers, as the actions of a MultiBinary space do.",
+                f"The output {name!r} holds whole numbers, as the actions of a MultiBinary space do.",
                 {"actions.branches": f"{[2] * len(cells)}  # or `continuous: {len(cells)}`"},
             )
         tensors = [tensor for tensor, _ in self._joined_tensors(cells)]
@@ -98,12 +98,14 @@ class OutputSplitter:
         if meaning == "mean_log_std" and self.exporter != "RLlib":
             raise unknown_meaning(name, len(cells), self.actions)
         if meaning == "logits":
-            self._assume(f"{name} holds logits, so actions are sampled. For Q-values, set source.outputs to q_values.")
+            self._assume(
+                f"{name!r} holds logits, so actions are sampled. For Q-values, set source.outputs to q_values."
+            )
         if meaning or hint:
             return meaning or hint
         # RLlib's export of a DQN policy stops at a hidden layer, which ends in tanh too.
         if self.exporter != "RLlib" and not actions_given and all(tensor.op == "Tanh" for tensor in tensors):
-            self._assume(f"{name}, which ends in tanh, holds continuous actions. If not, set source.outputs.")
+            self._assume(f"{name!r}, which ends in tanh, holds continuous actions. If not, set source.outputs.")
             return "actions"
         raise unknown_meaning(name, len(cells), self.actions)
 

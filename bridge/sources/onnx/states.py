@@ -53,19 +53,20 @@ def pair_states(
     return by_name | by_order, findings
 
 
-def refuse_unmarked_states(
+def possible_states(
     graph: onnx.GraphProto, inputs: Sequence[ForeignInput], unread: Sequence[str], profile: Profile
-) -> None:
-    """Ask about an input that is as large as one of the `unread` outputs: a state must not become a sensor."""
+) -> dict[str, str]:
+    """The inputs that are as large as one of the `unread` outputs, each with that output. A state is no sensor."""
+    outputs = [output for output in graph.output if output.name in unread]
+    pairs: dict[str, str] = {}
     for one in with_role(inputs, "observation")[1:]:
         if one.name in profile.source.input_roles or "obs" in one.name.lower():
             continue
-        for output in graph.output:
-            if output.name in unread and _size(output) == _size(one.declared) > 1:
-                raise MissingKeyError(
-                    f"The input {one.name} is as large as the output {output.name}, so it may be a recurrent state.",
-                    {"source.input_roles": f"{{'{one.name}': state}}  # or observation"},
-                )
+        alike = [output.name for output in outputs if _size(output) == _size(one.declared) > 1]
+        unpaired = [name for name in alike if name not in pairs.values()]
+        if alike:
+            pairs[one.name] = (unpaired or alike)[0]
+    return pairs
 
 
 def _size(value: onnx.ValueInfoProto) -> int:

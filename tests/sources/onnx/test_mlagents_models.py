@@ -211,3 +211,39 @@ def test_unitys_format_2_hybrid(tmp_path):
 def test_published_models_become_clean(path, tmp_path):
     assert convert(path := copied(path, tmp_path))[1] <= {"sensor-order-assumed"}
     assert bridge.check(path.with_name(f"{path.stem}.out.onnx")).ok
+
+
+def with_empty_inputs(folder, names):
+    """A sampling model with masks and an empty memory. `names` gives the size of each sensor, 4 in all."""
+    layer = nn.Linear(4, 5)
+
+    def act(layer, *inputs):
+        *sensors, masks = inputs
+        mean, logits = layer(torch.cat([(x - 0.5).clamp(-5, 5) for x in sensors], 1)).split([2, 3], 1)
+        return [mean + torch.randn_like(mean), (logits + (masks - 1) * 1e8).argmax(1, keepdim=True)]
+
+    inputs = {name: torch.zeros(1, size) for name, size in names.items()} | {"action_masks": torch.ones(1, 3)}
+    sizes = {"continuous_action_output_shape": [2], "discrete_action_output_shape": [[3]]}
+    path = made(folder, act, [layer], inputs, ["continuous_actions", "discrete_actions"], **sizes)
+    model = onnx.load(path)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("recurrent_in", onnx.TensorProto.FLOAT, ["n", 1, 0]))
+    onnx.save(model, path)
+    return path, layer
+
+
+@pytest.mark.parametrize(
+    ("sensors", "expected"),
+    [({"obs_0": 4}, set()), ({"obs_0": 4, "obs_1": 0}, set()), ({"obs_0": 0, "obs_1": 4}, {"sensor-order-assumed"})],
+)
+def test_inputs_of_no_values_are_left_out_and_the_original_is_still_compared(sensors, expected, tmp_path):
+    path, layer = with_empty_inputs(tmp_path, sensors)
+    file, codes = convert(path)
+    assert codes == expected
+    assert set(file.shapes) == {"obs_0", "action_masks", "epsilon"}
+    x = normal(6, 4)
+    assert_close(file(x)[GREEDY], layer(torch.tensor(x) - 0.5)[:, :2])
+
+
+def test_the_contracts_own_names_need_no_explaining(tmp_path):
+    path, _ = with_empty_inputs(tmp_path, {"obs_0": 4})
+    assert bridge.build(path).policy.facts == ()

@@ -207,3 +207,23 @@ def test_published_lstm(name, states, tmp_path):
         feed |= dict(zip(states, after, strict=True))
         assert chosen[:, 0].tolist() == logits[:3].argmax(1).tolist()
         assert_close(memory[:, 0], np.concatenate(after, 1))
+
+
+@pytest.mark.parametrize(
+    ("answers", "branches"),
+    [
+        ({"outputs": {"y": "mean_log_std"}, "squash": "tanh"}, []),
+        ({"outputs": {"y": "logits"}, "squash": "none"}, [4]),
+    ],
+)
+def test_unnamed_outputs_and_states_are_asked_for_in_one_round(answers, branches, tmp_path):
+    def step(cell, x, a):
+        return cell(x, a)[:, :4], cell(x, a)
+
+    inputs = {"x": torch.zeros(1, 3), "a": torch.zeros(1, 5)}
+    path = export(tmp_path / "m.onnx", step, [nn.GRUCell(3, 5)], inputs, ["y", "z"])
+    with pytest.raises(MissingKeyError) as asked:
+        convert(path)
+    assert set(asked.value.keys) == {"source.input_roles", "source.outputs", "source.squash", "actions.branches"}
+    file, _ = convert(path, answers | {"input_roles": {"a": "state"}}, actions={"branches": branches})
+    assert "recurrent_in" in file.shapes

@@ -1,10 +1,14 @@
 """Fresh exports by RLlib's `export_model`, against the actions that RLlib itself sent to the environment."""
 
+import functools
+
 import numpy as np
 import pytest
+import torch
 import tree
 from gymnasium import spaces
 
+import bridge
 from bridge.errors import InputError, MissingKeyError
 from tests.sources.onnx.playing import CHOSEN, GREEDY, assert_close, convert, normal, original, play
 from tests.sources.rllib import training
@@ -29,8 +33,8 @@ FORMS = {
 }
 
 
-def export(folder, observation_space, action_space, model):
-    config, _ = training.configure("PPO", "old", observation_space, action_space, model)
+def export(folder, observation_space, action_space, model, algorithm="PPO"):
+    config, _ = training.configure(algorithm, "old", observation_space, action_space, model)
     with training.without_ray():
         worker = training.old_worker(config)
         worker.sample()
@@ -56,7 +60,7 @@ def test_acts_as_rllib_does(name, tmp_path):
 
 def test_meaning_is_asked_for_and_then_sampled(tmp_path):
     path, *_ = export(tmp_path, box(5), BOUNDED, {})
-    with pytest.raises(MissingKeyError, match="continuous: 2"):
+    with pytest.raises(MissingKeyError, match="mean_log_std"):
         convert(path)
     with pytest.raises(InputError, match="does not fit `actions`"):
         convert(path, actions={"continuous": 3})
@@ -79,3 +83,25 @@ def test_the_lost_rescaling_of_128_values_is_warned_of_and_can_be_put_back(tmp_p
     file, codes = convert(path, {"normalizer": {"mean": 128, "std": 128}}, actions=CONTINUOUS)
     assert "atari-ram-unrecorded" not in codes
     assert_close(file(seen)[GREEDY], np.stack(played))
+
+
+@pytest.mark.parametrize("activation", ["tanh", "swish", "linear"])
+def test_a_dqn_export_that_stops_at_a_hidden_layer_is_refused(activation, tmp_path, monkeypatch):
+    # RLlib's call of torch's default exporter fails for DQN.
+    monkeypatch.setattr(torch.onnx, "export", functools.partial(torch.onnx.export, dynamo=False))
+    model = {"fcnet_hiddens": [7, 4], "fcnet_activation": activation}
+    path, *_ = export(tmp_path, box(5), spaces.Discrete(4), model, "DQN")
+    with pytest.raises(InputError, match="convert the checkpoint"):
+        convert(path, {"outputs": "q_values"}, actions={"branches": [4]})
+    result = bridge.convert(path, tmp_path / "out.onnx", actions={"branches": [4]})
+    (assumed,) = [finding.message for finding in result.findings if finding.code == "outputs-assumed"]
+    assert "hidden layer" in assumed
+
+
+def test_logits_from_a_model_with_no_final_linear_layer_convert_when_stated(tmp_path):
+    path, seen, played = export(
+        tmp_path, box(5), spaces.Discrete(4), {"no_final_linear": True, "vf_share_layers": True}
+    )
+    file, codes = convert(path, {"outputs": "logits", "normalizer": "none"})
+    assert not codes
+    assert file(seen)[CHOSEN][:, 0].tolist() == list(played)
