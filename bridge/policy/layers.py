@@ -88,3 +88,22 @@ class Branches(nn.ModuleList):
 
     def forward(self, x: Tensor) -> Tensor:
         return torch.cat([module(x) for module in self], 1)
+
+
+class Halves(nn.Module):
+    """Runs one module on the first half of axis 1 and another on the second, such as on means and on log-stds."""
+
+    def __init__(self, first: nn.Module, second: nn.Module) -> None:
+        super().__init__()
+        self.first, self.second = first, second
+
+    def forward(self, x: Tensor) -> Tensor:
+        half = x.shape[1] // 2
+        return torch.cat([self.first(x[:, :half]), self.second(x[:, half:])], 1)
+
+
+class Log(nn.Module):
+    """Turns stds into log-stds, or probabilities into logits. The result is finite even for zero."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.clamp_min(1e-30).log()

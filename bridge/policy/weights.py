@@ -13,6 +13,7 @@ from bridge.policy.constants import tensor
 from bridge.policy.layers import Conv, LayerNorm, Linear
 from bridge.policy.layers import activation as named_activation
 from bridge.policy.network import Cell
+from bridge.policy.steps import Affine
 
 MAX_WEIGHTS = 4096
 
@@ -92,6 +93,14 @@ class Weights:
     def layer_norm(self, epsilon: float) -> LayerNorm:
         """Rebuild an `nn.LayerNorm`."""
         return LayerNorm(self.take("weight"), self.optional("bias"), epsilon)
+
+    def batch_norm(self, epsilon: float, *, image: bool = False) -> Affine:
+        """Rebuild an `nn.BatchNorm1d`, or with `image` an `nn.BatchNorm2d`, in eval mode."""
+        self.optional("num_batches_tracked")
+        scale = self.array("weight", 1) / np.sqrt(self.array("running_var", 1).astype(np.float64) + epsilon)
+        offset = self.array("bias", 1) - self.array("running_mean", 1) * scale
+        shape = (-1, 1, 1) if image else (-1,)
+        return Affine(scale.reshape(shape), offset.reshape(shape))
 
     def mlp(
         self,

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import Field, create_model
 from pydantic.fields import FieldInfo
 
-from bridge.profile.network import CodeKeys, ConfigKeys, NetworkKeys
+from bridge.profile.network import ActivationKeys, CodeKeys, ConfigKeys, NetworkKeys
 from bridge.profile.onnx import OnnxKeys
 from bridge.profile.rllib import RllibKeys
 from bridge.profile.sample_factory import SampleFactoryKeys
@@ -92,6 +92,36 @@ FRAMEWORKS = (
     ),
     Framework(name="onnx", keys=(OnnxKeys, NetworkKeys), checkpoints="an ONNX file"),
     Framework(
+        name="rl_games",
+        aliases=("rlgames",),
+        keys=(ConfigKeys,),
+        checkpoints="an rl_games run",
+        # PPO is told by the name of its network, and SAC by three of its keys.
+        signs=Signs(
+            (rb"a2c_network\.|Q1\.0\.weight", rb"a2c_network\.|log_alpha_optimizer", rb"a2c_network\.|frame"),
+            ("nn/*.pth",),
+        ),
+    ),
+    Framework(
+        name="rsl_rl",
+        aliases=("rslrl", "rsl_rl_lib"),
+        keys=(ConfigKeys, ActivationKeys),
+        checkpoints="an rsl_rl run",
+        signs=Signs(
+            (rb"(model|actor|student)_state_dict", rb"(actor|student|mlp)\.0\.weight", rb"iter", rb"infos"),
+            ("model_*.pt",),
+        ),
+    ),
+    Framework(
+        name="skrl",
+        keys=(ConfigKeys,),
+        checkpoints="an skrl run",
+        signs=Signs(
+            (rb"_container\.\d+\.weight|(observation|state)_preprocessor|log_std_parameter",),
+            ("checkpoints/*agent*.pt", "checkpoints/*policy*.pt", "checkpoints/*q_network*.pt"),
+        ),
+    ),
+    Framework(
         name="torchrl",
         aliases=("torch_rl",),
         keys=(CodeKeys, TorchRLKeys, TorchKeys, NetworkKeys),
@@ -139,7 +169,16 @@ def join_keys(frameworks: tuple[Framework, ...]) -> type[Section]:
 if TYPE_CHECKING:
     # mypy cannot follow `join_keys`, so it is told of the sections whose keys are read as attributes.
     class FrameworkKeys(
-        OnnxKeys, TorchRLKeys, TorchKeys, NetworkKeys, CodeKeys, ConfigKeys, SampleFactoryKeys, Sb3Keys, RllibKeys
+        OnnxKeys,
+        TorchRLKeys,
+        TorchKeys,
+        NetworkKeys,
+        CodeKeys,
+        ConfigKeys,
+        SampleFactoryKeys,
+        Sb3Keys,
+        RllibKeys,
+        ActivationKeys,
     ): ...
 
 else:

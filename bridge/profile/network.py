@@ -45,7 +45,17 @@ class CodeKeys(Section):
 
 class ConfigKeys(Section):
     config: FilePath | None = Field(
-        None, description="The run's settings file, such as config.json, for a checkpoint that was moved away from it."
+        None, description="The run's settings, such as config.json or agent.yaml, where they are not in its folder."
+    )
+    checkpoint_kind: Annotated[Literal["latest", "best"], BeforeValidator(spelling)] | None = Field(
+        None,
+        description="Which file of a run to take. Default: the latest, or Sample Factory's `load_checkpoint_kind`.",
+    )
+
+
+class ActivationKeys(Section):
+    activation: str | None = Field(
+        None, description="rsl_rl: the activation, such as `elu`, for a run with no settings."
     )
 
 

@@ -57,9 +57,16 @@ def source_module(framework: Framework, part: str) -> ModuleType:
     return importlib.import_module(name if framework.signs else f"{name}.{part}")
 
 
-def recognize(path: Path) -> Framework | None:
-    """Find the first framework in the table that takes `path` for its own."""
-    return next((framework for framework in FRAMEWORKS if _recognizes(framework, path)), None)
+def recognize(path: Path, *, by_signs: bool = True) -> Framework | None:
+    """Find the first framework in the table that takes `path` for its own.
+
+    Without `by_signs`, a trainer's torch files are plain ones, and its folders nothing. Folders and archives are
+    searched in that way first, as 0.1.0 did, so that one with a profile or an exported model still gives that alone.
+    """
+    for framework in FRAMEWORKS:
+        if (by_signs or framework.signs is None) and _recognizes(framework, path):
+            return framework
+    return None
 
 
 def recognize_run(folder: Path) -> Framework | None:
@@ -131,19 +138,28 @@ def _detect(path: Path, source: Source) -> Framework | None:
 
 def _search_archive(path: Path, source: Source) -> tuple[Framework | None, Path]:
     """Go down through the folders that an archive puts around its checkpoint."""
+    with contextlib.suppress(InputError):
+        found, inner = _descend(path, source, by_signs=False)
+        if found and found.signs is None:
+            return found, inner
+    return _descend(path, source, by_signs=True)
+
+
+def _descend(path: Path, source: Source, *, by_signs: bool) -> tuple[Framework | None, Path]:
     while True:
-        if found := _detect(path, source) or recognize_run(path):
+        found = recognize(path, by_signs=by_signs) if path.is_dir() else _detect(path, source)
+        if found := found or recognize_run(path):
             return found, path
-        deeper = _only_entry(path)
+        deeper = _only_entry(path, by_signs=by_signs)
         if deeper is None:
             return None, path
         path = deeper
 
 
-def _only_entry(folder: Path) -> Path | None:
+def _only_entry(folder: Path, *, by_signs: bool) -> Path | None:
     """A folder's one checkpoint, or else its one folder or file, whatever notes and thumbnails lie beside it."""
     entries = sorted(folder.iterdir()) if folder.is_dir() else []
-    known = [entry for entry in entries if recognize(entry)]
+    known = [entry for entry in entries if recognize(entry, by_signs=by_signs)]
     if len(known) > 1:
         raise InputError(
             f"{folder} holds {len(known)} checkpoints, such as {known[0].name} and {known[1].name}. Unpack it, and "

@@ -71,9 +71,9 @@ def test_unnamed_states_are_asked_for(tmp_path):
     with pytest.raises(MissingKeyError, match="may be a recurrent state"):
         convert(path)
     source = KNOWN | {"input_roles": {"a": "state", "b": "state"}}
-    assert convert(path, source)[1] == {"state-assumed"}
+    assert convert(path, source)[1] == {"state-assumed", "memory-not-reset"}
     file, codes = convert(path, source | {"outputs": ["actions", "state", "state"]})
-    assert not codes
+    assert codes == {"memory-not-reset"}
     steps = normal(5, 3, 4)
     assert_close(play(file, steps, GREEDY), core(torch.tensor(steps))[0][..., :3])
 
