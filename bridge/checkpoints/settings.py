@@ -94,7 +94,7 @@ class _InertLoader(yaml.SafeLoader):
         return node.value or node.tag.rpartition(":")[2]  # A class is written as a tag with no value.
 
 
-_InertLoader.add_multi_constructor("tag:yaml.org,2002:python/", _InertLoader.construct_untagged)  # type: ignore[no-untyped-call]
+_InertLoader.add_multi_constructor("tag:yaml.org,2002:python/", _InertLoader.construct_untagged)
 
 
 def read_settings(path: Path) -> RunSettings:

@@ -81,7 +81,8 @@ def load(profile: Profile) -> Policy:
     if _needs_actions(model, profile, is_release_1=is_release_1):
         raise _ask_for_actions(model, profile, questions, is_release_1=is_release_1)
     head, findings = _head(network, weights, model, role, width, profile, is_release_1=is_release_1)
-    weights.refuse_unused("skrl", isaac_lab.FACTORY_ADVICE, ignore=["value_layer."])
+    other_heads = [f"{name}_layer." for name in settings.section("models").values if name != role]
+    weights.refuse_unused("skrl", isaac_lab.FACTORY_ADVICE, ignore=other_heads)
 
     facts = [f"the settings are those in {settings.label}", *network.facts]
     if scaler:
@@ -337,7 +338,9 @@ def _layer(definition: Any, weights: Weights, entry: RunSettings) -> nn.Module:
     """A layer is a width, the word `flatten`, or its kind with its arguments in a list or by name."""
     if isinstance(definition, str):
         return nn.Flatten()
-    kind, arguments = next(iter(definition.items())) if isinstance(definition, dict) else ("linear", definition)
+    kind, arguments = "linear", definition
+    if isinstance(definition, dict) and definition:
+        kind, arguments = next(iter(definition.items()))
     positional = {
         "linear": ("out_features", "bias"),
         "conv2d": ("out_channels", "kernel_size", "stride", "padding", "bias"),
@@ -359,7 +362,7 @@ def _layer(definition: Any, weights: Weights, entry: RunSettings) -> nn.Module:
     known = {*positional[kind], "in_channels", "features", "strides", "use_bias"}
     if unknown := sorted(set(arguments) - known):
         raise isaac_lab.custom_network(Path(weights.label), f"a convolution with {unknown[0]}")
-    return weights.conv(arguments.get("stride", arguments.get("strides", 1)), _padding(arguments, weights))
+    return weights.conv(arguments.get("stride") or arguments.get("strides", 1), _padding(arguments, weights))
 
 
 def _padding(arguments: Mapping[str, Any], weights: Weights) -> tuple[int, int, int, int]:
