@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -49,12 +50,23 @@ class Advice:
 
 
 def find_advice(
-    agent: Any, name: str, profile: Profile, checkpoint: TorchCheckpoint, only_parts: Sequence[str] = ()
+    agent: Any,
+    name: str,
+    profile: Profile,
+    checkpoint: TorchCheckpoint,
+    only_parts: Sequence[str] = (),
+    *,
+    same_method: bool = False,
 ) -> Advice | None:
-    """Try other parts and methods of `agent`, and other ways to call them, each on a copy."""
+    """Try other parts and methods of `agent`, and other ways to call them, each on a copy.
+
+    `only_parts` limits the search to these paths, and `same_method` to the method that the profile names.
+    """
     candidates = _candidates(agent, name, profile)
     if only_parts:
         candidates = (({"submodule": path, "method": None}, False) for path in only_parts)
+    if same_method:
+        candidates = iter([({}, True)])
     with undisturbed():
         for values, is_whole in itertools.islice(candidates, _MAX_TRIALS):
             # A trial fails in any way that the user's code can, and then is simply not offered.
@@ -100,7 +112,7 @@ def _parts_with_weights(owner: Any, path: str) -> list[str]:
     """The paths of the children and grandchildren that could be a policy."""
     children, grandchildren = [], []
     for name, child in child_modules(owner).items():
-        if list(child.parameters()):
+        if list(child.parameters()) and not re.search("critic|value", name):
             children.append(f"{path}.{name}".strip("."))
             grandchildren += [f"{children[-1]}.{key}" for key, part in child.named_children() if list(part.children())]
     return children + grandchildren

@@ -17,6 +17,7 @@ from bridge.sources.torch.agent_calls import acting_methods
 from bridge.sources.torch.arguments import UnknownCallError, has_forward
 from bridge.sources.torch.assemble import AdaptedModule, adapt, finish, is_torchrl_module
 from bridge.sources.torch.checkpoint import PartialFitError, TorchCheckpoint
+from bridge.sources.torch.results import UnknownOutputsError
 from bridge.sources.torch.trunk import guess_missing_trunk
 from bridge.sources.torch.whole_agent import UNSEEN_STEPS, compare_with_agent
 from bridge.sources.user_code.purity import ImpureForwardError
@@ -71,8 +72,8 @@ def advising(agent: Any, name: str, profile: Profile, checkpoint: TorchCheckpoin
     try:
         yield
     except UnknownCallError as error:
-        advice = find_advice(agent, name, profile, checkpoint)
-        if advice is None or None in advice.values.values():
+        advice = find_advice(agent, name, profile, checkpoint, same_method=isinstance(error, UnknownOutputsError))
+        if advice is None or None in advice.values.values() or advice.keys == error.keys:
             raise
         reason = f"{error.reason} The lines below were tried, and give the agent's own actions."
         raise MissingKeyError(reason, advice.keys) from error

@@ -48,9 +48,10 @@ def find_method(module: nn.Module, source: Source, label: str) -> Callable[..., 
 
 
 def has_forward(module: nn.Module) -> bool:
-    """Whether the module has a forward method other than torch's placeholder."""
-    forward = getattr(module, "forward", None)
-    return getattr(forward, "__func__", None) is not nn.Module.forward
+    """Whether the module has a forward method other than a placeholder, torch's or its own."""
+    function = getattr(getattr(module, "forward", None), "__func__", None)
+    only_raises = inspect.isfunction(function) and function.__code__.co_names == ("NotImplementedError",)
+    return function is not nn.Module.forward and not only_raises
 
 
 def own_methods(value: Any) -> list[str]:

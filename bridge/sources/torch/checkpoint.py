@@ -46,25 +46,33 @@ class TorchCheckpoint:
     roots: tuple[str, ...] = ("",)
     path: Path | None = None
 
-    def names_under(self, root: str, ignored: Sequence[str] = ()) -> dict[str, str]:
-        """The full name of each weight under `root`, by its plain name from there."""
+    def names_under(self, roots: Sequence[str], ignored: Sequence[str] = ()) -> StateDicts:
+        """The weights under each of `roots`. A saved replay buffer has thousands, so the names are read once."""
         ignored = [plain_name(name) for name in ignored]
-        names: dict[str, str] = {}
+        found: dict[str, dict[str, str]] = {root: {} for root in roots}
         for name, value in self.values.items():
-            is_weight = isinstance(value, np.ndarray) or name.endswith(EXTRA_STATE)
-            if not (is_weight and is_under(name, root)):
+            if not (isinstance(value, np.ndarray) or name.endswith(EXTRA_STATE)):
                 continue
-            short = plain_name(name[len(root) :])
-            if any(is_under(short, prefix) or is_under(plain_name(name), prefix) for prefix in ignored):
-                continue
-            # Two names that differ only in a wrapper both stay, so that one of them shows as unexpected.
-            names[name if short in names else short] = name
-        return names
+            for root in found.keys() & {name, *_all_prefixes([name])}:
+                short = plain_name(name[len(root) :])
+                if not any(is_under(short, prefix) or is_under(plain_name(name), prefix) for prefix in ignored):
+                    # Two names that differ only in a wrapper both stay, so that one of them shows as unexpected.
+                    found[root][name if short in found[root] else short] = name
+        return found
 
     def state_dicts(self, source: Source) -> StateDicts:
         """The places where the weights may sit, given `source.weights` and `source.ignore_weights`."""
         roots = self.roots if source.weights is None else (self._find_root(source.weights),)
-        return {root: self.names_under(root, source.ignore_weights) for root in roots}
+        return self.names_under(roots, source.ignore_weights)
+
+    def networks(self, source: Source) -> StateDicts:
+        """Those of `state_dicts` that have layers, and no such state dict inside them."""
+        with_layers = {}
+        for root, names in self.state_dicts(source).items():
+            if any(name.rpartition(".")[2] == "weight" for name in names):
+                with_layers[root] = names
+        outer = set(_all_prefixes([root for root in with_layers if root]))
+        return {root: names for root, names in with_layers.items() if root not in outer}
 
     def choose(self, fitting: StateDicts) -> Mapping[str, str]:
         """The one state dict among those that fit. Copies of the same numbers count as one."""
@@ -216,7 +224,7 @@ def _fitting_parts(path: str, module: nn.Module, state_dicts: StateDicts, checkp
 def _part_of_file_fits(module: nn.Module, checkpoint: TorchCheckpoint) -> str:
     last_weight = "." + plain_name(next(reversed(expected_weights(module)), ""))
     roots = [name.removesuffix(last_weight) for name in checkpoint.values if name.endswith(last_weight)]
-    roots = [root for root in roots[:50] if _fits(module, checkpoint.names_under(root), checkpoint)]
+    roots = [root for root, names in checkpoint.names_under(roots[:50]).items() if _fits(module, names, checkpoint)]
     if not roots:
         return ""
     return f"Those under {listing(roots)} fit. If the policy used no others, name that place as source.weights."

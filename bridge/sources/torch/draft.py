@@ -106,17 +106,13 @@ def _state_dicts(profile: Profile, checkpoint: TorchCheckpoint) -> dict[str, Wei
     for one in find_statistics(checkpoint.values):
         statistics |= one.names
     found: dict[str, WeightShapes] = {}
-    for root, names in checkpoint.state_dicts(profile.source).items():
-        shapes = {name: np.shape(checkpoint.values[full]) for name, full in names.items() if full not in statistics}
-        if any(name.endswith(".weight") for name in shapes):
-            found[root] = shapes
-    innermost = []
-    for root in found:
-        if not any(other != root and (not root or other.startswith(f"{root}.")) for other in found):
-            innermost.append(root)
-    innermost.sort(key=lambda root: (bool(_NOT_POLICY.search(root)), not _POLICY.search(root)))
+    for root, names in checkpoint.networks(profile.source).items():
+        found[root] = {
+            name: np.shape(checkpoint.values[full]) for name, full in names.items() if full not in statistics
+        }
+    ranked = sorted(found, key=lambda root: (bool(_NOT_POLICY.search(root)), not _POLICY.search(root)))
     # Only the best is drafted: if that is no chain of layers, a critic's must not take its place.
-    return {root: found[root] for root in innermost if found[root].keys() >= found[innermost[0]].keys()}
+    return {root: found[root] for root in ranked if found[root].keys() >= found[ranked[0]].keys()}
 
 
 def _cleanrl_lines(agent: CleanRLAgent, shapes: WeightShapes, checkpoint: TorchCheckpoint) -> dict[str, str]:
@@ -165,7 +161,7 @@ def _saved_layers(shapes: WeightShapes) -> list[_SavedLayer] | None:
     layers = []
     for key, shape in shapes.items():
         name, _, entry = key.rpartition(".")
-        if entry != "weight":
+        if entry != "weight" or not name:
             if len(shape) > 1 and min(shape) > 1:  # Recurrent, noisy or attention weights.
                 return None
         elif len(shape) == 1:

@@ -42,7 +42,8 @@ def load(profile: Profile) -> Policy:
                 return _from_factory(profile, source.factory, checkpoint)
             except MissingKeyError as error:
                 known = cleanrl_question(profile, checkpoint)
-                if known is None:
+                names_other_method = "source.method" in error.keys or "source.submodule" in error.keys
+                if known is None or (names_other_method and "source.outputs" in known.keys):
                     raise
                 raise MissingKeyError(f"{error.reason} {known.reason}", error.keys | known.keys) from error
         raise ask_for_network(profile, checkpoint, is_torchrl=is_torchrl)

@@ -4,6 +4,7 @@ The graph allows such a network every action, and applies Unity's mask to its sc
 no more with the mask than forbid actions.
 """
 
+import contextlib
 from collections.abc import Callable
 
 import numpy as np
@@ -40,12 +41,11 @@ def adapter_for_mask(make: Callable[[bool], ModuleAdapter]) -> ModuleAdapter:
             raise error from error.__cause__
     if not usual.reads_mask:
         return usual
-    try:
+    with contextlib.suppress(InputError), undisturbed(), running_user_code(f"{usual.label} ran with an action mask"):
         inverted = make(True)
-    except InputError:
-        return usual
-    with undisturbed(), running_user_code(f"{usual.label} ran with an action mask"):
-        return inverted if _openness(inverted) > _openness(usual) else usual
+        if _openness(inverted) > _openness(usual):
+            return inverted
+    return usual
 
 
 def check_mask_only_forbids(adapter: ModuleAdapter, description: Description) -> None:

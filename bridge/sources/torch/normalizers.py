@@ -17,7 +17,7 @@ from bridge.policy import Input, Policy
 from bridge.policy.steps import Normalize
 from bridge.profile import Profile, Source
 from bridge.sources.bare.statistics import fitted, input_index, look_up, read_values, with_normalizers
-from bridge.sources.torch.checkpoint import TorchCheckpoint, is_under
+from bridge.sources.torch.checkpoint import TorchCheckpoint
 from bridge.sources.torch.saved_statistics import SavedStatistics, find_statistics, is_about_something_else
 
 _FILE = re.compile(r".*(obs|observation|state|vec)[_.-]?(rms|norm|stat).*\.(npz|pkl|pickle|pt|pth|json)", re.IGNORECASE)
@@ -62,11 +62,8 @@ def normalizer_question(profile: Profile, checkpoint: TorchCheckpoint) -> Missin
         return None
     # Statistics among the layers of a state dict may be the network's own.
     with_layers: set[str] = set()
-    for root in checkpoint.roots:
-        names = checkpoint.names_under(root).values()
-        is_innermost = not any(other != root and is_under(other, root) for other in checkpoint.roots)
-        if is_innermost and any(name.endswith("weight") for name in names):
-            with_layers.update(names)
+    for names in checkpoint.networks(profile.source).values():
+        with_layers.update(names.values())
     if question := statistics_question(profile, checkpoint, with_layers):
         return question
     means = [one.mean for one in find_statistics(checkpoint.values) if one.of_observations]

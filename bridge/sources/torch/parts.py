@@ -9,6 +9,7 @@ from bridge.errors import InputError
 from bridge.messages import BLANK, listing
 from bridge.sources.torch.arguments import UnknownCallError
 from bridge.sources.user_code import inference_copy, unwrap
+from bridge.sources.user_code.modules import disable_finalizer
 
 
 def objects_along(agent: Any, path: str | None, label: str) -> dict[str, Any]:
@@ -54,6 +55,7 @@ def copy_agent(agent: Any) -> Any:
         setattr(holder, f"held_{name}", value)
     holder = inference_copy(holder, keep_double=True)
     duplicate = copy.copy(agent)
+    disable_finalizer(duplicate)
     for name in attributes:
         vars(duplicate)[name] = getattr(holder, f"held_{name}")
     return duplicate

@@ -210,7 +210,7 @@ class _Comparer:
     def _same_continuous(
         self, entry: EntryPoint, theirs: dict[str, Array], actions: Array, raw: Sequence[Array]
     ) -> bool | None:
-        """None if no result has the size of the actions."""
+        """None if it is not clear which result is the action."""
         limits = self.adapter.profile.actions
         final = [actions]
         if limits.low is not None and limits.high is not None and np.size(limits.low) in (1, actions.shape[1]):
@@ -220,10 +220,12 @@ class _Comparer:
         final += [first_output, first_output[:, : actions.shape[1]]]
         sized = [x for x in theirs.values() if x.shape == actions.shape]
         candidates = list(theirs.values())
-        if entry.name != "forward" and actions.shape[1] > 1 and sized:
-            candidates = sized[:1]  # A method may return its action, and then the mean that it came from.
+        if sized and (entry.name != "forward" or actions.shape[1] == 1):
+            candidates = sized[:1]  # The action may be followed by the mean that it came from.
         if any(_close(x, ours) for x, ours in itertools.product(candidates, final)):
             return True
+        if actions.shape[1] == 1 and any(_close(x, ours) for x, ours in itertools.product(sized, final)):
+            return None  # A single action and a value cannot be told apart, and either may come first.
         return False if sized else None
 
     def _same_discrete(self, theirs: dict[str, Array], indices: Array, raw: Sequence[Array]) -> bool | None:

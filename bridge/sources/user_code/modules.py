@@ -38,7 +38,18 @@ def inference_copy(module: nn.Module, *, keep_double: bool = False) -> nn.Module
     """
     module = unwrap(module)
     with running_user_code(f"{type(module).__name__} was copied"):
-        return prepare_for_inference(_deep_copy(module), keep_double=keep_double)
+        duplicate = _deep_copy(module)
+        for part in duplicate.modules():
+            disable_finalizer(part)
+        return prepare_for_inference(duplicate, keep_double=keep_double)
+
+
+def disable_finalizer(duplicate: Any) -> None:
+    """Keep a copy's `__del__` from closing the environment or the log that it shares with the original."""
+    kind = type(duplicate)
+    if hasattr(kind, "__del__") and kind.__module__.partition(".")[0] != "torch":
+        members = {"__del__": lambda _: None, "__module__": kind.__module__, "__slots__": ()}
+        duplicate.__class__ = type(kind)(kind.__name__, (kind,), members)
 
 
 def prepare_for_inference(module: nn.Module, *, keep_double: bool = False) -> nn.Module:

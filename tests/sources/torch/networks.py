@@ -150,3 +150,22 @@ class ContinuousPpo(DiscretePpo):
 
     def distribution(self, x):
         return Normal(self.actor_mean(x), self.actor_logstd.exp())
+
+
+class SacActor(nn.Module):
+    """It has the names of CleanRL's."""
+
+    def __init__(self, observation_space, action_space):
+        super().__init__()
+        self.fc1, self.fc2 = nn.Linear(observation_space.shape[0], 8), nn.Linear(8, 8)
+        self.fc_mean, self.fc_logstd = nn.Linear(8, action_space.shape[0]), nn.Linear(8, action_space.shape[0])
+        self.register_buffer("action_scale", torch.tensor(action_space.high - action_space.low) / 2)
+        self.register_buffer("action_bias", torch.tensor(action_space.high + action_space.low) / 2)
+
+    def forward(self, x):
+        features = self.fc2(self.fc1(x).relu()).relu()
+        return self.fc_mean(features), self.fc_logstd(features)
+
+    def get_action(self, x):
+        mean, log_std = self(x)
+        return Normal(mean, log_std.exp()).rsample().tanh() * self.action_scale + self.action_bias, mean

@@ -87,6 +87,36 @@ def test_a_part_that_acts_otherwise_is_not_offered(convert):
     assert offered(error) == {"source": {}}
 
 
+def test_a_critic_is_not_taken_for_an_actor_with_one_action(convert):
+    agent = Agent(lambda self, x: (self.net(torch.from_numpy(x)).tanh(), self.target(torch.from_numpy(x))))
+    agent.net, agent.target = mlp(4, 1), mlp(4, 1)
+    error = refusal(convert, agent, profile={"observations": [{"shape": [4]}]}, outputs=["actions", "ignore"])
+    assert offered(error) == {"source": {}}
+    assert not any("acts as" in fact for fact in convert(agent, submodule="target", outputs="actions").facts)
+
+
+def test_a_forward_that_only_raises_counts_as_none(convert):
+    class Placeholder(networks.DiscretePpo):
+        def forward(self):
+            raise NotImplementedError
+
+    lines = offered(refusal(convert, Placeholder(networks.spaces("Discrete")), MissingKeyError))
+    assert lines["source"]["method"] == "get_action_and_value"
+
+
+def test_cleanrls_sac_is_asked_once_and_keeps_its_forward_pass(convert, tmp_path):
+    space = gymnasium.spaces.Box(-2, 2, (2,))
+    actor, path = networks.SacActor(gymnasium.spaces.Box(-9, 9, (4,)), space), tmp_path / "actor.pt"
+    torch.save(actor.state_dict(), path)
+    keys = {"factory": f"{networks.__file__}:SacActor"}
+    file = paste(convert, path, filled(offered(refusal(convert, path, MissingKeyError, **keys)), "none"), **keys)
+    torch.manual_seed(1)
+    theirs = actor.get_action(X)[0].detach()
+    torch.manual_seed(1)
+    np.testing.assert_allclose(file(X, epsilon=torch.randn(40, 2))["continuous_actions"], theirs, atol=1e-4)
+    assert not file.codes
+
+
 def test_a_sample_is_offered_as_its_distribution(convert):
     agent = Agent(lambda self, x: Normal(scaled(self, x), 0.5).sample())
     file = paste(convert, agent, offered(refusal(convert, agent, outputs="actions")))

@@ -1,5 +1,8 @@
 """A part or a method is compared with the whole agent, and what it leaves out is named."""
 
+import gc
+
+import gymnasium
 import numpy as np
 import pytest
 import torch
@@ -58,6 +61,22 @@ def test_the_warning_offers_what_gives_the_agents_actions(convert):
     assert not file.codes & LEFT_OUT
     assert agent.log == []
     np.testing.assert_allclose(file(X)["continuous_actions"], agent.act(X).detach(), atol=1e-5)
+
+
+def test_the_copy_of_an_agent_neither_copies_its_environment_nor_closes_it(convert):
+    class Game(gymnasium.Env):
+        def __deepcopy__(self, memo):
+            events.append("copied")
+
+    class Closing(Agent):
+        def __del__(self):
+            events.append("closed")
+
+    events, agent = [], Closing(joined)
+    agent.env = Game()
+    assert "trunk-left-out" in convert(agent, submodule="actor", outputs="actions").codes
+    gc.collect()
+    assert events == []
 
 
 def test_a_method_is_compared_too(convert):
