@@ -15,3 +15,6 @@ class OnnxKeys(Section):
         description="What an input of an ONNX graph is, where its name does not say: `observation`, `state`, "
         "`previous_action`, `noise`, or a number to hold it at.",
     )
+    carry_state: bool | None = Field(
+        None, description="Keep in memory the state of a one-step LSTM or GRU that has no input for it."
+    )

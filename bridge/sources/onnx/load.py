@@ -19,6 +19,7 @@ from bridge.sources.bare.heads import Description, described_heads
 from bridge.sources.onnx import caveats
 from bridge.sources.onnx.comparing import with_reference
 from bridge.sources.onnx.exporters import Exporter, recognize_exporter
+from bridge.sources.onnx.frozen_state import handle_frozen_state
 from bridge.sources.onnx.inputs import ForeignInput, read_inputs
 from bridge.sources.onnx.lowered import lower_graph
 from bridge.sources.onnx.meanings import Meanings, meaning_keys, meanings_from_names, stated_meanings
@@ -56,6 +57,7 @@ def load(profile: Profile) -> Policy:
 
 def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     widen_to_float32(model.graph)
+    frozen_findings = handle_frozen_state(model, profile.source.carry_state)
     signature = read_signature(model)
     exporter = recognize_exporter(model.graph, signature)
     outputs = [name for unity_name, name in signature.outputs.items() if unity_name not in contract.CONSTANTS]
@@ -83,6 +85,7 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     findings += [*lowered.graph.findings, *bounds_findings, *layout_findings, *description.findings]
     findings += caveats.unrecorded_findings(exporter, signature, profile, actions.meanings, actions.unread)
     findings += caveats.empty_sensor_findings(inputs)
+    findings += frozen_findings
     facts = []
     if exporter != "ML-Agents":  # There, every name means what the contract says.
         facts = _facts(inputs, states, [] if actions.stated else parts)
