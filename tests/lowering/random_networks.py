@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from bridge.policy import Continuous, Discrete, Input, Network, Policy
 from bridge.policy.layers import Linear
 from bridge.policy.network import Cell
+from bridge.policy.steps import Affine
 from tests.lowering.harness import Function
 from tests.lowering.test_operators import trained
 
@@ -145,7 +146,8 @@ def pool(rng, shape):
     if len(shape) == 1:
         return None
     kind = getattr(nn, f"{rng.choice(['Max', 'Avg'])}Pool{len(shape) - 1}d")
-    return kind(rng.randint(2, 3), rng.randint(1, 2), rng.randint(0, 1), ceil_mode=rng.random() < 0.3)
+    padding = [rng.randint(0, 1) for _ in shape[1:]]
+    return kind(rng.randint(2, 3), rng.randint(1, 2), padding, ceil_mode=rng.random() < 0.3)
 
 
 @step
@@ -225,9 +227,14 @@ def random_policy(seed, ranks=(1, 3, 3)):
         else:
             first = nn.Hardtanh(-3, 3)
         encoder, size = random_network(rng, shape, rng.randint(2, 6))
-        encoders.append(nn.Sequential(first, encoder))
+        encoder = nn.Sequential(first, encoder, nn.Flatten()).eval()
+        # Scaled so that the features, however faint, show in the actions.
+        features = encoder(torch.rand(16, *inputs[-1].shape)).detach()
+        spread = features.std(0).mean().clamp(min=0.05)
+        encoders.append(nn.Sequential(encoder, Affine(1 / spread, -features.mean(0) / spread)))
         width += size
-    heads = rng.choice([[Continuous(2, "head")], [Discrete((3, 2))], [Continuous(3, torch.zeros(3)), Discrete((4,))]])
+    heads = [rng.choice([Continuous(2, "head"), Continuous(3, torch.zeros(3))])]
+    heads += rng.choice([[], [Discrete((3, 2))], [Discrete((4,))]])
     cells = [Cell(_dense(8, 8 * gates), _dense(8, 8 * gates)) for gates in rng.choice([[], [], [3], [4]])]
     trunk = nn.Sequential(_dense(width, 8), nn.Tanh())
     network = Network(encoders, trunk, cells, _dense(8, sum(head.width for head in heads)))

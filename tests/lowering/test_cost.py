@@ -91,5 +91,13 @@ def test_a_kernel_column_that_meets_only_padding(width, kernel, stride, padding)
     assert_lowers(nn.Conv2d(3, 4, kernel, stride, padding), (3, 5, width))
 
 
+@pytest.mark.parametrize(("pool", "shape"), [(nn.MaxPool2d(3, 1, (1, 0)), (2, 5, 6)), (nn.MaxPool1d(3, 1, 1), (2, 6))])
+def test_a_max_pool_is_padded_alike_at_the_top_and_the_left(pool, shape):
+    """Barracuda swaps the two."""
+    model, _ = assert_lowers(pool, shape)
+    pads = [one.ints for node in model.graph.node for one in node.attribute if one.name == "pads"]
+    assert [top - left for top, left, _, _ in pads] == ([0] if len(shape) == 2 else [])
+
+
 def test_log_sigmoid_does_not_underflow():
     assert_lowers(Function(F.logsigmoid), (6,), scales=(1.0, 1000.0))

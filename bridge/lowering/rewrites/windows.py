@@ -212,7 +212,9 @@ def _pool(call: OperatorCall) -> Value:
     if len(axes) == 1 and axes[0].dilation == 1:
         # A row is an image one pixel high. A square window of MaxPool may hang over its edge.
         (across,) = axes
-        down = _WindowAxis(kernel=across.kernel, stride=across.stride) if is_max else _WindowAxis()
+        down = _WindowAxis()
+        if is_max:
+            down = _WindowAxis(kernel=across.kernel, stride=across.stride, before=across.before)
         return pick(_pool_along(call, pick(x, np.s_[:, :, None]), [down, across]), np.s_[:, :, 0])
     return _pool_along(call, x, axes)
 
@@ -220,7 +222,8 @@ def _pool(call: OperatorCall) -> Value:
 def _pool_along(call: OperatorCall, x: Value, axes: list[_WindowAxis]) -> Value:
     is_max = call.op == "MaxPool"
     is_plain = len(axes) == 2 and all(axis.dilation == 1 for axis in axes)
-    is_square = len({(axis.kernel, axis.stride) for axis in axes}) == 1
+    # Barracuda swaps a pool's height and width: those of its kernel, and its top and left padding.
+    is_square = len({(axis.kernel, axis.stride, axis.before) for axis in axes}) == 1
     is_padded = any(axis.before or axis.overhang for axis in axes)
     if is_plain and is_square and (is_max or not is_padded):
         return _square_pool(call.op, x, *axes)
