@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 from bridge.behavior import Behavior
 from bridge.errors import BridgeError
-from bridge.findings import Result, failure
+from bridge.findings import failure
+from bridge.ranking import ScoredResult
 
 
 @dataclass(frozen=True, kw_only=True)
-class ConversionResult(Result):
+class ConversionResult(ScoredResult):
     """`facts` say what was found and baked in. The rewards are there when the profile validates.
 
     `compared_with` is what the file was shown to act as: our own torch "module", the "original" model, copies of its
@@ -27,10 +28,6 @@ class ConversionResult(Result):
     memory_size: int = 0
     samples: bool = False
     runtimes: tuple[str, ...] = ()
-    episodes: int | None = None
-    mean_reward: float | None = None
-    reward_std: float | None = None
-    simulated: bool = False
     skipped: bool = False
 
 

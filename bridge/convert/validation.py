@@ -27,4 +27,5 @@ def add_validation(result: ConversionResult, profile: Profile) -> ConversionResu
         mean_reward=played.mean_reward,
         reward_std=played.reward_std,
         simulated=played.simulated,
+        played=played.played,
     )

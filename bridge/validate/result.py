@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from bridge.checks.observations import SensorComparison
-from bridge.findings import Result
+from bridge.ranking import ScoredResult
 
 DifferenceCause = Literal["memory", "sampling", "sampling-or-model", "no-model", "rounding", "another-model"]
 
@@ -72,19 +72,16 @@ class EngineDifference:
 
 
 @dataclass(frozen=True, kw_only=True)
-class ValidationResult(Result):
+class ValidationResult(ScoredResult):
     """The totals are over all behaviors. `engine` is the player's runtime; it is None where onnxruntime played.
 
     In the `mode` "demo", `build` names the demos, and `seed` and `time_scale` say nothing of how they were recorded.
     """
 
     build: str
-    simulated: bool
     mode: Literal["connected", "shipped", "demo"] = "connected"
     package_version: str | None = None
     episodes: int = 0
-    mean_reward: float | None = None
-    reward_std: float | None = None
     mean_episode_length: float | None = None
     min_mean_reward: float | None = None
     random_mean_reward: float | None = None

@@ -9,8 +9,10 @@ from bridge.checks.images import check_image_sensors
 from bridge.checks.observations import compare_observations
 from bridge.findings import Finding
 from bridge.profile.validation import Validation
+from bridge.unity import simulated
 from bridge.unity.player.images import version_numbers
 from bridge.validate import scores
+from bridge.validate.assignment import without_team
 from bridge.validate.models import LoadedModel
 from bridge.validate.result import EngineDifference, ReplayResult, ValidationResult
 from bridge.validate.scores import BehaviorLog
@@ -64,6 +66,7 @@ def summarize(run: ValidationRun, models: Mapping[str | None, LoadedModel], sett
         build=settings.build or ", ".join(settings.demo) or "editor",
         mode=_mode(settings),
         simulated=run.simulated,
+        played=_played(run, settings),
         package_version=run.package_version,
         episodes=len(rewards),
         mean_reward=scores.mean(rewards),
@@ -82,6 +85,18 @@ def summarize(run: ValidationRun, models: Mapping[str | None, LoadedModel], sett
         engine_differences=tuple(run.engine_differences),
         replays=tuple(run.replays),
     )
+
+
+def _played(run: ValidationRun, settings: Validation) -> str:
+    """The behaviors and the game. Rewards compare only where these are the same."""
+    if not run.logs:
+        return ""
+    behaviors = ", ".join(sorted({without_team(name) for name in run.logs}))
+    game = settings.build or ", ".join(settings.demo) or "the Unity Editor"
+    if simulated.is_named_by(settings.build):
+        game = "the simulated player"
+    parameters = [f"{name}={value:g}" for name, value in sorted(settings.environment_parameters.items())]
+    return ", ".join([f"{behaviors} in {game}", *parameters])
 
 
 def _mode(settings: Validation) -> Literal["connected", "shipped", "demo"]:
