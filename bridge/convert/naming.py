@@ -1,5 +1,6 @@
 """Where a model is written."""
 
+import difflib
 import os
 import re
 from dataclasses import dataclass
@@ -56,7 +57,7 @@ def output_fields(profile: Profile, contents: Contents) -> OutputFields:
 
 def has_fields(output: Path | None) -> bool:
     """Whether `output` is a pattern, such as out/{step}.onnx."""
-    return output is not None and _FIELD.search(str(output)) is not None
+    return output is not None and bool(_fields_in(output))
 
 
 def output_path(profile: Profile, opened: OpenCheckpoint | None = None, *, is_live: bool = False) -> Path:
@@ -65,7 +66,7 @@ def output_path(profile: Profile, opened: OpenCheckpoint | None = None, *, is_li
     output = profile.output or Path()
     if os.path.isdir(output):  # noqa: PTH112 (never raises)
         output /= f"{default_name(checkpoint)}.onnx"
-    used = {match[1] for match in _FIELD.finditer(str(output))}
+    used = _fields_in(output)
     if used:
         contents = Contents()
         if used != {"name"} and not is_live:
@@ -76,11 +77,28 @@ def output_path(profile: Profile, opened: OpenCheckpoint | None = None, *, is_li
     return output
 
 
+def _fields_in(output: Path) -> set[str]:
+    """The fields that `output` uses, misspelled ones too. Other braces are just part of a folder's name: a{b}c."""
+    used = set()
+    for place in (output, *output.parents):
+        for match in _FIELD.finditer(place.name):
+            is_whole_name = match[0] == place.name
+            is_file = place == output and bool(output.suffix)
+            is_misspelled = bool(difflib.get_close_matches(match[1].lower(), FIELDS))
+            seems_meant = is_whole_name or is_file or is_misspelled
+            if match[1] in FIELDS or (seems_meant and not os.path.isdir(place)):  # noqa: PTH112 (never raises)
+                used.add(match[1])
+    return used
+
+
 def _fill_pattern(pattern: Path, fields: OutputFields) -> Path:
     """A name from a checkpoint becomes one harmless piece of a file name, whatever it holds."""
+    used = _fields_in(pattern)
 
     def text_of(match: re.Match[str]) -> str:
         field, width = match[1], int(match[2] or 0)
+        if field not in used:
+            return match[0]
         if field not in FIELDS:
             known = ", ".join(f"{{{name}}}" for name in FIELDS)
             raise InputError(f"output has the unknown field {match[0]}. The fields are {known}.", code="bad-profile")
