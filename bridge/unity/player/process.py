@@ -172,6 +172,6 @@ def _meaning(code: int) -> str:
     if code > 255:  # Windows' crash codes are known by their hexadecimal form.
         return f" (0x{code:X})"
     for known in signal.Signals:
-        if known == -code:
+        if code < 0 and known == -code:  # Windows lists Ctrl-C as signal 0.
             return f" ({known.name})"
     return ""
