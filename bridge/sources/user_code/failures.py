@@ -9,9 +9,8 @@ from traceback import FrameSummary
 from typing import Any
 
 from bridge.errors import BridgeError, InputError
+from bridge.files.origins import is_installed, is_ours
 
-_OUR_FOLDER = Path(__file__).parents[2]
-_STANDARD_LIBRARY = Path(traceback.__file__).parent
 _INDEX_ADVICE = (
     "It takes a value as an index. If that is an observation, give its sensor `categories`, as in "
     "{shape: [1], categories: [16]}, and for a torch or TorchRL policy set source.index_inputs to true."
@@ -44,17 +43,12 @@ def running_user_code(doing: str) -> Iterator[None]:
         raise InputError(_describe(error, frames, doing), code="user-code-failed") from error
 
 
-def is_installed(path: str) -> bool:
-    """Whether a file belongs to Python or to an installed package."""
-    return "-packages" in path or Path(path).is_relative_to(_STANDARD_LIBRARY)
-
-
 def _raised_by_user(frames: Sequence[FrameSummary]) -> bool:
     """Whether our innermost frame had handed control to the user's code."""
     last_of_ours = 0
     for index, frame in enumerate(frames):
         # Our torch function modes only pass on the calls that they watch.
-        if _is_ours(frame) and frame.name != "__torch_function__":
+        if is_ours(frame.filename) and frame.name != "__torch_function__":
             last_of_ours = index
     if frames[last_of_ours].name == call_user_code.__name__:
         return True
@@ -64,13 +58,9 @@ def _raised_by_user(frames: Sequence[FrameSummary]) -> bool:
     return any(_is_users(frame) for frame in called)
 
 
-def _is_ours(frame: FrameSummary) -> bool:
-    return Path(frame.filename).is_relative_to(_OUR_FOLDER)
-
-
 def _is_users(frame: FrameSummary) -> bool:
     # Compiled extensions and generated code have made-up, relative file names.
-    return Path(frame.filename).is_absolute() and not _is_ours(frame) and not is_installed(frame.filename)
+    return Path(frame.filename).is_absolute() and not is_ours(frame.filename) and not is_installed(frame.filename)
 
 
 def _describe(error: BaseException, frames: Sequence[FrameSummary], doing: str) -> str:

@@ -14,9 +14,10 @@ from typing import Any
 
 from bridge.errors import InputError
 from bridge.files import read_bytes
+from bridge.files.origins import is_installed
 from bridge.files.tracking import note_file
 from bridge.profile.frameworks import FRAMEWORKS
-from bridge.sources.user_code.failures import call_user_code, is_installed, running_user_code
+from bridge.sources.user_code.failures import call_user_code, running_user_code
 
 _lock = threading.RLock()
 # We hold on to these packages' classes, so each is imported once, even where it is installed in editable form.
