@@ -10,7 +10,7 @@ from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense
 from bridge.lowering.graph import NoFormError, check_size
 from bridge.lowering.pointwise import pointwise
-from bridge.lowering.rewrites.elementwise import add, multiply, negate, relu, subtract
+from bridge.lowering.rewrites.elementwise import add, multiply, relu, subtract
 from bridge.lowering.rewrites.logic import cast, greater, where
 from bridge.lowering.rewrites.reductions import arg_max, largest, total
 from bridge.lowering.values import (
@@ -24,6 +24,7 @@ from bridge.lowering.values import (
     pick,
     reshape,
     retype,
+    stack,
     transpose,
 )
 
@@ -65,7 +66,7 @@ def _gather(call: OperatorCall) -> Value:
         return move(data, lambda array: np.take(array, index, axis))
     table = reshape(move_axis(data, axis, -1), (-1, data.shape[axis]))
     hot = one_hot(reshape(index, (-1,)), data.shape[axis])
-    rows = total(multiply(pick(hot, (slice(None), None)), table), [2]) if isinstance(table, View) else dense(hot, table)
+    rows = total(multiply(pick(hot, np.s_[:, None]), table), [2]) if isinstance(table, View) else dense(hot, table)
     rows = reshape(rows, (index.size, *data.shape[:axis], *data.shape[axis + 1 :]))
     shape = (*data.shape[:axis], *index.shape, *data.shape[axis + 1 :])
     return retype(reshape(move_axis(rows, 0, axis), shape), data.dtype)
@@ -164,18 +165,17 @@ def _top_k(call: OperatorCall) -> list[Any]:
     (count,), axis = call.ints(1, "k"), call.axis(-1)
     if count > MAX_TOP_K:
         raise NoFormError(f"sorts {count} values; at most {MAX_TOP_K} have a portable form")
-    signed = (lambda value: value) if call.get("largest", 1) else negate
-    scores = signed(move_axis(call[0], axis, -1))
-    last, values, indices = scores.ndim - 1, [], []
+    sign = 1 if call.get("largest", 1) else -1
+    scores = multiply(move_axis(call[0], axis, -1), sign)
+    last = scores.ndim - 1
+    values, indices = [], []
     for _ in range(count):
-        values.append(pick(signed(largest(scores, [last])), (..., None)))
-        indices.append(pick(index := arg_max(scores, last), (..., None)))
+        index = arg_max(scores, last)
+        values.append(multiply(largest(scores, [last]), sign))
+        indices.append(index)
+        # The value that was taken drops below all others.
         scores = subtract(scores, multiply(one_hot(index, scores.shape[-1]), 1e35))
-    order = [*range(axis), last, *range(axis, last)]
-    return [
-        retype(transpose(concatenate(values, -1), order), call[0].dtype),
-        transpose(concatenate(indices, -1), order),
-    ]
+    return [retype(move_axis(stack(values), 0, axis), call[0].dtype), move_axis(stack(indices), 0, axis)]
 
 
 REWRITES: dict[str, Rewrite] = {
