@@ -14,6 +14,7 @@ from bridge.checkpoints.flat import flatten
 from bridge.checkpoints.torch_files import load_torch_file
 from bridge.errors import MAY_BE_OURS, InputError, MissingKeyError, ObservationMismatchError
 from bridge.files import parse_json, read_bytes
+from bridge.messages import BLANK
 from bridge.policy import Input, Policy
 from bridge.policy.steps import Normalize
 from bridge.profile import Profile
@@ -88,10 +89,10 @@ def look_up(values: Mapping[str, Any], name: str, label: str, setting: str) -> t
         return names[0], numeric[names[0]].astype(np.float64)
     if names:
         message = f"{label} has several values named {name}. It has: {', '.join(names[:12])}."
-        raise MissingKeyError(message, {setting: f"{names[0]}  # or the numbers"})
+        raise MissingKeyError(message, {setting: f"{BLANK}  # one of them, or the numbers"})
     choices = sorted(numeric, key=lambda key: key.endswith(("weight", "bias")))
     message = f"{label} has no value named {name}. It has: {', '.join(choices[:12]) or 'no named numbers'}."
-    raise MissingKeyError(message, {setting: "NAME  # or the numbers"})
+    raise MissingKeyError(message, {setting: f"{BLANK}  # a name, or the numbers"})
 
 
 def fitted(values: Array, one: Input, what: str = "The statistics") -> Array:

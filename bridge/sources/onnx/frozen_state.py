@@ -48,7 +48,7 @@ def _frozen_layers(model: onnx.ModelProto) -> list[tuple[onnx.NodeProto, int | s
         if node.op_type not in _STATE_COUNTS or varying.intersection(_state_inputs(node)):
             continue
         options = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-        sequence = shapes.get(node.input[0], ())
+        sequence = list(shapes.get(node.input[0], []))
         is_plain = options.get("direction", b"forward") == b"forward" and not options.get("layout")
         is_one_step = is_plain and len(sequence) == 3 and sequence[0].dim_value == 1
         # A loop over a window of frames is exported as a chain of single steps.

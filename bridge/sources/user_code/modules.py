@@ -46,7 +46,7 @@ def inference_copy(module: nn.Module, *, keep_double: bool = False) -> nn.Module
 
 def disable_finalizer(duplicate: Any) -> None:
     """Keep a copy's `__del__` from closing the environment or the log that it shares with the original."""
-    kind = type(duplicate)
+    kind: Any = type(duplicate)
     if hasattr(kind, "__del__") and kind.__module__.partition(".")[0] != "torch":
         members = {"__del__": lambda _: None, "__module__": kind.__module__, "__slots__": ()}
         duplicate.__class__ = type(kind)(kind.__name__, (kind,), members)
