@@ -11,12 +11,13 @@ from typing import Literal
 class Sensor:
     """One observation: [n] for a vector, [entities, features] for a buffer, and always [C, H, W] for an image.
 
-    `compressed` says that it is known to be sent as PNG.
+    `compressed` says that it is known to be sent as PNG, and `goal` that it is known to be a Goal Signal.
     """
 
     shape: tuple[int, ...]
     name: str = ""
     compressed: bool = field(default=False, compare=False)
+    goal: bool = field(default=False, compare=False)
 
     @property
     def kind(self) -> Literal["vector", "buffer", "image"]:

@@ -36,6 +36,10 @@ def discover(path: Path, output: Path | None) -> list[Path]:
     if output_is_one_file and recognize_run(path):
         return [path]
     found = _search_all([path])
+    if output_is_one_file and len(found) > 1 and not any(map(is_profile, found)):
+        # A trainer's exports cannot all be one file, but the run that they belong to can.
+        runs = list(_search(path, by_signs=True))
+        found = runs if len(runs) == 1 else found
     if found in ([], [path]) or (len(found) == 1 and recognize(path, by_signs=False)):
         return [path]
     return found

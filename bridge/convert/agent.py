@@ -47,7 +47,9 @@ def with_agent(profile: Profile, agent: Behavior) -> Profile:
         shown = {key: value for key, value in shown.items() if value}
     changes: dict[str, object] = {"actions": profile.actions.model_copy(update=shown | given)}
     if profile.observations is None:
-        changes["observations"] = tuple(Observation.model_construct(shape=sensor.shape) for sensor in agent.sensors)
+        changes["observations"] = tuple(
+            Observation.model_construct(shape=sensor.shape, goal=sensor.goal) for sensor in agent.sensors
+        )
     return profile.model_copy(update=changes)
 
 

@@ -92,6 +92,15 @@ FRAMEWORKS = (
     ),
     Framework(name="onnx", keys=(OnnxKeys, NetworkKeys), checkpoints="an ONNX file"),
     Framework(
+        name="mlagents",
+        aliases=("ml_agents", "mlagents_learn"),
+        checkpoints="a run of mlagents-learn",
+        signs=Signs(
+            (rb"Policy", rb"version_number", rb"network_body\."),
+            ("checkpoint.pt", "*-[0-9]*.pt", "*/checkpoint.pt", "*/*-[0-9]*.pt"),
+        ),
+    ),
+    Framework(
         name="rl_games",
         aliases=("rlgames",),
         keys=(ConfigKeys,),

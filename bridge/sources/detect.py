@@ -17,7 +17,7 @@ from bridge.checkpoints.torch_files import peek_index
 from bridge.errors import InputError
 from bridge.files import is_lfs_pointer, peek, read_bytes, scratch_folder
 from bridge.files.tracking import find, forget_under, watch
-from bridge.messages import alternatives
+from bridge.messages import alternatives, listing
 from bridge.profile import Source
 from bridge.profile.frameworks import FRAMEWORKS, Framework, Signs
 from bridge.profile.model import source_keys
@@ -86,6 +86,9 @@ def open_checkpoint(source: Source) -> Iterator[OpenCheckpoint]:
     named = next((framework for framework in FRAMEWORKS if framework.name == source.framework), None)
     found = named if named and _recognizes(named, path) else _detect(path, source)
     if found or not is_packed(path):
+        if not found and not recognize_run(path) and (run := _only_run(path, named)):
+            yield run
+            return
         framework = named or found or recognize_run(path)
         if framework is None:
             raise _unknown_checkpoint(path)
@@ -106,6 +109,22 @@ def open_checkpoint(source: Source) -> Iterator[OpenCheckpoint]:
             raise
         finally:
             forget_under(folder)
+
+
+def _only_run(folder: Path, named: Framework | None) -> OpenCheckpoint | None:
+    """As one model, a folder of a trainer's runs, such as `results`, stands for its only run."""
+    runs = []
+    for framework in FRAMEWORKS:
+        if framework.signs and named in (None, framework):
+            inner_folders = [inner for inner in find(folder, "*/") if _recognizes(framework, inner)]
+            runs += [OpenCheckpoint(framework, inner) for inner in inner_folders]
+    if len(runs) > 1:
+        raise InputError(
+            f"{folder} holds {len(runs)} runs: {listing(run.path.name for run in runs)}. Point at one, or convert the "
+            "folder as a batch.",
+            code="unknown-checkpoint",
+        )
+    return runs[0] if runs else None
 
 
 def _recognizes(framework: Framework, path: Path) -> bool:

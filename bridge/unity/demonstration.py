@@ -279,7 +279,8 @@ def _sensor(observation: Any) -> Sensor:
         raise ValueError(f"an observation has the shape {list(shape[:8])}")
     if len(shape) == 3:
         shape = _layout(observation).shape
-    return Sensor(shape, observation.name, compressed=bool(observation.compressed_data))
+    goal = observation.observation_type == protos.GOAL_SIGNAL
+    return Sensor(shape, observation.name, compressed=bool(observation.compressed_data), goal=goal)
 
 
 def _layout(observation: Any, package_version: str = "") -> ImageLayout:

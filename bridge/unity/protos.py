@@ -72,5 +72,6 @@ DemonstrationMetaProto = _load("demonstration_meta").DemonstrationMetaProto
 UnityInputProto = _load("unity_input").UnityInputProto
 UnityMessageProto = _load("unity_message").UnityMessageProto
 PNG: int = _load("observation").PNG
+GOAL_SIGNAL: int = _load("observation").GOAL_SIGNAL
 RESET: int = _load("command").RESET
 STEP: int = _load("command").STEP

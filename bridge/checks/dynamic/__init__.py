@@ -40,6 +40,7 @@ def dynamic_faults(
     reach = wiring.InputReach(graph, signature)
     faults = [*wiring.check_actions(reach), *wiring.check_memory(reach)]
     constant_outputs = {fault.output for fault in faults}
+    faults += wiring.check_squashing(graph, signature)
     ignored_masks: list[Fault] = []
     try:
         trial = TrialModel(model, signature, branches, observations, engine, skip=constant_outputs)

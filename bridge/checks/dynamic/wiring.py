@@ -7,6 +7,7 @@ from bridge.checks.dynamic.trial import action_names
 from bridge.checks.faults import CONVERT, Fault
 from bridge.onnx_graph import GraphIndex, Node
 from bridge.runner import Signature
+from bridge.runner.missing_tanh import lacks_tanh
 
 _READS_ONLY_SHAPE = frozenset(("Shape", "Size", "RandomNormalLike", "RandomUniformLike", "EyeLike"))
 _REARRANGES = frozenset(("Identity", "Cast", "Slice", "Split", "Reshape", "Flatten", "Squeeze", "Unsqueeze"))
@@ -58,6 +59,17 @@ def check_actions(reach: InputReach) -> Iterator[Fault]:
                     f"is {state}. Connect it to both outputs."
                 )
             yield Fault("constant-action", "error", message, output=name, advice=CONVERT)
+
+
+def check_squashing(graph: GraphIndex, signature: Signature) -> Iterator[Fault]:
+    """The deterministic action must go through the tanh that the sampled one does."""
+    if lacks_tanh(graph, signature):
+        message = (
+            f"`{contract.CONTINUOUS}` goes through tanh, and `{contract.DETERMINISTIC_CONTINUOUS}` does not, as in "
+            "every SAC model from Unity's trainer. The agent takes actions that it never took in training, even far "
+            "outside -1..1."
+        )
+        yield Fault("tanh-missing", "warning", message, output=contract.DETERMINISTIC_CONTINUOUS, advice=CONVERT)
 
 
 def check_memory(reach: InputReach) -> Iterator[Fault]:

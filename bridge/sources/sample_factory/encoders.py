@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from torch import Tensor, nn
+from torch import nn
 
 from bridge.errors import UnsupportedError
-from bridge.policy.layers import Linear, activation
+from bridge.policy.layers import Linear, Residual, activation
 from bridge.policy.weights import Weights
 
 _STRIDES = {"convnet_simple": (4, 2, 2), "convnet_impala": (4, 2), "convnet_atari": (4, 2, 1)}
@@ -35,11 +35,6 @@ class Encoder:
             height = max(0, (height + 2 * padding - size) // stride + 1)
             width = max(0, (width + 2 * padding - size) // stride + 1)
         return self.out_channels * height * width
-
-
-class _Residual(nn.Sequential):
-    def forward(self, x: Tensor) -> Any:
-        return super().forward(x) + x  # type: ignore[no-untyped-call]
 
 
 def in_features(mlp: nn.Sequential) -> int | None:
@@ -89,7 +84,7 @@ def _resnet(weights: Weights, config: Mapping[str, Any]) -> Encoder:
     for index in head.indices:
         if block := head.under(f"{index}.res_block_core"):
             first, second = block.under(1).conv(1, _SAME_PADDING), block.under(3).conv(1, _SAME_PADDING)
-            layers.append(_Residual(activation(name), first, activation(name), second))
+            layers.append(Residual(activation(name), first, activation(name), second))
         else:
             conv = head.under(index).conv(1, _SAME_PADDING)
             layers.extend([conv, nn.MaxPool2d(*_MAX_POOL)])

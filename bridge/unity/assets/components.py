@@ -39,7 +39,12 @@ def render_texture(fields: Fields, texture: Fields) -> Sensor:
 
 
 def _camera(fields: Fields) -> Sensor:
-    return _image(fields, fields, "CameraSensor", 84)
+    return _with_goal(_image(fields, fields, "CameraSensor", 84), fields)
+
+
+def _with_goal(sensor: Sensor, fields: Fields) -> Sensor:
+    """Only vector and camera sensors have an Observation Type."""
+    return replace(sensor, goal=bool(fields.number("m_ObservationType")))
 
 
 def _rays(fields: Fields) -> Sensor:
@@ -54,7 +59,7 @@ def _vector(fields: Fields) -> Sensor:
         name = f"VectorSensor_size{size}"
         if fields.number("m_ObservationType"):
             name += "_GoalSignal"
-    return _stacked((size,), name, fields.number("m_ObservationStacks", 1))
+    return _with_goal(_stacked((size,), name, fields.number("m_ObservationStacks", 1)), fields)
 
 
 def _buffer(fields: Fields) -> Sensor:

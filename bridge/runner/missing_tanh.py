@@ -1,0 +1,40 @@
+"""The tanh that Unity's trainer leaves out of the deterministic action of a SAC model."""
+
+import onnx
+
+from bridge import contract
+from bridge.onnx_graph import GraphIndex
+from bridge.runner.signature import Signature
+
+
+def lacks_tanh(graph: GraphIndex, signature: Signature) -> bool:
+    """Whether the sampled action is tanh(mean + the graph's own noise), and the deterministic one the bare mean."""
+    sampled = signature.outputs.get(contract.CONTINUOUS)
+    greedy = signature.outputs.get(contract.DETERMINISTIC_CONTINUOUS)
+    if sampled is None or greedy is None:
+        return False
+    squash = graph.producer(_before_copies(graph, sampled))
+    addition = graph.producer(squash.input(0))
+    if squash.op != "Tanh" or addition.op != "Add" or addition.output not in graph.random_tensors:
+        return False
+    mean = _before_copies(graph, greedy)
+    return mean not in graph.random_tensors and any(_before_copies(graph, name) == mean for name in addition.inputs)
+
+
+def add_tanh(graph: onnx.GraphProto, output: str) -> None:
+    """Put a tanh ahead of an output. Other nodes that read it still get the value without."""
+    bare = f"{output}/before_tanh"
+    for node in graph.node:
+        for names in (node.input, node.output):
+            for index, name in enumerate(names):
+                if name == output:
+                    names[index] = bare
+    graph.node.append(onnx.helper.make_node("Tanh", [bare], [output]))
+
+
+def _before_copies(graph: GraphIndex, name: str) -> str:
+    for _ in graph.nodes:  # A damaged graph may hold a circle.
+        if graph.producer(name).op != "Identity":
+            break
+        name = graph.producer(name).input(0)
+    return name
