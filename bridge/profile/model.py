@@ -81,9 +81,7 @@ class Observation(Section):
     categories: Sizes = Field((), description="The sensor sends indices into this many values, to be made one-hot.")
     low: Numbers | None = Field(None, description="The least that the sensor sends. The checks try nothing below.")
     high: Numbers | None = Field(None, description="The most that it sends: one number, or one for each value.")
-    goal: bool = Field(
-        False, description="Its Observation Type is Goal Signal. Only Unity's trainer uses that."
-    )
+    goal: bool = Field(False, description="Its Observation Type is Goal Signal. Only Unity's trainer uses that.")
     ignore: bool = Field(False, description="The agent has this sensor, and the policy does not read it.")
 
 

@@ -3,8 +3,16 @@
 import onnx
 
 from bridge import contract
+from bridge.findings import Finding
 from bridge.onnx_graph import GraphIndex
 from bridge.runner.signature import Signature
+
+TANH_APPLIED = Finding(
+    "tanh-applied",
+    "note",
+    "Unity's trainer leaves the tanh out of SAC's deterministic action, which can then lie far outside -1..1. "
+    "Training acted around tanh(mean), so that is this model's deterministic action.",
+)
 
 
 def lacks_tanh(graph: GraphIndex, signature: Signature) -> bool:

@@ -34,6 +34,7 @@ from bridge.policy.steps import Affine, Clip, Normalize, Step
 from bridge.policy.weights import Weights
 from bridge.profile import Profile
 from bridge.runner import Runner, read_model, read_signature
+from bridge.runner.missing_tanh import TANH_APPLIED
 from bridge.runner.session import open_engine
 from bridge.version import PRODUCER
 
@@ -436,11 +437,7 @@ def _with_action_notes(policy: Policy, *, before_0_23: bool) -> Policy:
     findings = list(policy.findings)
     if isinstance(head.log_std, str):
         fact = "continuous actions go through tanh, as in SAC's training"
-        message = (
-            "The trainer leaves the tanh out of SAC's deterministic action, which can then lie far outside -1..1. "
-            "Training acted around tanh(mean), so that is this model's deterministic action."
-        )
-        findings.append(Finding("tanh-applied", "note", message))
+        findings.append(TANH_APPLIED)
     else:
         fact = "continuous actions are clipped to 3 and divided by 3, as in training"
         if before_0_23 and policy.reference is None:

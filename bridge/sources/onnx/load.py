@@ -8,11 +8,14 @@ from torch import nn
 
 from bridge import contract
 from bridge.errors import InputError, MissingKeyError
+from bridge.findings import Finding
 from bridge.lowering.interpreter import explained, inlined
 from bridge.messages import BLANK
+from bridge.onnx_graph import GraphIndex
 from bridge.policy import Continuous, Head, Policy
 from bridge.profile import Profile
 from bridge.runner import Signature, read_model, read_signature
+from bridge.runner.missing_tanh import TANH_APPLIED, add_tanh, lacks_tanh
 from bridge.runner.session import open_engine
 from bridge.runtimes import resolve_target
 from bridge.sources.bare.heads import Description, described_heads
@@ -59,6 +62,7 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     widen_to_float32(model.graph)
     frozen_findings = handle_frozen_state(model, profile.source.carry_state)
     signature = read_signature(model)
+    tanh_findings = _mend_missing_tanh(model.graph, signature)
     exporter = recognize_exporter(model.graph, signature)
     outputs = [name for unity_name, name in signature.outputs.items() if unity_name not in contract.CONSTANTS]
     inputs, batch_size = read_inputs(model.graph, signature, exporter, profile.source.input_roles)
@@ -84,7 +88,7 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
 
     findings += [*lowered.graph.findings, *bounds_findings, *layout_findings, *description.findings]
     findings += caveats.unrecorded_findings(exporter, signature, profile, actions.meanings, actions.unread)
-    findings += caveats.empty_sensor_findings(inputs)
+    findings += [*caveats.empty_sensor_findings(inputs), *tanh_findings]
     findings += frozen_findings
     facts = []
     if exporter != "ML-Agents":  # There, every name means what the contract says.
@@ -106,6 +110,13 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
         return OriginalModel(engine, lowered.graph.agents, inputs, states, parts, description)
 
     return with_reference(policy, inputs, open_original)
+
+
+def _mend_missing_tanh(graph: onnx.GraphProto, signature: Signature) -> list[Finding]:
+    if not lacks_tanh(GraphIndex(graph), signature):
+        return []
+    add_tanh(graph, signature.outputs[contract.DETERMINISTIC_CONTINUOUS])
+    return [TANH_APPLIED]
 
 
 def _action_outputs(
