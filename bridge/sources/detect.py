@@ -116,8 +116,9 @@ def _only_run(folder: Path, named: Framework | None) -> OpenCheckpoint | None:
     runs = []
     for framework in FRAMEWORKS:
         if framework.signs and named in (None, framework):
-            inner_folders = [inner for inner in find(folder, "*/") if _recognizes(framework, inner)]
-            runs += [OpenCheckpoint(framework, inner) for inner in inner_folders]
+            for inner in find(folder, "*"):
+                if inner.is_dir() and _recognizes(framework, inner):
+                    runs.append(OpenCheckpoint(framework, inner))
     if len(runs) > 1:
         raise InputError(
             f"{folder} holds {len(runs)} runs: {listing(run.path.name for run in runs)}. Point at one, or convert the "

@@ -131,8 +131,8 @@ class _TrainerBody(nn.Module):
             self.conditioned = _hypernetwork(conditioned.under(conditioned.indices[-1]))
 
     @property
-    def sensor_width(self) -> int:
-        """How many features the sensors give together, apart from the buffers."""
+    def vector_total(self) -> int:
+        """How many values the vector sensors hold together."""
         first = self.layers[0] if self.layers else self.conditioned
         if isinstance(first, Linear):
             width = first.weight.shape[1]
@@ -140,7 +140,9 @@ class _TrainerBody(nn.Module):
             width = first.in_features
         else:
             raise ValueError("the policy has no hidden layer")
-        return width if self.attention is None else width - self.attention.width
+        if self.attention is not None:
+            width -= self.attention.width
+        return width - sum(one.width for one in self.processors if one.kind == "image")
 
     def forward(self, inputs: Sequence[Tensor]) -> Tensor:
         encoded = {index: self.encoders[index](inputs[index]) for index in self.others_at}
@@ -226,8 +228,9 @@ def load(profile: Profile) -> Policy:
     weights.refuse_unused("the ML-Agents trainer", _CUSTOM_ADVICE, ignore=lambda full: _is_spare(full, weights))
     if not heads:
         raise UnsupportedError(f"{file} has no action layers. {_CUSTOM_ADVICE}")
-    if joins_vectors and body.sensor_width == sum(one.width for one in processors if one.kind == "image"):
-        body = _TrainerBody(body_weights, processors[:-1], vectors_first=True)  # There are only images.
+    if body.vector_total and not any(one.kind == "vector" for one in processors):
+        # Only the width of the first layer shows this vector.
+        body = _TrainerBody(body_weights, [*processors, _Processor("vector", (None,))], vectors_first=joins_vectors)
 
     step = _saved_step(content)
     export = _find_export(file, name, step, action_layers[0])
@@ -342,7 +345,9 @@ def _joined_processors(body: Weights) -> list[_Processor]:
     """The images, and last the one vector, which is the order of Unity's default sensor names."""
     images = body.under("visual_processors")
     places = [images.under(index) for index in images.indices]
-    return [_processor(place, 0) for place in (*places, body.under("vector_processors.0"))]
+    if vector := body.under("vector_processors.0"):
+        places.append(vector)
+    return [_processor(place, 0) for place in places]
 
 
 def _processor(weights: Weights, own_width: int) -> _Processor:
@@ -489,7 +494,7 @@ def _holds(model: onnx.ModelProto, weight: Array) -> bool:
 def _settle_sensors(body: _TrainerBody, profile: Profile, export: _TrainerExport | None, file: Path) -> list[str]:
     """Fill in each processor's shape and whether it is a goal, or ask for all that is missing. Returns facts."""
     processors = body.processors
-    vector_total = body.sensor_width - sum(one.width for one in processors if one.kind == "image")
+    vector_total = body.vector_total
     vectors = [one for one in processors if one.kind == "vector"]
     if len(vectors) == 1 and vectors[0].shape == (None,):
         vectors[0].shape = (vector_total,)
@@ -570,17 +575,22 @@ def _settle_goals(
                 f"Its sensors give {[one.width for one in processors]}. List them in that order, and correct `goal`."
             )
     else:
-        choices = []
-        for count in range(1, len(candidates) + 1) if len(candidates) <= _MAX_GOAL_SEARCH else ():
-            for choice in itertools.combinations(candidates, count):
-                if sum(one.width for one in choice) == goal_width:
-                    choices.append(choice)
-        if len(choices) != 1:
-            return False
-        goals = list(choices[0])
+        goals = _only_choice(candidates, goal_width)
     for goal in goals:
         goal.goal = True
-    return True
+    return bool(goals)
+
+
+def _only_choice(candidates: Sequence[_Processor], width: int) -> list[_Processor]:
+    """The processors whose widths add up to `width`, if there is only one way."""
+    if len(candidates) > _MAX_GOAL_SEARCH:
+        return []
+    choices = []
+    for count in range(1, len(candidates) + 1):
+        for choice in itertools.combinations(candidates, count):
+            if sum(one.width for one in choice) == width:
+                choices.append(list(choice))
+    return choices[0] if len(choices) == 1 else []
 
 
 def _describe(processors: Sequence[_Processor], vector_total: int) -> str:
