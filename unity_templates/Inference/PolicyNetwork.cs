@@ -77,7 +77,8 @@ namespace MLAgentsBridge
                 int height = input.shape[last - 2], width = input.shape[last - 1], channels = input.shape[last];
                 var tensor = m_Inputs[input.name] = new Tensor(new TensorShape(rows, height, width, channels));
                 // Barracuda keeps an image's channels last. A buffer sensor is written flat, as ML-Agents writes it.
-                var planes = input.rank == 4 ? channels : 1;
+                // An imported model no longer knows its inputs' ranks, so only the height tells the two apart.
+                var planes = height > 1 ? channels : 1;
                 var pixels = height * width * channels / planes;
                 for (var row = 0; row < rows; row++)
                 {

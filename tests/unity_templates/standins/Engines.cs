@@ -42,7 +42,7 @@ namespace Unity.Barracuda
 
     public class Model : ToyModel
     {
-        public struct Input { public string name; public int[] shape; public int rank; }
+        public struct Input { public string name; public int[] shape; }
         public class ImporterWarning { public string LayerName, Message; }
 
         public List<ImporterWarning> Warnings => new[] { warning }.Where(text => text != null)
@@ -52,7 +52,6 @@ namespace Unity.Barracuda
         public IEnumerable<Input> inputs => shapes.Select(each => new Input
         {
             name = each.Key,
-            rank = each.Value.Length,
             shape = Enumerable.Repeat(1, 9 - each.Value.Length).Concat(each.Value.Skip(2))
                 .Append(each.Value[1]).ToArray(),
         });
