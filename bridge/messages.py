@@ -35,6 +35,12 @@ def flow_yaml(value: Any) -> str:
     return json.dumps(value)
 
 
+def shell_word(value: object) -> str:
+    """A path or name as one word of an offered command. Double quotes serve on Windows too."""
+    text = str(value)
+    return text if re.fullmatch(r"[\w./\\:+@=-]+", text) else f'"{text}"'
+
+
 def listing(names: Iterable[str], limit: int = 6, separator: str = ", ") -> str:
     """The first few of `names`, for a message."""
     names = list(names)

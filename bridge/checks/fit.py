@@ -1,5 +1,8 @@
 """Whether a model fits an agent. `convert`, `check` and `validate` all ask here, so they give the same answer."""
 
+import itertools
+import math
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -7,9 +10,10 @@ from bridge import contract
 from bridge.behavior import Behavior, Sensor, within
 from bridge.checks.faults import Fault
 from bridge.findings import Finding
+from bridge.messages import BLANK, shell_word
 from bridge.runner import Signature
 
-_SPLIT = "A profile's `behavior` key makes `mlagents-bridge convert` fit the model to the agent's sensors."
+_SPLIT = "With --behavior, `mlagents-bridge convert` splits it across the agent's sensors."
 
 
 @dataclass(frozen=True)
@@ -39,6 +43,72 @@ class Fit:
     def both_sides(self) -> str:
         """Two sentences for a message: what the agent has, and what the model has."""
         return f"The agent has {self.agent}. The model has {self.model}."
+
+    @property
+    def advice(self) -> str:
+        """As `advice_for`, where it is not known what the agent was read from."""
+        return self.advice_for(BLANK)
+
+    def advice_for(self, source: object) -> str:
+        """Whole lines to end a message with: both sides, and what would mend the difference.
+
+        `source` is what `--behavior` takes for this agent: a file, a build, `simulated` or `editor`.
+        """
+        lines = [side_by_side(self.model, self.agent)]
+        if _sensors_can_be_regrouped(self.model, self.agent) and _actions_can_be_regrouped(self.model, self.agent):
+            command = f"mlagents-bridge convert {BLANK} --behavior {shell_word(source)}"
+            if self.agent.name:
+                command += f" --behavior-name {shell_word(self.agent.name.partition('?team=')[0])}"
+            lines += [f"The sizes add up, so convert the checkpoint ({BLANK}) again, for this agent:", f"    {command}"]
+        else:
+            lines.append(changes_in_unity(self.model, self.agent))
+        return "\n".join(lines)
+
+
+def side_by_side(model: Behavior, agent: Behavior) -> str:
+    """Two indented lines for a message: what the agent has, and what the model has."""
+    return f"    The agent has {agent}.\n    The model has {model}."
+
+
+def changes_in_unity(model: Behavior, agent: Behavior) -> str:
+    """What to change on an agent that no conversion can fit the model to, in the Inspector's words."""
+    changes = []
+    if not _sensors_can_be_regrouped(model, agent):
+        only_vectors = all(len(side.sensors) == 1 and side.sensors[0].kind == "vector" for side in (model, agent))
+        if only_vectors and agent.sensors[0].stacked_frames == 1:
+            changes.append(f"Vector Observation Space Size {model.sensors[0].size}")
+        else:
+            changes.append(f"the sensors {', '.join(map(str, model.sensors))}")
+    if model.continuous != agent.continuous:
+        changes.append(f"Continuous Actions {model.continuous}")
+    if not _branches_multiply_to(model.branches, agent.branches):
+        changes.append(f"Discrete Branches {len(model.branches)}")
+        changes += [f"Branch {index} Size {size}" for index, size in enumerate(model.branches)]
+    if not changes:
+        return "Check that this is the agent that the policy was trained for."
+    return f"If the policy was trained for this agent, give the agent what it had then: {'; '.join(changes)}."
+
+
+def _sensors_can_be_regrouped(model: Behavior, agent: Behavior) -> bool:
+    """Whether the agent sends what the model reads, if in other pieces or with sensors to spare."""
+    if sum(sensor.size for sensor in model.sensors) == sum(sensor.size for sensor in agent.sensors):
+        return True
+    for kind in ("image", "buffer"):
+        if not within(sorted(_shapes(model, kind)), sorted(_shapes(agent, kind))):
+            return False
+    return _vector_size(model) in (0, _vector_size(agent))
+
+
+def _actions_can_be_regrouped(model: Behavior, agent: Behavior) -> bool:
+    return model.continuous == agent.continuous and _branches_multiply_to(model.branches, agent.branches)
+
+
+def _branches_multiply_to(flattened: tuple[int, ...], branches: tuple[int, ...]) -> bool:
+    """Whether each of `flattened` is the product of a run of `branches`."""
+    if math.prod(flattened) != math.prod(branches):
+        return False
+    ends = set(itertools.accumulate(branches, operator.mul))
+    return ends.issuperset(itertools.accumulate(flattened, operator.mul))
 
 
 @dataclass(frozen=True)
@@ -185,7 +255,7 @@ def _action_faults(model: _ModelSide, agent: Behavior) -> Iterator[Fault]:
 
 
 def _size_fault(code: str, found: str, model_size: int, agent_size: int) -> Fault:
-    fix = "Set Actions in Behavior Parameters as in training, or correct `actions` in the profile and convert again."
+    fix = "Set Actions in Behavior Parameters as in training, or convert again with --behavior."
     if model_size > agent_size:
         message = f"{found}, so Unity throws at the first decision. {fix}"
         return Fault(code, "error", message, inspector=True, throws="decision")

@@ -1,9 +1,10 @@
-"""The terminal: plain text from untrusted files, findings, and a progress bar."""
+"""The terminal: plain text from untrusted files, wrapped paragraphs, findings, and a progress bar."""
 
 import contextlib
+import os
 import re
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from rich.console import Console
 from rich.text import Text
@@ -12,6 +13,13 @@ from bridge.findings import Finding
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
+_WIDEST = 120
+_MAX_LIKE_NOTES = 3
+# A short command in backticks and a shape in brackets each count as one word.
+_WORD = re.compile(r"(?:`[^`]{1,60}`|\[[\d, ]{1,30}\]|[^ ])+")
+# An indented line of a profile, or a command. It is there to be copied, so it is never broken.
+_LINE_TO_COPY = re.compile(r" +(- |#|[a-z_.]+:( |$)|mlagents-bridge )")
+_SENTENCE_END = re.compile(r"(?<=\.) (?=[A-Z`])")
 
 
 def printable(text: object) -> str:
@@ -25,16 +33,85 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def open_console(*, stderr: bool = False) -> Console:
-    """A console that reads no markup and leaves wrapping to the terminal, so that paths and commands stay whole."""
+    """A console that reads no markup and never breaks a word, so that paths stay whole."""
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
-def print_findings(console: Console, findings: Iterable[Finding]) -> None:
-    """Print each finding on a line, with its severity, code and runtimes."""
-    for finding in findings:
-        where = f" ({', '.join(finding.runtimes)})" if finding.runtimes else ""
-        label = plain(f"{finding.severity} [{finding.code}]", STYLES[finding.severity])
-        console.print(Text.assemble(label, plain(f"{where}: {finding.message}")))
+def print_wrapped(console: Console, text: str | Text, style: str = "", *, indent: int = 0, hang: int = 0) -> None:
+    """Print a paragraph, broken at spaces. It starts at column `indent`, and its further lines `hang` deeper.
+
+    A file or pipe gets whole lines, which can be searched, unless COLUMNS is set.
+    """
+    if isinstance(text, str):
+        text = plain(text, style)
+    for number, line in enumerate(text.split("\n", allow_blank=True)):
+        own_indent = len(line.plain) - len(line.plain.lstrip(" "))
+        if number and _LINE_TO_COPY.match(line.plain):
+            console.print(line, soft_wrap=True)
+        elif number and own_indent:
+            _print_line(console, line, 0, own_indent + 2)
+        elif number:
+            _print_line(console, line, indent + hang, indent + hang)
+        else:
+            _print_line(console, line, indent, indent + hang)
+
+
+def _print_line(console: Console, line: Text, indent: int, further_indent: int) -> None:
+    width = sys.maxsize
+    if console.is_terminal or "COLUMNS" in os.environ:
+        width = min(console.width, _WIDEST)
+    start = end = 0
+    for word in _WORD.finditer(line.plain):
+        # A word that no line can hold, such as a long path, stays where it is.
+        helps = end > start and further_indent + len(word.group()) <= width
+        if helps and indent + word.end() - start > width:
+            console.print(Text(" " * indent) + line[start:end], soft_wrap=True)
+            start, indent = word.start(), further_indent
+        end = word.end()
+    console.print(Text(" " * indent) + line[start:end], soft_wrap=True)
+
+
+def print_rows(console: Console, rows: Sequence[tuple[str, str | Text]], *, indent: int = 2) -> None:
+    """Print labels and values in two columns. A long value wraps within its own."""
+    width = max((len(printable(label)) for label, _ in rows), default=0) + 2
+    for label, value in rows:
+        if isinstance(value, str):
+            value = plain(value)
+        print_wrapped(console, plain(printable(label).ljust(width)) + value, indent=indent, hang=width)
+
+
+def print_findings(console: Console, findings: Iterable[Finding], *, about: str = "") -> None:
+    """Print findings, with errors last, where they are seen. Those of one kind share a paragraph.
+
+    `about` names the models that they concern, where that is not plain.
+    """
+    groups: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
+    order = ("note", "warning", "error")
+    for finding in sorted(findings, key=lambda finding: order.index(finding.severity)):
+        groups.setdefault((finding.severity, finding.code, finding.runtimes), []).append(finding.message)
+    for (severity, code, runtimes), messages in groups.items():
+        lines, ending = _without_repetition(messages)
+        if severity == "note" and len(lines) > _MAX_LIKE_NOTES + 1:
+            lines[_MAX_LIKE_NOTES:] = [f"{len(lines) - _MAX_LIKE_NOTES} more like these are in --json."]
+        if ending:
+            lines.append(ending)
+        models = plain(f"{about}: " if about else "", "bold")
+        label = plain(f"{severity} [{code}]", STYLES[severity])
+        where = f" ({', '.join(runtimes)})" if runtimes else ""
+        print_wrapped(console, Text.assemble(models, label, plain(where + ": " + "\n".join(lines))), hang=2)
+
+
+def _without_repetition(messages: Sequence[str]) -> tuple[list[str], str]:
+    """The distinct messages, and apart from them the closing sentences that all share, such as a fix."""
+    distinct = list(dict.fromkeys(messages))
+    if len(distinct) == 1:
+        return distinct, ""
+    sentences = [_SENTENCE_END.split(message) for message in distinct]
+    shared: list[str] = []
+    while all(len(own) > 1 and own[-1] == sentences[0][-1] for own in sentences):
+        shared.insert(0, sentences[0][-1])
+        sentences = [own[:-1] for own in sentences]
+    return [" ".join(own) for own in sentences], " ".join(shared)
 
 
 @contextlib.contextmanager
