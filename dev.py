@@ -1,6 +1,6 @@
-"""Run the demo, the tests, the linters or the benchmark in this checkout's own .venv, which is made if need be.
+"""Run the demo, the tests, the linters, the benchmark or the docs' generator in a .venv, which is made if need be.
 
-python dev.py demo | test | lint | bench [more arguments]
+python dev.py demo | test | lint | bench | docs [more arguments]
 """
 
 import hashlib
@@ -22,6 +22,7 @@ TASKS: dict[str, tuple[str, list[list[str]]]] = {
     "demo": ("", [[PYTHON, "-m", "bridge", "demo"]]),
     "test": ("test", [[PYTHON, "-m", "pytest", "-n", "auto", "--maxprocesses", "4", "--dist", "loadfile"]]),
     "bench": ("test", [[PYTHON, "-m", "tests.benchmarks"]]),
+    "docs": ("", [[PYTHON, "-m", "docs.generate"]]),
     "lint": (
         "lint,test",
         [

@@ -17,15 +17,15 @@ from bridge.cli import app
 from bridge.profile import Profile, load_profiles
 from bridge.profile.frameworks import FRAMEWORKS
 from bridge.profile.load import merge
-from bridge.profile.schema import json_schema
 from bridge.unity import simulated
+from docs import generate
 from tests.paths import CASES, ROOT
 from tests.sweeps import PPO
 from tests.unity.assets import writing
 from tests.unity_templates.csharp import executable, make_project
 from tests.validate import recorded
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 EXAMPLES = sorted(ROOT.glob("configs/*.yaml"))
 BALL = ROOT / "configs/3dball_rllib/checkpoint"
 # These need a Unity Editor, or a game with teams, so they are only parsed. Other tests run their like.
@@ -108,22 +108,26 @@ def test_profiles_and_links(page, tmp_path):
 
 
 def test_the_readme_leads_to_every_page():
-    linked = set(re.findall(r"\(docs/([\w-]+\.md)", PAGES[0].read_text(encoding="utf-8")))
-    assert linked == {page.name for page in PAGES[1:]}
+    linked = set(re.findall(r"\((docs/[\w/-]+\.md)", PAGES[0].read_text(encoding="utf-8")))
+    assert linked == {page.relative_to(ROOT).as_posix() for page in PAGES[1:]}
 
 
 def test_the_profile_reference_has_every_key_and_no_other():
     schema = Profile.model_json_schema()
     keys = [key for section in (schema, *schema["$defs"].values()) for key in section["properties"]]
-    rows = re.findall(r"^\| `(\w+)` \|", (ROOT / "docs/profile.md").read_text(encoding="utf-8"), re.MULTILINE)
+    rows = re.findall(r"^\| `(\w+)` \|", generate.keys_page(), re.MULTILINE)
     assert sorted(rows) == sorted(keys)
 
 
-def test_the_published_schema_is_current_and_takes_the_examples():
+def test_the_generated_files_are_current():
+    stale = [path.name for path, text in generate.generated_files().items() if path.read_text("utf-8") != text]
+    assert not stale, "run: python dev.py docs"
+
+
+def test_the_published_schema_takes_the_examples():
     import jsonschema
 
     published = json.loads((ROOT / "docs/profile.schema.json").read_text())
-    assert published == json_schema(), "run: mlagents-bridge schema > docs/profile.schema.json"
     for example in (*EXAMPLES, *CASES.glob("*/profile.yaml")):
         jsonschema.validate(yaml.safe_load(example.read_text(encoding="utf-8")), published)
     for wrong in ({"source": {"chekpoint": "a"}}, {"models": [{"ouput": "a"}]}):

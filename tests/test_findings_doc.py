@@ -1,19 +1,17 @@
-"""docs/findings.md has one true row for each code that the source can emit, and no other."""
+"""The catalog in bridge/codes has one true entry for each code that the source can emit, and no other."""
 
 import re
 from collections import Counter
 
 import pytest
 
-from bridge.checks.graph.rule import Rule
 from bridge.checks.graph.rules import RULES
-from bridge.runtimes import RUNTIMES
+from docs import generate
 from tests.emitted_codes import csharp_codes, python_codes
 from tests.paths import ROOT
 
-PAGE = (ROOT / "docs" / "findings.md").read_text(encoding="utf-8")
-ROWS = [line[2:-2].split(" | ") for line in PAGE.splitlines() if line.startswith("| `")]
-CELLS = {row[0].strip("`"): row[1:] for row in ROWS}
+ROWS = [line[2:-2].split(" | ") for line in generate.findings_page().splitlines() if line.startswith("| `")]
+SEVERITIES = {row[0].strip("`"): row[1] for row in ROWS}
 
 
 def texts(pattern: str) -> dict[str, str]:
@@ -25,46 +23,37 @@ def emitted() -> set[tuple[str, str]]:
     return python_codes(texts("bridge/**/*.py")) | csharp_codes(texts("unity_templates/**/*.cs"))
 
 
-def test_every_code_has_a_row(emitted: set[tuple[str, str]]) -> None:
-    assert sorted({code for code, _ in emitted} - set(CELLS)) == []
+def test_the_catalog_and_the_rules_hold_exactly_the_codes_that_are_emitted(emitted):
+    codes = {code for code, _ in emitted}
+    assert sorted(codes - set(SEVERITIES)) == [], "add these to a file in bridge/codes"
+    assert sorted(set(SEVERITIES) - codes) == [], "nothing emits these"
 
 
-def test_every_row_has_a_code(emitted: set[tuple[str, str]]) -> None:
-    assert sorted(set(CELLS) - {code for code, _ in emitted}) == []
+def test_an_entry_gives_each_severity_of_its_code(emitted):
+    assert [(code, severity) for code, severity in emitted if severity not in SEVERITIES.get(code, severity)] == []
 
 
-def test_a_row_gives_each_severity_of_its_code(emitted: set[tuple[str, str]]) -> None:
-    assert [(code, severity) for code, severity in emitted if code in CELLS and severity not in CELLS[code][0]] == []
+def test_every_entry_is_on_the_page_once():
+    written = []
+    for text in texts("bridge/codes/*.yaml").values():
+        written += re.findall(r"^    ([a-z0-9-]+):$", text, re.MULTILINE)
+    assert [code for code, count in Counter(written).items() if count > 1] == []
+    assert sorted(row[0].strip("`") for row in ROWS) == sorted({*written, *(rule.code for rule in RULES)})
+    assert [row for row in ROWS if not all(map(str.strip, row))] == []
 
 
-def test_rows_are_whole_and_not_repeated() -> None:
-    assert [row for row in ROWS if len(row) < 4 or not all(map(str.strip, row))] == []
-    assert [code for code, count in Counter(row[0] for row in ROWS).items() if count > 1] == []
-
-
-def runtimes_cell(rule: Rule) -> str:
-    if all(map(rule.applies_to, RUNTIMES)):
-        return "any"
-    parts = []
-    for family in ("barracuda", "sentis"):
-        versions = [runtime.version for runtime in RUNTIMES if runtime.family == family]
-        hit = [runtime.version for runtime in RUNTIMES if runtime.family == family and rule.applies_to(runtime)]
-        if hit:
-            unbroken = len(hit) > 1 and " ".join(hit) in " ".join(versions)
-            span = "" if hit == versions else f"{hit[0]} to {hit[-1]}" if unbroken else " and ".join(hit)
-            parts.append(f"{family.title()} {span}".strip())
-    return ", ".join(parts)
-
-
-def test_a_graph_row_names_the_runtimes_that_have_the_fault() -> None:
-    assert {rule.code: CELLS[rule.code][1] for rule in RULES} == {rule.code: runtimes_cell(rule) for rule in RULES}
+def test_a_graph_row_names_the_runtimes_that_have_the_fault():
+    runtimes = {rule.code: generate.runtimes_with(rule) for rule in RULES}
+    assert runtimes["broken-graph"] == "any"
+    assert runtimes["axes-input"] == "Barracuda 2.0.0"
+    assert runtimes["constant-attribute"] == "Barracuda, Sentis 1.2.0 to 2.2.1"
 
 
 def test_the_codes_that_troubleshooting_names_exist() -> None:
     table = [line for line in texts("docs/troubleshooting.md").popitem()[1].splitlines() if line.startswith("| ")]
     named = {code for line in table for code in re.findall(r"`([a-z][a-z0-9-]+)`", line.split(" | ")[-1])}
     assert named
-    assert sorted(named - set(CELLS)) == []
+    assert sorted(named - set(SEVERITIES)) == []
 
 
 SAMPLE = """
