@@ -4,8 +4,7 @@ Their checkpoints hold weights alone. The settings are in a YAML file, and the s
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +22,7 @@ from bridge.messages import BLANK
 from bridge.policy import Input
 from bridge.policy.weights import Weights
 from bridge.profile import Observation, Profile, Source
+from bridge.sources.questions import Questions
 from bridge.sources.user_code import strip_compile_prefix
 
 FACTORY_ADVICE = (
@@ -31,18 +31,12 @@ FACTORY_ADVICE = (
 )
 
 
-@dataclass
-class Questions:
-    """Collects what the profile must still say, so that all of it is asked for at once."""
+class RunQuestions(Questions):
+    """Questions about one checkpoint. Each reason completes "It does not record"."""
 
-    label: object
-    subjects: list[str] = field(default_factory=list)
-    keys: dict[str, str] = field(default_factory=dict)
-
-    def add(self, subject: str, keys: Mapping[str, str]) -> None:
-        """`subject` completes "It does not record". `keys` are the lines to fill in."""
-        self.subjects.append(subject)
-        self.keys.update(keys)
+    def __init__(self, file: Path) -> None:
+        super().__init__()
+        self.file = file
 
     def add_bounds(self, condition: str = "") -> None:
         """Ask for the bounds of the actions. `condition` says when they may be left out."""
@@ -50,13 +44,7 @@ class Questions:
         self.add("the bounds of the actions", {"actions.low": low, "actions.high": BLANK})
 
     def error(self) -> MissingKeyError:
-        """The error that asks for all that has been added."""
-        return MissingKeyError(f"{self.label} does not record {'; nor '.join(self.subjects)}.", self.keys)
-
-    def ask(self) -> None:
-        """Raise `error`, if anything is missing."""
-        if self.keys:
-            raise self.error()
+        return MissingKeyError(f"{self.file} does not record {'; nor '.join(self.reasons)}.", self.keys)
 
 
 def choose_checkpoint(source: Source, patterns: Sequence[str], step_of: Callable[[Path], float | None]) -> Path:

@@ -51,7 +51,7 @@ def load(profile: Profile) -> Policy:
         raise isaac_lab.not_a_checkpoint(file, "rl_games")
     # SAC and old versions keep the statistics beside the model.
     statistics = weights.under("running_mean_std") or isaac_lab.weights_of(content.get("running_mean_std"), file)
-    questions = isaac_lab.Questions(file)
+    questions = isaac_lab.RunQuestions(file)
     params = _find_params(file, weights, statistics, profile, questions)
     _check_params(params, file, is_sac=is_sac, normalized=bool(statistics))
 
@@ -97,7 +97,7 @@ def _contents(file: Path, content: dict[str, Any]) -> Contents:
 
 
 def _find_params(
-    file: Path, weights: Weights, statistics: Weights, profile: Profile, questions: isaac_lab.Questions
+    file: Path, weights: Weights, statistics: Weights, profile: Profile, questions: isaac_lab.RunQuestions
 ) -> RunSettings:
     settings = isaac_lab.find_settings(file, profile.source)
     if settings is not None:
@@ -232,7 +232,7 @@ class _DenseMlp(nn.Module):
 
 
 def _a2c_head(
-    weights: Weights, params: RunSettings, profile: Profile, questions: isaac_lab.Questions
+    weights: Weights, params: RunSettings, profile: Profile, questions: isaac_lab.RunQuestions
 ) -> tuple[nn.Module, Head]:
     logits = weights.under("logits")
     if logits:
@@ -262,7 +262,7 @@ def _a2c_head(
 
 
 def _soft_actor(
-    weights: Weights, params: RunSettings, content: dict[str, Any], profile: Profile, questions: isaac_lab.Questions
+    weights: Weights, params: RunSettings, content: dict[str, Any], profile: Profile, questions: isaac_lab.RunQuestions
 ) -> tuple[nn.Module, Head]:
     trunk = weights.under("trunk")
     *widths, outputs = [len(trunk.under(index).array("weight")) for index in trunk.indices]
@@ -292,7 +292,7 @@ def _is_recent_sac(content: dict[str, Any]) -> bool:
 
 
 def _bounds(
-    size: int, params: RunSettings, profile: Profile, questions: isaac_lab.Questions, *, finite: bool
+    size: int, params: RunSettings, profile: Profile, questions: isaac_lab.RunQuestions, *, finite: bool
 ) -> tuple[Array, Array]:
     """Isaac Lab declares the action space as plus and minus `env.clip_actions`."""
     limit = params.number("env.clip_actions", math.inf)
@@ -308,7 +308,7 @@ def _bounds(
 
 
 def _observation(
-    weights: Weights, statistics: Weights, params: RunSettings, profile: Profile, questions: isaac_lab.Questions
+    weights: Weights, statistics: Weights, params: RunSettings, profile: Profile, questions: isaac_lab.RunQuestions
 ) -> Input:
     shape = statistics.array("running_mean").shape if statistics else ()
     if not weights.under("a2c_network.actor_cnn"):
@@ -324,7 +324,7 @@ def _observation(
     return Input(shape, layout="hwc" if channel_last else "chw")
 
 
-def _ask_for_image(questions: isaac_lab.Questions) -> None:
+def _ask_for_image(questions: isaac_lab.RunQuestions) -> None:
     questions.add("the size of its image", {"observations": f"[{{shape: {BLANK}}}]  # [channels, height, width]"})
 
 

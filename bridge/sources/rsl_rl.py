@@ -60,7 +60,7 @@ def load(profile: Profile) -> Policy:
     settings = found or RunSettings({}, "The profile")
     # Up to release 3, one section has the settings of actor and critic.
     model = settings.section(actor.role if settings.get(actor.role) else "policy")
-    questions = isaac_lab.Questions(file)
+    questions = isaac_lab.RunQuestions(file)
     if found:
         _check_settings(settings, model, actor, file)
     elif actor.whole.under("cnns") or not _std_name(actor.whole):
@@ -164,7 +164,7 @@ def _activation(name: str) -> nn.Module:
 
 
 def _inputs(
-    actor: _SavedActor, settings: RunSettings, profile: Profile, questions: isaac_lab.Questions
+    actor: _SavedActor, settings: RunSettings, profile: Profile, questions: isaac_lab.RunQuestions
 ) -> tuple[list[Input], list[Input]]:
     """The vectors and the images that the actor reads, each in the order of its observation groups."""
     groups = settings.items(f"obs_groups.{actor.role}", settings.items("obs_groups.policy", []))

@@ -60,7 +60,7 @@ def load(profile: Profile) -> Policy:
     weights = isaac_lab.weights_of(modules[role], file)
     if not any(name.partition(".")[0].endswith("_container") for name in weights.names):
         raise isaac_lab.custom_network(file, "a model that was written in Python")
-    questions = isaac_lab.Questions(file)
+    questions = isaac_lab.RunQuestions(file)
     settings = isaac_lab.find_settings(file, profile.source)
     if settings is None:
         raise _ask_for_settings(weights, role, profile, questions)
@@ -383,7 +383,7 @@ def _keys_read(expression: Expression) -> list[str]:
 
 
 def _inputs(
-    network: _DeclaredNetwork, scaler: Weights, profile: Profile, questions: isaac_lab.Questions
+    network: _DeclaredNetwork, scaler: Weights, profile: Profile, questions: isaac_lab.RunQuestions
 ) -> tuple[Input, ...] | None:
     """One input for each key of the observation, in the scaler's order. None if their shapes must be asked for."""
     read: list[str] = []
@@ -456,7 +456,7 @@ def _needs_actions(model: RunSettings, profile: Profile, *, is_release_1: bool) 
 
 
 def _ask_for_actions(
-    model: RunSettings, profile: Profile, questions: isaac_lab.Questions, *, is_release_1: bool
+    model: RunSettings, profile: Profile, questions: isaac_lab.RunQuestions, *, is_release_1: bool
 ) -> InputError:
     if _needs_actions(model, profile, is_release_1=is_release_1):
         if _mixin(model) == "multicategorical":
@@ -466,7 +466,7 @@ def _ask_for_actions(
     return questions.error()
 
 
-def _ask_for_settings(weights: Weights, role: str, profile: Profile, questions: isaac_lab.Questions) -> InputError:
+def _ask_for_settings(weights: Weights, role: str, profile: Profile, questions: isaac_lab.RunQuestions) -> InputError:
     """The settings would show what else is needed, so whatever may be is asked for with them."""
     questions.add("its activations and inputs", {"source.config": f"{BLANK}  # the YAML file that it was trained with"})
     if "log_std_parameter" in weights and profile.actions.low is None:

@@ -16,13 +16,13 @@ from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.files import read_json
 from bridge.files.tracking import find
 from bridge.profile import Profile
+from bridge.sources.questions import Questions
 from bridge.sources.rllib.encoded import FILTER_EPSILON
 from bridge.sources.rllib.find import RllibCheckpoint, parse_version, read_worker, too_old
 from bridge.sources.rllib.old_files import apply_config, describe_policy, family_of, policy_weights
 from bridge.sources.rllib.saved import AlgorithmFamily, RllibPolicy, as_dict, plain_config
 from bridge.sources.rllib.space_text import parse_space
 from bridge.sources.rllib.unrecorded import (
-    Questions,
     ask_for_model_config,
     config_from_weights,
     find_action_space,

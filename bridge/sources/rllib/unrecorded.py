@@ -12,9 +12,9 @@ import numpy as np
 
 from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import Box, DiscreteSpace, Space, flat_size
-from bridge.errors import MissingKeyError
 from bridge.messages import BLANK
 from bridge.profile import Observation, Profile
+from bridge.sources.questions import Questions
 from bridge.sources.rllib.encoded import space_of
 from bridge.sources.rllib.layers import CONV_FILTERS_FORM
 from bridge.sources.rllib.old_network import output_width
@@ -28,26 +28,6 @@ _STOCK_TORCH_WEIGHT = re.compile(
 # The first layer of a network that reads one vector, in torch and in TensorFlow.
 _FIRST_TORCH_LAYER = re.compile(r"(action_model\.)?(_hidden_layers\.0|action_0|_logits)\._model\.0\.weight")
 _FIRST_TENSORFLOW_LAYER = re.compile(r"[^/]*/(sequential/)?(fc_1|action_1|fc_out)/kernel(:0)?")
-
-
-class Questions:
-    """Collects what the profile must say, so that it is all asked for at once. False while there is nothing."""
-
-    def __init__(self) -> None:
-        self.reasons: list[str] = []
-        self.keys: dict[str, str] = {}
-
-    def __bool__(self) -> bool:
-        return bool(self.keys)
-
-    def add(self, reason: str, keys: Mapping[str, str]) -> None:
-        """Ask for `keys`, as a `MissingKeyError` does."""
-        self.reasons.append(reason)
-        self.keys.update(keys)
-
-    def error(self) -> MissingKeyError:
-        """The one error that asks for everything."""
-        return MissingKeyError(" ".join(self.reasons), self.keys)
 
 
 def unbounded_box(*shape: int) -> Record:
