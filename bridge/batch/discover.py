@@ -2,31 +2,37 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections import deque
+from collections.abc import Sequence
 from pathlib import Path
 
+from bridge.batch.passed_over import PassedOver
 from bridge.convert.naming import has_fields
 from bridge.errors import InputError
 from bridge.files import decode_text, peek
-from bridge.files.globs import expand_glob, is_glob, natural_order
+from bridge.files.globs import expand_glob, is_glob, leads_back, list_folder, natural_order, real_path
 from bridge.profile import is_profile
+from bridge.profile.frameworks import Framework
 from bridge.sources.detect import recognize, recognize_run
 from bridge.version import PRODUCER
 
 MAX_DEPTH = 16
 # What lies beside checkpoints, and so is caught by a wide glob.
 _SIDE_FILES = re.compile(r"\.(csv|json|log|md|meta|npy|npz|pkl|png|py|tune_metadata|txt)$|tfevents", re.IGNORECASE)
+_WEIGHT_FILES = re.compile(r"\.(ckpt|cleanrl_model|h5|onnx|pt2?|pth|safetensors|tar|tar\.\w+|tgz)$", re.IGNORECASE)
+_CHECKPOINT_FOLDER = re.compile(r"checkpoint[_-]\d+")
 # Tells a profile from the other YAML files in a run's folder.
 _PROFILE_KEY = re.compile(r"^[\s{\"]*(source|models)\"?\s*:", re.MULTILINE)
 
 
-def discover(path: Path, output: Path | None) -> list[Path]:
+def discover(path: Path, output: Path | None, passed_over: PassedOver | None = None) -> list[Path]:
     """`[path]` for a file or a checkpoint's folder; for a glob or any other folder, what it holds, in natural order.
 
-    A run's folder is one checkpoint where `output` is one file.
+    A run's folder is one checkpoint where `output` is one file. `passed_over` gets what may be a model but is left out.
     """
+    passed_over = passed_over or PassedOver()
     if is_glob(path):
-        found = _search_all(expand_glob(path))
+        found = _search_all(expand_glob(path, passed_over.unreadable), passed_over)
         if not found:
             raise InputError(f"No checkpoint or profile matches {path}. Check the pattern.", code="missing-file")
         return found
@@ -35,52 +41,118 @@ def discover(path: Path, output: Path | None) -> list[Path]:
     output_is_one_file = output is not None and output.suffix.lower() == ".onnx" and not has_fields(output)
     if output_is_one_file and recognize_run(path):
         return [path]
-    found = _search_all([path])
+    count_before = len(passed_over.weight_files)
+    found = _search_all([path], passed_over)
     if output_is_one_file and len(found) > 1 and not any(map(is_profile, found)):
         # A trainer's exports cannot all be one file, but the run that they belong to can.
-        runs = list(_search(path, by_signs=True))
-        found = runs if len(runs) == 1 else found
-    if found in ([], [path]) or (len(found) == 1 and recognize(path, by_signs=False)):
+        runs = _Search(by_signs=True)
+        runs.run([path])
+        if len(runs.found) == 1:
+            found = runs.found
+            del passed_over.weight_files[count_before:]
+    if not found:  # The folder itself is tried, and says what it lacks.
+        del passed_over.weight_files[count_before:]
+    if found in ([], [path]) or (len(found) == 1 and _recognize(path, by_signs=False)):
         return [path]
     return found
 
 
-def real_path(path: Path) -> str:
-    """The same text for every way to spell the path of one file."""
-    return os.path.normcase(os.path.realpath(path))
-
-
-def _search_all(paths: Sequence[Path]) -> list[Path]:
+def _search_all(paths: Sequence[Path], passed_over: PassedOver) -> list[Path]:
     """A trainer's own torch files count only where there is no profile and no other model; see `recognize`."""
-    found: list[Path] = []
     for by_signs in (False, True):
-        for path in paths:
-            found.extend(_search(path, by_signs=by_signs))
-        if found:
+        search = _Search(by_signs=by_signs)
+        search.run(paths)
+        if search.found:
             break
-    return found
+    passed_over.reasons.update(search.passed_over.reasons)
+    # What lies beside a profile is taken for part of it, and Agent.pt for the source of Agent.onnx.
+    profile_folders = {path.parent for path in search.found if is_profile(path)}
+    stems = {path.with_suffix("") for path in search.found if path.name}
+    for file in search.passed_over.weight_files:
+        if file.parent not in profile_folders and file.with_suffix("") not in stems:
+            passed_over.weight_files.append(file)
+    return sorted(set(search.found), key=natural_order)
 
 
-def _search(path: Path, depth: int = 0, *, by_signs: bool) -> Iterator[Path]:
-    """The profiles and checkpoints at or under `path`.
+class _Search:
+    """One walk through folders. Links to folders are followed last, and only to where it has not been."""
 
-    A file that the user named, at depth 0, is taken unless it is plainly something else. One that is found in a folder
-    is taken only if it is recognized.
-    """
-    named = depth == 0
-    if is_profile(path):
-        if named or _looks_like_profile(path):
-            yield path
-    elif not path.is_dir():
-        if _is_our_model(path) or _SIDE_FILES.search(path.name):
+    def __init__(self, *, by_signs: bool) -> None:
+        self.found: list[Path] = []
+        self.passed_over = PassedOver()
+        self._by_signs = by_signs
+        self._visited: set[str] = set()
+        self._links: deque[tuple[Path, int]] = deque()
+
+    def run(self, paths: Sequence[Path]) -> None:
+        for path in paths:
+            self._visit(path, 0)
+        while self._links:
+            self._visit(*self._links.popleft())
+
+    def _visit(self, path: Path, depth: int) -> None:
+        try:
+            if path.is_dir():
+                self._visit_folder(path, depth)
+            else:
+                self._visit_file(path, named=depth == 0)
+        except OSError as error:
+            self.passed_over.unreadable(path, error)
+
+    def _visit_file(self, file: Path, *, named: bool) -> None:
+        """A file that the user named is taken unless it is plainly something else, and any other if it is known."""
+        if is_profile(file):
+            if named or _looks_like_profile(file):
+                self.found.append(file)
+                return
+        elif _SIDE_FILES.search(file.name) or _is_our_model(file):
             return
-        if named or _converts_without_profile(path, by_signs=by_signs):
-            yield path
-    elif not any(path.glob("*.[zZ][iI][pP]")) and recognize(path, by_signs=by_signs):
-        yield path  # But not a folder of one zip, which may have more tomorrow.
-    elif depth < MAX_DEPTH and (named or not path.is_symlink()):
-        for child in sorted(path.glob("[!.]*"), key=natural_order):
-            yield from _search(child, depth + 1, by_signs=by_signs)
+        elif named or self._converts_without_profile(file):
+            self.found.append(file)
+            return
+
+        if not file.exists():
+            self.passed_over.reasons[file] = f"it is a link to {file.readlink()}, which is not there"
+        elif _WEIGHT_FILES.search(file.name):
+            self.passed_over.weight_files.append(file)
+        elif is_profile(file) and not os.access(file, os.R_OK):
+            self.passed_over.reasons[file] = "it cannot be read"
+
+    def _visit_folder(self, folder: Path, depth: int) -> None:
+        if depth and real_path(folder) in self._visited:
+            return
+        self._visited.add(real_path(folder))
+        entries = list_folder(folder, self.passed_over.unreadable)
+        # A folder of one zip is no checkpoint, since it may have more tomorrow.
+        has_zip = any(entry.suffix.lower() == ".zip" for entry in entries)
+        if entries and not has_zip and _recognize(folder, by_signs=self._by_signs):
+            self.found.append(folder)
+            return
+        if entries and depth >= MAX_DEPTH:
+            self.passed_over.reasons[folder] = f"it is {MAX_DEPTH} folders deep, which is as far as we search"
+            return
+
+        count_before = len(self.found)
+        for entry in entries:
+            if not (os.path.islink(entry) and os.path.isdir(entry)):  # noqa: PTH112, PTH114 (never raise)
+                self._visit(entry, depth + 1)
+            elif not leads_back(entry):
+                self._links.append((entry, depth + 1))
+        if len(self.found) == count_before and _CHECKPOINT_FOLDER.fullmatch(folder.name):
+            self.passed_over.reasons.setdefault(folder, "it holds no whole checkpoint that we know")
+
+    def _converts_without_profile(self, file: Path) -> bool:
+        if file.suffix.lower() == ".zip":  # Taken unseen, so that a damaged one is reported.
+            return True
+        framework = recognize(file, by_signs=self._by_signs)
+        return framework is not None and framework.converts_bare
+
+
+def _recognize(folder: Path, *, by_signs: bool) -> Framework | None:
+    try:
+        return recognize(folder, by_signs=by_signs)
+    except PermissionError:  # Something in it cannot be read. The walk will say what, and go on to the rest.
+        return None
 
 
 def _looks_like_profile(path: Path) -> bool:
@@ -92,10 +164,3 @@ def _looks_like_profile(path: Path) -> bool:
 
 def _is_our_model(path: Path) -> bool:
     return path.suffix == ".onnx" and PRODUCER.encode() in peek(path)
-
-
-def _converts_without_profile(path: Path, *, by_signs: bool) -> bool:
-    if path.suffix.lower() == ".zip":  # Taken unseen, so that a damaged one is reported.
-        return True
-    framework = recognize(path, by_signs=by_signs)
-    return framework is not None and framework.converts_bare

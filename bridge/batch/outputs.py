@@ -6,11 +6,12 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from bridge.batch.discover import real_path
-from bridge.batch.job import Job, PlanEntry
+from bridge.batch.job import Job, PlanEntry, with_remarks
 from bridge.convert.naming import default_name, has_fields, output_path
 from bridge.convert.result import failed
 from bridge.errors import InputError
+from bridge.files.globs import real_path
+from bridge.files.tracking import watch
 
 
 def assign_outputs(entries: Sequence[PlanEntry], output: Path | None, *, expect_folder: bool) -> list[PlanEntry]:
@@ -25,8 +26,17 @@ def assign_outputs(entries: Sequence[PlanEntry], output: Path | None, *, expect_
         if isinstance(entry, Job):
             entry = _with_output(entry, _output_pattern(entry, names[id(entry)], output, is_folder=is_folder))
         assigned.append(entry)
-    _refuse_clashes(_jobs(assigned))
+    refuse_clashes(_jobs(assigned))
     return _with_distinct_labels(assigned)
+
+
+def with_current_output(job: Job) -> Job:
+    """The job with its output named anew. A run that is still training may have a later checkpoint by now."""
+    if job.pattern is None:
+        return job
+    with watch(None):
+        output = output_path(job.profile.model_copy(update={"output": job.pattern}))
+    return dataclasses.replace(job, profile=job.profile.model_copy(update={"output": output}))
 
 
 def _jobs(entries: Sequence[PlanEntry]) -> list[Job]:
@@ -78,11 +88,14 @@ def _with_output(job: Job, pattern: Path) -> PlanEntry:
     try:
         output = output_path(job.profile.model_copy(update={"output": pattern}))
     except Exception as error:
-        return failed(job.label, error)
+        return with_remarks(job, failed(job.label, error))
+    if has_fields(pattern) and job.checkpoint.is_dir():
+        job = dataclasses.replace(job, pattern=pattern)
     return dataclasses.replace(job, profile=job.profile.model_copy(update={"output": output}))
 
 
-def _refuse_clashes(jobs: Sequence[Job]) -> None:
+def refuse_clashes(jobs: Sequence[Job]) -> None:
+    """Raise `InputError` if two jobs would write one file, or one would replace a checkpoint."""
     # Windows and macOS take names that differ only in case for one file.
     inputs = {real_path(job.checkpoint).casefold() for job in jobs}
     writers: dict[str, Job] = {}

@@ -1,18 +1,21 @@
 """From the inputs of a command to one job for each model."""
 
+import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from bridge.batch.discover import discover, real_path
+from bridge.batch.discover import discover
 from bridge.batch.job import Job, PlanEntry
 from bridge.batch.outputs import assign_outputs
+from bridge.batch.passed_over import PassedOver
 from bridge.convert.naming import survey
 from bridge.convert.request import amend, as_profile, with_default_output
 from bridge.convert.result import failed
 from bridge.errors import InputError
-from bridge.files.globs import is_glob
+from bridge.files.globs import is_glob, list_folder, real_path
+from bridge.findings import Finding
 from bridge.profile import Profile, is_profile, make_profile
 from bridge.profile.load import read_entries
 from bridge.profile.section import resolve_path
@@ -40,7 +43,10 @@ def make_plan(inputs: Sequence[BatchInput], output: str | Path | None = None, **
             entries.extend(planner.from_path(resolve_path(given, Path())))
 
     single = len(inputs) == 1 and len(entries) == 1 and _is_named_outright(entries[0], inputs[0])
-    expect_folder = not single or str(output).endswith(("/", "\\"))
+    expect_folder = not single or str(output).endswith(("/", "\\")) or _may_hold_many(entries[0], planner.output)
+    remarks = planner.passed_over_findings(entries)
+    if remarks:
+        entries[0] = _carrying(entries[0], remarks)
     return BatchPlan(tuple(assign_outputs(entries, planner.output, expect_folder=expect_folder)), single)
 
 
@@ -53,6 +59,22 @@ def _is_named_outright(entry: PlanEntry, given: BatchInput) -> bool:
     return entry.label == str(resolve_path(given, Path()))
 
 
+def _may_hold_many(entry: PlanEntry, output: Path | None) -> bool:
+    """Whether the input is a folder of checkpoints that has only one today. `output` is then a folder, as tomorrow."""
+    if not isinstance(entry, Job) or output is None or output.is_file() or entry.label != str(entry.checkpoint):
+        return False
+    return any(
+        path.suffix.lower() == ".zip" or path.match("checkpoint_[0-9]*") for path in list_folder(entry.checkpoint)
+    )
+
+
+def _carrying(entry: PlanEntry, remarks: Sequence[Finding]) -> PlanEntry:
+    """What concerns the whole batch is said in its first result."""
+    if isinstance(entry, Job):
+        return dataclasses.replace(entry, remarks=tuple(remarks))
+    return dataclasses.replace(entry, findings=(*remarks, *entry.findings))
+
+
 class _Planner:
     """Turns each input into jobs. A file that several inputs lead to is planned once."""
 
@@ -60,10 +82,18 @@ class _Planner:
         self.output = output
         self._keys = keys
         self._planned: set[str] = set()
+        self._passed_over = PassedOver()
+
+    def passed_over_findings(self, entries: Sequence[PlanEntry]) -> list[Finding]:
+        """What the searches left out, and no other input has brought in."""
+        checkpoints = {real_path(entry.checkpoint) for entry in entries if isinstance(entry, Job)}
+        return self._passed_over.findings(lambda path: real_path(path) in checkpoints)
 
     def from_path(self, given: Path) -> Iterator[PlanEntry]:
         try:
-            found = [path for path in discover(given, self.output) if real_path(path) not in self._planned]
+            found = [
+                path for path in discover(given, self.output, self._passed_over) if real_path(path) not in self._planned
+            ]
         except Exception as error:
             yield failed(given, error)
             return
@@ -128,7 +158,8 @@ class _Planner:
         named = profile.source.checkpoint
         if profile.source.framework and not is_glob(named):
             return [named]  # The named framework knows its own folders best.
-        found = [path for path in discover(named, self.output or profile.output) if not is_profile(path)]
+        discovered = discover(named, self.output or profile.output, self._passed_over)
+        found = [path for path in discovered if not is_profile(path)]
         if not found and (is_profile(named) or is_glob(named)):
             raise InputError(
                 f"{label} names {named} as a checkpoint, but that gives only profiles. Name the checkpoint itself, or "

@@ -8,15 +8,19 @@ from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 
 from bridge.batch import state
-from bridge.batch.job import Job
+from bridge.batch.job import Job, with_remarks
+from bridge.batch.outputs import refuse_clashes, with_current_output
 from bridge.batch.plan import BatchPlan
-from bridge.batch.steps import convert_step, validate_step
+from bridge.batch.steps import CHECKPOINT_MOVED, convert_step, validate_step
 from bridge.batch.worker import Worker
 from bridge.convert.result import ConversionResult
 from bridge.errors import MAY_BE_OURS, BridgeError
 from bridge.files import remove_partial_files
+from bridge.ranking import rank_results
 
 DEFAULT_TIMEOUT = 120.0
+# How often a model is tried whose run keeps gaining checkpoints.
+_ATTEMPTS = 3
 
 
 def run_plan(
@@ -30,7 +34,7 @@ def run_plan(
     verbose: bool = False,
     own_process: bool = False,
 ) -> list[ConversionResult]:
-    """A result for each entry of the plan. The arguments are those of `convert_many`.
+    """A result for each entry of the plan, ranked where they were played. The arguments are those of `convert_many`.
 
     `own_process` says that this is the command's process, in which nothing else has run, so that it may be forked.
     """
@@ -43,6 +47,10 @@ def run_plan(
             results[index] = earlier
         else:
             todo[index] = entry
+    planned = {index: entry for index, entry in enumerate(plan.entries) if isinstance(entry, Job)}
+    progress = progress or (lambda done, total: None)
+    if not todo:
+        progress(len(results), len(plan.entries))
     remove_partial_files(job.output for job in todo.values())
 
     with contextlib.ExitStack() as stack:
@@ -54,24 +62,40 @@ def run_plan(
             if own_process and todo and not any(job.profile.source.runs_code for job in todo.values()):
                 pool.fork_from_command()
             executor, run_job = pool.threads, pool.run
-        indices = {}
-        for index, job in todo.items():
-            try:
-                future = executor.submit(run_job, job, timeout=timeout, verbose=verbose)
-            except Exception as error:
-                results[index] = _lost(job, error)
-            else:
-                indices[future] = index
-                stack.callback(future.cancel)
+        for _ in range(_ATTEMPTS):
+            if not todo:
+                break
+            indices = {}
+            for index, job in todo.items():
+                try:
+                    future = executor.submit(run_job, job, timeout=timeout, verbose=verbose)
+                except Exception as error:
+                    results[index] = _lost(job, error)
+                else:
+                    indices[future] = index
+                    stack.callback(future.cancel)
 
-        if progress:
             progress(len(results), len(plan.entries))
-        for future in _as_completed(indices):
-            index = indices[future]
-            results[index] = _result_of(future, todo[index])
-            if progress:
+            for future in _as_completed(indices):
+                index = indices[future]
+                results[index] = _result_of(future, todo[index])
                 progress(len(results), len(plan.entries))
-    return [results[index] for index in range(len(plan.entries))]
+            todo = _rename_moved(planned, results)
+    return rank_results([with_remarks(entry, results[index]) for index, entry in enumerate(plan.entries)])
+
+
+def _rename_moved(planned: dict[int, Job], results: dict[int, ConversionResult]) -> dict[int, Job]:
+    """The jobs whose run has gained a checkpoint since the plan, with that one's name. `planned` gets them too."""
+    renamed = {}
+    for index, job in list(planned.items()):
+        if any(finding.code == CHECKPOINT_MOVED for finding in results[index].findings):
+            try:
+                current = with_current_output(job)
+                refuse_clashes(list((planned | {index: current}).values()))
+            except (BridgeError, OSError):  # Its failure stands, and the next plan will say more.
+                continue
+            planned[index] = renamed[index] = current
+    return renamed
 
 
 def run_on_executor(job: Job, *, timeout: float, verbose: bool) -> ConversionResult:
@@ -113,6 +137,7 @@ class _WorkerPool:
 def _run_job(job: Job, worker: Worker | None, *, timeout: float, verbose: bool) -> ConversionResult:
     """Convert, validate and record one model, in `worker` or else in this process."""
     try:
+        request = state.request_digest(job)
         if worker is None:
             result, seen = convert_step(job, verbose=verbose)
             result = validate_step(job, result, verbose=verbose)
@@ -120,14 +145,14 @@ def _run_job(job: Job, worker: Worker | None, *, timeout: float, verbose: bool) 
             result, seen = worker.call(convert_step, job, verbose=verbose, timeout=timeout)
             if result.ok and job.profile.validation:  # Validation has a timeout of its own.
                 result = worker.call(validate_step, job, result, verbose=verbose, timeout=None)
-    except BridgeError as error:
+    except (BridgeError, OSError) as error:
         return job.failed(error)
     finally:
         if worker and job.profile.source.runs_code:  # It may have changed anything in its process.
             worker.stop()
     if not result.ok:
         return result
-    return state.remember(job, result, seen)
+    return state.remember(job, request, result, seen)
 
 
 def _as_completed(futures: Collection[Future[ConversionResult]]) -> Iterator[Future[ConversionResult]]:

@@ -1,15 +1,21 @@
 """What is done for one job, in whichever process runs it. Every failure becomes a failed result."""
 
+import contextlib
 import traceback
 
 from bridge.batch import state
-from bridge.batch.job import Job, PlanEntry
+from bridge.batch.job import Job, PlanEntry, with_remarks
+from bridge.batch.outputs import with_current_output
 from bridge.convert.result import ConversionResult
 from bridge.convert.validation import add_validation
-from bridge.files.tracking import Dependencies, note_file, watch
+from bridge.errors import BridgeError
+from bridge.files.opened import watch_user_code
+from bridge.files.tracking import Dependencies, watch
 from bridge.runtimes import resolve_target
-from bridge.sources.detect import open_checkpoint
+from bridge.sources.detect import OpenCheckpoint, open_checkpoint
 from bridge.startup import quick_imports
+
+CHECKPOINT_MOVED = "checkpoint-moved"
 
 
 def run_in_command(entry: PlanEntry, *, dry_run: bool, force: bool, verbose: bool) -> ConversionResult:
@@ -25,24 +31,28 @@ def run_in_command(entry: PlanEntry, *, dry_run: bool, force: bool, verbose: boo
             if dry_run:
                 resolve_target(entry.profile.target)
                 checkpoint.check_policy_name(entry.policy)
-                return _planned(entry, force=force)
+                return with_remarks(entry, _planned(entry, force=force))
             with quick_imports():
-                from bridge.convert.pipeline import convert_profile
-            result = convert_profile(entry.profile, checkpoint, entry.label, identify=True)
+                import bridge.convert.pipeline  # noqa: F401
+            result = _convert(with_current_output(entry), checkpoint)
     except Exception as error:
-        return _failed(entry, error, verbose=verbose)
-    return validate_step(entry, result, verbose=verbose)
+        return with_remarks(entry, _failed(entry, error, verbose=verbose))
+    return with_remarks(entry, validate_step(entry, result, verbose=verbose))
 
 
 def convert_step(job: Job, *, verbose: bool) -> tuple[ConversionResult, Dependencies]:
     """Convert one model of a batch. For its record, also returns the digests of the model and of every file read."""
     seen = Dependencies()
     try:
-        from bridge.convert.pipeline import convert_profile
+        import bridge.convert.pipeline  # noqa: F401
 
-        with watch(seen):
-            result = convert_profile(job.profile, None, job.label, identify=True)
-            note_file(job.output, job.output.read_bytes())
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(watch(seen))
+            if job.profile.source.runs_code:
+                stack.enter_context(watch_user_code(seen))
+            result = _convert(job, None)
+        seen.files.pop(str(job.output.absolute()), None)  # The model that it replaced may have been looked at.
+        seen.add_file(job.output)
     except Exception as error:
         result = _failed(job, error, verbose=verbose)
     return result, seen
@@ -54,6 +64,22 @@ def validate_step(job: Job, result: ConversionResult, *, verbose: bool) -> Conve
         return add_validation(result, job.profile)
     except Exception as error:
         return _failed(job, error, verbose=verbose)
+
+
+def _convert(job: Job, checkpoint: OpenCheckpoint | None) -> ConversionResult:
+    """Convert the job's checkpoint, unless its model would then have the name of another step or run."""
+    from bridge.convert.pipeline import convert_profile
+
+    if with_current_output(job).output == job.output:
+        result = convert_profile(job.profile, checkpoint, job.label, identify=True)
+        if with_current_output(job).output == job.output:
+            return result
+        job.output.unlink()
+    raise BridgeError(
+        f"{job.checkpoint} gained a checkpoint while it was converted, so {job.output} would hold another than its "
+        "name says. Run the command again, or name one checkpoint of the run.",
+        code=CHECKPOINT_MOVED,
+    )
 
 
 def _planned(job: Job, *, force: bool) -> ConversionResult:

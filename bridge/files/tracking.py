@@ -12,10 +12,26 @@ from pathlib import Path
 
 @dataclass
 class Dependencies:
-    """`files` maps each file read to its digest. `searches` holds each folder and pattern, with what was found."""
+    """`files` maps each file read to its digest. `searches` holds each folder and pattern, with what was found.
+
+    They are not `complete` if the conversion also used something that cannot be checked, such as another program.
+    """
 
     files: dict[str, str] = field(default_factory=dict)
     searches: list[tuple[str, str, list[str]]] = field(default_factory=list)
+    complete: bool = True
+
+    def add_file(self, path: Path, data: bytes | None = None) -> None:
+        """Record a file, which holds `data` if that is known. Of several readings, the first is the one to outdate."""
+        name = str(path.absolute())
+        if name not in self.files:
+            self.files[name] = _digest_file(path) if data is None else digest(data)
+
+    def add_search(self, folder: Path, pattern: str) -> list[str]:
+        """Search a folder, and record the names found."""
+        found = _search(folder, pattern)
+        self.searches.append((str(folder.absolute()), pattern, found))
+        return found
 
     def unchanged(self) -> bool:
         """Whether every search still finds the same names, and every file still has the same contents."""
@@ -24,7 +40,7 @@ class Dependencies:
                 if _search(Path(folder), pattern) != found:
                     return False
             for path, known in self.files.items():
-                if digest(Path(path).read_bytes()) != known:
+                if not Path(path).is_file() or _digest_file(Path(path)) != known:
                     return False
         except (OSError, ValueError, NotImplementedError, re.error):
             return False
@@ -47,7 +63,7 @@ def watch(seen: Dependencies | None) -> Iterator[None]:
 def note_file(path: Path, data: bytes) -> None:
     """Record that the conversion depends on `path`, which holds `data`."""
     if seen := _current.get():
-        seen.files[str(path.absolute())] = digest(data)
+        seen.add_file(path, data)
 
 
 def forget_under(folder: Path) -> None:
@@ -64,15 +80,23 @@ def find(folder: Path, pattern: str | re.Pattern[str]) -> list[Path]:
     """
     if isinstance(pattern, re.Pattern):
         pattern = f"/{pattern.pattern}"  # Records mark a regular expression by a slash, with which no glob starts.
-    found = _search(folder, pattern)
-    if seen := _current.get():
-        seen.searches.append((str(folder.absolute()), pattern, found))
+    seen = _current.get()
+    found = seen.add_search(folder, pattern) if seen else _search(folder, pattern)
     return [folder / name for name in found]
 
 
 def digest(data: bytes) -> str:
     """The SHA-256 of `data`, in hexadecimal."""
     return hashlib.sha256(data).hexdigest()
+
+
+def _digest_file(path: Path) -> str:
+    """In pieces, since a checkpoint with its replay buffer may not fit in memory."""
+    hasher = hashlib.sha256()
+    with path.open("rb") as file:
+        while piece := file.read(1 << 20):
+            hasher.update(piece)
+    return hasher.hexdigest()
 
 
 def _search(folder: Path, pattern: str) -> list[str]:

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -109,3 +110,58 @@ def test_a_plain_run_folder_is_its_latest_checkpoint_for_one_file_and_all_for_a_
     assert outputs("run", output="Agent.onnx") == outputs("p.yaml") == ["Agent.onnx"]
     assert outputs("run", output="out") == ["out/checkpoint_9.onnx", "out/checkpoint_10.onnx"]
     assert "checkpoint_10, the latest of 2" in bridge.convert("run", "Agent.onnx").facts[0]
+
+
+def passed_over(*inputs):
+    first = make_plan(inputs, "out").entries[0]
+    return [(finding.severity, finding.message) for finding in first.remarks]
+
+
+@pytest.mark.parametrize("given", ["runs", "runs/**/*.zip"])
+def test_a_linked_run_is_found_once_and_a_loop_ends(given, tmp_path):
+    shutil.move(tmp_path / "runs/b [x]", tmp_path / "disk")
+    for link, target in {"b": "../disk", "again": "../disk", "_latest": "a", "a/up": "..", "top": ".."}.items():
+        (tmp_path / "runs" / link).symlink_to(target, target_is_directory=True)
+    folders = [job.checkpoint.parent.resolve().name for job in make_plan([given], "out").entries]
+    assert (folders, outputs(given)[0], passed_over(given)) == (["a", "a", "disk"], "a-rl_model_2_steps.onnx", [])
+
+
+@pytest.mark.parametrize("given", ["runs", "runs/*/*.zip"])
+def test_an_unreadable_folder_is_named_and_stops_nothing(given, tmp_path, monkeypatch):
+    def iterdir(folder, original=Path.iterdir):
+        if folder.name in ("private", "lost+found"):
+            raise PermissionError(13, "Permission denied")
+        return original(folder)
+
+    for name in ("private", "lost+found"):
+        (tmp_path / "runs" / name).mkdir()
+    monkeypatch.setattr(Path, "iterdir", iterdir)
+    ((severity, message),) = passed_over(given)
+    assert (len(outputs(given)), severity) == (3, "warning")
+    assert "private was passed over" in message and "Permission denied" in message
+
+
+def test_whatever_may_be_a_run_is_named_unless_it_is_converted(tmp_path):
+    deep = tmp_path.joinpath("runs", *"d" * 17)
+    for folder in (deep, tmp_path / "runs/half/checkpoint_000003", tmp_path / "runs/plain"):
+        folder.mkdir(parents=True)
+    (tmp_path / "runs/unmounted").symlink_to("/nowhere/seed3")
+    (tmp_path / "runs/plain/actor.pt").write_text("weights")
+    said = " ".join(message for _, message in passed_over("runs"))
+    assert all(words in said for words in ("16 folders deep", "checkpoint_000003", "seed3", "actor.pt"))
+    (tmp_path / "runs/actor.yaml").write_text("source: {checkpoint: plain/actor.pt}")
+    assert "actor.pt" not in str(passed_over("runs"))
+
+
+def test_a_folder_with_one_zip_goes_into_a_folder():
+    assert outputs("runs/b [x]", output="models") == ["models/b [x].onnx"]
+    assert outputs("runs/b [x]", output="Agent.onnx") == ["Agent.onnx"]
+
+
+def test_braces_in_a_folders_name_are_no_field_but_a_misspelled_field_is_refused(tmp_path):
+    (tmp_path / "{old}").mkdir()
+    for folder in ("a{b}c", "{old}"):
+        assert outputs("runs/a", output=f"{folder}/{{step}}.onnx")[0] == f"{folder}/2.onnx"
+        assert outputs("runs/a", output=folder)[0] == f"{folder}/rl_model_2_steps.onnx"
+    for output in ("at{stpe}/a.onnx", "{trial}/a.onnx", "a{b}.onnx"):
+        assert "unknown field" in make_plan(["runs/a"], output).entries[0].findings[0].message
