@@ -1,5 +1,0 @@
-source:
-  checkpoint: results/run1
-observations:
-  - {shape: [6]}
-  - {shape: [3], goal: true}
