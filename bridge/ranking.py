@@ -22,7 +22,7 @@ class ScoredResult(Result):
     """The result for a model that may have been played. `played` says as what and where.
 
     Among several models, those that `played` alike are ranked together, and equal means share a `rank`. One is the
-    `winner`. The winner is a `leader`, and so is every model that cannot be told apart from it.
+    `winner`, unless it is below the minimum. The first is a `leader`, as is each that cannot be told apart from it.
     """
 
     episodes: int | None = None
@@ -65,7 +65,7 @@ def rank_results(results: Sequence[ScoredT]) -> list[ScoredT]:
             ranked[index] = dataclasses.replace(
                 result,
                 rank=rank_of_mean.setdefault(_mean(result), place),
-                winner=place == 1,
+                winner=place == 1 and not result.below_minimum,
                 leader=place == 1 or chance_of_lead(best, result) > FALSE_LEAD_RATE / (len(indices) - 1),
             )
     return ranked

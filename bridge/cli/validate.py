@@ -4,14 +4,16 @@ import dataclasses
 import os
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from bridge.cli.options import Json, Verbose
-from bridge.cli.outcome import attempt, finish
+from bridge.cli.outcome import attempt, exit_with_worst, finish, finish_with_json
 from bridge.errors import InputError
-from bridge.findings import Finding
+from bridge.files.globs import expand_glob, is_glob
+from bridge.findings import Finding, Result, failure
+from bridge.ranking import ScoredResult
 
 if TYPE_CHECKING:
     from bridge.validate.result import ValidationResult
@@ -23,7 +25,11 @@ def validate(
     context: typer.Context,
     models: Annotated[
         list[str],
-        typer.Argument(metavar="MODEL", help="An ONNX file, or NAME=FILE for each behavior (NAME may end in ?team=N)."),
+        typer.Argument(
+            metavar="MODEL",
+            help="An ONNX file; a folder, a glob or several files, to rank them; or NAME=FILE for each behavior "
+            "(NAME may end in ?team=N).",
+        ),
     ],
     demo: Annotated[
         list[str] | None,
@@ -82,35 +88,91 @@ def validate(
     from bridge.report.text import open_console, progress_bar
     from bridge.report.validation import show_validation
     from bridge.validate import ValidationResult, run_validation
+    from bridge.validate.many import play_each
 
-    def job() -> ValidationResult:
+    many: list[ScoredResult] = []
+
+    def job() -> Result:
         if report and report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--report is {report}. Give a file name that ends in .html.")
         arguments = dict(context.params)
         arguments["environment_parameters"] = dict(map(_parameter, env_param or ()))
         arguments["player_args"] = player_arg
+        rivals, arguments["behavior_name"] = _rivals(models, behavior_name)
         settings = Validation.from_arguments(arguments, command_line=True)
         if settings.editor:
-            open_console(stderr=True).print(f"Press Play in the Unity Editor within {timeout:g} s.")
+            again = ", and again for each model" if rivals else ""
+            open_console(stderr=True).print(f"Press Play in the Unity Editor within {timeout:g} s{again}.")
         with progress_bar("Behaviors" if demo else "Episodes") as progress:
+            if rivals:
+                many.extend(play_each(rivals, settings, progress))
+                return many[0]
             result = run_validation(_models(models), settings, progress)
         if report:
             return _with_report(result, report)
         return result
 
-    finish([attempt(", ".join(models), job, verbose=verbose)], ValidationResult, show_validation, json=json)
+    result = attempt(", ".join(models), job, verbose=verbose)
+    if many:
+        _finish_many(many, report, json=json)
+    finish([result], ValidationResult, show_validation, json=json)
+
+
+def _finish_many(results: list[ScoredResult], report: Path | None, *, json: bool) -> NoReturn:
+    """Write and print the ranking, and exit."""
+    from bridge.report.batch import show_batch
+    from bridge.report.batch_page import write_batch_page
+    from bridge.report.text import open_console
+    from bridge.report.validation import conditions, scope
+    from bridge.validate import ValidationResult
+
+    played = [result for result in results if isinstance(result, ValidationResult) and result.steps]
+    remarks = [f"Each model: {conditions(played[0])}. {scope(played[0])}"] if played else []
+    if report:
+        try:
+            write_batch_page(report, results, "Validation", remarks)
+            remarks.append(f"Report: {report}")
+        except InputError as error:
+            results = [*results, ScoredResult(**vars(failure(report, error)))]
+    if json:
+        finish_with_json(results)
+    show_batch(open_console(), results, remarks=remarks)
+    exit_with_worst(results)
+
+
+def _rivals(arguments: list[str], behavior_name: str | None) -> tuple[list[Path], str | None]:
+    """The files, folders and globs whose models are to be ranked, if any, and the behavior that they play."""
+    from bridge.validate.many import holds_many
+
+    named = [match for match in map(_as_named, arguments) if match]
+    if not named:
+        paths = list(map(Path, arguments))
+        return (paths if len(paths) > 1 or holds_many(paths[0]) else []), behavior_name
+    for match in named:
+        if holds_many(Path(match[2])):
+            if len(arguments) > 1 or behavior_name:
+                raise InputError(f"{match[0]} names many models, to be ranked. Give it alone, or name one file.")
+            return [Path(match[2])], match[1]
+    return [], behavior_name
+
+
+def _as_named(argument: str) -> re.Match[str] | None:
+    """The parts of NAME=FILE. A file that exists, or a glob that finds one, is never taken for that."""
+    if os.path.lexists(argument) or (is_glob(Path(argument)) and expand_glob(Path(argument))):
+        return None
+    return _NAMED_MODEL.fullmatch(argument)
 
 
 def _models(arguments: list[str]) -> str | dict[str, str]:
-    """One model's path, or the paths by behavior name. A file that exists is never taken for NAME=FILE."""
+    """One model's path, or the paths by behavior name."""
     named: dict[str, str] = {}
     for argument in arguments:
-        match = None if os.path.lexists(argument) else _NAMED_MODEL.fullmatch(argument)
+        match = _as_named(argument)
         if not match and len(arguments) == 1:
             return argument
         if not match:
             raise InputError(
-                f"With several models, each needs its behavior's name. Write {argument} as NAME={argument}"
+                f"Models that play together each need their behavior's name. Write {argument} as NAME={argument}"
             )
         if match[1] in named:
             raise InputError(f"{match[1]} is given two models. Keep one, or name their teams as {match[1]}?team=N.")

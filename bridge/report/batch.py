@@ -1,128 +1,105 @@
-"""A batch as one table on the terminal. With rewards, it ranks the models and marks the best of each run."""
+"""Many models on the terminal: the tables, the findings, and last the verdict."""
 
-import math
-from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
 
+from rich.cells import cell_len
 from rich.console import Console
 
-from bridge.convert.result import ConversionResult
-from bridge.findings import Finding
-from bridge.messages import listing
-from bridge.report.text import plain, print_findings, printable
+from bridge.ranking import ScoredResult
+from bridge.report.standings import BELOW_MINIMUM, ModelRow, Ranking, Standings, common_folder
+from bridge.report.text import line_width, plain, print_findings, print_wrapped, printable
 
-_BAR_WIDTH = 20
-_STYLES = {"failed": "bold red", "converted": "green", "skipped": "dim", "planned": ""}
+_STYLES = {"failed": "bold red", BELOW_MINIMUM: "yellow", "converted": "green", "passed": "green", "skipped": "dim"}
 
 
-@dataclass(frozen=True)
-class BatchRow:
-    """One model in a report. `rank` counts all scored models from the best; `best` is within its run and policy."""
-
-    result: ConversionResult
-    rank: int | None = None
-    best: bool = False
-
-    @property
-    def status(self) -> str:
-        if not self.result.ok:
-            return "failed"
-        if self.result.skipped:
-            return "skipped"
-        return "converted" if self.result.behavior else "planned"
-
-    @property
-    def title(self) -> str:
-        if self.result.policy:
-            return f"{self.result.input} [{self.result.policy}]"
-        return self.result.input
-
-    @property
-    def reward(self) -> float:
-        return self.result.mean_reward or 0
-
-    @property
-    def score(self) -> str:
-        if self.rank is None:
-            return ""
-        return f"{self.reward:.4g} +- {self.result.reward_std or 0:.2g}"
+def show_batch(console: Console, results: Sequence[ScoredResult], *, remarks: Sequence[str] = ()) -> None:
+    """Print the results of many conversions or validations. `remarks` go just ahead of the verdict."""
+    standings = Standings(results)
+    for ranking in standings.rankings:
+        _print_ranking(console, ranking)
+        console.print()
+    if standings.unranked:
+        _print_unranked(console, standings.unranked)
+        console.print()
+    folded = standings.folded_findings()
+    for models, finding in folded:
+        print_findings(console, [finding], about=models)
+    if folded:
+        console.print()
+    for remark in remarks:
+        print_wrapped(console, remark)
+    print_wrapped(console, standings.summary, "bold" if all(result.ok for result in results) else "bold red")
+    for ranking in standings.rankings:
+        print_wrapped(console, ranking.verdict, "bold")
 
 
-def ranked(results: Sequence[ConversionResult]) -> list[BatchRow]:
-    """The scored models from the best down, and then the others in their own order."""
-    scored, others = [], []
-    for result in results:
-        if result.mean_reward is not None and math.isfinite(result.mean_reward):
-            scored.append(result)
-        else:
-            others.append(BatchRow(result))
-    scored.sort(key=lambda result: result.mean_reward or 0, reverse=True)
-    rows = []
-    runs_seen = set()
-    for rank, result in enumerate(scored, 1):
-        run = (result.run, result.policy)
-        rows.append(BatchRow(result, rank, best=run not in runs_seen))
-        runs_seen.add(run)
-    return rows + others
+def _print_ranking(console: Console, ranking: Ranking) -> None:
+    table = [["rank", "mean reward", "std dev", "status", "model"]]
+    for row in ranking.rows:
+        rank = f"{row.result.rank} {ranking.mark(row)}"
+        table.append([rank.rstrip(), row.reward_text, row.spread_text or "-", row.status, row.name])
+    folders = _shorten(console, table, columns=[4])
+    lines = _aligned(table, right=(1, 2))
+
+    print_wrapped(console, ranking.heading, "bold")
+    console.print(plain(lines[0], "bold"))
+    for line, row in zip(lines[1:], ranking.rows, strict=True):
+        console.print(plain(line, _STYLES.get(row.status, "")))
+    for sentence in folders:
+        print_wrapped(console, sentence)
+    best = [row for row in ranking.rows if ranking.is_best_of_run(row)]
+    if best:
+        print_wrapped(console, f"Best of each run: {', '.join(row.name for row in best)}", hang=2)
 
 
-def summary(rows: Sequence[BatchRow]) -> str:
-    """A sentence that counts the models of each status."""
-    counts = Counter(row.status for row in rows)
-    text = ", ".join(f"{count} {status}" for status, count in counts.items())
-    if counts["skipped"]:
-        text += " (skipped models are unchanged; --force converts them again)"
-    if any(row.result.simulated for row in rows):
-        text += ". Rewards are from the simulated player"
-    return f"{text}."
-
-
-def grouped_findings(rows: Sequence[BatchRow]) -> list[tuple[str, Finding]]:
-    """Each distinct finding once, after the models that have it; errors come last, where they are seen."""
-    titles_by_finding: defaultdict[Finding, list[str]] = defaultdict(list)
+def _print_unranked(console: Console, rows: Sequence[ModelRow]) -> None:
+    """Where an input and its output do not fit on one line, the output goes under it."""
+    table = [["status", "input", "output"]]
     for row in rows:
-        for finding in row.result.findings:
-            titles_by_finding[finding].append(row.title)
-    groups = []
-    for severity in ("note", "warning", "error"):
-        for finding, titles in titles_by_finding.items():
-            if finding.severity == severity:
-                groups.append((listing(titles, limit=1), finding))
-    return groups
+        table.append([row.status, row.title, row.model if row.model and row.model != row.title else ""])
+    if not any(cells[2] for cells in table[1:]):
+        table[0][2] = ""
+    folders = _shorten(console, table, columns=[1, 2])
+    styles = ["bold"] + [_STYLES.get(row.status, "") for row in rows]
+
+    if _fits(console, table):
+        for line, style in zip(_aligned(table), styles, strict=True):
+            console.print(plain(line, style))
+    else:
+        indent = " " * (max(len(cells[0]) for cells in table) + 2)
+        for line, cells, style in zip(_aligned([cells[:2] for cells in table]), table, styles, strict=True):
+            console.print(plain(line, style))
+            if cells[2] and cells is not table[0]:
+                console.print(plain(f"{indent}-> {cells[2]}", style))
+    for sentence in folders:
+        print_wrapped(console, sentence)
 
 
-def show_batch(console: Console, results: Sequence[ConversionResult]) -> None:
-    """Print plain columns: a drawn table would cut paths to fit the terminal, and takes a second for 1,000 rows."""
-    rows = ranked(results)
-    table = _table(rows)
-    widths = [0] * len(table[0])
-    for cells in table:
+def _shorten(console: Console, table: list[list[str]], *, columns: Sequence[int]) -> list[str]:
+    """While `table` is too wide, take the common folder out of each of `columns`. Returns sentences that name them."""
+    sentences = []
+    for column in columns:
+        folder = common_folder([cells[column] for cells in table[1:] if cells[column]])
+        if folder and not _fits(console, table):
+            for cells in table[1:]:
+                cells[column] = cells[column].removeprefix(folder)
+            sentences.append(f"The {table[0][column]}s are in {folder}")
+    return sentences
+
+
+def _fits(console: Console, table: Sequence[Sequence[str]]) -> bool:
+    return max(map(cell_len, _aligned(table))) <= line_width(console)
+
+
+def _aligned(table: Sequence[Sequence[str]], *, right: Sequence[int] = ()) -> list[str]:
+    """Plain columns: a drawn table would cut paths to fit the terminal, and takes a second for 1,000 rows."""
+    shown = [list(map(printable, cells)) for cells in table]
+    widths = [max(map(cell_len, column)) for column in zip(*shown, strict=True)]
+    lines = []
+    for cells in shown:
+        padded = []
         for column, cell in enumerate(cells):
-            widths[column] = max(widths[column], len(cell))
-    styles = ["bold"] + [_STYLES[row.status] for row in rows]
-    for cells, style in zip(table, styles, strict=True):
-        console.print(plain("  ".join(map(str.ljust, cells, widths)).rstrip(), style))
-    for models, finding in grouped_findings(rows):
-        console.print(plain(f"{models}: ", "bold"), end="")
-        print_findings(console, [finding])
-    console.print(plain(summary(rows), "bold"))
-
-
-def _table(rows: Sequence[BatchRow]) -> list[list[str]]:
-    """The header, and the cells of each row."""
-    rewards = [row.reward for row in rows if row.rank]
-    low, high = min([0, *rewards]), max(rewards, default=0)
-    header = ["status", "input", "output"]
-    if rewards:
-        header += ["rank", "mean reward", ""]
-    table = [header]
-    for row in rows:
-        cells = [row.status, row.title, row.result.output or "-"]
-        if row.rank:
-            bar = "#" * round(_BAR_WIDTH * (row.reward - low) / (high - low or 1))
-            if row.best:
-                bar += " best of its run"
-            cells += [str(row.rank), row.score, bar]
-        table.append([printable(cell) for cell in cells])
-    return table
+            gap = " " * (widths[column] - cell_len(cell))
+            padded.append(gap + cell if column in right else cell + gap)
+        lines.append("  ".join(padded).rstrip())
+    return lines

@@ -10,7 +10,12 @@ from bridge.report.text import printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BLUE, RED, GRAY = "#2f6fba", "#c62f3e", "#667085"
+BLUE, RED, ORANGE, GRAY, PALE_GRAY = "#2f6fba", "#c62f3e", "#d9730d", "#667085", "#c5cad3"
+# For runs or teams that share an axis.
+SERIES_COLORS = (BLUE, ORANGE, "#12936f", "#b5519c", "#56b4e9", "#7a5230", "#a3a31b", "#1d2433")
+
+# What each color of a plot stands for. The page shows it, above the picture.
+Legend = list[tuple[str, str]]
 
 
 def render_page(template: str, **context: Any) -> str:
@@ -27,8 +32,8 @@ def render_page(template: str, **context: Any) -> str:
     return printable(environment.get_template(template).render(context))
 
 
-def inline_plot(draw: Callable[["Axes"], None], size: tuple[float, float] = (8.8, 2.6)) -> str:
-    """What `draw` draws, `size` inches large, as a data URI for an <img>.
+def inline_plot(draw: Callable[["Axes"], None], size: tuple[float, float] = (4.6, 2.9)) -> str:
+    """What `draw` draws, `size` inches large, as a data URI for an <img>. The usual size can be read on a phone.
 
     Names from files belong in the page and not in the plot: matplotlib reads `$` as markup, and lacks most scripts.
     """
@@ -37,8 +42,8 @@ def inline_plot(draw: Callable[["Axes"], None], size: tuple[float, float] = (8.8
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
-    axes.tick_params(labelsize=9)
+    axes.tick_params(labelsize=10)
     draw(axes)
     picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=150, metadata={"Software": None})
+    figure.savefig(picture, format="png", dpi=180, metadata={"Software": None})
     return f"data:image/png;base64,{base64.b64encode(picture.getvalue()).decode()}"

@@ -56,10 +56,15 @@ def print_wrapped(console: Console, text: str | Text, style: str = "", *, indent
             _print_line(console, line, indent, indent + hang)
 
 
-def _print_line(console: Console, line: Text, indent: int, further_indent: int) -> None:
-    width = sys.maxsize
+def line_width(console: Console) -> int:
+    """The most columns that a line should take. A file or pipe has no limit, unless COLUMNS is set."""
     if console.is_terminal or "COLUMNS" in os.environ:
-        width = min(console.width, _WIDEST)
+        return min(console.width, _WIDEST)
+    return sys.maxsize
+
+
+def _print_line(console: Console, line: Text, indent: int, further_indent: int) -> None:
+    width = line_width(console)
     start = end = 0
     for word in _WORD.finditer(line.plain):
         # A word that no line can hold, such as a long path, stays where it is.

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from bridge.messages import listing
-from bridge.report.text import plain, print_findings
+from bridge.report.scores import counted, figure, range_text, spread_text
+from bridge.report.text import print_findings, print_rows, print_wrapped
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -16,25 +17,26 @@ if TYPE_CHECKING:
 
 
 def show_validation(console: "Console", result: "ValidationResult") -> None:
-    console.print(plain(f"{result.input} in {player_name(result)}", "bold"))
-    console.print(plain(f"  {conditions(result)}"))
+    """Print one validation, with the verdict last."""
+    print_wrapped(console, f"{result.input} in {player_name(result)}", "bold", hang=2)
+    print_wrapped(console, conditions(result), indent=2)
     for behavior in result.behaviors:
         rows = [*score_rows(behavior), *action_rows(behavior)]
         if rows:
             played_by = f", played by {behavior.model}" if behavior.model != result.input else ""
-            console.print(plain(f"{behavior.name}{played_by}", "bold"))
-            _print_rows(console, [*rows, *comparison_rows(result, behavior)])
+            print_wrapped(console, f"{behavior.name}{played_by}", "bold", hang=2)
+            print_rows(console, [*rows, *comparison_rows(result, behavior)])
     compared = (row for row in result.engine_differences if row.compared)
     for model, differences in itertools.groupby(compared, lambda row: row.model):
         of = f" for {model}" if model != result.input else ""
-        console.print(plain(f"Largest difference from onnxruntime{of} (tolerance {result.tolerance:g})", "bold"))
-        _print_rows(console, [_difference_row(row) for row in differences])
+        print_wrapped(console, f"Largest difference from onnxruntime{of} (tolerance {result.tolerance:g})", "bold")
+        print_rows(console, [(row.output, difference_text(row)) for row in differences])
     print_findings(console, result.findings)
     if result.steps:
-        console.print(plain(scope(result), "dim"))
-    console.print(plain(verdict(result), "bold green" if result.ok else "bold red"))
+        print_wrapped(console, scope(result), "dim")
     if result.output:
-        console.print(plain(f"Report: {result.output}"))
+        print_wrapped(console, f"Report: {result.output}")
+    print_wrapped(console, verdict(result), "bold green" if result.ok else "bold red")
 
 
 def player_name(result: "ValidationResult") -> str:
@@ -89,8 +91,7 @@ def _means(result: "ValidationResult") -> Iterator[str]:
             rewards.setdefault(behavior.model, []).extend(behavior.rewards)
     for model, values in rewards.items():
         of = f" for {model}" if model != result.input else ""
-        episodes = "1 episode" if len(values) == 1 else f"{len(values)} episodes"
-        yield f"{statistics.fmean(values):.4g} over {episodes}{of}"
+        yield f"{figure(statistics.fmean(values), *values)} over {counted(len(values), 'episode')}{of}"
 
 
 def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
@@ -98,18 +99,29 @@ def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
     if not rewards:
         return
     yield "episodes", f"{len(rewards)} ({behavior.interrupted} reached the step limit)"
-    spread = f"standard deviation {behavior.reward_std:.3g}, from {min(rewards):.4g} to {max(rewards):.4g}"
-    yield "mean reward", f"{behavior.mean_reward:.4g} ({spread})"
+    mean = statistics.fmean(rewards)
+    spread = spread_text(mean, behavior.reward_std)
+    if spread:
+        details = f"standard deviation {spread}, {range_text(min(rewards), max(rewards))}"
+        yield "mean reward", f"{figure(mean, *rewards)} ({details})"
+    else:
+        yield "mean reward", f"{figure(mean)} (the same in every episode)" if len(rewards) > 1 else figure(mean)
     if behavior.mean_group_reward:
-        yield "of which group", f"{behavior.mean_group_reward:.4g}"
+        yield "of which group", figure(behavior.mean_group_reward)
     if behavior.random_mean_reward is not None:
-        yield "random actions", f"{behavior.random_mean_reward:.4g}"
-    yield "episode length", f"{sum(lengths) / len(lengths):.1f} decisions (from {min(lengths)} to {max(lengths)})"
+        yield "random actions", figure(behavior.random_mean_reward)
+    length = f"{figure(statistics.fmean(lengths))} decisions"
+    if min(lengths) < max(lengths):
+        length += f" (from {min(lengths)} to {max(lengths)})"
+    yield "episode length", length
 
 
 def action_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
     for index, action in enumerate(behavior.continuous_actions):
-        yield f"action {index}", f"from {action.min:.3g} to {action.max:.3g}, mean {action.mean:.3g}"
+        text = range_text(action.min, action.max, digits=3)
+        if not text.startswith("always"):
+            text += f", mean {figure(action.mean, action.min, action.max, digits=3)}"
+        yield f"action {index}", text
     for index, counts in enumerate(behavior.branch_counts):
         taken = [choice for choice, count in enumerate(counts) if count]
         if not taken:
@@ -150,12 +162,9 @@ def _replay_text(replay: "ReplayResult") -> str:
     return f"all {compared} are the model's; the largest difference is {replay.largest:.3g}"
 
 
-def _difference_row(row: "EngineDifference") -> tuple[str, str]:
+def difference_text(row: "EngineDifference") -> str:
+    """How far one output of the engine was from onnxruntime's."""
+    if not row.compared:
+        return "not run"
     count = f"too far on {row.failed} of" if row.failed else "over"
-    return row.output, f"{row.largest:.3g}, {count} {row.compared} decisions"
-
-
-def _print_rows(console: "Console", rows: list[tuple[str, str]]) -> None:
-    width = max(len(label) for label, _ in rows)
-    for label, value in rows:
-        console.print(plain(f"  {label:<{width}}  {value}"))
+    return f"{row.largest:.3g}, {count} {row.compared} decisions"

@@ -1,12 +1,13 @@
 """The result of `validate` as an HTML page, with plots of the rewards, the actions and the observations."""
 
 import functools
+import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from bridge.files import write_atomically
 from bridge.report import validation
-from bridge.report.html import BLUE, GRAY, RED, inline_plot, render_page
+from bridge.report.html import BLUE, GRAY, RED, SERIES_COLORS, inline_plot, render_page
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -22,38 +23,48 @@ MAX_PLOTTED_VALUES = 64
 
 def write_validation_report(path: Path, result: "ValidationResult") -> None:
     """One self-contained page."""
-    behaviors = []
-    for score in result.behaviors:
-        reward_plot = _reward_plot(score, result.min_mean_reward) if score.rewards else None
-        behaviors.append((score, reward_plot, _action_plots(score), _sensor_plots(score)))
-    page = render_page("validation.html", result=result, behaviors=behaviors, words=validation)
+    behaviors = [(score, _action_plots(score), _sensor_plots(score)) for score in result.behaviors]
+    scored = [score for score in result.behaviors if score.rewards]
+    legend = list(zip([score.name for score in scored], itertools.cycle(SERIES_COLORS)))
+    note = "A solid line is the mean."
+    if result.random_mean_reward is not None:
+        note += " A dotted one is that of random actions."
+    if result.min_mean_reward is not None:
+        note += " The dashed red one is the minimum."
+    page = render_page(
+        "validation.html",
+        result=result,
+        behaviors=behaviors,
+        words=validation,
+        reward_plot=inline_plot(functools.partial(_draw_rewards, scored, result.min_mean_reward)) if scored else None,
+        reward_note=note,
+        reward_legend=legend,
+    )
     write_atomically(path, page.encode())
 
 
-def _reward_plot(behavior: "BehaviorScore", minimum: float | None) -> str:
-    def draw(axes: "Axes") -> None:
-        axes.plot(range(1, len(behavior.rewards) + 1), behavior.rewards, "o", color=BLUE, markersize=4, label="episode")
-        lines = [
-            (behavior.mean_reward, BLUE, "-", "mean"),
-            (minimum, RED, "--", "minimum"),
-            (behavior.random_mean_reward, GRAY, ":", "random actions"),
-        ]
-        for value, color, style, label in lines:
+def _draw_rewards(behaviors: list["BehaviorScore"], minimum: float | None, axes: "Axes") -> None:
+    """Every behavior and team on one axis."""
+    for behavior, color in zip(behaviors, itertools.cycle(SERIES_COLORS)):
+        axes.plot(range(1, len(behavior.rewards) + 1), behavior.rewards, "o", color=color, markersize=4)
+        for value, style in ((behavior.mean_reward, "-"), (behavior.random_mean_reward, ":")):
             if value is not None:
-                axes.axhline(value, color=color, linestyle=style, linewidth=1.2, label=label)
-        axes.set(xlabel="episode", ylabel="reward")
-        axes.locator_params(axis="x", integer=True, min_n_ticks=1)
-        axes.ticklabel_format(useOffset=False)
-        axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
-
-    return inline_plot(draw)
+                axes.axhline(value, color=color, linestyle=style, linewidth=1.2)
+    if minimum is not None:
+        axes.axhline(minimum, color=RED, linestyle="--", linewidth=1.2)
+    # Rewards that differ only by float32's rounding are not spread over the whole height.
+    low, high = axes.get_ylim()
+    margin = max(0.0, abs(high) / 100 - (high - low))
+    axes.set(xlabel="episode", ylabel="reward", ylim=(low - margin, high + margin))
+    axes.locator_params(axis="x", integer=True, min_n_ticks=1)
+    axes.ticklabel_format(useOffset=False)
 
 
 def _action_plots(behavior: "BehaviorScore") -> list[str]:
     """In the order of `validation.action_rows`."""
     draws = [functools.partial(_draw_continuous, action) for action in behavior.continuous_actions]
     draws += [functools.partial(_draw_branch, counts) for counts in behavior.branch_counts if any(counts)]
-    return [inline_plot(draw, (2.9, 1.8)) for draw in draws[:MAX_ACTION_PLOTS]]
+    return [inline_plot(draw, (3.2, 1.7)) for draw in draws[:MAX_ACTION_PLOTS]]
 
 
 def _draw_continuous(action: "ContinuousAction", axes: "Axes") -> None:
@@ -104,7 +115,15 @@ def _draw_sensor(sensor: "SensorComparison", axes: "Axes") -> None:
     sizes = sizes[sizes > 0]
     if sizes.size and sizes.max() > 30 * np.quantile(sizes, 0.25):
         axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(max(np.quantile(sizes, 0.25), sizes.max() / 1e4))))
-    every = 1 + len(shown) // 33
+    every = 1 + len(shown) // 15
     axes.set_xticks(places[::every], [str(index) for index in shown[::every]])
     axes.set_xlabel("index")
-    axes.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False, fontsize=9)
+    axes.legend(
+        loc="lower left",
+        bbox_to_anchor=(-0.1, 1),
+        ncols=4,
+        frameon=False,
+        fontsize=9,
+        handletextpad=0.2,
+        columnspacing=0.8,
+    )

@@ -1,5 +1,6 @@
 """Which of the game's behaviors each model plays."""
 
+import dataclasses
 from collections.abc import Mapping
 
 from bridge.behavior import Behavior
@@ -17,6 +18,7 @@ class ModelAssignment:
     def __init__(self, models: Mapping[str | None, LoadedModel], settings: Validation) -> None:
         self._models = dict(models)
         self._option = settings.option
+        self._agent_source = settings.build or next(iter(settings.demo), "editor")
         self._used: set[str] = set()
 
     @property
@@ -35,7 +37,7 @@ class ModelAssignment:
             if model is None:
                 continue
             if not model.fit(behavior).ok:
-                raise _mismatch(model, {name: behavior})
+                raise self._mismatch(model, {name: behavior})
             self._used.add(key)
             assigned[name] = model
         return assigned
@@ -50,8 +52,8 @@ class ModelAssignment:
                 code="player-no-agents",
             )
         if name is None:
-            advice = f" If its behavior appears late, give {self._option('behavior_name')}."
-            return _mismatch(self._models[None], behaviors, advice)
+            advice = f"If the model is for a behavior that appears later, give {self._option('behavior_name')}."
+            return self._mismatch(self._models[None], behaviors, advice)
         return InputError(
             f"The player showed no behavior named {name} in {steps} steps. It has: {', '.join(behaviors)}. Use one of "
             f"these names, with or without its team; if it appears later, raise {self._option('max_steps')} and "
@@ -63,9 +65,20 @@ class ModelAssignment:
         """As `why_waiting`, where `behaviors` are those of a recording, so that no more will come."""
         name = self.waiting[0]
         if name is None:
-            return _mismatch(self._models[None], behaviors)
+            return self._mismatch(self._models[None], behaviors)
         message = f"No behavior named {name} was recorded. The recording has: {', '.join(behaviors)}. Use one of these."
         return InputError(message, code="unknown-behavior")
+
+    def _mismatch(self, model: LoadedModel, behaviors: Mapping[str, Behavior], advice: str = "") -> CheckError:
+        """Both sides, and what would mend the difference, for each behavior. Its teams are alike."""
+        agents = {without_team(name): behavior for name, behavior in behaviors.items()}
+        lines = []
+        for name, behavior in agents.items():
+            lines.append(f"{model.path} does not fit {name}.")
+            lines.append(model.fit(dataclasses.replace(behavior, name=name)).advice_for(self._agent_source))
+        if advice:
+            lines.append(advice)
+        return CheckError("\n".join(lines), code="behavior-mismatch")
 
     def _find_name(self, model: LoadedModel, behaviors: Mapping[str, Behavior]) -> None:
         """Give the model that has no name that of the behavior which it fits, if one has appeared."""
@@ -85,14 +98,3 @@ class ModelAssignment:
 
 def without_team(name: str) -> str:
     return name.partition("?team=")[0]
-
-
-def _mismatch(model: LoadedModel, behaviors: Mapping[str, Behavior], advice: str = "") -> CheckError:
-    lines = [
-        f"{model.path} does not fit the game's agents. Convert it with the agent's `observations` and `actions` in "
-        f"the profile, or use the game that it was trained for.{advice}",
-        f"    The model has {model.signature.behavior}",
-    ]
-    for name, behavior in behaviors.items():
-        lines.append(f"    {name} has {behavior}")
-    return CheckError("\n".join(lines), code="behavior-mismatch")

@@ -80,10 +80,13 @@ def low_rewards(logs: Collection[BehaviorLog], settings: Validation) -> Iterator
         # Rewards arrive as float32, in which 0.7 is a little less than 0.7.
         if found < minimum and not math.isclose(found, minimum, rel_tol=2e-7):
             names = ", ".join(log.name for log in own_logs)
+            shown = f"{round(found, 6) + 0.0:.4g}"
+            if float(shown) >= minimum:  # Rounding must not hide a narrow miss.
+                shown = f"{found:.7g}"
             yield Finding(
                 "low-reward",
                 "error",
-                f"The mean reward of {model.path} as {names} is {found:.7g} over {len(rewards)} episodes, "
+                f"The mean reward of {model.path} as {names} is {shown} over {len(rewards)} episodes, "
                 f"below the minimum of {minimum:g}. If it scored more in training, compare the build, its sensor "
                 "order, the time scale and the environment parameters with those of training.",
             )

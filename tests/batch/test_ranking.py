@@ -49,5 +49,5 @@ def test_a_few_episodes_without_spread_prove_nothing(episodes, tied):
 
 def test_a_failed_model_has_no_rank_and_other_games_are_ranked_apart():
     results = scored([9] * 5, "player-failed"), scored([1] * 5, "low-reward"), scored([5] * 5, played="Goalie")
-    assert standings(*results) == [(None, False, False), (1, True, True), (1, True, True)]
+    assert standings(*results) == [(None, False, False), (1, False, True), (1, True, True)]
     assert [result.below_minimum for result in results] == [False, True, False]

@@ -80,10 +80,9 @@ def test_a_batch_ranks_a_runs_checkpoints(tmp_path):
         "validate: {build: simulated, episodes: 12, min_mean_reward: 5}"
     )
     done = run("convert", "all.yaml", "--junit", "j.xml", "--report", "r.html")
-    best, worst = done.stdout.splitlines()[1:3]
-    assert "checkpoint_000002" in best
-    assert best.endswith("best of its run")
-    assert (worst.split()[0], done.returncode) == ("failed", 1)
+    best, worst = done.stdout.splitlines()[2:4]
+    assert "winner" in best and "checkpoint_000002" in done.stdout.splitlines()[-1]
+    assert ("below minimum" in worst, done.returncode) == (True, 1)
     assert "simulated" in (tmp_path / "r.html").read_text(encoding="utf-8")
     assert 'failures="1"' in (tmp_path / "j.xml").read_text()
 

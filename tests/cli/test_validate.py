@@ -5,8 +5,10 @@ import sys
 import pytest
 from typer.testing import CliRunner
 
+import bridge
 from bridge.behavior import Behavior, Sensor
 from bridge.cli import app
+from bridge.validate import validate_many
 from tests.paths import ROOT
 from tests.unity.simulated.scripted import ScriptedGame, Team, editor
 from tests.validate.models import BALL, balancing_model, linear_model
@@ -49,6 +51,35 @@ def test_the_simulated_engine_can_be_told_to_go_wrong(idle, flag, code):
     assert done.exit_code == 1 and f"error [{code}]" in done.stdout
 
 
+def test_a_folder_is_ranked_and_a_low_score_is_not_a_failure_to_play(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")
+    (tmp_path / "lr=1").mkdir()
+    linear_model(tmp_path / "lr=1/m-1.onnx", BALL)
+    for step in (2, 10):
+        balancing_model(tmp_path / f"lr=1/m-{step}.onnx")
+    (tmp_path / "lr=1/m-3.onnx").write_text("half a model")
+    options = ["--build", "simulated", "--episodes", 6, "--min-mean-reward", 10, "--deterministic"]
+    done = run("lr=1/*", *options, "--report", "page.html")
+    lines = done.stdout.splitlines()
+    assert [line.split()[:2] for line in lines[2:4]] == [["1", "winner"], ["1", "tied"]]
+    assert "below minimum" in lines[4] and max(map(len, lines)) <= 80 and done.exit_code == 2
+    ending = " ".join(lines[-4:])
+    assert "2 passed; 1 below the minimum; 1 failed" in ending
+    assert "m-10.onnx, with a mean reward of 20. But it cannot be told apart from lr=1" in ending
+    assert "Mean reward by step" in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_folder_may_be_named_for_a_behavior_and_a_wrong_build_is_said_once(idle):
+    done = run(f"3DBall={idle.parent}", "--build", "simulated", "--episodes", 1, "--json")
+    (result,) = json.loads(done.stdout)["results"]
+    assert (result["input"], result["rank"], result["winner"]) == (str(idle), 1, True)
+    with pytest.raises(bridge.InputError, match="does not exist"):
+        validate_many(idle.parent, "no-such-build")
+    with pytest.raises(bridge.InputError, match="epsiodes"):
+        validate_many(idle.parent, "simulated", epsiodes=3)
+
+
 def test_an_environment_parameter_changes_the_simulated_game(idle):
     done = run(idle, "--build", "simulated", "--episodes", 3, "--env-param", "gravity=1e5", "--json")
     assert json.loads(done.stdout)["results"][0]["mean_episode_length"] == 1
@@ -69,7 +100,9 @@ def test_models_are_named_by_behavior_and_team_and_a_failed_report_keeps_the_sco
 @pytest.mark.parametrize(
     ("arguments", "words"),
     [
-        (["a.onnx", "b.onnx"], "NAME=a.onnx"),
+        (["a.onnx", "B=b.onnx"], "NAME=a.onnx"),
+        (["A=*.onnx", "B=b.onnx"], "alone"),
+        (["nothing/*.onnx"], "no .onnx file"),
         (["A=a.onnx", "A=b.onnx"], "two models"),
         (["a.onnx", "--env-param", "gravity"], "gravity=9.8"),
         (["a.onnx", "--env-param", "3"], "--env-param"),

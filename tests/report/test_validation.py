@@ -7,6 +7,7 @@ from PIL import Image
 from rich.console import Console
 
 from bridge.findings import Finding
+from bridge.report.scores import figure, range_text, score_text
 from bridge.report.validation import show_validation, verdict
 from bridge.report.validation_page import write_validation_report
 from bridge.validate.result import BehaviorScore, ContinuousAction, EngineDifference, ValidationResult
@@ -84,6 +85,12 @@ def test_the_terminal_gets_the_figures_and_no_control_characters():
     assert NAME in text and "\x1b" not in text
     for words in ("2 (standard deviation 1, from 1 to 3)", "4.5 decisions", "0.125, too far on 4 of 9", "own engine"):
         assert words in text
+
+
+def test_rounding_noise_is_not_shown():
+    assert (range_text(1.49e-08, 2.9), range_text(20, 20.0000003)) == ("from 0 to 2.9", "always 20")
+    assert (score_text(20, 3e-7), score_text(12.5, 3.14)) == ("20", "12.5 (standard deviation 3.1)")
+    assert [figure(value) for value in (-1e-8, 0.00025, 123456.7, 100)] == ["0", "0.00025", "123457", "100"]
 
 
 def test_the_verdict_gives_each_models_mean_as_the_minimum_judges_it():

@@ -147,7 +147,7 @@ def test_a_model_for_another_agent_fails_with_both_descriptions(model, team, nam
     result = play(model(), team, behavior_name=name, max_steps=5)
     assert codes(result) == ["behavior-mismatch"] and result.exit_status == 1
     assert "The model has sensors: vector [1]" in result.findings[0].message
-    assert "Agent?team=0 has sensors" in result.findings[0].message
+    assert "does not fit Agent.\n    The agent has sensors" in result.findings[0].message
 
 
 @pytest.mark.parametrize(("masked", "taken", "found"), [(True, [0, 1], []), (False, [1, 2], ["masked-action"])])
