@@ -61,8 +61,10 @@ def _episode_from_arrays(origin: str, module: ContractModule, arrays: dict[str, 
     behavior = module.behavior
     observations = []
     keys = [str(key) for key in arrays.get("keys", ())]
-    if all(one.key in keys for one in module.policy.inputs):
-        observations = _from_inputs(module, [arrays[f"obs_{keys.index(one.key)}"] for one in module.policy.inputs])
+    if all(one.key in keys for one in module.observations.inputs):
+        observations = _from_inputs(
+            module, [arrays[f"obs_{keys.index(one.key)}"] for one in module.observations.inputs]
+        )
     else:
         for index in range(len(behavior.sensors)):
             observations.append(_as_unity_sends(arrays[f"obs_{index}"], index, module))

@@ -175,7 +175,7 @@ def _in_policy_order(
     keys = [one.key for one in policy.inputs]
     if len(outputs) == len(inputs) and by_key.keys() >= set(keys):
         kept = [wrapper for wrapper in wrappers if wrapper.observation_key in (None, *keys)]
-        return [by_key[key] for key in keys], kept
+        return [dataclasses.replace(by_key[one.key], action_mask=one.action_mask) for one in policy.inputs], kept
     if len(outputs) != len(keys):
         raise ObservationMismatchError(
             f"The wrappers give {', '.join(map(str, outputs))}, but the policy reads "

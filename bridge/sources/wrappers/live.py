@@ -15,7 +15,7 @@ from bridge.policy import Input, Reference
 from bridge.policy.inputs import input_of
 from bridge.profile.frameworks import Framework
 from bridge.profile.wrappers import Wrapper
-from bridge.sources.wrappers.environment import EnvLayer, Leaves, leaf_dtype, leaf_shape, running_statistics
+from bridge.sources.wrappers.environment import EnvLayer, Leaves, leaf_dtype, leaf_shape
 from bridge.sources.wrappers.one_wrapper import HARMLESS, Effect, effect_of
 from bridge.sources.wrappers.shapes import policy_side
 from bridge.sources.wrappers.stand_in import Passage, WrapperFailedError, examples, play
@@ -77,8 +77,7 @@ def read_wrappers(outer: EnvLayer, skip: Collection[str] = ()) -> LiveWrappers:
 def live_findings(found: LiveWrappers) -> list[Finding]:
     """Warn of a normalizer that cannot be the one that training used."""
     for layer in found.observation_layers:
-        counts = [float(statistics.count) for statistics in running_statistics(layer.env)]
-        if layer.is_a("NormalizeObservation", "VecNormalize") and max(counts, default=2) < 2:
+        if layer.is_a("NormalizeObservation", "VecNormalize") and _is_untrained(layer):
             message = (
                 f"This {layer.name} has seen at most one observation, so its statistics are not those of a training "
                 "run. Pass the environment that the policy was trained in, or load its statistics into this one."
@@ -148,6 +147,15 @@ def through_real_wrappers(
         return continuous, discrete
 
     return play_episode
+
+
+def _is_untrained(normalizer: EnvLayer) -> bool:
+    statistics = normalizer.env.obs_rms
+    for moments in statistics.values() if isinstance(statistics, dict) else [statistics]:
+        set_by_hand = moments.count < 0.5 and (np.any(moments.mean != 0) or np.any(moments.var != 1))
+        if moments.count >= 2 or set_by_hand:
+            return False
+    return True
 
 
 def _play_for_check(found: LiveWrappers, layer: EnvLayer, observations: Leaves, actions: Leaves) -> Passage:

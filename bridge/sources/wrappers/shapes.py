@@ -72,7 +72,7 @@ def after(wrapper: Wrapper, inputs: Sequence[Input]) -> list[Input]:
     results = list(inputs)
     for index in targets(wrapper, inputs):
         results[index] = _one_after(wrapper, inputs[index])
-    if join_order(wrapper, inputs) is not None:
+    if wrapper.flatten is not None and not wrapper.key:
         return [Input((sum(one.size for one in results),))]
     return results
 

@@ -115,6 +115,12 @@ def test_what_lies_inside_an_unknown_wrapper_is_left_to_the_game(tmp_path):
     assert codes(result) == ["env-wrappers"]
 
 
+def test_a_dict_of_one_key_is_flattened_too(tmp_path):
+    env = wrappers.FlattenObservation(Game(spaces.Dict(only=box(4))))
+    model, act = sb3_model(env)
+    assert_plays_alike(bridge.convert(model, tmp_path / "m.onnx").output, env, act)
+
+
 class Shaping(gymnasium.Wrapper):
     def step(self, action):
         observation, reward, *ended, info = self.env.step(action)

@@ -76,11 +76,11 @@ def bounded_actions(env):
 
 def convert_both_ways(policy, env, act, tmp_path, save, **keys):
     """Live, and from the profile that is saved beside the checkpoint."""
-    live = bridge.convert(policy, tmp_path / "live.onnx", env=env, target="3.0.0", **keys)
+    live = bridge.convert(policy, tmp_path / "live.onnx", env=env, **keys)
     assert codes(live) == []
     assert_plays_alike(live.output, env, act)
     if save:
-        later = bridge.convert(save(), target="3.0.0")
+        later = bridge.convert(save())
         assert codes(later) == []
         assert_plays_alike(later.output, env, act)
     return live
