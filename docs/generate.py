@@ -1,4 +1,4 @@
-"""Write the pages that are made from the code: the findings, the profile's keys and the JSON Schema.
+"""Write the pages that are made from the code: the commands, the findings, the profile's keys and the JSON Schema.
 
 Run it with `python dev.py docs`. A test fails while any of them is stale.
 """
@@ -10,11 +10,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import typer
 import yaml
 from pydantic.fields import FieldInfo
 
 from bridge.checks.graph.rule import OR_CONVERT, Rule
 from bridge.checks.graph.rules import RULES
+from bridge.cli import app
 from bridge.profile import Profile
 from bridge.profile.frameworks import FRAMEWORKS
 from bridge.profile.model import CommonKeys, Source
@@ -50,7 +52,15 @@ KEYS_HEAD = """\
 <!-- Made by `python dev.py docs` from the fields in bridge/profile/. Edit those. -->
 # Profile keys
 
-Every key of a [profile](../profile.md)."""
+Every key of a [profile](profile.md)."""
+
+COMMANDS_HEAD = """\
+<!-- Made by `python dev.py docs` from the help in bridge/cli/. Edit that. -->
+# Commands
+
+Each is run as `mlagents-bridge COMMAND`, and shows the same with `--help`. All share one
+[exit status and JSON form](convert.md#exit-status-and-json). `mlagents-bridge --install-completion` adds completion to
+your shell."""
 
 
 def table(header: list[str], rows: list[list[str]]) -> str:
@@ -180,9 +190,46 @@ def keys_page() -> str:
     return "\n\n".join(parts) + "\n"
 
 
+def parameter_row(parameter: Any) -> list[str]:
+    """A command's argument or option as it is typed, and its help."""
+    text = parameter.help or ""
+    if parameter.param_type_name == "argument":
+        return [f"`{parameter.metavar or parameter.name.upper()}`", text]
+    spelling = ", ".join(parameter.opts)
+    if not parameter.is_flag:
+        spelling += f" {parameter.metavar or parameter.name.upper()}"
+        default = parameter.show_default if isinstance(parameter.show_default, str) else parameter.default
+        if isinstance(default, Path):
+            default = default.as_posix()
+        if default is not None and "default" not in text.lower():
+            text += f" Default: {default}."
+    return [f"`{spelling}`", text.strip()]
+
+
+def command_tables(group: Any, prefix: str = "") -> list[str]:
+    """The summary and the parameters of each command in a group, and in the groups within it."""
+    parts = []
+    for name, command in group.commands.items():
+        if hasattr(command, "commands"):
+            parts += command_tables(command, f"{prefix}{name} ")
+            continue
+        summary = command.help.split("\n\n")[0]
+        parts += [f"## {prefix}{name}", " ".join(summary.split())]
+        rows = [parameter_row(parameter) for parameter in command.params if not parameter.hidden]
+        if rows:
+            parts.append(table(["Argument", "Meaning"], rows))
+    return parts
+
+
+def commands_page() -> str:
+    """Every command, as its help describes it."""
+    return "\n\n".join([COMMANDS_HEAD, *command_tables(typer.main.get_command(app))]) + "\n"
+
+
 def generated_files() -> dict[Path, str]:
     """Each generated file, with the text that it should have."""
     return {
+        DOCS / "reference" / "commands.md": commands_page(),
         DOCS / "reference" / "findings.md": findings_page(),
         DOCS / "reference" / "profile-keys.md": keys_page(),
         DOCS / "profile.schema.json": json.dumps(json_schema(), indent=1) + "\n",

@@ -34,7 +34,7 @@ MEANT_TO_FAIL = re.compile("--engine-error|--no-probe")
 
 
 def commands(page):
-    pattern = r"^(?:    |#     )?mlagents-bridge ((?:convert|init|check|validate|demo|schema|unity)\b.*?)(?: > \S+)?$"
+    pattern = r"^(?:    |#     )?mlagents-bridge ((?:convert|init|inspect|check|validate|demo|schema|unity)\b.*?)(?: > \S+)?$"
     return re.findall(pattern, page.read_text(encoding="utf-8"), re.MULTILINE)
 
 
@@ -47,7 +47,8 @@ def template(tmp_path_factory):
         CASES / "rllib_new261_ppo_multiagent/checkpoint_000000": ["runs/soccer/checkpoint_000500"],
         PPO: ["model.zip", "runs/sweep/a.zip", "runs/sweep/b.zip"],
         bridge.convert(BALL, folder / "Agent.onnx").output: [
-            *("Striker.onnx", "Model.onnx", "policy.onnx", "Assets/Models/A.onnx", "MyGame/Assets/Striker.onnx")
+            *("Striker.onnx", "Model.onnx", "policy.onnx", "Assets/Models/A.onnx", "MyGame/Assets/Striker.onnx"),
+            *("models/a.onnx", "models/b.onnx"),
         ],
     }
     for project in (".", "MyGame", "path/to/project"):
@@ -105,6 +106,15 @@ def test_profiles_and_links(page, tmp_path):
         headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8"), re.MULTILINE) if anchor else [""]
         titles = [re.sub(r"\]\(.*?\)|[^\w -]", "", heading) for heading in headings]
         assert anchor in [title.lower().replace(" ", "-") for title in titles], path
+
+
+def test_the_pages_that_code_and_examples_name_exist():
+    named = set()
+    for pattern in ("bridge/**/*.py", "configs/*.*", "unity_templates/**/*.cs", "tests/**/*.py", "pyproject.toml"):
+        for path in ROOT.glob(pattern):
+            named.update(re.findall(r"docs/[\w/-]+\.md", path.read_text(encoding="utf-8")))
+    assert named
+    assert sorted(name for name in named if not (ROOT / name).is_file()) == []
 
 
 def test_the_readme_leads_to_every_page():

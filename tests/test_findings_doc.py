@@ -49,8 +49,9 @@ def test_a_graph_row_names_the_runtimes_that_have_the_fault():
     assert runtimes["constant-attribute"] == "Barracuda, Sentis 1.2.0 to 2.2.1"
 
 
-def test_the_codes_that_troubleshooting_names_exist() -> None:
-    table = [line for line in texts("docs/troubleshooting.md").popitem()[1].splitlines() if line.startswith("| ")]
+@pytest.mark.parametrize("page", ["docs/guides/troubleshooting.md", "docs/guides/acts-differently.md"])
+def test_the_codes_that_a_guide_names_exist(page) -> None:
+    table = [line for line in (ROOT / page).read_text("utf-8").splitlines() if line.startswith("| ")]
     named = {code for line in table for code in re.findall(r"`([a-z][a-z0-9-]+)`", line.split(" | ")[-1])}
     assert named
     assert sorted(named - set(SEVERITIES)) == []
