@@ -1,6 +1,6 @@
 # Finding codes and what they mean. `python dev.py docs` makes docs/reference/findings.md from this.
 - title: Contract
-  intro: These compare a model's inputs and outputs with [what ML-Agents expects](../contract.md). Where a
+  intro: These compare a model's inputs and outputs with [what ML-Agents expects](contract.md). Where a
     code has two severities, it depends on the runtime or the case. Here and under Behavior, an error that
     bites only with Deterministic Inference set the other way is a warning. `convert` writes a model that keeps
     the contract.
@@ -213,7 +213,7 @@
       fix: Try it with `validate --in-engine`
 
 - title: Running a model from Python
-  intro: '[`bridge.Runner`](../runner.md) raises these.'
+  intro: '[`bridge.Runner`](runner.md) raises these.'
   codes:
     not-runnable:
       severity: error
@@ -232,6 +232,6 @@
   codes:
     unproven-graph:
       severity: warning
-      meaning: No known fault stops the graph, but it goes beyond [what is proven](../runtimes.md#what-is-proven)
+      meaning: No known fault stops the graph, but it goes beyond [what is proven](runtimes.md#what-is-proven)
         there
       fix: Try it in Unity, or convert

@@ -71,7 +71,7 @@
     recording-side-doubted:
       severity: warning
       meaning: The recording's observations look normalized, as they would at the policy's side of the wrappers
-      fix: Make it with [`bridge.record`](../wrappers.md#checking-against-a-recording)
+      fix: Make it with [`bridge.record`](wrappers.md#checking-against-a-recording)
     wrappers-baked:
       severity: warning
       meaning: A live model's wrappers are in the file, and release 0.1.0 left them to the game

@@ -1,6 +1,6 @@
 # Finding codes and what they mean. `python dev.py docs` makes docs/reference/findings.md from this.
 - title: Editor
-  intro: The [`unity` commands and the Editor's menu](../unity.md) report these.
+  intro: The [`unity` commands and the Editor's menu](unity.md) report these.
   codes:
     editor-not-found:
       severity: error

@@ -1,6 +1,6 @@
 # Finding codes and what they mean. `python dev.py docs` makes docs/reference/findings.md from this.
 - title: Validation and player
-  intro: '[`validate`](../validate.md) reports these.'
+  intro: '[`validate`](validate.md) reports these.'
   codes:
     low-reward:
       severity: error
@@ -23,7 +23,7 @@
       severity: error, warning
       meaning: A model has memory, and its agent may not decide in the step in which it ends, so ML-Agents
         leaves it some
-      fix: Add Decide On Episode Begin, or [another cure](../unity.md#memory-at-the-start-of-an-episode)
+      fix: Add Decide On Episode Begin, or [another cure](../guides/acts-differently.md#memory-at-the-start-of-an-episode)
     observations-differ:
       severity: warning
       meaning: The game's observations do not look like training's. Also in `convert` and `check` with a demo

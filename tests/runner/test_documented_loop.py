@@ -15,7 +15,7 @@ from tests.validate.models import balancing_model
 
 
 def test_the_documented_loop_keeps_the_ball_up_in_the_simulated_player(tmp_path, monkeypatch):
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "runner.md").read_text("utf-8"), re.DOTALL)[0]
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/reference/runner.md").read_text("utf-8"), re.DOTALL)[0]
     balancing_model(tmp_path / "3DBall.onnx")
     monkeypatch.chdir(tmp_path)
     link, last_rewards = Link(0, 60), []
