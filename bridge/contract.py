@@ -1,4 +1,4 @@
-"""The ML-Agents tensor contract: the one place that spells its names. docs/contract.md has the table."""
+"""The ML-Agents tensor contract: the one place that spells its names. docs/reference/contract.md has the table."""
 
 from bridge.behavior import Behavior
 

@@ -2,7 +2,7 @@
 #
 #     mlagents-bridge convert configs/3dball_rllib.yaml
 #
-# Paths are relative to this file. docs/rllib.md has the other keys.
+# Paths are relative to this file. docs/sources/rllib.md has the other keys.
 
 source:
   # An Algorithm, Policy or RLModule checkpoint, or a Tune trial or experiment. The network, the observation filter

@@ -1,4 +1,4 @@
-# Several models from one command. Running it again converts only what has changed. docs/batch.md has the rest.
+# Several models from one command. Running it again converts only what has changed. docs/reference/batch.md has the rest.
 #
 #     mlagents-bridge convert configs/batch.yaml --report out/batch.html
 

@@ -1,4 +1,4 @@
-# A run of Unity's own trainer, mlagents-learn, whose ONNX export failed. See docs/mlagents.md.
+# A run of Unity's own trainer, mlagents-learn, whose ONNX export failed. See docs/sources/mlagents.md.
 #
 #     mlagents-bridge convert configs/mlagents.yaml
 source:

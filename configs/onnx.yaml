@@ -2,7 +2,7 @@
 #
 #     mlagents-bridge convert configs/onnx.yaml
 #
-# Paths are relative to this file. docs/onnx.md has the other keys.
+# Paths are relative to this file. docs/sources/onnx.md has the other keys.
 
 source:
   checkpoint: ../tests/sources/onnx/rllib_export.onnx

@@ -1,4 +1,4 @@
-# An rl_games SAC run from outside Isaac Lab. See docs/isaac-lab.md.
+# An rl_games SAC run from outside Isaac Lab. See docs/sources/isaac-lab.md.
 #
 #     mlagents-bridge convert configs/rl_games.yaml
 source:

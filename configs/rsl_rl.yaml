@@ -1,4 +1,4 @@
-# An rsl_rl run whose actor reads two observation groups. See docs/isaac-lab.md.
+# An rsl_rl run whose actor reads two observation groups. See docs/sources/isaac-lab.md.
 #
 #     mlagents-bridge convert configs/rsl_rl.yaml
 source:

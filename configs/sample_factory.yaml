@@ -1,4 +1,4 @@
-# A Sample Factory experiment with a GRU and three continuous actions. See docs/sample-factory.md.
+# A Sample Factory experiment with a GRU and three continuous actions. See docs/sources/sample-factory.md.
 #
 #     mlagents-bridge convert configs/sample_factory.yaml
 source:

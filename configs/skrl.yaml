@@ -1,4 +1,4 @@
-# An skrl run with a MultiDiscrete action space. See docs/isaac-lab.md.
+# An skrl run with a MultiDiscrete action space. See docs/sources/isaac-lab.md.
 #
 #     mlagents-bridge convert configs/skrl.yaml
 source:

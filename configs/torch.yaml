@@ -1,4 +1,4 @@
-# A CleanRL-style PPO agent. docs/torch.md explains every key.
+# A CleanRL-style PPO agent. docs/sources/torch.md explains every key.
 #     mlagents-bridge convert configs/torch.yaml
 source:
   checkpoint: ../tests/cases/torch_cleanrl_ppo/ppo.cleanrl_model

@@ -1,4 +1,4 @@
-# A TorchRL PPO actor. docs/torchrl.md explains every key.
+# A TorchRL PPO actor. docs/sources/torchrl.md explains every key.
 #     mlagents-bridge convert configs/torchrl.yaml
 source:
   # A training dict. The policy's weights are found in it by their names and shapes.

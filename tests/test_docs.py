@@ -34,7 +34,9 @@ MEANT_TO_FAIL = re.compile("--engine-error|--no-probe")
 
 
 def commands(page):
-    pattern = r"^(?:    |#     )?mlagents-bridge ((?:convert|init|inspect|check|validate|demo|schema|unity)\b.*?)(?: > \S+)?$"
+    pattern = (
+        r"^(?:    |#     )?mlagents-bridge ((?:convert|init|inspect|check|validate|demo|schema|unity)\b.*?)(?: > \S+)?$"
+    )
     return re.findall(pattern, page.read_text(encoding="utf-8"), re.MULTILINE)
 
 

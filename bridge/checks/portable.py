@@ -1,4 +1,4 @@
-"""Whether a model is in the portable form, which docs/portable-form.md describes."""
+"""Whether a model is in the portable form, which docs/reference/portable-form.md describes."""
 
 import onnx
 

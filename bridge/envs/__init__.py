@@ -2,7 +2,7 @@
 
 Each function starts `build`: a player's path, or "simulated" for the built-in simulated player. With `editor=True` it
 waits for Play in the Unity Editor. Observations are decoded as for `validate`, and the spaces are such that a
-checkpoint converts with no profile. docs/training.md has the details.
+checkpoint converts with no profile. docs/guides/training.md has the details.
 """
 
 import contextlib

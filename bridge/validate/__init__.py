@@ -1,4 +1,4 @@
-"""Play a model in a Unity player and score it. See docs/validate.md."""
+"""Play a model in a Unity player and score it. See docs/reference/validate.md."""
 
 from bridge.validate.job import run_validation, validate
 from bridge.validate.many import validate_many

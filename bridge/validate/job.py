@@ -45,7 +45,7 @@ def validate(
 
     `model` is an ONNX file, or one for each behavior name, with or without `?team=N`. Each behavior and team plays
     `episodes` episodes; `baseline` then plays as many with random actions. `progress` gets (done, in all).
-    docs/validate.md describes the other arguments.
+    docs/reference/validate.md describes the other arguments.
 
     Bad input raises `InputError`. A low score, a model that does not fit, and a fault of the player are findings.
     """

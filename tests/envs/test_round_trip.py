@@ -165,7 +165,7 @@ def test_one_command_brings_back_a_policy_of_unitys_own_gym_wrapper(tmp_path):
 
 
 def test_the_example_in_the_docs_runs(tmp_path, monkeypatch, capsys):
-    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/training.md").read_text("utf-8"), re.DOTALL)[0]
+    code = re.findall(r"```python\n(.*?)```", (ROOT / "docs/guides/training.md").read_text("utf-8"), re.DOTALL)[0]
     monkeypatch.chdir(tmp_path)
     exec(code.replace("builds/Game", "simulated").replace("100_000", "0"), {})
     assert -1 <= float(capsys.readouterr().out) <= 20

@@ -1,4 +1,4 @@
-"""The ML-Agents contract, judged from what a model declares. docs/contract.md has the table."""
+"""The ML-Agents contract, judged from what a model declares. docs/reference/contract.md has the table."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,7 @@
-"""The Python side of the probe that runs a model on Unity's own engine, inside a player. See docs/unity.md."""
+"""The Python side of the probe that runs a model on Unity's own engine, inside a player.
+
+See docs/reference/unity.md.
+"""
 
 from bridge.unity.probe.client import EngineModel, Probe
 from bridge.unity.probe.wire import PROBE_FLAG

@@ -1,7 +1,7 @@
 """Small graphs of ours, with what the importer, optimizer and CPU back end of each Unity runtime did with them.
 
 graphs.tar.xz holds the files. verdicts.jsonl has a line for each, whose `results` follow the order of `RUNTIMES` below:
-"ok", the kind of failure, or null where it was not run. docs/runtimes.md gives the method.
+"ok", the kind of failure, or null where it was not run. docs/reference/runtimes.md gives the method.
 
 - barracuda/a_* ran through ML-Agents' model check and ModelRunner, on an agent with the listed `behavior`.
 - sentis/mla_* ran through those of ML-Agents 3.0.0, in both inference modes.

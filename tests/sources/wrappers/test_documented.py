@@ -1,4 +1,4 @@
-"""The scripts in docs/wrappers.md run, and their models act as training did."""
+"""The scripts in docs/reference/wrappers.md run, and their models act as training did."""
 
 import re
 
@@ -10,7 +10,9 @@ import bridge
 from tests.paths import ROOT
 from tests.sources.wrappers.games import codes, scrambled
 
-CLEANRL, SB3, SAVE, RECORD = re.findall(r"```python\n(.*?)```", (ROOT / "docs/wrappers.md").read_text(), re.DOTALL)
+CLEANRL, SB3, SAVE, RECORD = re.findall(
+    r"```python\n(.*?)```", (ROOT / "docs/reference/wrappers.md").read_text(), re.DOTALL
+)
 
 
 class Agent(torch.nn.Module):
