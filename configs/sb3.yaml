@@ -1,4 +1,4 @@
-# A Stable-Baselines3 PPO model that was trained behind VecNormalize. See docs/sb3.md.
+# A Stable-Baselines3 PPO model that was trained behind VecNormalize. See docs/sources/sb3.md.
 #
 #     mlagents-bridge convert configs/sb3.yaml
 #
