@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from bridge.files import write_atomically
 from bridge.ranking import ScoredResult
-from bridge.report.html import BLUE, GRAY, ORANGE, PALE_GRAY, SERIES_COLORS, Legend, inline_plot, render_page
+from bridge.report.html import GRAY, GREEN, PALE_GRAY, RED, SERIES_COLORS, Legend, inline_plot, render_page
 from bridge.report.scores import counted
 from bridge.report.standings import ModelRow, Ranking, Standings
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 # A plot takes about a tenth of a second. Further rankings have only their tables.
 MAX_PLOTTED_RANKINGS = 12
-_RANK_COLORS = {"the winner, or tied with it": BLUE, "behind": GRAY, "below the minimum": ORANGE}
+_RANK_COLORS = {"the winner, or tied with it": GREEN, "behind": GRAY, "below the minimum": RED}
 
 
 @dataclass(frozen=True)

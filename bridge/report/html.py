@@ -10,9 +10,9 @@ from bridge.report.text import printable
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-BLUE, RED, ORANGE, GRAY, PALE_GRAY = "#2f6fba", "#c62f3e", "#d9730d", "#667085", "#c5cad3"
+BLUE, RED, GREEN, GRAY, PALE_GRAY = "#2f6fba", "#c62f3e", "#12936f", "#667085", "#c5cad3"
 # For runs or teams that share an axis.
-SERIES_COLORS = (BLUE, ORANGE, "#12936f", "#b5519c", "#56b4e9", "#7a5230", "#a3a31b", "#1d2433")
+SERIES_COLORS = (BLUE, "#d9730d", "#b5519c", GREEN, "#56b4e9", "#7a5230", "#a3a31b", "#1d2433")
 
 # What each color of a plot stands for. The page shows it, above the picture.
 Legend = list[tuple[str, str]]

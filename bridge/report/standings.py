@@ -157,12 +157,13 @@ class Standings:
     def _owners(self, group: Sequence[tuple[ModelRow, Finding]]) -> str:
         if group[0][1].code == PASSED_OVER:
             return ""
-        titles = list({id(row): row.title for row, _ in group}.values())
+        titles = list({id(row): row.name for row, _ in group}.values())
+        names_itself = titles[0] in group[0][1].message
         if len(titles) == 1:
-            return titles[0]
+            return "" if names_itself else titles[0]
         count = f"All {len(titles)} models" if len(titles) == len(self.rows) else f"{len(titles)} models"
         if len({finding.message for _, finding in group}) > 1:
-            return f"{count}, such as {titles[0]}"
+            return f"{count}, for example" if names_itself else f"{count}, such as {titles[0]}"
         return count if len(titles) == len(self.rows) else listing(titles, limit=2)
 
 

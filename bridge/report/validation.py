@@ -91,7 +91,8 @@ def _means(result: "ValidationResult") -> Iterator[str]:
             rewards.setdefault(behavior.model, []).extend(behavior.rewards)
     for model, values in rewards.items():
         of = f" for {model}" if model != result.input else ""
-        yield f"{figure(statistics.fmean(values), *values)} over {counted(len(values), 'episode')}{of}"
+        mean = figure(statistics.fmean(values), statistics.pstdev(values))
+        yield f"{mean} over {counted(len(values), 'episode')}{of}"
 
 
 def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
@@ -103,7 +104,7 @@ def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
     spread = spread_text(mean, behavior.reward_std)
     if spread:
         details = f"standard deviation {spread}, {range_text(min(rewards), max(rewards))}"
-        yield "mean reward", f"{figure(mean, *rewards)} ({details})"
+        yield "mean reward", f"{figure(mean, behavior.reward_std or 0)} ({details})"
     else:
         yield "mean reward", f"{figure(mean)} (the same in every episode)" if len(rewards) > 1 else figure(mean)
     if behavior.mean_group_reward:
