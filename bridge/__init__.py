@@ -1,6 +1,7 @@
 """Convert reinforcement-learning policies into ONNX models that Unity ML-Agents runs correctly."""
 
 import importlib
+import os
 import sys
 from types import ModuleType
 from typing import TYPE_CHECKING, Any
@@ -18,6 +19,9 @@ from bridge.errors import (
 )
 from bridge.findings import Finding, Result
 from bridge.version import __version__
+
+# onnxruntime reports its use to Microsoft, unless this is set before it is imported. Workers and players inherit it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from bridge.batch import convert_many

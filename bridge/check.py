@@ -5,12 +5,14 @@ from pathlib import Path
 
 from bridge import contract
 from bridge.behavior import Behavior
+from bridge.checks.fit import compare_with_agent
 from bridge.checks.memory import check_memory_reset
 from bridge.checks.model import Verdict, run_checks, worst_first
 from bridge.checks.reference import AgentReference, read_reference
 from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.findings import Result
+from bridge.messages import BLANK
 from bridge.runner.reading import MAX_MODEL_BYTES, parse_model
 from bridge.runtimes import resolve_target
 
@@ -19,7 +21,8 @@ from bridge.runtimes import resolve_target
 class CheckResult(Result):
     """What `check` found, with a verdict for each runtime.
 
-    `behavior` is what the model expects, and `agent` what it was compared with; either may be unknown.
+    `behavior` is what the model expects, and `agent` what it was compared with; either may be unknown. Where they
+    differ, `advice` shows both and what would mend that.
     """
 
     behavior: Behavior | None = None
@@ -29,6 +32,7 @@ class CheckResult(Result):
     deterministic: bool = False
     graph_only: bool = False
     verdicts: dict[str, Verdict] = field(default_factory=dict)
+    advice: str = ""
 
 
 def check(
@@ -42,7 +46,8 @@ def check(
 ) -> CheckResult:
     """Check the ONNX file `model` for each runtime of `target`. A file that cannot be read raises `InputError`.
 
-    `behavior` is the agent that is to use it: a `Behavior`, or the path of a prefab, scene, demo or profile.
+    `behavior` is the agent that is to use it: a `Behavior`, the path of a prefab, scene, demo, build or profile,
+    "simulated" or "editor". A build is started, and the Editor is waited for.
     `deterministic` is the Deterministic Inference box, which a prefab or scene can also tick. `graph_only` leaves the
     ML-Agents contract out.
     """
@@ -70,6 +75,11 @@ def check(
         return CheckResult(input=str(model), findings=findings, verdicts=verdicts, graph_only=True)
     # What the game does around the model is the same on every runtime, so it changes no verdict.
     in_game = check_memory_reset(signature.memory_size, report.agent)
+    advice = ""
+    if report.agent and not signature.foreign:
+        fit = compare_with_agent(signature, report.agent)
+        if fit.differs:
+            advice = fit.advice_for(reference.path or BLANK)
     return CheckResult(
         input=str(model),
         findings=tuple(worst_first([*findings, *in_game])),
@@ -79,4 +89,5 @@ def check(
         format=signature.number(contract.VERSION_NUMBER) or None,
         memory_size=signature.memory_size,
         deterministic=report.deterministic,
+        advice=advice,
     )

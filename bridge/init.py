@@ -15,7 +15,7 @@ from bridge.files import write_atomically
 from bridge.findings import Finding, Result
 from bridge.profile import Profile, is_profile
 from bridge.profile.frameworks import FRAMEWORKS, Framework
-from bridge.profile.model import source_keys
+from bridge.profile.model import EDITOR, SIMULATED, source_keys
 from bridge.sources.detect import open_checkpoint
 
 if TYPE_CHECKING:
@@ -36,13 +36,21 @@ class DraftResult(Result):
     missing: tuple[str, ...] = ()
 
 
-def draft_profile(checkpoint: Path, output: Path | None, *, policy: str | None, force: bool) -> DraftResult:
-    """Write a profile for `checkpoint`, to the file or into the folder `output`."""
+def draft_profile(
+    checkpoint: Path,
+    output: Path | None,
+    *,
+    policy: str | None,
+    force: bool,
+    behavior: str | None = None,
+    behavior_name: str | None = None,
+) -> DraftResult:
+    """Write a profile for `checkpoint`, to the file or into the folder `output`. It is fitted to any `behavior`."""
     from bridge.convert.pipeline import assemble
 
     if is_profile(checkpoint):
         raise InputError(f"{checkpoint} is a profile already. Name a checkpoint.")
-    profile, _ = as_profile(checkpoint, policy=policy)
+    profile, _ = as_profile(checkpoint, policy=policy, behavior=behavior, behavior_name=behavior_name)
     path = _profile_path(profile, output, force=force)
 
     module: ContractModule | None = None
@@ -71,7 +79,7 @@ def draft_profile(checkpoint: Path, output: Path | None, *, policy: str | None, 
     lines += _source_lines(profile, path, opened.framework, asked)
     if module:
         lines += _agent_lines(module)
-    lines += _remaining_lines(path, asked)
+    lines += _remaining_lines(profile, path, asked)
     write_atomically(path, "\n".join([*lines, ""]).encode(errors="backslashreplace"))
     return DraftResult(input=str(checkpoint), output=str(path), findings=tuple(findings), missing=tuple(asked))
 
@@ -106,7 +114,8 @@ def _agent_lines(module: "ContractModule") -> list[str]:
     entries = []
     for sensor in module.observations.sensors:
         key = f", key: {_quoted(sensor.key)}" if sensor.key else ""
-        entries.append(f"- {{shape: {list(sensor.shape)}{key}}}")
+        flags = "".join(f", {name}: true" for name in ("goal", "ignore") if getattr(sensor, name))
+        entries.append(f"- {{shape: {list(sensor.shape)}{key}{flags}}}")
     return [
         "# Unity's sensors in obs_i order; images as [C, H, W]. A flat vector may be split across several.",
         *_section("observations", entries),
@@ -115,15 +124,22 @@ def _agent_lines(module: "ContractModule") -> list[str]:
     ]
 
 
-def _remaining_lines(path: Path, asked: dict[str, str]) -> list[str]:
+def _remaining_lines(profile: Profile, path: Path, asked: dict[str, str]) -> list[str]:
     lines = []
     if actions := _lines_to_fill(asked, "actions."):
         lines += _section("actions", actions)
     others = {key: value for key, value in asked.items() if not key.startswith(("source.", "actions."))}
     lines += _lines_to_fill(others, "")
     lines.append(f"output: {_quoted('out/' + path.with_suffix('.onnx').name)}")
+    if profile.behavior:
+        place = str(profile.behavior)
+        if place not in (EDITOR, SIMULATED):
+            place = _relative(profile.behavior, path.parent)
+        lines.append(f"behavior: {_quoted(place)}")
+    if profile.behavior_name:
+        lines.append(f"behavior_name: {_quoted(profile.behavior_name)}")
     for key, example in _EXAMPLES.items():
-        if key not in asked:
+        if key not in asked and key not in profile.model_fields_set:
             field = Profile.model_fields["validation" if key == "validate" else key]
             lines += [*_comment(str(field.description)), f"# {key}: {example}"]
     return lines

@@ -35,6 +35,11 @@ class Fit:
         return all(fault.severity == "note" for fault in self.faults)
 
     @property
+    def differs(self) -> bool:
+        """Whether a sensor or an action is known to differ."""
+        return any(fault.inspector for fault in self.faults)
+
+    @property
     def findings(self) -> list[Finding]:
         """The differences, each with its effect and its fix."""
         return [Finding(fault.code, fault.severity, fault.message) for fault in self.faults]

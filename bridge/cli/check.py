@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from bridge.cli.options import Json, TargetOption, Verbose
+from bridge.cli.options import BehaviorNameOption, BehaviorOption, Json, TargetOption, Verbose
 from bridge.cli.outcome import attempt, finish, finish_with_json
-from bridge.errors import InputError
+from bridge.errors import BridgeError, InputError
 from bridge.files.globs import expand_glob, is_glob
 from bridge.findings import Result, failure
 
@@ -20,35 +20,43 @@ def check(
         list[str],
         typer.Argument(metavar="MODEL", help="ONNX files, globs, or folders to search.", show_default=False),
     ],
-    behavior: Annotated[
-        str | None, typer.Option(metavar="PATH", help="The agent: a .prefab, .unity or .demo file, or a profile.")
-    ] = None,
-    behavior_name: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which behavior, where that file has several.")
-    ] = None,
+    behavior: BehaviorOption = None,
+    behavior_name: BehaviorNameOption = None,
     target: TargetOption = None,
     deterministic: Annotated[
         bool, typer.Option("--deterministic", help="Check as if Deterministic Inference were ticked.")
     ] = False,
-    graph_only: Annotated[bool, typer.Option("--graph-only", help="Leave the ML-Agents contract out.")] = False,
+    graph_only: Annotated[
+        bool, typer.Option("--graph-only", help="Check only that the network runs, not that an agent can use it.")
+    ] = False,
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
     """Say what Unity would do with any ONNX file, and how to fix it.
 
-    Example: mlagents-bridge check Striker.onnx --behavior Assets/Striker.prefab --target 3.0.0
+    --behavior also takes a profile.
+
+    Example: mlagents-bridge check Striker.onnx --behavior Assets/Striker.prefab
     """
     from bridge.check import CheckResult
     from bridge.check import check as check_file
-    from bridge.checks.reference import read_reference
+    from bridge.checks.reference import AgentReference, read_reference
 
-    # The agent's file is read once, however many models there are.
-    reference = functools.cache(lambda: read_reference(behavior, behavior_name) if behavior else None)
+    @functools.cache
+    def read_once() -> AgentReference | BridgeError:
+        """However many models there are, a game is started once, also if it fails."""
+        try:
+            return read_reference(behavior, behavior_name)
+        except BridgeError as error:
+            return error
 
     def job(path: str) -> CheckResult:
+        reference = read_once() if behavior else None
+        if isinstance(reference, BridgeError):
+            raise reference
         return check_file(
             path,
-            behavior=reference(),
+            behavior=reference,
             behavior_name=behavior_name,
             target=target,
             deterministic=deterministic,

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from bridge.cli.options import Json, TargetOption, Verbose
+from bridge.cli.options import BehaviorNameOption, BehaviorOption, Json, TargetOption, Verbose
 from bridge.cli.outcome import exit_with_worst, finish_with_json
 from bridge.errors import InputError
 from bridge.startup import quick_imports
@@ -21,23 +21,43 @@ if TYPE_CHECKING:
 def convert(
     inputs: Annotated[
         list[str],
-        typer.Argument(metavar="INPUT", help="Profiles, checkpoints, folders or globs.", show_default=False),
+        typer.Argument(
+            metavar="INPUT", help="A checkpoint or profile, or a folder or glob of them.", show_default=False
+        ),
     ],
     output: Annotated[
         str | None,
         typer.Option("--output", "-o", metavar="PATH", help="The file for one model; a folder or pattern for several."),
     ] = None,
-    policy: Annotated[str | None, typer.Option(metavar="ID", help="Which policy, or `all`.")] = None,
-    behavior: Annotated[
-        str | None, typer.Option(metavar="PATH", help="Fit the policy to the agent in a .prefab, .unity or .demo file.")
+    policy: Annotated[str | None, typer.Option(metavar="ID", help="Which policy of the checkpoint, or `all`.")] = None,
+    behavior: BehaviorOption = None,
+    behavior_name: BehaviorNameOption = None,
+    build: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Fit the model to the agent in this build (or `simulated`), then play it there."
+        ),
     ] = None,
-    behavior_name: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Which behavior, where that file has several.")
+    episodes: Annotated[
+        int | None, typer.Option(metavar="N", min=1, help="Episodes to play in the build.", show_default="24")
     ] = None,
+    min_mean_reward: Annotated[
+        float | None, typer.Option(metavar="R", help="Fail if the mean reward in the build is below this.")
+    ] = None,
+    graphics: Annotated[
+        bool, typer.Option("--graphics", help="Have the build render, as camera sensors need.")
+    ] = False,
     target: TargetOption = None,
     jobs: Annotated[
         int | None,
-        typer.Option("--jobs", "-j", metavar="N", min=1, help="Models at a time.", show_default="one for each core"),
+        typer.Option(
+            "--jobs",
+            "-j",
+            metavar="N",
+            min=1,
+            help="How many models to convert at a time.",
+            show_default="one for each core",
+        ),
     ] = None,
     timeout: Annotated[
         float | None,
@@ -52,21 +72,34 @@ def convert(
 ) -> None:
     """Convert checkpoints into checked ONNX models for ML-Agents.
 
-    Example: mlagents-bridge convert runs/soccer/checkpoint_000500 --policy Striker -o Striker.onnx
+    Example: mlagents-bridge convert ppo.zip --behavior Assets/Striker.prefab
     """
     with quick_imports():
         from bridge.batch import make_plan
         from bridge.batch.steps import run_in_command
         from bridge.convert.result import failed
+        from bridge.profile import is_profile
         from bridge.report.batch import show_batch
         from bridge.report.batch_files import write_batch_report, write_junit
         from bridge.report.text import open_console
 
+    playing = {"episodes": episodes, "min_mean_reward": min_mean_reward, "graphics": graphics or None}
+    playing = {key: value for key, value in playing.items() if value is not None}
     single = True
     with contextlib.redirect_stdout(sys.stderr):
         try:
+            if playing and not build and not any(is_profile(Path(given)) for given in inputs):
+                flag = next(iter(playing)).replace("_", "-")
+                raise InputError(f"--{flag} is for playing the model in a build. Name one with --build.")
             plan = make_plan(
-                inputs, output, policy=policy, target=target, behavior=behavior, behavior_name=behavior_name
+                inputs,
+                output,
+                policy=policy,
+                target=target,
+                behavior=behavior,
+                behavior_name=behavior_name,
+                build=build,
+                validate=playing or None,
             )
             single = plan.single and not dry_run
             if dry_run or (plan.single and timeout is None):
@@ -112,5 +145,6 @@ def _run_in_workers(
             force=force or plan.single,  # A model that is named outright is always converted.
             progress=progress,
             verbose=verbose,
-            own_process="torch" not in sys.modules,  # Otherwise some other program is calling this command.
+            # With torch, some other program is calling this command. With gRPC, a game was asked for its agents.
+            own_process="torch" not in sys.modules and "grpc" not in sys.modules,
         )

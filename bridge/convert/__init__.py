@@ -29,6 +29,7 @@ def convert(
     wrappers: str | bool | Sequence[Mapping[str, Any] | str] | None = None,
     behavior: str | Path | None = None,
     behavior_name: str | None = None,
+    build: str | Path | None = None,
     deterministic: bool | None = None,
     recording: str | Path | None = None,
     validate: Mapping[str, Any] | None = None,
@@ -40,6 +41,9 @@ def convert(
     policy or torch module, which is left unchanged. The keywords are the top-level keys of a profile, and override
     those of `input`: for example `deterministic=True` or `source={"frame_stack": 3}`. `policy` is `source.policy`. A
     misspelled keyword gets the same error as in a profile.
+
+    `behavior` is the agent to fit the model to: a prefab, scene, demo or build, "simulated" or "editor". `build` fits
+    it to a build's agent, and then plays it there.
 
     `env` is the environment that the policy was trained in, with its wrappers, which go into the model. It is left
     unchanged. An SB3 model's own is read without being named; `wrappers="none"` leaves its work to the game.
@@ -61,6 +65,7 @@ def convert(
             wrappers=wrappers,
             behavior=behavior,
             behavior_name=behavior_name,
+            build=build,
             deterministic=deterministic,
             recording=recording,
             validate=validate,

@@ -1,6 +1,5 @@
 """One conversion: read, build, trace, lower, check and write."""
 
-import contextlib
 import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from bridge.checks.memory import check_memory_reset
 from bridge.checks.model import run_checks
 from bridge.checks.observations import write_training
 from bridge.checks.parity import check_episode, check_parity
-from bridge.convert.agent import check_fit, check_sensors, demo_observations, read_agent, with_agent
+from bridge.convert.agent import build_for_agent, check_sensors, demo_observations, read_agent
 from bridge.convert.already_converted import copy_if_converted
 from bridge.convert.episodes import recorded_episode, reference_episode
 from bridge.convert.naming import output_fields, output_path
@@ -23,7 +22,7 @@ from bridge.convert.parity import parity_subject, run_once, runner_within_bounds
 from bridge.convert.recording_side import with_side_doubted
 from bridge.convert.result import ConversionResult
 from bridge.convert.training_observations import training_observations
-from bridge.errors import ActionMismatchError, CheckError, InputError, MissingKeyError, ObservationMismatchError
+from bridge.errors import ActionMismatchError, CheckError, MissingKeyError, ObservationMismatchError
 from bridge.files import write_atomically
 from bridge.findings import Finding
 from bridge.lowering.cost import DecisionCost, decision_cost
@@ -126,10 +125,9 @@ def assemble(profile: Profile, given: object | None, env: object = None) -> Asse
     agent = read_agent(profile)
     if agent is None:
         module = _build_module(profile, given, env)
-        fit_findings = []
+        fit_findings: list[Finding] = []
     else:
-        module = _build_module_for_agent(profile, agent, given, env)
-        fit_findings = check_fit(module.behavior, agent, profile)
+        module, fit_findings = build_for_agent(profile, agent, lambda fitted: _build_module(fitted, given, env))
     return Assembly(module, agent, (*module.policy.findings, *module.observations.findings, *fit_findings))
 
 
@@ -179,16 +177,3 @@ def _build_module(profile: Profile, given: object, env: object) -> ContractModul
             raise
     # Nobody asked for the model's own wrappers, so the profile may describe a game that does their work itself.
     return build(read_object(given, profile, leave_wrappers=True))
-
-
-def _build_module_for_agent(profile: Profile, agent: Behavior, given: object, env: object) -> ContractModule:
-    filled = with_agent(profile, agent)
-    try:
-        return _build_module(filled, given, env)
-    except (ObservationMismatchError, ActionMismatchError) as error:
-        if not agent.gaps:
-            raise InputError(f"{error} {profile.behavior} has {agent}.", code="behavior-mismatch") from error
-    # What the agent's file cannot show may be just what is missing: a sensor, or else an actuator too.
-    with contextlib.suppress(InputError):
-        return _build_module(profile.model_copy(update={"actions": filled.actions}), given, env)
-    return _build_module(profile, given, env)

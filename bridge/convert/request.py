@@ -49,4 +49,8 @@ def _as_keys(changes: Mapping[str, Any]) -> dict[str, Any]:
     if "policy" in keys:
         policy = keys.pop("policy")
         keys = merge(keys, {"source": {"policy": str(policy)}})
+    if "build" in keys:
+        # A build both shows the agent and plays the model, unless other keys say otherwise.
+        build = keys.pop("build")
+        keys = merge({"behavior": build, "validate": {"build": build}}, keys)
     return keys

@@ -7,6 +7,8 @@ from bridge.convert.result import ConversionResult
 from bridge.errors import BridgeError
 from bridge.findings import failure
 from bridge.profile import Profile
+from bridge.profile.validation import Validation
+from bridge.unity.game import game_settings, is_game
 
 
 def add_validation(result: ConversionResult, profile: Profile) -> ConversionResult:
@@ -15,8 +17,11 @@ def add_validation(result: ConversionResult, profile: Profile) -> ConversionResu
         return result
     from bridge.validate import run_validation
 
+    settings = profile.validation
+    if settings.behavior_name is None and result.behavior and _plays_where_it_was_fitted(profile.behavior, settings):
+        settings = settings.model_copy(update={"behavior_name": result.behavior.name or None})
     try:
-        played = run_validation(Path(result.output), profile.validation)
+        played = run_validation(Path(result.output), settings)
     except BridgeError as error:
         failed = failure(result.input, error)
         return dataclasses.replace(result, findings=(*result.findings, *failed.findings), bad_input=failed.bad_input)
@@ -29,3 +34,7 @@ def add_validation(result: ConversionResult, profile: Profile) -> ConversionResu
         simulated=played.simulated,
         played=played.played,
     )
+
+
+def _plays_where_it_was_fitted(behavior: Path | None, settings: Validation) -> bool:
+    return behavior is not None and is_game(behavior) and game_settings(behavior, settings) is settings

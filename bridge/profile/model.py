@@ -1,14 +1,29 @@
 """The keys of a profile."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PrivateAttr,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+)
 
+from bridge.behavior import Behavior
 from bridge.profile.frameworks import FRAMEWORKS, Framework, FrameworkKeys
 from bridge.profile.network import ActionKeys, Normalizers
 from bridge.profile.section import FilePath, Numbers, Section, Sizes, base_of, resolve_path, spelling
 from bridge.profile.validation import Validation
 from bridge.profile.wrappers import Wrappers
+
+# What `behavior` may say in place of a path.
+EDITOR = "editor"
+SIMULATED = "simulated"
 
 
 def _framework_name(value: Any) -> Any:
@@ -112,6 +127,26 @@ class Profile(Section):
     )
     output: FilePath | None = Field(None, description="The model to write. May hold {run}, {policy}, {step}, {name}.")
     validation: Validation | None = Field(None, alias="validate", description="Play the converted model in a build.")
+
+    _game_agents: tuple[Behavior, ...] = PrivateAttr(default=())
+
+    @field_validator("behavior", mode="wrap")
+    @classmethod
+    def _word_or_path(cls, value: Any, as_path: ValidatorFunctionWrapHandler) -> Any:
+        if isinstance(value, str | Path) and str(value).lower() in (EDITOR, SIMULATED):
+            return Path(str(value).lower())
+        return as_path(value)
+
+    @property
+    def game_agents(self) -> tuple[Behavior, ...]:
+        """What the game that `behavior` names has shown, if it was asked already."""
+        return self._game_agents
+
+    def with_game_agents(self, agents: Sequence[Behavior]) -> "Profile":
+        """A copy whose conversion takes `agents` in place of starting the game."""
+        copy = self.model_copy()
+        copy._game_agents = tuple(agents)
+        return copy
 
     @property
     def read_sensors(self) -> list[Observation]:

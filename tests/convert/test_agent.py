@@ -33,13 +33,13 @@ def test_the_agents_branches_undo_a_flattened_choice(tmp_path):
 
 @pytest.mark.parametrize("fields", [{"size": 5}, {"size": 4, "continuous": 3}, {"size": 4, "branches": "02000000"}])
 def test_a_policy_that_does_not_fit_is_refused_with_both_sides(tmp_path, fields):
-    with pytest.raises(bridge.InputError, match=r"The policy (reads \[4\]|has 2 continuous).* has sensors: vector"):
+    with pytest.raises(bridge.InputError, match=r"The agent has .*\n.*The model has sensors: vector \[4\]"):
         bridge.convert(simple_policy(), tmp_path / "m.onnx", behavior=prefab(tmp_path, **fields))
     assert not (tmp_path / "m.onnx").exists()
 
 
 def test_the_profile_cannot_contradict_the_agent(tmp_path):
-    with pytest.raises(bridge.InputError, match=r"The agent has .*\[4\].* The model has .*\[3\], vector \[1\]"):
+    with pytest.raises(bridge.InputError, match=r"The agent has .*\[4\].*\n.*The model has .*\[3\], vector \[1\]"):
         bridge.build(simple_policy(), behavior=prefab(tmp_path, size=4), observations=[{"shape": 3}, {"shape": 1}])
 
 

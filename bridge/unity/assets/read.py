@@ -1,5 +1,6 @@
 """Choosing the reader for a file, and one behavior among those in it."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,7 @@ def read_behaviors(path: Path, *, model: Path | None = None) -> list[Behavior]:
     suffix = path.suffix.lower()
     if suffix not in SUFFIXES:
         fix = f"Give {path.stem}, which it describes." if suffix == ".meta" else "Give the one that holds the agent."
-        raise InputError(f"{path} is not a .prefab, .unity or .demo file. {fix}", code="not-an-asset")
+        raise InputError(f"{path} is not a .prefab, .unity or .demo file, or a build. {fix}", code="not-an-asset")
     if suffix == ".demo":
         from bridge.unity.demonstration import Demonstration  # A prefab needs no protobuf.
 
@@ -34,8 +35,12 @@ def read_behavior(path: Path, name: str | None = None, *, model: Path | None = N
 
     Without a name, agents that have the file `model` in their Model field are preferred.
     """
-    behaviors = read_behaviors(path, model=model if name is None else None)
-    chosen = behaviors
+    return choose_behavior(read_behaviors(path, model=model if name is None else None), name, path)
+
+
+def choose_behavior(behaviors: Sequence[Behavior], name: str | None, path: object) -> Behavior:
+    """The only one of `behaviors`, or the one called `name`. `path` says where they were found, for messages."""
+    chosen = list(behaviors)
     if name is not None:
         chosen = [behavior for behavior in behaviors if behavior.name == name.partition("?team=")[0]]
     if len(chosen) == 1:
@@ -44,7 +49,7 @@ def read_behavior(path: Path, name: str | None = None, *, model: Path | None = N
     if not chosen:
         raise InputError(f"{path} has no behavior called {name!r}. It has:{listing}", code="unknown-behavior")
     namesakes = len({behavior.name for behavior in chosen}) == 1
-    fix = "They share a name, so give" if namesakes else "Name one, or give"
+    fix = "They share a name, so give" if namesakes else "Name one with --behavior-name, or give"
     raise InputError(
         f"{path} has {len(chosen)} behaviors. {fix} a prefab that holds only one:{listing}", code="several-behaviors"
     )

@@ -20,6 +20,13 @@ def player_command(build: str) -> list[str]:
     return [str(find_program(Path(build)))]
 
 
+def looks_like_build(path: Path) -> bool:
+    """Whether a path is meant as a build: a folder, or a file that is named as a player or its start script is."""
+    if path.suffix.lower() in (*_SYSTEMS, ".sh", ""):
+        return True
+    return os.path.isdir(path) or os.path.isdir(f"{path}_Data")  # noqa: PTH112 (never raises)
+
+
 def find_program(build: Path, platform: str = sys.platform) -> Path:
     """`build` is the player's program, with or without its suffix, a macOS bundle, or the folder that holds either."""
     system = {"darwin": "macOS", "win32": "Windows"}.get(platform, "Linux")

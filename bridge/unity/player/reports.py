@@ -58,7 +58,7 @@ class ReportReader:
             if len(shape) == 3:
                 self._images[index] = ImageLayout.of(shape, sensor.dimension_property, package_version)
                 shape = self._images[index].shape
-            sensors.append(Sensor(shape, sensor.name))
+            sensors.append(Sensor(shape, sensor.name, goal=sensor.observation_type.name == "GOAL_SIGNAL"))
         continuous, branches = spec.action_spec
         if continuous < 0 or min(branches, default=1) < 1 or continuous + sum(branches) > MAX_ACTIONS:
             raise ValueError(f"{name} has {continuous} continuous actions and the branches {list(branches)}")
