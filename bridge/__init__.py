@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from bridge.runner import Runner
     from bridge.sources.wrappers.recording import record
     from bridge.sources.wrappers.saving import save_wrappers
-    from bridge.validate import ValidationResult, validate
+    from bridge.validate import ValidationResult, validate, validate_many
 
 __all__ = [
     "ActionMismatchError",
@@ -59,6 +59,7 @@ __all__ = [
     "record",
     "save_wrappers",
     "validate",
+    "validate_many",
 ]
 
 # Imported on first use, so that nobody waits for torch or gRPC who does not need them.
@@ -75,6 +76,7 @@ _LAZY_NAMES = {
     "record": "bridge.sources.wrappers.recording",
     "save_wrappers": "bridge.sources.wrappers.saving",
     "validate": "bridge.validate",
+    "validate_many": "bridge.validate",
 }
 
 

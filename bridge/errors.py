@@ -84,7 +84,7 @@ class MissingKeyError(InputError):
         self.reason = message
         self.keys = keys or {}
         if self.keys:
-            message += " Say it in a profile (`mlagents-bridge init` writes one):"
+            message += " Add to the profile (if there is none, `mlagents-bridge init` writes one):"
             for line in yaml_lines(self.keys):
                 message += f"\n    {line}"
         super().__init__(message)

@@ -4,10 +4,12 @@ import contextlib
 import multiprocessing
 import os
 import queue
+import sys
 from collections.abc import Callable, Collection, Iterator
 from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 
 from bridge.batch import state
+from bridge.batch.games import with_game_agents
 from bridge.batch.job import Job, with_remarks
 from bridge.batch.outputs import refuse_clashes, with_current_output
 from bridge.batch.plan import BatchPlan
@@ -48,6 +50,13 @@ def run_plan(
         else:
             todo[index] = entry
     planned = {index: entry for index, entry in enumerate(plan.entries) if isinstance(entry, Job)}
+    for index, entry in with_game_agents(todo).items():
+        if isinstance(entry, Job):
+            todo[index] = planned[index] = entry
+        else:
+            results[index] = entry
+            del todo[index]
+    may_fork = own_process and "grpc" not in sys.modules  # Asking a game starts gRPC, which cannot survive a fork.
     progress = progress or (lambda done, total: None)
     if not todo:
         progress(len(results), len(plan.entries))
@@ -59,7 +68,7 @@ def run_plan(
             pool = _WorkerPool(min(jobs or _cores(), len(todo) or 1))
             stack.callback(pool.close)
             # A worker that ran the user's code is replaced, and that needs the server anyway.
-            if own_process and todo and not any(job.profile.source.runs_code for job in todo.values()):
+            if may_fork and todo and not any(job.profile.source.runs_code for job in todo.values()):
                 pool.fork_from_command()
             executor, run_job = pool.threads, pool.run
         for _ in range(_ATTEMPTS):

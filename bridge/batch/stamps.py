@@ -7,13 +7,13 @@ from bridge.errors import InputError
 from bridge.files import link_chain
 from bridge.files.globs import folders_under, list_folder
 from bridge.profile import Profile
+from bridge.profile.model import EDITOR
 from bridge.unity import simulated
+from bridge.unity.game import is_game
 from bridge.unity.player.builds import find_program
 
 FileStamp = tuple[str, int, int, int]
 
-# Files that a conversion reads through `bridge.files`, which records their contents.
-_ASSETS = (".prefab", ".unity", ".demo")
 # Beside the program: the engine, and with IL2CPP the game's own code.
 _LIBRARIES = (".so", ".dll", ".dylib")
 
@@ -22,7 +22,7 @@ def uses_editor(profile: Profile) -> bool:
     """Whether the result comes from the Unity Editor, where the game may change without a sign."""
     if profile.validation and profile.validation.editor:
         return True
-    return profile.behavior is not None and profile.behavior.name.lower() == "editor"
+    return profile.behavior == Path(EDITOR)
 
 
 def game_stamps(profile: Profile) -> list[FileStamp]:
@@ -33,7 +33,7 @@ def game_stamps(profile: Profile) -> list[FileStamp]:
         places += map(Path, validation.demo)
         if validation.build and not simulated.is_named_by(validation.build):
             places += _parts_of_build(Path(validation.build))
-    if profile.behavior and profile.behavior.suffix.lower() not in _ASSETS:
+    if profile.behavior and is_game(profile.behavior):
         places += _parts_of_build(profile.behavior)
 
     stamps = []

@@ -145,6 +145,5 @@ def _run_in_workers(
             force=force or plan.single,  # A model that is named outright is always converted.
             progress=progress,
             verbose=verbose,
-            # With torch, some other program is calling this command. With gRPC, a game was asked for its agents.
-            own_process="torch" not in sys.modules and "grpc" not in sys.modules,
+            own_process="torch" not in sys.modules,  # Otherwise some other program is calling this command.
         )

@@ -34,10 +34,10 @@ def read_agent(profile: Profile) -> Behavior | None:
         return None
     from bridge.unity.assets.read import choose_behavior, read_behavior, read_behaviors
 
-    name = wanted_name(profile)
+    name = profile.behavior_name
     behaviors: Sequence[Behavior] = ()
     if is_game(profile.behavior):
-        settings = game_settings(profile.behavior, profile.validation)
+        settings, name = game_settings(profile.behavior, profile.validation), profile.game_behavior_name
         behaviors = profile.game_agents or read_game(settings, name)
     elif name is None and profile.source.policy is not None:
         behaviors = read_behaviors(profile.behavior)
@@ -55,13 +55,6 @@ def read_agent(profile: Profile) -> Behavior | None:
             code="behavior-mismatch",
         )
     return dataclasses.replace(agent, sensors=sensors)
-
-
-def wanted_name(profile: Profile) -> str | None:
-    """The behavior that the profile names. In a game, that may be the one that it validates."""
-    if profile.behavior_name is None and profile.validation and profile.behavior and is_game(profile.behavior):
-        return profile.validation.behavior_name
-    return profile.behavior_name
 
 
 def with_agent(profile: Profile, agent: Behavior) -> Profile:

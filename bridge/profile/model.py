@@ -118,8 +118,10 @@ class Profile(Section):
     wrappers: Wrappers | None = Field(
         None, description="What stood between the game and the policy in training: a list, `auto` or `none`."
     )
-    behavior: FilePath | None = Field(None, description="A .prefab, .unity or .demo: checked against, and fills gaps.")
-    behavior_name: str | None = Field(None, description="Which behavior, where that file has several.")
+    behavior: FilePath | None = Field(
+        None, description="The agent to fit the model to: a .prefab, .unity or .demo, a build, `editor` or `simulated`."
+    )
+    behavior_name: str | None = Field(None, description="Which behavior, where there are several.")
     deterministic: bool = Field(False, description="Put the greedy action on both outputs.")
     recording: FilePath | None = Field(None, description="An .npz of one episode, which the model must reproduce.")
     target: Annotated[str, BeforeValidator(_text), AfterValidator(_path_if_there)] | None = Field(
@@ -141,6 +143,13 @@ class Profile(Section):
     def game_agents(self) -> tuple[Behavior, ...]:
         """What the game that `behavior` names has shown, if it was asked already."""
         return self._game_agents
+
+    @property
+    def game_behavior_name(self) -> str | None:
+        """The behavior to look for in a running game: the one named, or else the one to be validated."""
+        if self.behavior_name is None and self.validation:
+            return self.validation.behavior_name
+        return self.behavior_name
 
     def with_game_agents(self, agents: Sequence[Behavior]) -> "Profile":
         """A copy whose conversion takes `agents` in place of starting the game."""

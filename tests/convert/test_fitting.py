@@ -1,7 +1,9 @@
 """`behavior` alone fits a policy to its agent, also where the agent is a running game."""
 
 import json
+import shutil
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ import yaml
 from typer.testing import CliRunner
 
 import bridge
+from bridge.batch import games
 from bridge.behavior import Behavior, Sensor
 from bridge.cli import app
 from bridge.convert import agent as agent_module
@@ -102,3 +105,26 @@ def test_a_draft_keeps_the_agent_wherever_it_is_written(game, tmp_path):
     done = CliRunner().invoke(app, ["init", str(BALL), "-o", str(draft), "--behavior", "simulated"])
     assert done.exit_code == 0, done.output
     assert [sensor.shape for sensor in bridge.build(draft).behavior.sensors] == [(3,), CAMERA, (5,)]
+
+
+def test_a_batch_asks_the_game_once_and_again_when_it_is_rebuilt(tmp_path, monkeypatch):
+    build = tmp_path / "Game.x86_64"
+    build.write_text("first")
+    build.chmod(0o755)
+    runs = [shutil.copytree(BALL, tmp_path / name) for name in "ab"]
+    asked = []
+
+    def read_game(settings, name):
+        asked.append(settings.build)
+        return [Behavior((Sensor((len(asked),)), Sensor((8 - len(asked),))), 2)]
+
+    def first_sensors():
+        with ThreadPoolExecutor(1) as executor:
+            results = bridge.convert_many(runs, tmp_path / "out", behavior=build, executor=executor)
+        return [result.behavior.sensors[0].size for result in results]
+
+    monkeypatch.setattr(games, "read_game", read_game)
+    assert first_sensors() == first_sensors() == [1, 1]
+    build.write_text("second build")
+    assert first_sensors() == [2, 2]
+    assert asked == [str(build)] * 2
