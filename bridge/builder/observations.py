@@ -1,5 +1,6 @@
 """From what Unity's sensors send to what the policy saw in training."""
 
+import itertools
 import math
 from collections.abc import Sequence
 
@@ -22,7 +23,6 @@ from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.findings import Finding
 from bridge.policy import Input
 from bridge.policy.inputs import within_bounds
-from bridge.policy.layers import Linear
 from bridge.policy.network import join, split
 from bridge.policy.steps import Affine, OneHot, Permute
 from bridge.profile import Observation
@@ -52,8 +52,8 @@ class ObservationAdapter(nn.Module):
             for index in link.sensors:
                 self.sensor_steps[index] = self._sensor_step(index, link)
             for index in link.inputs:
-                if link.one_hot and inputs[index].categories:
-                    self.input_steps[index] = _one_hots_to_indices(inputs[index].categories)
+                if self._has_one_hots(link) and inputs[index].categories:
+                    self.input_steps[index] = _OneHotsToIndices(inputs[index].categories)
         self.bounds = sensor_bounds(self)
 
     def forward(self, observations: Sequence[Tensor]) -> list[Tensor]:
@@ -68,7 +68,7 @@ class ObservationAdapter(nn.Module):
                 results[link.inputs[0]] = picture
                 continue
             flat = join([part.flatten(1) for part in parts])
-            widths = [input_width(self.inputs[index], one_hot=link.one_hot) for index in link.inputs]
+            widths = [input_width(self.inputs[index], one_hot=self._has_one_hots(link)) for index in link.inputs]
             for index, piece in zip(link.inputs, split(flat, widths), strict=True):
                 results[index] = self.input_steps[index](piece).reshape(-1, *self.inputs[index].shape)
         return [results[index] for index in range(len(self.inputs))]
@@ -125,6 +125,15 @@ class ObservationAdapter(nn.Module):
         images = all(len(self.sensors[index].shape) == 3 for index in link.sensors)
         return images and len(link.inputs) == 1 and self._input(link).layout is not None
 
+    def _passes_indices(self, link: SensorLink) -> bool:
+        """Whether the sensors send just the indices that the policy reads, so that no one-hots need come between."""
+        sent = [self.sensors[index].categories for index in link.sensors]
+        read = [self.inputs[index].categories for index in link.inputs]
+        return all(sent) and all(read) and list(itertools.chain(*sent)) == list(itertools.chain(*read))
+
+    def _has_one_hots(self, link: SensorLink) -> bool:
+        return link.one_hot and not self._passes_indices(link)
+
     def _sensor_step(self, index: int, link: SensorLink) -> nn.Module:
         sensor = self.sensors[index]
         name = f"observations[{index}]"
@@ -138,7 +147,9 @@ class ObservationAdapter(nn.Module):
             raise ObservationMismatchError(
                 f"{name} is {list(sensor.shape)}, but the policy reads {self._input(link)}. Correct the shape."
             )
-        return OneHot(sensor.categories) if sensor.categories else nn.Identity()
+        if sensor.categories and not self._passes_indices(link):
+            return OneHot(sensor.categories)
+        return nn.Identity()
 
     def _image_step(self, index: int, link: SensorLink) -> nn.Module:
         sensor, one = self.sensors[index], self._input(link)
@@ -190,6 +201,16 @@ class ObservationAdapter(nn.Module):
             )
 
 
-def _one_hots_to_indices(categories: Sequence[int]) -> Linear:
-    encoder = OneHot(categories)
-    return Linear(torch.t(encoder.spread) * encoder.values)
+class _OneHotsToIndices(nn.Module):
+    """[batch, sum(categories)] becomes [batch, len(categories)], at a cost that grows no faster than the input."""
+
+    def __init__(self, categories: Sequence[int]) -> None:
+        super().__init__()
+        # Each run of equal sizes is one dense layer: its size, and how long it is.
+        self.runs = [(size, len(list(run))) for size, run in itertools.groupby(categories)]
+
+    def forward(self, x: Tensor) -> Tensor:
+        indices = []
+        for (size, count), part in zip(self.runs, split(x, [size * count for size, count in self.runs]), strict=True):
+            indices.append(part.reshape(-1, count, size) @ torch.arange(size, dtype=x.dtype))
+        return join(indices)

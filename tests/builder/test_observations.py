@@ -125,3 +125,16 @@ def test_frames_are_stacked_oldest_first_from_zeros(tmp_path, one):
 def test_sensors_that_do_not_fit_are_refused(inputs, sensors, message):
     with pytest.raises(InputError, match=message):
         bridge.build(echo_policy(inputs), observations=sensors)
+
+
+@pytest.mark.parametrize("sends_one_hots", [False, True])
+def test_a_map_of_indices_makes_a_small_file(given, tmp_path, sends_one_hots):
+    categories = (50,) * 199 + (3,)
+    indices = RANDOM.integers(0, categories, (2, 200))
+    sensor, sent = {"shape": [200], "categories": list(categories)}, indices
+    if sends_one_hots:
+        sent = np.concatenate([np.eye(size)[indices[:, column]] for column, size in enumerate(categories)], 1)
+        sensor = {"shape": [sum(categories)]}
+    got = given([Input((200,), categories=categories)], [sensor], sent.astype(np.float32))
+    np.testing.assert_array_equal(got, indices)
+    assert (tmp_path / "m.onnx").stat().st_size < 20_000
