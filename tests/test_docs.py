@@ -47,10 +47,10 @@ def template(tmp_path_factory):
     copies = {
         BALL: ["path/to/checkpoint", "runs/checkpoint_000500"],
         CASES / "rllib_new261_ppo_multiagent/checkpoint_000000": ["runs/soccer/checkpoint_000500"],
+        CASES / "mlagents_ppo_normalized/results": ["results"],
         PPO: ["model.zip", "runs/sweep/a.zip", "runs/sweep/b.zip"],
         bridge.convert(BALL, folder / "Agent.onnx").output: [
             *("Striker.onnx", "Model.onnx", "policy.onnx", "Assets/Models/A.onnx", "MyGame/Assets/Striker.onnx"),
-            *("models/a.onnx", "models/b.onnx"),
         ],
     }
     for project in (".", "MyGame", "path/to/project"):
