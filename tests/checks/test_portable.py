@@ -47,6 +47,7 @@ OUTSIDE = [
     ("constant shape", policy(flat=ints(0, 18))),
     ("swap two axes", policy("t = Transpose<perm=[1,0]>(h); g = Transpose<perm=[1,0]>(t)")),
     ("result of an ArgMax", build("g = Max(x, c); i = ArgMax<axis=1>(g); y = Reshape(i, s)", c=-3e38, s=ints(-1, 1))),
+    ("top and the left", image_graph("g = MaxPool<kernel_shape=[3,3], pads=[1,0,1,0]>(x)")),
     ("square", image_graph("g = MaxPool<kernel_shape=[3,2]>(x)")),
     ("unequal strides", image_graph("g = Conv<kernel_shape=[3,3], strides=[2,1]>(x, k, b)")),
     ("auto_pad", image_graph('g = Conv<kernel_shape=[3,3], auto_pad="VALID">(x, k, b)')),

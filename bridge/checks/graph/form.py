@@ -123,6 +123,8 @@ def _window(graph: GraphAnalysis, node: Node) -> Iterator[str]:
         yield "has auto_pad in place of explicit pads"
     if set(node.attrs.get("dilations", [1])) != {1}:
         yield "is dilated"
+    if hazards.has_uneven_pool_padding(node):
+        yield "pads the top and the left differently"
     if node.op == "AveragePool" and hazards.is_padded(node):
         yield "is padded"
 

@@ -11,6 +11,12 @@ def is_padded(node: Node) -> bool:
     return any(node.attrs.get("pads", ()))
 
 
+def has_uneven_pool_padding(node: Node) -> bool:
+    """Whether a 2-D pooling pads the top and the left differently. Barracuda swaps the two."""
+    pads = node.attrs.get("pads", [])
+    return node.op in ("MaxPool", "AveragePool") and len(pads) == 4 and pads[0] != pads[1]
+
+
 def softplus_can_overflow(graph: GraphAnalysis, node: Node) -> bool:
     """Barracuda's Softplus overflows, unless its input is never positive or a Tanh flattens the result."""
     before = graph.producer(node.input(0))

@@ -213,6 +213,7 @@ WRONG = [
     pair("flatten-order", [B2], "f = @(x); y = Concat<axis=1>(f, x)", "Flatten", "Relu"),
     pair("batch-norm-one-channel", [S12], "y = BatchNormalization(@)", "single, p, q, r, s", "x, c, d, zeros, e",
          single=(BATCH, 1), p=floats(1), q=floats(1), r=floats(1), s=floats(1), e=floats(4)),
+    pair("uneven-window", BARRACUDA, "y = MaxPool<kernel_shape=[3,3], pads=[1,@,1,0]>(image)", "0", "1"),
     pair("shared-noise", ALL, "n = RandomNormalLike(@); y = Add(x, n)", "c", "x"),
     pair("sampled-probabilities", ALL, "p = @(x); y = Multinomial(p)", "Softmax", "LogSoftmax"),
 ]

@@ -16,6 +16,7 @@ from bridge.runtimes import Runtime
 _FOLDED = UNARY | ARITHMETIC | {"Cast", "Constant", "Identity"}
 # The importer knows the rank of only the first part of a Split, and these do not ask for it.
 _AFTER_SPLIT = UNARY | ARITHMETIC | {"Gemm"}
+_MAY_SHARE_MEMORY = frozenset({"Cast", "Concat", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze"})
 _AROUND_LSTM = frozenset({"Concat", "LSTM", "Slice", "Squeeze", "Transpose", "Unsqueeze"})
 
 
@@ -25,9 +26,12 @@ def graph_doubts(graph: GraphAnalysis, runtime: Runtime) -> Iterator[str]:
         if graph.dims(name)[0]:
             yield f"input {name!r} does not begin with a dynamic batch axis"
     for name in graph.outputs:
-        copy = graph.producer(name)
-        if copy.op == "Identity" and name in graph.varying and len(graph.consumers(copy.input(0))) > 1:
-            yield f"output {name!r} is a copy of a tensor that another node reads, and may overwrite another output"
+        node = graph.producer(name)
+        if name not in graph.varying or node.op not in _MAY_SHARE_MEMORY:
+            continue
+        copies_a_shared_tensor = node.op in ("Cast", "Identity") and len(graph.consumers(node.input(0))) > 1
+        if copies_a_shared_tensor or graph.consumers(name):
+            yield f"output {name!r} may share its memory or layout with a tensor that another node reads"
 
 
 def node_doubts(graph: GraphAnalysis, node: Node, runtime: Runtime) -> Iterator[str]:

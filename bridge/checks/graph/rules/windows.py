@@ -13,15 +13,16 @@ def _auto_padded(graph: GraphAnalysis, conv: Node) -> bool:
 
 @rule(
     "uneven-window",
-    "Height and width are silently swapped in unequal strides and in a pooling window that is not square, and 1-D "
-    "pooling loses its stride",
-    "Train with equal strides and square pooling, or use ML-Agents 3.0 or later",
+    "Height and width are silently swapped in unequal strides and in a pooling window or padding that is not "
+    "square, and 1-D pooling loses its stride",
+    "Use ML-Agents 3.0 or later" + OR_CONVERT,
 )
 def uneven_window(graph: GraphAnalysis) -> Places:
     for node in graph.find("Conv", "MaxPool", "AveragePool"):
         strides = node.attrs.get("strides", [1])
         pool = [] if node.op == "Conv" else node.attrs.get("kernel_shape", [])
-        if len(set(strides)) > 1 or len(set(pool)) > 1 or (len(pool) == 1 and strides != [1]):
+        uneven = len(set(strides)) > 1 or len(set(pool)) > 1 or hazards.has_uneven_pool_padding(node)
+        if uneven or (len(pool) == 1 and strides != [1]):
             yield node
 
 
