@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from bridge.batch import convert_many
     from bridge.check import CheckResult, check
     from bridge.convert import ConversionResult, build, convert
+    from bridge.inspect import InspectionResult, inspect
     from bridge.policy import Policy
     from bridge.runner import Runner
     from bridge.sources.wrappers.recording import record
@@ -42,6 +43,7 @@ __all__ = [
     "ConversionResult",
     "Finding",
     "InputError",
+    "InspectionResult",
     "MissingKeyError",
     "ObservationMismatchError",
     "PlayerError",
@@ -56,6 +58,7 @@ __all__ = [
     "check",
     "convert",
     "convert_many",
+    "inspect",
     "record",
     "save_wrappers",
     "validate",
@@ -66,6 +69,7 @@ __all__ = [
 _LAZY_NAMES = {
     "CheckResult": "bridge.check",
     "ConversionResult": "bridge.convert",
+    "InspectionResult": "bridge.inspect",
     "Policy": "bridge.policy",
     "Runner": "bridge.runner",
     "ValidationResult": "bridge.validate",
@@ -73,6 +77,7 @@ _LAZY_NAMES = {
     "check": "bridge.check",
     "convert": "bridge.convert",
     "convert_many": "bridge.batch",
+    "inspect": "bridge.inspect",
     "record": "bridge.sources.wrappers.recording",
     "save_wrappers": "bridge.sources.wrappers.saving",
     "validate": "bridge.validate",
@@ -81,7 +86,7 @@ _LAZY_NAMES = {
 
 
 class _Package(ModuleType):
-    """This package. `check`, `convert` and `validate` are each a function and a module, and users need both."""
+    """This package. A job such as `convert` is both a function and a module, and users need both."""
 
     def __getattr__(self, name: str) -> Any:
         if name == "envs":

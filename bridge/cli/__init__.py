@@ -1,4 +1,4 @@
-"""The command line: parse, call, print. Commands import their jobs when they run, so that `--help` stays quick."""
+"""The command line: parse, call, print. This module imports little, so that Ctrl-C is handled from the start."""
 
 import atexit
 import contextlib
@@ -7,56 +7,41 @@ import io
 import os
 import signal
 import sys
-from typing import Annotated, NoReturn
+from typing import Any, NoReturn
 
-import typer
-
-from bridge.cli.check import check
-from bridge.cli.convert import convert
-from bridge.cli.demo import demo
-from bridge.cli.init import init, schema
-from bridge.cli.unity import unity
-from bridge.cli.validate import validate
 from bridge.errors import InputError
 from bridge.findings import failure
-from bridge.version import __version__
 
-app = typer.Typer(
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
-)
-for _command in (convert, init, check, validate, demo, schema):
-    app.command()(_command)
-app.add_typer(unity, name="unity")
+_INTERRUPTED = 128 + signal.SIGINT
 
 
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"mlagents-bridge {__version__}")
-        raise typer.Exit
+def __getattr__(name: str) -> Any:
+    if name != "app":
+        raise AttributeError(f"module 'bridge.cli' has no attribute {name!r}")
+    from bridge.cli.commands import app
 
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
-    ] = False,
-) -> None:
-    """Get a reinforcement-learning policy into a Unity ML-Agents game.
-
-    Example: mlagents-bridge convert path/to/checkpoint -o Agent.onnx
-    """
+    return app
 
 
 def main() -> None:
     """The `mlagents-bridge` command."""
+    try:
+        _run()
+    except KeyboardInterrupt:
+        _exit_at_once(_INTERRUPTED)
+
+
+def _run() -> None:
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # It was closed before we started.
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     # Like Ctrl-C, so that partial files are removed and players are ended.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A Windows pipe cannot encode every name.
             stream.reconfigure(errors="backslashreplace")
+    from bridge.cli.commands import app
+
     try:
         try:
             # Click would expand globs on Windows, and then a glob with one match would pass for a single model.

@@ -72,7 +72,7 @@ def convert(
 ) -> None:
     """Convert checkpoints into checked ONNX models for ML-Agents.
 
-    Example: mlagents-bridge convert ppo.zip --behavior Assets/Striker.prefab
+    Example: mlagents-bridge convert model.zip --behavior Assets/Striker.prefab
     """
     with quick_imports():
         from bridge.batch import make_plan

@@ -1,5 +1,6 @@
 """`mlagents-bridge demo`."""
 
+import dataclasses
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -21,6 +22,8 @@ def demo(
 ) -> None:
     """Convert an RLlib policy, and play it in the simulated player.
 
+    That is a stand-in for a Unity build, which comes with this tool.
+
     Example: mlagents-bridge demo
     """
     from bridge.demo import run_demo
@@ -36,7 +39,7 @@ def demo(
         return played
 
     def show(console: "Console", played: ValidationResult) -> None:
-        show_conversion(console, conversions[0])
+        show_conversion(console, dataclasses.replace(conversions[0], checkpoint="the demo's checkpoint"))
         console.print()
         show_validation(console, played)
 

@@ -34,8 +34,10 @@ def finish(results: Sequence[Result], kind: type[R], show: "Callable[[Console, R
         finish_with_json(results)
     from bridge.report.text import open_console, print_findings
 
-    for result in results:
+    for index, result in enumerate(results):
         if isinstance(result, kind):
+            if index:
+                print()
             show(open_console(), result)
         else:
             print_findings(open_console(stderr=True), result.findings)

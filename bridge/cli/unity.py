@@ -22,12 +22,13 @@ Editor = Annotated[
     Path | None,
     typer.Option(
         "--unity",
+        metavar="PATH",
         envvar="UNITY_EDITOR_PATH",
         help="The Editor's program or folder.",
         show_default="the project's version, from Unity Hub",
     ),
 ]
-Timeout = Annotated[float, typer.Option(help="Seconds that the Editor may take.")]
+Timeout = Annotated[float, typer.Option(metavar="S", help="Seconds that the Editor may take.")]
 
 
 @unity.command()
@@ -37,7 +38,7 @@ def install(
     json: Json = False,
     verbose: Verbose = False,
 ) -> None:
-    """Add our Unity package to a project. Run it again to update them.
+    """Add our Unity package to a project. Run it again to update it.
 
     Example: mlagents-bridge unity install MyGame
     """
@@ -58,13 +59,20 @@ def install(
 @unity.command()
 def check(
     project: Project,
-    models: Annotated[list[Path], typer.Argument(help="ONNX files, inside the project or not.", show_default=False)],
+    models: Annotated[
+        list[Path], typer.Argument(metavar="MODEL", help="ONNX files, inside the project or not.", show_default=False)
+    ],
     behavior: Annotated[
         list[Path] | None,
-        typer.Option(help="A prefab or scene with the agents; repeatable.", show_default="Build Settings' scenes"),
+        typer.Option(
+            metavar="PATH", help="A prefab or scene with the agents; repeatable.", show_default="Build Settings' scenes"
+        ),
     ] = None,
     behavior_name: Annotated[
-        str | None, typer.Option(help="The behavior to check against.", show_default="the only one, or the file's name")
+        str | None,
+        typer.Option(
+            metavar="NAME", help="The behavior to check against.", show_default="the only one, or the file's name"
+        ),
     ] = None,
     editor: Editor = None,
     timeout: Timeout = 3600,
@@ -73,7 +81,7 @@ def check(
 ) -> None:
     """Import models in the Editor, and run Unity's own model check against the project's agents.
 
-    Example: mlagents-bridge unity check MyGame Striker.onnx --behavior Assets/Striker.prefab
+    Example: mlagents-bridge unity check MyGame Striker.onnx
     """
     from bridge.unity.editor import EditorResult, check_in_editor
 
@@ -99,7 +107,13 @@ def build(
     project: Project,
     output: Annotated[
         Path | None,
-        typer.Option("--output", "-o", help="The player, or a folder for it.", show_default="PROJECT/Builds/PLATFORM"),
+        typer.Option(
+            "--output",
+            "-o",
+            metavar="PATH",
+            help="The player, or a folder for it.",
+            show_default="PROJECT/Builds/PLATFORM",
+        ),
     ] = None,
     model: Annotated[list[Path] | None, typer.Option(help="A model to put in the player; repeatable.")] = None,
     scene: Annotated[
@@ -139,7 +153,7 @@ def build(
 
 
 def _print(console: "Console", result: Result, verdict: str) -> None:
-    from bridge.report.text import plain, print_findings
+    from bridge.report.text import print_findings, print_wrapped
 
     print_findings(console, result.findings)
-    console.print(plain(verdict, "green" if result.ok else "bold red"))
+    print_wrapped(console, verdict, "green" if result.ok else "bold red")

@@ -82,7 +82,7 @@ def validate(
 
     With --demo or --shipped, Unity itself runs the model. Otherwise onnxruntime does, unless you give --in-engine.
 
-    Example: mlagents-bridge validate Agent.onnx --build builds/Game --shipped --min-mean-reward 10
+    Example: mlagents-bridge validate Agent.onnx --build builds/Game --shipped
     """
     from bridge.profile.validation import Validation
     from bridge.report.text import open_console, progress_bar

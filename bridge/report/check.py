@@ -7,7 +7,7 @@ from rich.console import Console
 from bridge import contract
 from bridge.behavior import Behavior
 from bridge.check import CheckResult
-from bridge.report.text import STYLES, plain, print_findings
+from bridge.report.text import STYLES, plain, print_findings, print_rows, print_wrapped
 from bridge.runtimes import RUNTIMES
 
 _VERDICTS = {
@@ -21,31 +21,45 @@ _VERDICTS = {
 def show_check(console: Console, result: CheckResult) -> None:
     """Print the result for one model."""
     console.print(plain(result.input, "bold"))
-    for label, text in _facts(result):
-        console.print(plain(f"  {label:<9}{text}"))
+    print_rows(console, _facts(result))
     if result.findings:
         console.print()
+    findings = []
     for finding in result.findings:
         if set(finding.runtimes) == set(result.verdicts):  # No need to list them all.
             finding = dataclasses.replace(finding, runtimes=())
-        print_findings(console, [finding])
+        findings.append(finding)
+    print_findings(console, findings)
+    if result.advice:
+        print_wrapped(console, f"The model and the agent differ.\n{result.advice}")
     console.print()
     _show_verdicts(console, result)
-    console.print()
+    print_wrapped(console, _verdict(result), "bold green" if result.ok else "bold red", hang=2)
+
+
+def _verdict(result: CheckResult) -> str:
+    if not result.ok:
+        codes = dict.fromkeys(finding.code for finding in result.findings if finding.severity == "error")
+        return f"Failed ({', '.join(codes)})."
+    if "unproven" in result.verdicts.values():
+        return "Passed. Where it is unproven, no fault is known, but one cannot be ruled out."
+    if any(finding.severity == "warning" for finding in result.findings):
+        return "Passed, with warnings."
+    return "Passed."
 
 
 def _show_verdicts(console: Console, result: CheckResult) -> None:
-    labels = {name: _runtime_label(name) for name in result.verdicts}
-    width = max(map(len, labels.values()), default=0)
+    rows = []
     for name, verdict in result.verdicts.items():
         codes = []
         for finding in result.findings:
             if finding.severity == "error" and name in finding.runtimes and finding.code not in codes:
                 codes.append(finding.code)
-        line = plain(f"  {labels[name]:<{width}}  ") + plain(*_VERDICTS[verdict])
+        line = plain(*_VERDICTS[verdict])
         if codes:
             line += plain(f": {', '.join(codes)}")
-        console.print(line)
+        rows.append((_runtime_label(name), line))
+    print_rows(console, rows)
 
 
 def _runtime_label(name: str) -> str:
@@ -63,7 +77,7 @@ def _facts(result: CheckResult) -> list[tuple[str, str]]:
     facts = [
         ("Format", f"ML-Agents model format {result.format or 'unknown'}"),
         ("Sensors", ", ".join(map(str, result.behavior.sensors)) or "none"),
-        ("Actions", _actions(result.behavior, only_sum=result.format == contract.LEGACY_FORMAT)),
+        ("Actions", actions_text(result.behavior, only_sum=result.format == contract.LEGACY_FORMAT)),
         ("Memory", str(result.memory_size or "none")),
         ("Mode", f"Deterministic Inference {'ticked' if result.deterministic else 'unticked'}"),
     ]
@@ -74,7 +88,8 @@ def _facts(result: CheckResult) -> list[tuple[str, str]]:
     return facts
 
 
-def _actions(behavior: Behavior, *, only_sum: bool) -> str:
+def actions_text(behavior: Behavior, *, only_sum: bool) -> str:
+    """A behavior's actions in words. With `only_sum`, the branches are not known apart, as in model format 2."""
     parts = []
     if behavior.continuous:
         parts.append(f"{behavior.continuous} continuous")

@@ -44,6 +44,24 @@ def find_program(build: Path, platform: str = sys.platform) -> Path:
     return path
 
 
+def holds_player(path: Path) -> bool:
+    """Whether `path` is a player for any system, or names one as `find_program` takes it."""
+    try:
+        return any(map(_is_player, _candidates(path)))
+    except (InputError, OSError, ValueError):
+        return False
+
+
+def find_any_program(build: Path) -> tuple[Path, str]:
+    """The program of a build that `holds_player`, and the system that it is for, which need not be this one."""
+    candidates = _candidates(build)
+    system = _SYSTEMS.get(candidates[0].suffix.lower(), "Linux")
+    program = _choose(build, candidates, system)
+    if program.is_dir():
+        program = _choose(build, _programs_in_bundle(program), system)
+    return program, system
+
+
 def is_il2cpp(program: Path) -> bool:
     """Whether a player was built with IL2CPP, which puts the game's code into a native library."""
     folders = (program.parent, program.parent.parent / "Frameworks")
