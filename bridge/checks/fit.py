@@ -81,7 +81,11 @@ def changes_in_unity(model: Behavior, agent: Behavior) -> str:
     if not _sensors_can_be_regrouped(model, agent):
         only_vectors = all(len(side.sensors) == 1 and side.sensors[0].kind == "vector" for side in (model, agent))
         if only_vectors and agent.sensors[0].stacked_frames == 1:
-            changes.append(f"Vector Observation Space Size {model.sensors[0].size}")
+            change = f"Vector Observation Space Size {model.sensors[0].size}"
+            frames, rest = divmod(model.sensors[0].size, agent.sensors[0].size or 1)
+            if agent.sensors[0].size and frames > 1 and not rest:
+                change += f", or else Stacked Vectors {frames}"
+            changes.append(change)
         else:
             changes.append(f"the sensors {', '.join(map(str, model.sensors))}")
     if model.continuous != agent.continuous:

@@ -1,6 +1,5 @@
 """The `inspect` job: say what a path holds. It writes nothing, and runs none of the user's code."""
 
-import os
 from pathlib import Path
 
 from bridge.errors import InputError, as_bridge_errors
@@ -10,7 +9,7 @@ from bridge.profile import is_profile
 from bridge.profile.model import EDITOR, SIMULATED
 from bridge.profile.section import resolve_path
 from bridge.unity.assets import SUFFIXES
-from bridge.unity.player.builds import holds_player
+from bridge.unity.player.builds import holds_player, looks_like_build
 
 __all__ = ["InspectedBehavior", "InspectionResult", "inspect"]
 
@@ -34,7 +33,7 @@ def inspect(path: str | Path, *, policy: str | None = None, start: bool = False)
             return unity.inspect_project(path)
         if holds_player(path):
             return unity.inspect_build(path, start=start)
-        if start and os.path.isfile(path) and path.suffix in ("", ".sh"):  # noqa: PTH113 (never raises)
+        if start and looks_like_build(path):
             return unity.inspect_game(path)  # A script that starts a build.
         if path.suffix.lower() == ".onnx":
             return models.inspect_model(path)

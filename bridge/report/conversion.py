@@ -68,8 +68,6 @@ def _comparisons(compared_with: tuple[str, ...]) -> str:
 
 def _behavior_parameters(result: ConversionResult, behavior: Behavior) -> Iterator[tuple[str, str]]:
     """Each field of Unity's Behavior Parameters, with the value to give it."""
-    if behavior.name:
-        yield "Behavior Name", behavior.name
     sensors = behavior.sensors
     if len(sensors) == 1 and sensors[0].kind == "vector" and not sensors[0].name:
         yield "Vector Observation Space Size", str(sensors[0].size)

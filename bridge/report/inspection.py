@@ -8,14 +8,17 @@ from bridge.messages import shell_word
 from bridge.report.check import actions_text
 from bridge.report.text import print_findings, print_rows, print_wrapped
 
-_KINDS = {"model": "an ONNX model", "game": "a running game", "project": "a Unity project"}
+_KINDS = {"model": "an ONNX model", "project": "a Unity project"}
 _MAX_LISTED = 20
 
 
 def show_inspection(console: Console, result: InspectionResult) -> None:
     """Print the facts about the whole, and then each agent or policy."""
-    print_wrapped(console, f"{result.input} is {_KINDS.get(result.kind, f'a {result.kind}')}", "bold", hang=2)
-    print_rows(console, _rows(result.details))
+    if result.kind == "game":
+        print_wrapped(console, f"The agents in {result.details['seen_in']}", "bold", hang=2)
+    else:
+        print_wrapped(console, f"{result.input} is {_KINDS.get(result.kind, f'a {result.kind}')}", "bold", hang=2)
+        print_rows(console, _rows(result.details))
     only_sum = result.details.get("format") == f"ML-Agents model format {contract.LEGACY_FORMAT}"
     for one in result.behaviors:
         print_wrapped(console, _heading(result, one), "bold", hang=2)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from bridge.errors import InputError
+from bridge.files import peek
 from bridge.unity import simulated
 
 _SYSTEMS = {".x86_64": "Linux", ".x86": "Linux", ".app": "macOS", ".exe": "Windows"}
@@ -22,7 +23,9 @@ def player_command(build: str) -> list[str]:
 
 def looks_like_build(path: Path) -> bool:
     """Whether a path is meant as a build: a folder, or a file that is named as a player or its start script is."""
-    if path.suffix.lower() in (*_SYSTEMS, ".sh", ""):
+    if path.suffix.lower() in (*_SYSTEMS, ".sh", ".bat", ".cmd", ""):
+        return True
+    if peek(path, 2) == b"#!" and os.access(path, os.X_OK):
         return True
     return os.path.isdir(path) or os.path.isdir(f"{path}_Data")  # noqa: PTH112 (never raises)
 
