@@ -40,9 +40,10 @@ def play_demos(models: Mapping[str | None, LoadedModel], settings: Validation, p
             episodes = []
             for demo in demos[name]:
                 episodes += read_episodes(demo, log.behavior)
+            # The replay comes first, since it can show that a first episode was not recorded from its start.
+            findings = judge_recording(run, log, episodes, settings, KnownFacts())
             log.episodes.finished = [episode.score for episode in episodes if episode.is_whole]
-            run.findings += _partial_episodes(name, episodes)
-            judge_recording(run, log, episodes, settings, KnownFacts())
+            run.findings += [*_partial_episodes(name, episodes), *findings]
         progress(len(assigned), len(assigned))
         unplayed = [name for name in demos if name not in assigned]
         if unplayed:
@@ -83,8 +84,8 @@ def start_log(name: str, behavior: Behavior, demo: Demonstration, model: LoadedM
 
 def judge_recording(
     run: ValidationRun, log: BehaviorLog, episodes: Sequence[RecordedEpisode], settings: Validation, facts: KnownFacts
-) -> None:
-    """Tally the recorded actions and observations in `log`, and add the outcome of their replay to `run`."""
+) -> list[Finding]:
+    """Tally the recorded actions and observations in `log`, add their replay to `run`, and return its findings."""
     demos: set[Demonstration] = set()
     for episode in episodes:
         for decision in episode.decisions:
@@ -105,8 +106,8 @@ def judge_recording(
         other = ReplayVerdict(log, episodes, settings, facts)
         if other.passed or other.result.differing < verdict.result.differing:
             verdict = other
-    run.findings += verdict.findings
     run.replays.append(verdict.result)
+    return verdict.findings
 
 
 def _demo_files(given: Sequence[str]) -> list[Path]:

@@ -86,8 +86,11 @@ class ReplayVerdict:
         if replayed and any(one.differs for one in doubtful) and not any(one.differs for one in replayed):
             message = (
                 f"The first episode of {self._log.name} differs from {self._log.model.path}, and all later ones agree. "
-                "The recording probably began in the middle of that episode, so it was not compared."
+                "The recording probably began in the middle of that episode, so it was neither compared nor scored."
             )
+            for one in doubtful:
+                if one.differs:
+                    one.episode.whole_start = False
             self.findings.append(Finding("actions-not-compared", "warning", message))
             return replayed
         order = {episode: position for position, episode in enumerate(self._episodes)}

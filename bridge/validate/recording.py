@@ -58,6 +58,7 @@ def read_episodes(demo: Demonstration, behavior: Behavior, *, from_start: bool =
     episodes: list[RecordedEpisode] = []
     previous: DemoRecord | None = None
     number = 0
+    first_rewards = []
     for index, record in enumerate(demo.records(behavior)):
         if previous is None:
             whole_start = True if from_start else _is_start(record)
@@ -73,6 +74,8 @@ def read_episodes(demo: Demonstration, behavior: Behavior, *, from_start: bool =
             decisions.append(RecordedDecision(demo, index - 1, number, len(decisions) + 1, blocked, actions))
 
         score = episodes[-1].score
+        if not score.decisions and not record.done:
+            first_rewards.append(record.reward + record.group_reward)
         score.own_reward += record.reward
         score.group_reward += record.group_reward
         if record.done:
@@ -81,6 +84,10 @@ def read_episodes(demo: Demonstration, behavior: Behavior, *, from_start: bool =
         else:
             score.decisions += 1
         previous = record
+
+    # A reward that no later episode has before its first decision was earned by an action that was not recorded.
+    if episodes[0].whole_start is None and len(first_rewards) > 1 and first_rewards[0] and not any(first_rewards[1:]):
+        episodes[0].whole_start = False
     return episodes
 
 

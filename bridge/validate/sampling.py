@@ -2,7 +2,7 @@
 
 Unity's noise is not recorded, so a sampled action cannot be reproduced. But it can be put among fresh samples for the
 same decision. If it came from the same model, then it is on average no nearer to the greedy action than they are, no
-further, no rarer, and not to one side.
+further, no rarer, not to one side, and no easier to predict from the observations.
 """
 
 import math
@@ -19,15 +19,19 @@ from bridge.validate.replay import Replayed
 SAMPLES = 32
 # With fewer decisions, another model's actions would pass for samples too.
 MIN_DECISIONS = 40
+# A policy that is nearly uniform may take any action, so it takes longer to see that another model is choosing.
+MIN_DECISIONS_IF_UNIFORM = 100
 MAX_DECISIONS = 1000
 # An upper bound on the chance that true samples are taken for something else.
 FALSE_ALARM = 0.005
 _MAX_VALUES = 100_000_000
 _MAX_COLUMNS = 256
+_MAX_FEATURES = 256
+_MIN_EPISODES = 4
 
 
 class SamplingTest:
-    """Draws samples for the first of the `replayed` decisions. `tested` lists those."""
+    """Draws samples for some of the `replayed` decisions, from all over the recording. `tested` lists those."""
 
     def __init__(self, model: LoadedModel, behavior: Behavior, replayed: Sequence[Replayed], tolerance: float) -> None:
         self._behavior, self._tolerance = behavior, tolerance
@@ -36,10 +40,12 @@ class SamplingTest:
         self._memory_in = model.signature.inputs.get(contract.RECURRENT_IN)
         self._memories: Array | None = None
         self._nearest: int | None = None
+        self._predictor = _ChoicePredictor(behavior.branches)
         self.has_noise = False
 
         values = SAMPLES * max(1, sum(sensor.size for sensor in behavior.sensors))
-        self.tested = list(replayed[: int(np.clip(_MAX_VALUES // values, MIN_DECISIONS, MAX_DECISIONS))])
+        count = int(np.clip(_MAX_VALUES // values, MIN_DECISIONS_IF_UNIFORM, MAX_DECISIONS))
+        self.tested = _spread(replayed, count, whole_episodes=bool(model.signature.memory_size))
         self._scores = np.array([self._score(one) for one in self.tested])
 
     def fits(self, chosen: Sequence[bool] | None = None) -> bool:
@@ -57,10 +63,10 @@ class SamplingTest:
         return bool(chance.min() * len(chance) >= FALSE_ALARM)
 
     def is_telling(self) -> bool:
-        """Whether a fit means something: there are enough decisions, and the model prefers some actions to others."""
+        """Whether a fit means something: it needs more decisions, the less the model prefers some actions to others."""
         if len(self.tested) < MIN_DECISIONS:
             return False
-        if self._behavior.continuous:
+        if self._behavior.continuous or len(self.tested) >= MIN_DECISIONS_IF_UNIFORM:
             return True
         greedy, expected, variance = 0, 0.0, 0.0
         starts = np.cumsum([0, *self._behavior.branches[:-1]])
@@ -105,7 +111,55 @@ class SamplingTest:
         self._nearest = int(apart.argmin())
 
         frequency = (choices[:, None] == choices[None]).mean(axis=1)
-        measures = [np.abs(offsets).sum(axis=1), not_greedy.sum(axis=1), -np.log(frequency).sum(axis=1), *offsets.T]
+        measures = [np.abs(offsets).sum(axis=1), not_greedy.sum(axis=1), -np.log(frequency).sum(axis=1)]
+        if self._behavior.branches:
+            measures.append(self._predictor.rate_and_learn([values[0] for values in observations], choices))
+        measures.extend(offsets.T)
         for column, size in zip(choices.T, self._behavior.branches, strict=True):
             measures.extend(column == action for action in range(min(size, _MAX_COLUMNS)))
         return np.array(measures[:_MAX_COLUMNS], np.float32).T
+
+
+class _ChoicePredictor:
+    """Learns, decision by decision, how the recorded choices depart from the model's as the observations change.
+
+    Noise does not depend on observations, so for true samples it learns nothing. Another model's choices do.
+    """
+
+    def __init__(self, branches: Sequence[int]) -> None:
+        self._starts = np.cumsum([0, *branches[:-1]])
+        self._actions = sum(branches)
+        self._features: list[Array] = []
+        self._surprises: list[Array] = []
+
+    def rate_and_learn(self, observations: Sequence[Array], choices: Array) -> Array:
+        """How well earlier decisions predict each row of `choices`, from -1 to 1. The last row is the recorded one."""
+        flat = np.concatenate([values.ravel() for values in observations])
+        features = flat[:: 1 + len(flat) // _MAX_FEATURES].astype(np.float64)
+        columns = choices + self._starts
+        ratings = np.zeros(len(choices))
+        if self._features:
+            earlier = np.array(self._features[-MIN_DECISIONS_IF_UNIFORM:])
+            mean, variance = earlier.mean(axis=0), earlier.var(axis=0) + 1e-12
+            similarity = (earlier - mean) @ ((features - mean) / variance)
+            votes = similarity @ np.array(self._surprises[-MIN_DECISIONS_IF_UNIFORM:])
+            ratings = votes[columns].sum(axis=1)
+            ratings -= ratings.mean()
+            ratings /= np.abs(ratings).max() + 1e-12
+
+        surprise = -np.bincount(columns[:-1].ravel(), minlength=self._actions) / SAMPLES
+        surprise[columns[-1]] += 1
+        self._features.append(features)
+        self._surprises.append(surprise)
+        return ratings
+
+
+def _spread(replayed: Sequence[Replayed], count: int, *, whole_episodes: bool) -> list[Replayed]:
+    """At most `count` decisions, evenly spaced. A model with memory must be shown each episode from its start."""
+    stride = math.ceil(len(replayed) / count)
+    if not whole_episodes:
+        return list(replayed[::stride])
+    episodes = list(dict.fromkeys(one.episode for one in replayed))
+    chosen = set(episodes[:: min(stride, math.ceil(len(episodes) / _MIN_EPISODES))])
+    steps = math.inf if stride == 1 else max(1, count // len(chosen))
+    return [one for one in replayed if one.episode in chosen and one.decision.step <= steps]

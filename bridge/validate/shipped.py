@@ -54,7 +54,9 @@ def play_shipped(models: Mapping[str | None, LoadedModel], settings: Validation,
         try:
             _judge(run, events, watcher, models, settings, failed=failed)
         except CheckError as error:
-            run.findings.append(Finding(error.code, "error", str(error)))
+            if error.code == "behavior-mismatch":  # That is why the engine failed, if it did.
+                run.findings = [finding for finding in run.findings if finding.code != "engine-failed"]
+            run.findings.insert(0, Finding(error.code, "error", str(error)))
     return run
 
 
@@ -128,7 +130,7 @@ def _judge_behavior(
     log.episodes.decides_late = any(agent.decides_late for agent in replayed)
     sampled = not all(agent.deterministic for agent in replayed)
     facts = KnownFacts(sampled=sampled, decides_late=log.episodes.decides_late)
-    judge_recording(run, log, list(chain.from_iterable(replayed.values())), settings, facts)
+    run.findings += judge_recording(run, log, list(chain.from_iterable(replayed.values())), settings, facts)
     if selection.lost:
         message = (
             f"{selection.lost} episodes of {log.name} ended by disabling or destroying the agent, which ML-Agents does "

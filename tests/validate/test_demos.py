@@ -121,6 +121,40 @@ def test_too_few_sampled_decisions_are_not_taken_on_trust(hybrid, replay):
     assert result.exit_status == 1 and result.replays[0].cause == "sampling-or-model"
 
 
+def reweighted(path, change):
+    """The masked model with `change(weights)` as its last layer's weights, and no bias there."""
+    proto = onnx.load(MASKED)
+    last = [node for node in proto.graph.node if node.op_type == "Gemm"][-1]
+    for tensor in proto.graph.initializer:
+        if tensor.name in last.input:
+            values = onnx.numpy_helper.to_array(tensor)
+            values = change(values) if values.ndim == 2 else 0 * values
+            tensor.CopyFrom(onnx.numpy_helper.from_array(values.astype(np.float32), tensor.name))
+    onnx.save(proto, path)
+    return path
+
+
+def test_samples_of_a_nearly_uniform_policy_are_told_from_another_models_choices(tmp_path, replay):
+    model = reweighted(tmp_path / "a.onnx", lambda weights: weights * 1e-3)
+    result = replay(model, play(model, [50, 50], sampled=True))
+    assert result.ok and codes(result) == ["actions-not-compared"] and result.mean_reward == 50
+    other = reweighted(tmp_path / "b.onnx", lambda weights: np.random.default_rng(0).normal(size=weights.shape))
+    assert replay(model, play(other, [50, 50])).replays[0].cause == "another-model"
+
+
+def test_another_model_late_in_a_long_recording_is_not_taken_for_sampling(hybrid, replay, monkeypatch):
+    monkeypatch.setattr("bridge.validate.sampling.MAX_DECISIONS", 100)
+    records = play(hybrid(), [100], sampled=True) + play(hybrid(seed=1, name="other"), [100], sampled=True)
+    assert replay(hybrid(), records).replays[0].cause == "another-model"
+
+
+def test_a_recording_that_begins_after_the_action_zero_is_still_seen_to_be_cut(tmp_path, replay):
+    model = linear_model(tmp_path / "m.onnx", Behavior((Sensor((2,)),), branches=(2,)))
+    records = play(model, [5, 6, 7])
+    assert replay(model, records).behaviors[0].rewards == (5, 6, 7)
+    assert replay(model, records[3:]).behaviors[0].rewards == (6, 7)
+
+
 def test_a_model_without_greedy_outputs_is_still_scored(hybrid, replay):
     proto = onnx.load(path := hybrid())
     kept = [output for output in proto.graph.output if not output.name.startswith("deterministic")]

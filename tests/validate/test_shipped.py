@@ -96,7 +96,7 @@ def test_memory_passes_where_an_episode_begins_with_a_decision(remembering, argu
 
 def test_a_model_for_another_agent_is_a_mismatch(tmp_path):
     model = linear_model(tmp_path / "m.onnx", Behavior((Sensor((5,)),), 2))
-    assert codes(validate(model, "simulated", shipped=True)) == ["engine-failed", "behavior-mismatch"]
+    assert codes(validate(model, "simulated", shipped=True)) == ["behavior-mismatch"]
 
 
 def test_an_unknown_name_gets_the_games_names(remembering):
