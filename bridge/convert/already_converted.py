@@ -24,14 +24,19 @@ from bridge.runtimes.targets import Target
 from bridge.version import PRODUCER
 
 
+def is_converted(checkpoint: Path) -> bool:
+    """Whether this is a model that this tool wrote."""
+    # The producer's name follows the four bytes of the IR version and the name's own tag and length.
+    return peek(checkpoint)[4:].startswith(PRODUCER.encode())
+
+
 def copy_if_converted(profile: Profile, output: Path, target: Target, label: str) -> ConversionResult | None:
     """Copy the model if it is ours, passes its checks on `target`, and the profile asks for no change.
 
     A model of an earlier release that breaks a rule of today's portable form is mended on the way.
     """
     source, actions = profile.source, profile.actions
-    # The producer's name follows the four bytes of the IR version and the name's own tag and length.
-    if _asks_for_changes(profile) or not peek(source.checkpoint)[4:].startswith(PRODUCER.encode()):
+    if _asks_for_changes(profile) or not is_converted(source.checkpoint):
         return None
     data = read_bytes(source.checkpoint, MAX_MODEL_BYTES)
     model = parse_model(data, str(source.checkpoint))

@@ -21,7 +21,7 @@ from bridge.convert.naming import output_fields, output_path
 from bridge.convert.parity import parity_subject, run_once, runner_within_bounds
 from bridge.convert.recording_side import with_side_doubted
 from bridge.convert.result import ConversionResult
-from bridge.convert.training_observations import training_observations
+from bridge.convert.training_observations import recorded_in_source, training_observations
 from bridge.errors import ActionMismatchError, CheckError, MissingKeyError, ObservationMismatchError
 from bridge.files import write_atomically
 from bridge.findings import Finding
@@ -138,7 +138,8 @@ def export(
     run_once(module)
     lowered, findings = lower_module(module, runtimes)
     recording = recorded_episode(module, profile.recording) if profile.recording else None
-    write_training(lowered, training_observations(module, recording.observations if recording else None))
+    earlier = recorded_in_source(profile.source.checkpoint)
+    write_training(lowered, training_observations(module, recording.observations if recording else None, earlier))
     data = lowered.SerializeToString(deterministic=True)
     del lowered  # A large model is not held twice.
 

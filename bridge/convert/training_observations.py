@@ -1,29 +1,51 @@
 """What a policy knows of the observations that it was trained on, traced back to Unity's sensors."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import nn
 
+from bridge import contract
 from bridge.arrays import Array
 from bridge.builder import ContractModule
-from bridge.checks.observations import TrainingSensor
+from bridge.checks.observations import TrainingSensor, read_training
+from bridge.convert.already_converted import is_converted
 from bridge.policy.stepped import SteppedNetwork
 from bridge.policy.steps import Affine, Clip, Normalize, Stack
+from bridge.runner import read_model, read_signature
 
 MIN_RECORDED_STEPS = 8
 # The probes number every value in float32, which counts exactly only so far.
 _MAX_PROBED_VALUES = 1 << 16
 
 
-def training_observations(module: ContractModule, recording: Sequence[Array] | None) -> dict[int, TrainingSensor]:
-    """By sensor: a normalizer's statistics or else the `recording`'s, and the space's bounds. Images are left out."""
+def recorded_in_source(checkpoint: Path) -> dict[str, TrainingSensor]:
+    """What a model that this tool wrote records of training, by the key of each input when it is read as a policy."""
+    if not is_converted(checkpoint):
+        return {}
+    model = read_model(checkpoint)
+    sensors = read_signature(model).behavior.sensors
+    recorded = {}
+    for index, sensor in read_training(model, sensors).items():
+        recorded[contract.observation(index) if len(sensors) > 1 else ""] = sensor
+    return recorded
+
+
+def training_observations(
+    module: ContractModule, recording: Sequence[Array] | None, earlier: Mapping[str, TrainingSensor]
+) -> dict[int, TrainingSensor]:
+    """By sensor: a normalizer's statistics or else the `recording`'s, and the space's bounds. Images are left out.
+
+    `earlier` is what `recorded_in_source` gave, and is kept wherever the profile now puts those values.
+    """
     sizes = [0 if sensor.kind == "image" else sensor.size for sensor in module.behavior.sensors]
     mean, std, low, high = known = np.full((4, sum(sizes)), np.nan)
     policy = module.policy
     has_bounds = any(one.bounds is not None for one in policy.inputs)
-    if (has_bounds or isinstance(policy.network, SteppedNetwork)) and 0 < sum(sizes) <= _MAX_PROBED_VALUES:
+    sources = np.full(sum(sizes), "normalizer", object)
+    if (has_bounds or earlier or isinstance(policy.network, SteppedNetwork)) and 0 < sum(sizes) <= _MAX_PROBED_VALUES:
         probes = _probes(sum(sizes))
         fed = _feed(module, probes, sizes)
         for normalizer, arrived in _reach_normalizers(policy.network, fed):
@@ -32,10 +54,14 @@ def training_observations(module: ContractModule, recording: Sequence[Array] | N
             # A wrapper that rescales or clips may or may not have changed the space that was saved.
             if one.bounds is not None and not any(isinstance(step, Affine | Clip) for step in steps):
                 _add_bounds(one.bounds, values, probes, low, high)
+            if one.key in earlier and not steps:
+                _add_earlier(earlier[one.key], values, probes, known, sources)
 
     sensors = {}
-    for index, own in enumerate(np.split(known, np.cumsum(sizes)[:-1], axis=1)):
-        source = "normalizer" if np.isfinite(own[0]).any() else ""
+    starts = np.cumsum([0, *sizes])
+    for index, own in enumerate(np.split(known, starts[1:-1], axis=1)):
+        with_statistics = np.flatnonzero(np.isfinite(own[0]))
+        source = sources[starts[index] + with_statistics[0]] if len(with_statistics) else ""
         if not source and sizes[index] and recording and len(recording[index]) >= MIN_RECORDED_STEPS:
             rows = recording[index].reshape(len(recording[index]), -1).astype(np.float64)
             source, own[0], own[1] = "recording", rows.mean(axis=0), rows.std(axis=0)
@@ -113,3 +139,11 @@ def _add_bounds(bounds: tuple[Array, Array], fed: Array, probes: Array, low: Arr
             flat = np.resize(values.astype(np.float64), fed[0].size)[cells[copied]]
             # Gym writes an open bound as the largest float32.
             target[origin[copied]] = np.where(np.abs(flat) < 1e30, flat, np.nan)
+
+
+def _add_earlier(earlier: TrainingSensor, fed: Array, probes: Array, known: Array, sources: Array) -> None:
+    """Copy a record into `known`, which is the mean, deviation, low and high of every sensor value."""
+    cells, origin, scale, offset = _trace(fed, probes)
+    copied = (scale == 1) & (offset == 0) & (cells < len(earlier.mean))
+    known[:, origin[copied]] = np.array([earlier.mean, earlier.std, earlier.low, earlier.high])[:, cells[copied]]
+    sources[origin[copied]] = earlier.source

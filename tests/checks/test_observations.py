@@ -92,6 +92,38 @@ def test_two_sensors_in_each_others_place():
     assert "obs_0[0] to obs_0[5] and obs_1[0] to obs_1[5]" in finding.message
 
 
+def sensors_near_training():
+    """Two sensors whose values overlap so much that no single one is out of place."""
+    random = np.random.default_rng(0)
+    std = np.array([[1, 2, 0.5, 1, 3, 0.7], [2, 0.6, 1.5, 3, 1, 2]])
+    mean = std * [[2, 0, -1, 1.8, 0, 1], [0, 1, 0, -0.5, 2, 0]]
+    trained, played = random.normal(mean[:, None], std[:, None], (2, 2, 300, 6))
+    return dict(enumerate(map(statistics, trained))), played, mean
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda a, b: (a * 0.1, b), "about 0.09"),
+        (lambda a, b: (a * 3, b), "about 3 times"),
+        (lambda a, b: (b, a), "obs_0[0] to obs_0[5] and obs_1[0] to obs_1[5]"),
+        (lambda a, b: (a, b[:, ::-1]), "obs_1[0] to obs_1[5] in reverse"),
+        (lambda a, b: (a, np.roll(b, 2, axis=1)), "obs_1[2] to obs_1[5] before the rest"),
+    ],
+)
+def test_one_change_that_makes_everything_fit_is_named(change, words):
+    training, played, _ = sensors_near_training()
+    (finding,) = compare_observations(training, [Sensor((6,))] * 2, dict(enumerate(change(*played))), "the game")[1]
+    assert words in finding.message
+
+
+@pytest.mark.parametrize("spread", [0.1, 0.5, 1, 2, 3])
+def test_a_player_who_only_varies_more_or_less_is_no_factor(spread):
+    training, played, mean = sensors_near_training()
+    rows = mean[:, None] + spread * (played - mean[:, None])
+    assert compare_observations(training, [Sensor((6,))] * 2, dict(enumerate(rows)), "the game")[1] == []
+
+
 def test_what_nothing_simple_explains_is_only_named():
     rows = GAMES["good"] + [0, 0, 0, 0, 40, 0, 0, -70]
     off, message = compare(statistics(MIXED), rows)
@@ -140,6 +172,16 @@ def test_statistics_and_bounds_are_traced_back_to_unitys_sensors(tmp_path):
     _, training = converted(tmp_path, one, [Normalize([10, 20, 30], [1, 2, 3])], 3, observations=sensors)
     found = [np.array([sensor.mean, sensor.std, sensor.low, sensor.high]) for sensor in training.values()]
     np.testing.assert_equal(found, [[[30], [3], [np.nan], [3]], [[10, 20], [1, 2], [-1, -2], [1, 2]]])
+
+
+def test_converting_our_own_model_again_keeps_the_record(tmp_path):
+    first, _ = converted(tmp_path, Input((3,)), [Normalize([10, 20, 30], [1, 2, 3])], 3)
+    split = bridge.convert(first.output, tmp_path / "split.onnx", observations=[{"shape": [1]}, {"shape": [2]}])
+    swapped = [{"shape": [2], "key": "obs_1"}, {"shape": [1], "key": "obs_0"}]
+    again = bridge.convert(split.output, tmp_path / "again.onnx", observations=swapped, deterministic=True)
+    training = read_training(onnx.load(again.output), again.behavior.sensors)
+    found = [(sensor.source, sensor.mean.tolist(), sensor.std.tolist()) for sensor in training.values()]
+    assert found == [("normalizer", [20, 30], [2, 3]), ("normalizer", [10], [1])]
 
 
 def test_steps_ahead_of_the_normalizer_are_undone(tmp_path):

@@ -10,7 +10,7 @@ import onnx
 from bridge import contract
 from bridge.arrays import Array
 from bridge.behavior import Sensor
-from bridge.checks.observations.explain import explain
+from bridge.checks.observations.explain import explain, off_by_one_change
 from bridge.checks.observations.metadata import TrainingSensor, read_training
 from bridge.checks.observations.rules import QUANTILES, TrainingValues, off_values
 from bridge.findings import Finding
@@ -77,16 +77,16 @@ def compare_observations(
         return [], []
     expected = TrainingValues.of([training[index] for index in samples])
     quantiles = np.concatenate([np.quantile(rows, QUANTILES, 0, method="nearest") for rows in samples.values()], 1)
-    off = off_values(quantiles, expected)
+    labels: list[str] = []
+    for index, rows in samples.items():
+        labels += [f"{contract.observation(index)}[{column}]" for column in range(rows.shape[1])]
+    off = off_values(quantiles, expected) | off_by_one_change(quantiles, expected, labels)
 
     comparisons = []
     for position, (index, rows) in enumerate(samples.items()):
         comparisons.append(_describe(index, sensors[index], training[index], rows, off[expected.sensor == position]))
     if not off.any():
         return comparisons, []
-    labels: list[str] = []
-    for comparison in comparisons:
-        labels += [f"{comparison.input}[{index}]" for index in range(len(comparison.game_median))]
     sentences = [f"The observations of {game} do not look like training's."]
     sentences += [_what_is_off(comparison) for comparison in comparisons if comparison.off][:6]
     sentences.append(explain(quantiles, expected, off, labels))

@@ -1,17 +1,25 @@
 """The simplest change that would make the game's values look like training's: one factor, or another order."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.checks.observations.rules import TrainingValues, misfit, off_values, size_of, tells_scale
+from bridge.checks.observations.rules import GOOD_FIT, TrainingValues, misfit, off_values, size_of, tells_scale
 
 # Orders are searched only among this many values, and for blocks as long as a quaternion.
 _MAX_REORDERED = 128
 _MAX_BLOCK = 4
 _MAX_SWAPS_TRIED = 400
+_MAX_SENSORS = 16
+# A guess explains nothing unless it leaves the values that it changes with at most this share of their misfit.
+_MUST_SHRINK_TO = 0.6
+# Where no value is off by itself, a guess must bring the mean misfit of so many values down to this.
+_MIN_CHANGED, _CLOSE_FIT = 3, 0.3
+# A mean of this many deviations is more than a distance or a speed has when it lies near zero.
+_CLEAR_OF_ZERO = 1.5
 _KNOWN_FACTORS = {180 / np.pi: "degrees for radians", np.pi / 180: "radians for degrees"}
 
 
@@ -22,14 +30,55 @@ class _Guess:
     text: str
     corrected: Array
 
+    def changed(self, game: Array) -> Array:
+        """Which of the game's values it changes."""
+        return np.asarray((self.corrected != game).any(axis=0))
+
 
 def explain(game: Array, expected: TrainingValues, off: Array, labels: Sequence[str]) -> str:
     """A sentence on what explains all the values that are `off`, or "" if nothing does. `labels` names each value."""
-    guesses = [*_factors(game, expected, off), *_orders(game, expected, off, labels)]
-    guesses = [guess for guess in guesses if not off_values(guess.corrected, expected).any()]
-    if not guesses:
-        return ""
-    return min(guesses, key=lambda guess: np.nansum(misfit(guess.corrected, expected.mean, expected.std))).text
+    guesses = [*_factors(game, expected, off), *_sensor_orders(game, expected, labels)]
+    guesses += _orders(game, expected, off, labels)
+    before = misfit(game, expected.mean, expected.std)
+    best, best_misfit = "", np.inf
+    for guess in guesses:
+        changed = guess.changed(game)
+        after = misfit(guess.corrected, expected.mean, expected.std)
+        if not changed[off].any() or np.nansum(after[changed]) > _MUST_SHRINK_TO * np.nansum(before[changed]):
+            continue
+        # Of two guesses that come to the same, the first is the plainer.
+        if np.nansum(after) < best_misfit - 1e-6 and not off_values(guess.corrected, expected).any():
+            best, best_misfit = guess.text, np.nansum(after)
+    return best
+
+
+def off_by_one_change(game: Array, expected: TrainingValues, labels: Sequence[str]) -> Array:
+    """The values that fit poorly, if one factor or another order makes whole sensors fit closely.
+
+    Each of them could be another player's doing. That one change puts them all right could not.
+    """
+    guesses = list(_sensor_orders(game, expected, labels))
+    for sensor in np.unique(expected.sensor):
+        own = (expected.sensor == sensor) & tells_scale(game, expected)
+        # Another player may also change how much all values vary, but does not move their means by that factor.
+        clear = own & (np.abs(expected.mean) > _CLEAR_OF_ZERO * expected.std)
+        if not clear.any():
+            continue
+        factor = np.median(size_of(game)[own] / expected.size[own])
+        found, trained = game[1:-1, clear].mean(axis=0), expected.mean[clear]
+        if (3 * np.abs(found / factor - trained) < np.abs(found - trained)).all():
+            guesses.append(_Guess("", np.where(own, game / factor, game)))
+
+    before = misfit(game, expected.mean, expected.std)
+    off = np.zeros(len(before), bool)
+    for guess in guesses:
+        changed = guess.changed(game) & np.isfinite(before)
+        if changed.sum() < _MIN_CHANGED or before[changed].mean() < GOOD_FIT:
+            continue
+        after = misfit(guess.corrected, expected.mean, expected.std)[changed]
+        if after.mean() < _CLOSE_FIT and np.quantile(after, 0.9) < GOOD_FIT:
+            off |= changed & (before > GOOD_FIT)
+    return off
 
 
 def _factors(game: Array, expected: TrainingValues, off: Array) -> Iterator[_Guess]:
@@ -66,32 +115,56 @@ def _factor(game: Array, expected: TrainingValues, scaled: Array) -> float | Non
     return float((np.abs(game[:, bounded]).max(axis=0) / bound[bounded]).max()) or None
 
 
+def _sensor_orders(game: Array, expected: TrainingValues, labels: Sequence[str]) -> Iterator[_Guess]:
+    """Two sensors in each other's place, and then each sensor backward or begun from the middle."""
+    _, starts, lengths = np.unique(expected.sensor, return_index=True, return_counts=True)
+    sensors = list(zip(starts.tolist(), lengths.tolist(), strict=True))[:_MAX_SENSORS]
+    for (first, length), (second, other_length) in itertools.combinations(sensors, 2):
+        if length == other_length:
+            swap = _swap(game, first, second, length, labels)
+            yield _Guess(f"{swap.text} Unity puts sensors in the order of their names.", swap.corrected)
+    for start, length in sensors:
+        if 2 < length <= _MAX_REORDERED:
+            backward = np.arange(game.shape[1])
+            backward[start : start + length] = range(start + length - 1, start - 1, -1)
+            text = f"A swap of order explains it: training had {_block(labels, start, length)} in reverse."
+            yield _Guess(text, game[:, backward])
+            yield from _rotations(game, start, length, labels)
+
+
 def _orders(game: Array, expected: TrainingValues, off: Array, labels: Sequence[str]) -> Iterator[_Guess]:
-    count = len(off)
-
-    def block(start: int, length: int) -> str:
-        return labels[start] if length == 1 else f"{labels[start]} to {labels[start + length - 1]}"
-
-    for first, second, length in _swaps(expected, off)[:_MAX_SWAPS_TRIED]:
-        order = np.arange(count)
-        order[first : first + length] = np.arange(second, second + length)
-        order[second : second + length] = np.arange(first, first + length)
-        text = f"A swap explains it: {block(first, length)} and {block(second, length)} fit in each other's place."
-        yield _Guess(f"{text} Neighbors of a like size may have moved with them.", game[:, order])
-    if 2 < count <= _MAX_REORDERED:
-        for start in range(1, count):
-            text = f"A swap of order explains it: training had {block(start, count - start)} before the rest."
-            yield _Guess(text, np.roll(game, -start, axis=1))
+    for first, second, length in _swaps(off)[:_MAX_SWAPS_TRIED]:
+        swap = _swap(game, first, second, length, labels)
+        yield _Guess(f"{swap.text} Neighbors of a like size may have moved with them.", swap.corrected)
+    if expected.sensor.any() and len(off) <= _MAX_REORDERED:
+        yield from _rotations(game, 0, len(off), labels)
 
 
-def _swaps(expected: TrainingValues, off: Array) -> list[tuple[int, int, int]]:
+def _swap(game: Array, first: int, second: int, length: int, labels: Sequence[str]) -> _Guess:
+    order = np.arange(game.shape[1])
+    order[first : first + length] = np.arange(second, second + length)
+    order[second : second + length] = np.arange(first, first + length)
+    blocks = f"{_block(labels, first, length)} and {_block(labels, second, length)}"
+    return _Guess(f"A swap explains it: {blocks} fit in each other's place.", game[:, order])
+
+
+def _rotations(game: Array, start: int, length: int, labels: Sequence[str]) -> Iterator[_Guess]:
+    """Each way to move the end of a block of values to its front."""
+    for shift in range(1, length):
+        order = np.arange(game.shape[1])
+        order[start : start + length] = np.roll(order[start : start + length], -shift)
+        moved = _block(labels, start + shift, length - shift)
+        yield _Guess(f"A swap of order explains it: training had {moved} before the rest.", game[:, order])
+
+
+def _block(labels: Sequence[str], start: int, length: int) -> str:
+    return labels[start] if length == 1 else f"{labels[start]} to {labels[start + length - 1]}"
+
+
+def _swaps(off: Array) -> list[tuple[int, int, int]]:
     """Pairs of blocks, (start, start, length), that between them hold every value that is off."""
     count, wrong = len(off), np.flatnonzero(off)
-    _, starts, lengths = np.unique(expected.sensor, return_index=True, return_counts=True)
     pairs = []
-    for index, (first, length) in enumerate(zip(starts.tolist(), lengths.tolist(), strict=True)):
-        for second in starts[index + 1 :][lengths[index + 1 :] == length].tolist():
-            pairs.append((first, second, length))
     for length in range(1, _MAX_BLOCK + 1):
         for first in range(max(0, wrong[0] - length + 1), min(wrong[0], count - length) + 1):
             for second in range(count - length + 1):
