@@ -2,6 +2,7 @@
 
 import copy
 import time
+import warnings
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -76,6 +77,7 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]
         self._sitting_out: set[AgentKey] = set()
         self._latest_observations: dict[str, Any] = {}
         self._can_play_on = False
+        self._warned_of_idling = False
 
         self._player = RunningPlayer(settings)
         with self._player.ending_on_error():
@@ -263,11 +265,22 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]
                     # As in Unity's trainer, a reward before an episode's first action belongs to no step.
                     step.add(agent, deciding=True)
                 else:
-                    self._sitting_out.add(key)
+                    self._sit_out(key)
                     continue
                 step.observations[agent] = self._latest_observations[agent] = spaces.observation(sensors, row)
                 if report.masks is not None:
                     step.infos[agent]["action_mask"] = spaces.action_mask(report.masks[row])
+
+    def _sit_out(self, key: AgentKey) -> None:
+        """Leave an agent idle. Among other teams or behaviors, that changes the game which they learn."""
+        self._sitting_out.add(key)
+        if len(self._spaces) > 1 and not self._warned_of_idling:
+            self._warned_of_idling = True
+            message = (
+                f"An agent of {key[0]} began an episode while others were still playing, and idles until the next "
+                "reset. If the others can see or meet it, raise `max_agents`, so that it plays on under a new name."
+            )
+            warnings.warn(message=message, stacklevel=5)
 
     def _may_join(self, key: AgentKey) -> bool:
         if self._limits is None:

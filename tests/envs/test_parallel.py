@@ -40,7 +40,8 @@ def test_agents_come_go_and_decide_at_their_own_times(connect):
     assert (terminated, any(truncated.values())) == ({A0: True, A1: False, GOALIE: False}, False)
     assert env.agents == [A1, GOALIE]
 
-    observations, rewards, terminated, truncated, _ = env.step({A1: [1], GOALIE: [-0.5]})
+    with pytest.warns(UserWarning, match="idles until the next reset.*`max_agents`"):
+        observations, rewards, terminated, truncated, _ = env.step({A1: [1], GOALIE: [-0.5]})
     assert (observations, rewards) == ({A1: [52], A2: [60]}, {A1: 4, A2: 0, GOALIE: 0})
     assert (any(terminated.values()), truncated) == (False, {A1: True, A2: False, GOALIE: False})
 
