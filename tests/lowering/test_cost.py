@@ -44,7 +44,9 @@ def test_a_network_costs_what_it_does_in_torch(network):
     without_fusion = torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.MATH)
     with without_fusion, torch.backends.mkldnn.flags(False, allow_tf32=None), FlopCounterMode(display=False) as counter:
         module.train()(torch.rand(1, *shape))
-    assert decision_cost(model).multiplications <= counter.get_total_flops() / 2
+    # A recurrent layer's zero state gets its batch axis from a Gemm, with one multiplication for each unit.
+    units = sum(layer.hidden_size for layer in module.modules() if isinstance(layer, nn.RNNBase))
+    assert decision_cost(model).multiplications <= counter.get_total_flops() / 2 + units
     assert weight_count(model) <= 1.1 * sum(weight.numel() for weight in module.parameters()) + 500
     assert len(model.graph.node) < (16 * 20 if "stack" in network.__name__ else 120)
 
