@@ -1,4 +1,7 @@
-"""The portable form: the graphs that are known to compute the same on every Unity runtime (docs/portable-form.md)."""
+"""The portable form: the graphs that are known to compute the same on every Unity runtime.
+
+docs/reference/portable-form.md describes it.
+"""
 
 import math
 from collections.abc import Callable, Iterator
