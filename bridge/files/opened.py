@@ -25,7 +25,7 @@ CodeOwner = Literal["python", "importer", "ours", "library", "user"]
 _LISTING_EVENTS = ("os.listdir", "os.scandir")
 # What another program or machine gives cannot be checked later.
 _UNTRACEABLE_EVENTS = ("subprocess.Popen", "os.system", "os.posix_spawn", "os.spawn", "os.fork", "socket.connect")
-_EVENTS = frozenset(("open", "import", "sqlite3.connect", *_LISTING_EVENTS, *_UNTRACEABLE_EVENTS))
+_EVENTS = frozenset(("exec", "open", "import", "sqlite3.connect", *_LISTING_EVENTS, *_UNTRACEABLE_EVENTS))
 _NOT_FILES = ("/dev/", "/proc/", "/sys/")
 _FILE_NAME = re.compile(r"[^\n\0]{1,1000}\.\w{1,12}")
 
@@ -39,8 +39,6 @@ def watch_user_code(seen: Dependencies) -> Iterator[None]:
     watcher = _CodeWatcher(seen)
     tracers = sys.gettrace(), threading.gettrace()
     _watchers.append(watcher)
-    sys.settrace(watcher.on_call)
-    threading.settrace(watcher.on_call)
     try:
         yield
     finally:
@@ -59,7 +57,12 @@ class _CodeWatcher:
         if getattr(self._busy, "now", False):
             return
         with self._recording():
-            if event == "import":
+            if event == "exec":
+                # Tracing halves Python's speed, so it waits for the user's code. The checkpoint is mostly read by then.
+                if _owner(arguments[0].co_filename) == "user":
+                    sys.settrace(self.on_call)
+                    threading.settrace(self.on_call)
+            elif event == "import":
                 self._note_import(arguments[0])
             elif event in _UNTRACEABLE_EVENTS:
                 # Libraries start programs just to learn about the machine.
@@ -87,7 +90,7 @@ class _CodeWatcher:
         self._busy.now = True
         try:
             yield
-        except (OSError, ValueError, TypeError):
+        except (OSError, ValueError, TypeError, AttributeError):
             self._seen.complete = False
         finally:
             self._busy.now = False
