@@ -11,6 +11,21 @@ from bridge.policy.layers import LayerNorm, Linear
 _PADDING_SCORE = -1e6
 
 
+class EntityEmbedding(nn.Module):
+    """A Swish layer over [own features, entity], in two parts, so that the first is computed only once."""
+
+    def __init__(self, layer: Linear, own_width: int) -> None:
+        super().__init__()
+        self.from_own = Linear(layer.weight[:, :own_width].clone()) if own_width else None
+        self.from_entity = Linear(layer.weight[:, own_width:].clone(), layer.bias)
+
+    def forward(self, entities: Tensor, own: Tensor | None) -> Tensor:
+        x = self.from_entity(entities)
+        if self.from_own is not None:
+            x = x + self.from_own(own).unsqueeze(1)
+        return nn.functional.silu(x)
+
+
 class EntityAttention(nn.Module):
     """Residual self-attention between two LayerNorms, and then the mean over the real entities.
 

@@ -2,109 +2,49 @@
 
 import contextlib
 import dataclasses
-import itertools
 import math
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
-import onnx
 import torch
 from torch import Tensor, nn
 
-from bridge.arrays import Array
-from bridge.behavior import Sensor
 from bridge.checkpoints.contents import Contents, choose_policy
 from bridge.checkpoints.torch_files import peek_index, read_torch_file
-from bridge.errors import InputError, MissingKeyError, ObservationMismatchError, UnsupportedError
-from bridge.files import peek
+from bridge.errors import InputError, UnsupportedError
 from bridge.files.tracking import find
 from bridge.findings import Finding
-from bridge.messages import BLANK
-from bridge.onnx_graph import GraphIndex, to_array
 from bridge.policy import Continuous, Discrete, Head, Input, Network, Policy
-from bridge.policy.attention import EntityAttention
+from bridge.policy.attention import EntityAttention, EntityEmbedding
 from bridge.policy.constants import limit_tensor
 from bridge.policy.layers import Branches, HyperLinear, LayerNorm, Linear, Residual
 from bridge.policy.network import join
-from bridge.policy.steps import Affine, Clip, Normalize, Step
+from bridge.policy.steps import Affine, Clip, Normalize
 from bridge.policy.weights import Weights
 from bridge.profile import Profile
-from bridge.runner import Runner, read_model, read_signature
 from bridge.runner.missing_tanh import TANH_APPLIED
-from bridge.runner.session import open_engine
-from bridge.version import PRODUCER
+from bridge.sources.trainer_exports import find_export, with_twin
+from bridge.sources.trainer_sensors import Processor, settle_sensors
 
 _LATEST = "checkpoint.pt"
 _NUMBERED = re.compile(r"(.+)-(\d{1,18})\.pt$")
-_NUMBERED_EXPORT = re.compile(r"(.+)-(\d{1,18})\.onnx$")
 # The strides of `simple`, `nature_cnn` and `match3`, by their kernels.
 _STRIDES = {(8, 4): (4, 2), (8, 4, 3): (4, 2, 1), (3, 3): (1, 1)}
 _ATTENTION_HEADS = 4
 _PADDING_BELOW = 0.01  # An entity whose squares sum to less is padding.
 _MAX_SENSORS = 1000
-_MAX_GOAL_SEARCH = 12
 _CUSTOM_ADVICE = (
     "It is from a changed trainer or a plugin. Convert its .onnx file, or build its network in a source.factory."
 )
 
 
-@dataclass
-class _Processor:
-    """What the trainer does with one sensor.
-
-    `shape` has None for each size that is not known yet. `width` is how many features it adds to the body's input.
-    An image goes through `windows`, each a kernel and a stride, and must come out with `area` pixels.
-    """
-
-    kind: Literal["vector", "image", "buffer"]
-    shape: tuple[int | None, ...]
-    encoder: nn.Module = field(default_factory=nn.Identity)
-    steps: Sequence[Step] = ()
-    width: int = 0
-    windows: Sequence[tuple[int, int]] = ()
-    area: int = 0
-    goal: bool = False
-
-    @property
-    def known_shape(self) -> tuple[int, ...]:
-        """The sizes that are known, which in the end are all."""
-        return tuple(size for size in self.shape if size is not None)
-
-    def fits(self, shape: Sequence[int]) -> bool:
-        """Whether the weights allow a sensor of this shape."""
-        if any(own not in (None, size) for own, size in zip(self.shape, shape, strict=True)):
-            return False
-        if self.kind != "image":
-            return True
-        if not self.windows:  # `fully_connected` takes every channel's pixels as they are.
-            return math.prod(shape) == self.area
-        height, width = shape[1:]
-        for kernel, stride in self.windows:
-            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        return height > 0 and height * width == self.area
-
-    def as_yaml(self) -> str:
-        """Its shape for a profile, with blanks."""
-        return f"[{', '.join(BLANK if size is None else str(size) for size in self.shape)}]"
-
-
-@dataclass(frozen=True)
-class _TrainerExport:
-    """An .onnx file that the trainer wrote for the same behavior. A twin has the checkpoint's own weights."""
-
-    path: Path
-    model: onnx.ModelProto
-    is_twin: bool
-
-
 class _TrainerBody(nn.Module):
     """From the sensors to the features that the LSTM or the action layers read."""
 
-    def __init__(self, body: Weights, processors: Sequence[_Processor], *, vectors_first: bool) -> None:
+    def __init__(self, body: Weights, processors: Sequence[Processor], *, vectors_first: bool) -> None:
         super().__init__()
         self.processors = processors
         self.encoders = nn.ModuleList(processor.encoder for processor in processors)
@@ -166,21 +106,6 @@ class _TrainerBody(nn.Module):
         return join(embedded), join(real)
 
 
-class _EntityEmbedding(nn.Module):
-    """The trainer's layer over [own features, entity], in two parts, so that the first is computed only once."""
-
-    def __init__(self, layer: Linear, own_width: int) -> None:
-        super().__init__()
-        self.from_own = Linear(layer.weight[:, :own_width].clone()) if own_width else None
-        self.from_entity = Linear(layer.weight[:, own_width:].clone(), layer.bias)
-
-    def forward(self, entities: Tensor, own: Tensor | None) -> Tensor:
-        x = self.from_entity(entities)
-        if self.from_own is not None:
-            x = x + self.from_own(own).unsqueeze(1)
-        return nn.functional.silu(x)
-
-
 class _TrainerActor(nn.Module):
     """The body, and then `rest`: the LSTM, if any, and the action layers."""
 
@@ -230,11 +155,12 @@ def load(profile: Profile) -> Policy:
         raise UnsupportedError(f"{file} has no action layers. {_CUSTOM_ADVICE}")
     if body.vector_total and not any(one.kind == "vector" for one in processors):
         # Only the width of the first layer shows this vector.
-        body = _TrainerBody(body_weights, [*processors, _Processor("vector", (None,))], vectors_first=joins_vectors)
+        body = _TrainerBody(body_weights, [*processors, Processor("vector", (None,))], vectors_first=joins_vectors)
 
     step = _saved_step(content)
-    export = _find_export(file, name, step, action_layers[0])
-    facts = _settle_sensors(body, profile, export, file)
+    export = find_export(file, name, step, action_layers[0])
+    goal_width = 0 if body.conditioned is None else body.conditioned.condition_size
+    facts = settle_sensors(body.processors, body.vector_total, goal_width, profile, export, file)
     inputs = []
     for index, processor in enumerate(body.processors):
         limit_tensor(math.prod(processor.known_shape), f"Sensor {index}")
@@ -257,7 +183,7 @@ def load(profile: Profile) -> Policy:
         contents=Contents(tuple(filter(None, files)), step, _run_name(name, file)),
     )
     policy = policy.with_steps([processor.steps for processor in body.processors], facts=facts)
-    policy = _with_twin(policy, export, file)
+    policy = with_twin(policy, export, file)
     return _with_action_notes(policy, before_0_23=bool(weights.under("distribution")))
 
 
@@ -328,7 +254,7 @@ def _hypernetwork(weights: Weights) -> HyperLinear:
     return HyperLinear(nn.Sequential(first, nn.SiLU(), second, nn.SiLU(), norm), last, weights.take("bias", 1))
 
 
-def _processors(body: Weights, file: Path) -> list[_Processor]:
+def _processors(body: Weights, file: Path) -> list[Processor]:
     """One for each sensor. A vector without a normalizer has no weights, so only the file's metadata names it."""
     encoder = _observation_encoder(body)
     places = encoder.under("processors")
@@ -341,7 +267,7 @@ def _processors(body: Weights, file: Path) -> list[_Processor]:
     return [_processor(places.under(index), own_width) for index in range(count)]
 
 
-def _joined_processors(body: Weights) -> list[_Processor]:
+def _joined_processors(body: Weights) -> list[Processor]:
     """The images, and last the one vector, which is the order of Unity's default sensor names."""
     images = body.under("visual_processors")
     places = [images.under(index) for index in images.indices]
@@ -350,27 +276,27 @@ def _joined_processors(body: Weights) -> list[_Processor]:
     return [_processor(place, 0) for place in places]
 
 
-def _processor(weights: Weights, own_width: int) -> _Processor:
+def _processor(weights: Weights, own_width: int) -> Processor:
     if embedding := weights.under("self_ent_encoder.seq_layers.0"):
         layer = embedding.linear()
-        return _Processor("buffer", (None, layer.weight.shape[1] - own_width), _EntityEmbedding(layer, own_width))
+        return Processor("buffer", (None, layer.weight.shape[1] - own_width), EntityEmbedding(layer, own_width))
     if weights.under("sequential"):
         return _resnet(weights)
     if weights.under("dense.0"):
         return _plain_image_encoder(weights)
     normalizer = weights.under("normalizer")
     if not normalizer:
-        return _Processor("vector", (None,))
+        return Processor("vector", (None,))
     mean = normalizer.array("running_mean", 1)
     # `running_variance` is a sum over all steps.
     total = normalizer.array("running_variance", 1).astype(np.float64).reshape(mean.shape)
     with np.errstate(all="ignore"):
         std = np.sqrt(total / normalizer.array("normalization_steps").item())
     normalize = Normalize(mean, std, 5, origin="the checkpoint")
-    return _Processor("vector", (len(mean),), steps=[normalize], width=len(mean))
+    return Processor("vector", (len(mean),), steps=[normalize], width=len(mean))
 
 
-def _plain_image_encoder(weights: Weights) -> _Processor:
+def _plain_image_encoder(weights: Weights) -> Processor:
     """`simple`, `nature_cnn`, `match3` or, with no convolution, `fully_connected`."""
     places = [weights.under(f"conv_layers.{index}") for index in weights.under("conv_layers").indices]
     shapes = [place.array("weight", 4).shape for place in places]
@@ -388,13 +314,13 @@ def _plain_image_encoder(weights: Weights) -> _Processor:
     layers.extend([nn.Flatten(), dense, nn.LeakyReLU()])
     width, features = dense.weight.shape
     if not places:
-        return _Processor("image", (None, None, None), layers, width=width, area=features)
+        return Processor("image", (None, None, None), layers, width=width, area=features)
     windows = list(zip(kernels, strides, strict=True))
     area = features // shapes[-1][0]
-    return _Processor("image", (shapes[0][1], None, None), layers, width=width, windows=windows, area=area)
+    return Processor("image", (shapes[0][1], None, None), layers, width=width, windows=windows, area=area)
 
 
-def _resnet(weights: Weights) -> _Processor:
+def _resnet(weights: Weights) -> Processor:
     """Three stages, each of a convolution, a pool and two residual blocks."""
     padding = (1, 1, 1, 1)
     layers = nn.Sequential()
@@ -410,7 +336,7 @@ def _resnet(weights: Weights) -> _Processor:
     layers.extend([nn.SiLU(), nn.Flatten(), dense, nn.ReLU()])
     width, features = dense.weight.shape
     area = features // channels[-1][0]
-    return _Processor("image", (channels[0][1], None, None), layers, width=width, windows=[(3, 2)] * 3, area=area)
+    return Processor("image", (channels[0][1], None, None), layers, width=width, windows=[(3, 2)] * 3, area=area)
 
 
 def _action_heads(weights: Weights) -> tuple[list[Head], list[Linear]]:
@@ -452,200 +378,3 @@ def _with_action_notes(policy: Policy, *, before_0_23: bool) -> Policy:
             )
             findings.append(Finding("release-assumed", "warning", message))
     return dataclasses.replace(policy, facts=(*policy.facts, fact), findings=tuple(findings))
-
-
-def _find_export(file: Path, behavior: str, step: int | None, layer: Linear) -> _TrainerExport | None:
-    """The twin, which is told by holding the weights of `layer`, or else another export of the same behavior."""
-    folder = file.absolute().parent
-    numbered = {}
-    for path in find(folder, _NUMBERED_EXPORT):
-        name, _, number = path.stem.rpartition("-")
-        if name == behavior or int(number) == step:
-            numbered[path] = (int(number) == step, int(number))
-    paths = sorted(numbered, key=numbered.__getitem__, reverse=True)[:1]
-    paths += find(folder, re.compile(re.escape(f"{file.stem}.onnx") + "$"))
-    if behavior == folder.name:
-        paths += find(folder.parent, re.compile(re.escape(f"{behavior}.onnx") + "$"))
-
-    other = None
-    for path in dict.fromkeys(paths):
-        if PRODUCER.encode() in peek(path):
-            continue
-        try:
-            model = read_model(path)
-        except InputError:
-            continue  # A failed export may leave a part of a file.
-        if _holds(model, layer.weight.numpy()):
-            return _TrainerExport(path, model, is_twin=True)
-        if behavior and path.stem.startswith(behavior):
-            other = other or _TrainerExport(path, model, is_twin=False)
-    return other
-
-
-def _holds(model: onnx.ModelProto, weight: Array) -> bool:
-    for initializer in model.graph.initializer:
-        if sorted(initializer.dims) == sorted(weight.shape):
-            values = to_array(initializer)
-            if values is not None and (np.array_equal(values, weight) or np.array_equal(values.T, weight)):
-                return True
-    return False
-
-
-def _settle_sensors(body: _TrainerBody, profile: Profile, export: _TrainerExport | None, file: Path) -> list[str]:
-    """Fill in each processor's shape and whether it is a goal, or ask for all that is missing. Returns facts."""
-    processors = body.processors
-    vector_total = body.vector_total
-    vectors = [one for one in processors if one.kind == "vector"]
-    if len(vectors) == 1 and vectors[0].shape == (None,):
-        vectors[0].shape = (vector_total,)
-
-    stated = [Sensor(one.shape, goal=one.goal) for one in profile.read_sensors]
-    exported = _exported_sensors(export) if export else []
-    facts = []
-    for kind in ("vector", "image", "buffer"):
-        own = [one for one in processors if one.kind == kind]
-        if not any(None in one.shape for one in own):
-            continue
-        # A twin knows best, except that a game is free to give a buffer another capacity.
-        trusts_export = export and (not stated or (export.is_twin and kind != "buffer"))
-        if export and trusts_export and _take_shapes(own, exported, vector_total):
-            facts.append(f"{kind} sizes are taken from {export.path.name}")
-        elif stated and not _take_shapes(own, stated, vector_total):
-            raise ObservationMismatchError(
-                f"The agent's sensors (observations) do not fit the policy. The agent has "
-                f"{', '.join(map(str, stated))}. {file} was trained with {_describe(processors, vector_total)}. "
-                "Correct the shapes, or mark a sensor that the policy never saw with `ignore: true`."
-            )
-    for vector in vectors:
-        vector.width = sum(vector.known_shape)
-
-    goal_width = 0 if body.conditioned is None else body.conditioned.condition_size
-    knows_goals = not goal_width or _settle_goals(processors, goal_width, stated, exported, file)
-    if not knows_goals or any(None in one.shape for one in processors):
-        raise _question(processors, vector_total, 0 if knows_goals else goal_width, file)
-    for index, processor in enumerate(processors):
-        if processor.goal:
-            facts.append(f"sensor {index} is a goal, from which the last hidden layer's weights are computed")
-    return facts
-
-
-def _exported_sensors(export: _TrainerExport) -> list[Sensor]:
-    """The export's sensors. Its goals are those that lead to the hypernetwork."""
-    graph = GraphIndex(export.model.graph)
-    goal_features = []
-    for name in graph.initializers:
-        if name.endswith("hypernet.0.weight"):
-            goal_features += [node.input(0) for node in graph.consumers(name)]
-    goals = graph.upstream(goal_features)
-    sensors = read_signature(export.model).behavior.sensors
-    return [Sensor(sensor.shape, goal=sensor.name in goals) for sensor in sensors if sensor.size]
-
-
-def _take_shapes(processors: Sequence[_Processor], sensors: Sequence[Sensor], vector_total: int) -> bool:
-    """Give processors of one kind the shapes of the sensors of that kind, if they fit."""
-    kind = processors[0].kind
-    shapes = [sensor.shape for sensor in sensors if sensor.kind == kind]
-    if len(shapes) != len(processors) or not all(map(_Processor.fits, processors, shapes)):
-        return False
-    if kind == "vector" and sum(shape[0] for shape in shapes) != vector_total:
-        return False
-    for processor, shape in zip(processors, shapes, strict=True):
-        processor.shape = shape
-    return True
-
-
-def _settle_goals(
-    processors: Sequence[_Processor], goal_width: int, stated: Sequence[Sensor], exported: Sequence[Sensor], file: Path
-) -> bool:
-    """Mark the goals: those that are said to be, or else the only sensors whose widths add up to `goal_width`."""
-    candidates = [one for one in processors if one.kind != "buffer"]
-    if not all(one.width for one in candidates):
-        return False
-    for sensors in (stated, exported):
-        if not any(sensor.goal for sensor in sensors):
-            continue
-        pairs = zip(processors, sensors, strict=False)
-        goals = [processor for processor, sensor in pairs if sensor.goal and processor.kind != "buffer"]
-        in_order = [one.known_shape[-1:] for one in processors] == [sensor.shape[-1:] for sensor in sensors]
-        if in_order and sum(goal.width for goal in goals) == goal_width:
-            break
-        if sensors is stated:
-            raise ObservationMismatchError(
-                f"The sensors that are marked as goals do not fit {file}, whose goals give {goal_width} values in all. "
-                f"Its sensors give {[one.width for one in processors]}. List them in that order, and correct `goal`."
-            )
-    else:
-        goals = _only_choice(candidates, goal_width)
-    for goal in goals:
-        goal.goal = True
-    return bool(goals)
-
-
-def _only_choice(candidates: Sequence[_Processor], width: int) -> list[_Processor]:
-    """The processors whose widths add up to `width`, if there is only one way."""
-    if len(candidates) > _MAX_GOAL_SEARCH:
-        return []
-    choices = []
-    for count in range(1, len(candidates) + 1):
-        for choice in itertools.combinations(candidates, count):
-            if sum(one.width for one in choice) == width:
-                choices.append(list(choice))
-    return choices[0] if len(choices) == 1 else []
-
-
-def _describe(processors: Sequence[_Processor], vector_total: int) -> str:
-    parts = []
-    for one in processors:
-        text = f"{one.kind} {one.as_yaml()}"
-        if one.kind == "image" and None in one.shape:
-            text += f" (its last feature map has an area of {one.area})" if one.windows else f" ({one.area} values)"
-        parts.append(text)
-    text = ", ".join(parts)
-    if any(one.shape == (None,) for one in processors):
-        text += f"; the vectors hold {vector_total} values in all"
-    return text
-
-
-def _question(processors: Sequence[_Processor], vector_total: int, goal_width: int, file: Path) -> MissingKeyError:
-    """`goal_width` is 0 unless the goals are among what is asked for."""
-    unknown = {"vector": "each vector's size", "image": "an image's size", "buffer": "a buffer's capacity"}
-    missing = [unknown[one.kind] for one in processors if None in one.shape]
-    if goal_width:
-        missing.append(f"which sensors are goals ({goal_width} values in all)")
-    entries = []
-    for one in processors:
-        goal = f", goal: {BLANK}" if goal_width and one.kind != "buffer" else ""
-        entries.append(f"{{shape: {one.as_yaml()}{goal}}}")
-    return MissingKeyError(
-        f"{file} is a checkpoint of Unity's trainer, which does not record {' or '.join(dict.fromkeys(missing))}. "
-        f"It reads {_describe(processors, vector_total)}. Name the agent's prefab or demo as `behavior`, or list its "
-        "sensors.",
-        {"observations": f"[{', '.join(entries)}]"},
-    )
-
-
-def _with_twin(policy: Policy, export: _TrainerExport | None, file: Path) -> Policy:
-    """Make the twin the policy's reference. It is run without noise, so its sampled action is the greedy one."""
-    if export is None:
-        return policy
-    if not export.is_twin:
-        fact = f"{export.path.name} has other weights than {file.name}, so the two are not compared"
-        return dataclasses.replace(policy, facts=(*policy.facts, fact))
-    branches = policy.heads[-1].branches if isinstance(policy.heads[-1], Discrete) else None
-
-    def play(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
-        runner.reset()
-        steps = [runner.act([values[None] for values in observations]) for observations in zip(*episode, strict=True)]
-        continuous = np.concatenate([actions.continuous for actions in steps])
-        discrete = np.concatenate([actions.discrete for actions in steps])
-        return continuous if continuous.size else None, discrete if discrete.size else None
-
-    try:
-        runner = Runner(export.model, deterministic=read_signature(export.model).legacy, branches=branches)
-        runner.engine = open_engine(export.model, quiet=True)
-        play([np.zeros((1, *one.shape), np.float32) for one in policy.inputs])
-    except InputError as error:
-        message = f"The result was not compared with {export.path}, which could not be run on its sensors. {error}"
-        return dataclasses.replace(policy, findings=(Finding("not-compared", "warning", message),))
-    fact = f"it is compared with the trainer's own export, {export.path.name}"
-    return dataclasses.replace(policy, reference=play, facts=(*policy.facts, fact))

@@ -1,16 +1,13 @@
 """skrl's torch models that are declared in YAML, of its releases 1 and 2, read without it."""
 
 import dataclasses
-import functools
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from bridge.checkpoints.contents import Contents, choose_policy
 from bridge.checkpoints.settings import RunSettings
@@ -20,9 +17,17 @@ from bridge.files.tracking import find
 from bridge.findings import Finding
 from bridge.messages import BLANK
 from bridge.policy import Continuous, Discrete, Head, Input, Policy
-from bridge.policy.expressions import Expression
-from bridge.policy.layers import Conv, Log, activation
-from bridge.policy.steps import Clip, Normalize, OneHot, Step
+from bridge.policy.containers import (
+    ACTIVATIONS,
+    OBSERVATION_NAMES,
+    Container,
+    ContainerNetwork,
+    container_activation,
+    observation_keys,
+    parse_expression,
+)
+from bridge.policy.layers import Conv, Log
+from bridge.policy.steps import Clip, Normalize, Step
 from bridge.policy.weights import Weights
 from bridge.profile import Observation, Profile, Source
 from bridge.sources import isaac_lab
@@ -33,17 +38,6 @@ _SCALERS = ("observation_preprocessor", "state_preprocessor")
 _ROLE_FILE = re.compile(r"(best_)?(?:(.+)_)?(policy|q_network)(?:_(\d{1,18}))?")
 _OTHER_ROLE_FILE = re.compile(r"(.*_)?(value|critic|discriminator)(_\d+)*")
 _FILE_PATTERNS = ("agent_*.pt", "best_agent.pt", "policy_*.pt", "best_policy.pt", "q_network_*.pt", "best_q_network.pt")
-_OBSERVATIONS = ("OBSERVATIONS", "STATES")
-_ACTIVATIONS = ("elu", "leaky_relu", "relu", "selu", "sigmoid", "softmax", "softplus", "softsign", "tanh")
-
-
-@dataclass(frozen=True)
-class _Container:
-    """One entry of a model's `network`: `layers` run on the value of `input`, and give the variable `name`."""
-
-    name: str
-    input: Expression
-    layers: nn.Sequential
 
 
 def survey(path: Path) -> Contents:
@@ -67,7 +61,7 @@ def load(profile: Profile) -> Policy:
 
     model = settings.section(f"models.{role}")
     scaler, scaler_settings, release = _find_scaler(modules, settings, file)
-    network = _DeclaredNetwork(weights, settings, role)
+    network, network_facts = _declared_network(weights, settings, role)
     if network.reads("STATES") and release == 2:
         what = "a policy that reads STATES, which in skrl 2 is the privileged state and not the observation"
         raise isaac_lab.custom_network(file, what)
@@ -84,7 +78,7 @@ def load(profile: Profile) -> Policy:
     other_heads = [f"{name}_layer." for name in settings.section("models").values if name != role]
     weights.refuse_unused("skrl", isaac_lab.FACTORY_ADVICE, ignore=other_heads)
 
-    facts = [f"the settings are those in {settings.label}", *network.facts]
+    facts = [f"the settings are those in {settings.label}", *network_facts]
     if scaler:
         facts.append("the observation scaler is baked in")
     policy = Policy(
@@ -206,113 +200,58 @@ def _in_flat_order(keys: Iterable[str]) -> list[str]:
     return sorted(keys, key=lambda key: [part.zfill(9) if part.isdigit() else part for part in key.split(".")])
 
 
-def _activation(name: str) -> nn.Module:
-    return nn.Softmax(1) if name == "softmax" else activation(name)
+def _declared_network(weights: Weights, settings: RunSettings, role: str) -> tuple[ContainerNetwork, list[str]]:
+    """Build a model's `network`, its head and its `output`. Also returns facts about them."""
+    models = settings.section("models")
+    shared = not models.flag("separate", default=True)
+    entries, output_text = _network_and_output(models.section(role))
+    if shared:  # All roles run the network of the first.
+        first_role = next(name for name in models.values if name != "separate")
+        entries, _ = _network_and_output(models.section(first_role))
+
+    names = [*OBSERVATION_NAMES, "OBSERVATION_SPACE"]
+    containers = []
+    facts: list[str] = []
+    next_index = 0
+    for entry in entries:
+        name = entry.text("name")
+        expression = parse_expression(entry.text("input"), names, f"{entry.prefix}input in {entry.label}")
+        layers = _layers(weights.under(f"{name}_container"), entry, facts)
+        containers.append(Container(name, expression, layers))
+        names.append(name)
+        next_index = len(layers)
+    last = containers[-1]
+    output = parse_expression(output_text or last.name, [*names, "ACTIONS", "ONE"], f"the output in {settings.label}")
+    last_layer: nn.Module = nn.Identity()
+    if output.variables & {"ACTIONS", "ONE"}:
+        head = weights.under(f"{role}_layer" if shared else f"{last.name}_container.{next_index}")
+        if not head:
+            raise isaac_lab.settings_mismatch(settings, Path(weights.label), f"they have no {head.prefix}weight")
+        if shared:
+            last_layer = head.linear()
+        else:
+            last.layers.append(head.linear())
+    return ContainerNetwork(containers, last_layer, output), facts
 
 
-def _call_activation(name: str, x: Tensor, dim: int = 1) -> Any:
-    return x.softmax(dim) if name == "softmax" else activation(name)(x)
-
-
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "concatenate": lambda parts: torch.cat(parts, 1),
-    "permute": torch.permute,
-    "one_hot_encoding": lambda categories, x: OneHot(categories)(x),
-    **{name: functools.partial(_call_activation, name) for name in _ACTIVATIONS},
-}
-
-
-class _DeclaredNetwork(nn.Module):
-    """The containers of a model's `network`, its head, and its `output` expression. `inputs` are set once known."""
-
-    def __init__(self, weights: Weights, settings: RunSettings, role: str) -> None:
-        super().__init__()
-        self.inputs: tuple[Input, ...] = ()
-        self.facts: list[str] = []
-        self.containers: list[_Container] = []
-        models = settings.section("models")
-        shared = not models.flag("separate", default=True)
-        entries, output = _network_and_output(models.section(role))
-        if shared:  # All roles run the network of the first.
-            first_role = next(name for name in models.values if name != "separate")
-            entries, _ = _network_and_output(models.section(first_role))
-
-        names = [*_OBSERVATIONS, "OBSERVATION_SPACE"]
-        next_index = 0
-        for entry in entries:
-            name = entry.text("name")
-            expression = _expression(entry.text("input"), names, f"{entry.prefix}input in {entry.label}")
-            layers = self._layers(weights.under(f"{name}_container"), entry)
-            self.containers.append(_Container(name, expression, layers))
-            names.append(name)
-            next_index = len(layers)
-        last = self.containers[-1]
-        self.output = _expression(output or last.name, [*names, "ACTIONS", "ONE"], f"the output in {settings.label}")
-        self.head: nn.Module = nn.Identity()
-        if self.output.variables & {"ACTIONS", "ONE"}:
-            head = weights.under(f"{role}_layer" if shared else f"{last.name}_container.{next_index}")
-            if not head:
-                raise isaac_lab.settings_mismatch(settings, Path(weights.label), f"they have no {head.prefix}weight")
-            if shared:
-                self.head = head.linear()
-            else:
-                last.layers.append(head.linear())
-        self.registered = nn.ModuleList(container.layers for container in self.containers)
-        self.ending = nn.Sequential()
-
-    def _layers(self, weights: Weights, entry: RunSettings) -> nn.Sequential:
-        """Each layer and each activation that skrl knows takes one place in the container."""
-        definitions = entry.items("layers")
-        names = entry.get("activations", [])
-        names = [names] if isinstance(names, str) else list(names)
-        if len(names) < 2:
-            names = (names or [""]) * len(definitions)
-        layers = nn.Sequential()
-        for definition, name in zip(definitions, names, strict=True):
-            layer = _layer(definition, weights.under(len(layers)), entry)
-            layers.append(layer)
-            if isinstance(layer, nn.Flatten) or not name:
-                continue
-            if str(name).lower() in _ACTIVATIONS:
-                layers.append(_activation(name.lower()))
-            elif (fact := f"skrl does not know the activation {name}, and trained without one") not in self.facts:
-                self.facts.append(fact)
-        return layers
-
-    def reads(self, name: str) -> bool:
-        """Whether any expression reads the variable `name`."""
-        return any(name in expression.variables for expression in self.expressions)
-
-    @property
-    def expressions(self) -> list[Expression]:
-        return [*(container.input for container in self.containers), self.output]
-
-    def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None) -> tuple[Tensor, None]:
-        keys = [one.key for one in self.inputs]
-        variables = dict.fromkeys(_OBSERVATIONS, _nested(keys, inputs))
-        variables["OBSERVATION_SPACE"] = _nested(keys, [one.categories for one in self.inputs])
-        for container in self.containers:
-            variables[container.name] = container.layers(container.input(variables))
-        variables["ACTIONS"] = variables["ONE"] = self.head(variables[self.containers[-1].name])
-        return self.ending(self.output(variables)), None
-
-
-def _nested(keys: Sequence[str], values: Sequence[Any]) -> Any:
-    """Values under dotted keys as nested dicts. The one value of a space that has no keys stays as it is."""
-    if keys == [""]:
-        return values[0]
-    root: dict[str, Any] = {}
-    for key, value in zip(keys, values, strict=True):
-        *parents, name = key.split(".")
-        level = root
-        for parent in parents:
-            level = level.setdefault(parent, {})
-        level[name] = value
-    return root
-
-
-def _expression(text: str, names: Sequence[str], label: str) -> Expression:
-    return Expression(text.replace("Shape.", ""), names, _FUNCTIONS, label)  # Release 1 also takes Shape.STATES.
+def _layers(weights: Weights, entry: RunSettings, facts: list[str]) -> nn.Sequential:
+    """Each layer and each activation that skrl knows takes one place in the container. Adds to `facts`."""
+    definitions = entry.items("layers")
+    names = entry.get("activations", [])
+    names = [names] if isinstance(names, str) else list(names)
+    if len(names) < 2:
+        names = (names or [""]) * len(definitions)
+    layers = nn.Sequential()
+    for definition, name in zip(definitions, names, strict=True):
+        layer = _layer(definition, weights.under(len(layers)), entry)
+        layers.append(layer)
+        if isinstance(layer, nn.Flatten) or not name:
+            continue
+        if str(name).lower() in ACTIVATIONS:
+            layers.append(container_activation(name.lower()))
+        elif (fact := f"skrl does not know the activation {name}, and trained without one") not in facts:
+            facts.append(fact)
+    return layers
 
 
 def _network_and_output(model: RunSettings) -> tuple[list[RunSettings], str]:
@@ -374,21 +313,13 @@ def _padding(arguments: Mapping[str, Any], weights: Weights) -> tuple[int, int, 
     return width, width, height, height
 
 
-def _keys_read(expression: Expression) -> list[str]:
-    """The keys of the observation that an expression reads, with "" for one that has none."""
-    keys: list[str] = []
-    for name in expression.variables.intersection(_OBSERVATIONS):
-        keys += expression.keys_read(name) or [""]
-    return keys
-
-
 def _inputs(
-    network: _DeclaredNetwork, scaler: Weights, profile: Profile, questions: isaac_lab.RunQuestions
+    network: ContainerNetwork, scaler: Weights, profile: Profile, questions: isaac_lab.RunQuestions
 ) -> tuple[Input, ...] | None:
     """One input for each key of the observation, in the scaler's order. None if their shapes must be asked for."""
     read: list[str] = []
     for expression in network.expressions:
-        read += _keys_read(expression)
+        read += observation_keys(expression)
     sensors = profile.read_sensors
     if set(read) == {""}:
         sensors_by_key = {"": sensors}
@@ -407,9 +338,9 @@ def _inputs(
 
 
 def _input(
-    key: str, sensors: Sequence[Observation], network: _DeclaredNetwork, scaler: Weights, profile: Profile
+    key: str, sensors: Sequence[Observation], network: ContainerNetwork, scaler: Weights, profile: Profile
 ) -> Input | None:
-    readers = [container for container in network.containers if key in _keys_read(container.input)]
+    readers = [container for container in network.containers if key in observation_keys(container.input)]
     for reader in readers:
         first_layer = reader.layers[0] if reader.layers else None
         if isinstance(first_layer, Conv):
@@ -421,12 +352,12 @@ def _input(
         return Input(scaler.array("running_mean", 1).shape)
     for reader in readers:
         weights = [layer.weight for layer in reader.layers if hasattr(layer, "weight")]
-        if not key and weights and reader.input.text.replace("Shape.", "").strip() in _OBSERVATIONS:
+        if not key and weights and reader.input.text.replace("Shape.", "").strip() in OBSERVATION_NAMES:
             return Input((int(weights[0].shape[1]),))  # type: ignore[index]
     return Input((isaac_lab.observation_size(sensors, profile),), key) if sensors else None
 
 
-def _image(key: str, sensors: Sequence[Observation], reader: _Container, conv: Conv, profile: Profile) -> Input | None:
+def _image(key: str, sensors: Sequence[Observation], reader: Container, conv: Conv, profile: Profile) -> Input | None:
     """A convolution takes its channels first, so an image that is permuted for one had them last."""
     camera = isaac_lab.first_image(sensors)
     if camera is None:
@@ -478,7 +409,7 @@ def _ask_for_settings(weights: Weights, role: str, profile: Profile, questions: 
 
 
 def _head(
-    network: _DeclaredNetwork,
+    network: ContainerNetwork,
     weights: Weights,
     model: RunSettings,
     role: str,
