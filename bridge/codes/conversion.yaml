@@ -80,6 +80,10 @@
       severity: warning
       meaning: '`save_wrappers` wrote a profile beside this checkpoint, and it was not used'
       fix: Convert that profile, or set `wrappers` to `none`
+    wrappers-outdated:
+      severity: warning
+      meaning: The checkpoint has changed since `save_wrappers` wrote its profile
+      fix: Call `save_wrappers` after each save
     statistics-untrained:
       severity: warning
       meaning: The environment's normalizer has seen no training

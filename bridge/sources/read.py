@@ -17,7 +17,7 @@ from bridge.sources.user_code import check_policy
 from bridge.sources.wrappers import around
 from bridge.sources.wrappers.environment import outermost_layer
 from bridge.sources.wrappers.one_wrapper import STACKS
-from bridge.sources.wrappers.saving import unused_saved_wrappers
+from bridge.sources.wrappers.saving import check_saved_wrappers
 from bridge.sources.wrappers.source_keys import ask_for_stack_axis, with_action_keys, with_observation_keys
 
 
@@ -39,7 +39,7 @@ def read_policy(profile: Profile, checkpoint: OpenCheckpoint | None = None, env:
     if checkpoint.unpacked_in:
         policy = _rename_folder(policy, checkpoint.unpacked_in, profile.source.checkpoint.parent)
     if env is None:
-        policy = dataclasses.replace(policy, findings=(*policy.findings, *unused_saved_wrappers(profile)))
+        policy = dataclasses.replace(policy, findings=(*policy.findings, *check_saved_wrappers(profile)))
     return policy
 
 

@@ -36,10 +36,11 @@ class ElementwiseMap:
         return bool((np.abs(y - expected) <= allowed).all())
 
 
-def identify(function: Function, space: Box, *, within_bounds: bool) -> ElementwiseMap | None:
+def identify(function: Function, space: Box, seen: Array, *, within_bounds: bool) -> ElementwiseMap | None:
     """Find the map that `function` computes on [samples, *shape] values of `space`, if it is one.
 
     Floats of any size are tried, since a wrapper often leaves its space as it was, unless they must be `within_bounds`.
+    The map must also hold for the values in `seen`, among which the function was found to change something.
     """
     low, high = np.full(space.low.size, _GRID[0]), np.full(space.low.size, _GRID[-1])
     if within_bounds or space.dtype.kind != "f":
@@ -50,7 +51,9 @@ def identify(function: Function, space: Box, *, within_bounds: bool) -> Elementw
     orders = list(itertools.permutations(range(len(space.shape)))) if len(space.shape) <= 4 else []
     orders.sort(key=lambda axes: tuple(space.shape[axis] for axis in axes) != shape)  # The likely ones first.
     for axes in orders:
-        if found := _Prober(function, space, axes, shape).fit(low, high):
+        prober = _Prober(function, space, axes, shape)
+        found = prober.fit(low, high)
+        if found and found.explains(*prober.run(seen.reshape(len(seen), -1))):
             return found
     return None
 

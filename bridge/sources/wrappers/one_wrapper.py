@@ -157,7 +157,8 @@ class _Trial:
                 continue
             if not isinstance(leaf, Box) or (side == "actions" and key):
                 return None
-            found = identify(functools.partial(self._run, side, key), leaf, within_bounds=self.within_bounds)
+            function = functools.partial(self._run, side, key)
+            found = identify(function, leaf, given[key], within_bounds=self.within_bounds)
             if found is None:
                 return None
             if side == "actions" and found.axes != tuple(sorted(found.axes)):

@@ -10,12 +10,13 @@ import numpy as np
 import yaml
 
 from bridge.arrays import Array
+from bridge.checkpoints.spaces import leaves
 from bridge.errors import InputError, as_bridge_errors
-from bridge.files import peek, write_atomically
-from bridge.files.tracking import find
+from bridge.files import link_chain, peek, read_bytes, read_text, write_atomically
+from bridge.files.tracking import digest, find
 from bridge.findings import Finding
 from bridge.policy import Input
-from bridge.profile import Profile, make_profile
+from bridge.profile import Profile, load_profile, make_profile
 from bridge.profile.load import merge
 from bridge.profile.section import resolve_path
 from bridge.sources.detect import open_checkpoint
@@ -25,6 +26,7 @@ from bridge.sources.wrappers.live import LiveWrappers, action_keys, keys_for_sou
 from bridge.sources.wrappers.shapes import sensor_for
 
 _HEADER = "# Written by bridge.save_wrappers, which writes it anew when it is called again.\n"
+_DIGEST_LABEL = "# The checkpoint's SHA-256: "
 
 
 def save_wrappers(env: Any, checkpoint: str | Path, **keys: Any) -> Path:
@@ -47,7 +49,7 @@ def save_wrappers(env: Any, checkpoint: str | Path, **keys: Any) -> Path:
         entries, statistics = _entries(found, statistics_path.name)
         values = {
             "source": {"checkpoint": path.name, "normalizer": "none", **keys_for_source(found, framework)},
-            "observations": [_sensor(one) for one in found.inputs],
+            "observations": [_sensor(one) for one in _in_policy_order(found)],
             "actions": action_keys(found.actions_to),
             "wrappers": entries,
         }
@@ -59,22 +61,72 @@ def save_wrappers(env: Any, checkpoint: str | Path, **keys: Any) -> Path:
             np.savez(buffer, **statistics)  # type: ignore[arg-type]
             write_atomically(statistics_path, buffer.getvalue())
         text = yaml.safe_dump(values, sort_keys=False, default_flow_style=None, allow_unicode=True, width=120)
-        write_atomically(profile_path, (_HEADER + text).encode())
+        write_atomically(profile_path, (_HEADER + _digest_line(path) + text).encode())
     for finding in (*left_to_game(found.left_out), *live_findings(found)):
         warnings.warn(finding.message, stacklevel=2)
     return profile_path
 
 
-def unused_saved_wrappers(profile: Profile) -> list[Finding]:
-    """Warn when a checkpoint is converted without the wrappers that were saved beside it."""
-    path = _profile_path(profile.source.checkpoint.absolute())
-    if profile.wrappers is not None or not find(path.parent, glob.escape(path.name)) or not _is_ours(path):
+def check_saved_wrappers(profile: Profile) -> list[Finding]:
+    """Warn when a checkpoint is converted without the wrappers that were saved beside it, or with outdated ones."""
+    if isinstance(profile.wrappers, str):
+        return []
+    checkpoint = profile.source.checkpoint
+    path = _saved_profile(checkpoint)
+    if path is None:
+        return []
+    saved_kinds = _kinds_in(path)
+    if profile.wrappers is None:
+        if saved_kinds == []:
+            return []
+        message = (
+            f"{path} holds the wrappers that this checkpoint was trained behind, and they are not in the model. "
+            "Convert that profile instead, or set `wrappers` to none if the game does their work."
+        )
+        return [Finding("wrappers-unused", "warning", message)]
+
+    uses_saved = saved_kinds == [wrapper.kind for wrapper in profile.wrappers]
+    text = read_text(path)
+    if not uses_saved or _DIGEST_LABEL not in text or _digest_line(checkpoint).strip() in text:
         return []
     message = (
-        f"{path} holds the wrappers that this checkpoint was trained behind, and they are not in the model. Convert "
-        "that profile instead, or set `wrappers` to none if the game does their work."
+        f"{checkpoint} has changed since its wrappers were saved in {path}, so they and their statistics may be those "
+        "of an earlier run. Call bridge.save_wrappers again, or delete that file's SHA-256 line if they still hold."
     )
-    return [Finding("wrappers-unused", "warning", message)]
+    return [Finding("wrappers-outdated", "warning", message)]
+
+
+def _kinds_in(path: Path) -> list[str] | None:
+    """The kinds of the wrappers in a saved profile. None if it has been edited into something else."""
+    try:
+        wrappers = load_profile(path).wrappers
+    except InputError:
+        return None
+    return [wrapper.kind for wrapper in wrappers] if isinstance(wrappers, tuple) else None
+
+
+def _digest_line(checkpoint: Path) -> str:
+    """A comment that ties a profile to one file. A folder has none, since training goes on adding to it."""
+    if checkpoint.is_dir():
+        return ""
+    return f"{_DIGEST_LABEL}{digest(read_bytes(checkpoint))}\n"
+
+
+def _saved_profile(checkpoint: Path) -> Path | None:
+    """Find the profile that was saved for a checkpoint, or for the one that it is a link to."""
+    for place in link_chain(checkpoint.absolute()):
+        path = _profile_path(place)
+        if find(path.parent, glob.escape(path.name)) and _is_ours(path):
+            return path
+    return None
+
+
+def _in_policy_order(found: LiveWrappers) -> list[Input]:
+    """A wrapper may sort a Dict. The sensors follow the policy's order, as when the live model is converted."""
+    keys = list(leaves(found.outer.space("observation")))
+    if sorted(keys) != sorted(one.key for one in found.inputs):
+        return found.inputs
+    return sorted(found.inputs, key=lambda one: keys.index(one.key))
 
 
 def _profile_path(checkpoint: Path) -> Path:

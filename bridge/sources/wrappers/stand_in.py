@@ -23,6 +23,7 @@ from bridge.sources.wrappers.environment import (
 
 # What any wrapper may ask of its environment without learning anything about the game's state.
 _DESCRIPTIONS = ("metadata", "spec", "render_mode", "num_envs", "reward_range", "is_vector_env")
+_UNBOUNDED = 1e30  # A space may have the largest float in place of infinity.
 
 
 class WrapperFailedError(Exception):
@@ -71,9 +72,22 @@ def _examples(leaf: Leaf, steps: int, random: np.random.Generator, within_bounds
     values = random.standard_normal(shape) * 10 ** random.uniform(-2, 7, shape)
     if within_bounds or leaf.dtype.kind != "f":
         values = random.uniform(leaf.low.clip(min=-1000), leaf.high.clip(max=1000), shape)
+    else:
+        values = _with_usual_values(values, leaf, random)
     if leaf.dtype.kind != "f":
         values = values.round()
     return values.astype(np.float32).astype(leaf_dtype(leaf))
+
+
+def _with_usual_values(values: Array, leaf: Box, random: np.random.Generator) -> Array:
+    """A wrapper may change only a narrow range within the bounds, or one value that stands for "nothing seen"."""
+    low = np.where(np.abs(leaf.low) < _UNBOUNDED, leaf.low, np.minimum(leaf.high, 1) - 2)
+    high = np.where(np.abs(leaf.high) < _UNBOUNDED, leaf.high, np.maximum(low, -1) + 2)
+    values = values.copy()
+    values[1::2] = random.uniform(low, high, values[1::2].shape)
+    for step, special in zip(range(2, len(values), 2), (low, high, -1, 0, 1), strict=False):
+        values[step] = special
+    return values
 
 
 def _play(outer: EnvLayer, layer: EnvLayer, observations: Leaves, actions: Leaves) -> Passage:
@@ -111,9 +125,11 @@ class _StandInGame:
         self.looked_inside = False
 
     def value_at(self, space: Space, episode: Leaves, step: int) -> Any:
-        arrays = {key: values[step] for key, values in episode.items()}
-        if self.agents is not None:
-            arrays = {key: np.stack([values] * self.agents) for key, values in arrays.items()}
+        """The other agents get the values of later steps, which shows a wrapper that mixes agents."""
+        arrays = {}
+        for key, values in episode.items():
+            rows = step if self.agents is None else (step + np.arange(self.agents)) % len(values)
+            arrays[key] = values[rows]
         return from_leaves(space, arrays)
 
     def first_agent(self, value: Any) -> Leaves:

@@ -238,3 +238,46 @@ def test_a_checkpoint_without_its_saved_wrappers_gets_a_warning(tmp_path):
     with pytest.raises(bridge.InputError, match="exists"):
         bridge.save_wrappers(env, tmp_path / "model.zip")
     assert "mine" in profile.read_text()
+
+
+def test_a_wrapper_that_mixes_agents_is_named():
+    games = gymnasium.vector.SyncVectorEnv([Game, Game])
+    env = wrappers.vector.TransformObservation(games, lambda x: x / (1 + x.std(0)))
+    assert found_in(env) == ([], ["TransformObservation"])
+
+
+def test_a_wrapper_that_changes_only_some_legal_values_is_named():
+    game = Game()
+    no_hit = wrappers.TransformObservation(game, lambda x: np.where(x == -1, 0, x), game.observation_space)
+    at_the_end = wrappers.TransformObservation(game, lambda x: np.where(x == 30, 0, x), game.observation_space)
+    snapping = wrappers.TransformAction(game, lambda x: np.where(abs(x - 0.6) < 0.05, 0.6, x), game.action_space)
+    for env in (no_hit, at_the_end, snapping):
+        assert found_in(env) == ([], [type(env).__name__])
+
+
+def test_a_link_does_not_hide_saved_wrappers(tmp_path):
+    env = wrappers.RescaleAction(Game(), -1, 1)
+    sb3_model(env)[0].save(tmp_path / "model.zip")
+    bridge.save_wrappers(env, tmp_path / "model.zip")
+    (tmp_path / "latest.zip").symlink_to("model.zip")
+    assert codes(bridge.convert(tmp_path / "latest.zip", tmp_path / "m.onnx")) == ["wrappers-unused"]
+
+
+def test_saved_wrappers_give_the_sensors_in_the_live_models_order(tmp_path):
+    space = spaces.Dict([("z", box(4)), ("a", box(2))])
+    env = VecFrameStack(DummyVecEnv([lambda: Game(space)]), 2)
+    model, _ = sb3_model(env)
+    model.save(tmp_path / "model.zip")
+    later = bridge.build(bridge.save_wrappers(env, tmp_path / "model.zip"))
+    assert later.behavior.sensors == bridge.build(model).behavior.sensors
+
+
+def test_saved_wrappers_are_doubted_once_the_checkpoint_is_replaced(tmp_path):
+    env, path = warm_up(wrappers.NormalizeObservation(Game())), tmp_path / "model.zip"
+    sb3_model(env)[0].save(path)
+    profile = bridge.save_wrappers(env, path)
+    assert codes(bridge.convert(profile)) == []
+    sb3_model(Game(), net_arch=[12])[0].save(path)
+    assert codes(bridge.convert(profile)) == ["wrappers-outdated"]
+    assert codes(bridge.convert(bridge.save_wrappers(Game(), path))) == []
+    assert codes(bridge.convert(path, tmp_path / "m.onnx")) == []  # No wrapper was saved, so none is left out.
