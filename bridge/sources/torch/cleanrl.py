@@ -141,5 +141,8 @@ def recognize_cleanrl(shapes: Mapping[str, tuple[int, ...]]) -> CleanRLAgent | N
             continue
         if agent.script in ("ppo.py", "dqn.py") and BLANK in agent.layers_for(shapes):
             continue
+        # ppo_pettingzoo_ma_atari.py has the same names, and scales only four of its six channels.
+        if agent.script == "ppo_atari.py" and shapes["network.0.weight"][1] == 6:
+            continue
         return agent
     return None

@@ -148,13 +148,71 @@ def test_cleanrls_off_policy_actors_are_known_with_their_bounds(convert, save, h
 
 
 def test_cleanrls_dqn_on_images_is_known(convert, save):
-    convolutions = [nn.Conv2d(1, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU(), nn.Conv2d(64, 64, 3)]
-    net = nn.Sequential(*convolutions, nn.ReLU(), nn.Flatten(), nn.Linear(64, 512), nn.ReLU(), nn.Linear(512, 5))
+    net = nn.Sequential(
+        *atari_convolutions(), nn.ReLU(), nn.Flatten(), nn.Linear(64, 512), nn.ReLU(), nn.Linear(512, 5)
+    )
     path, x = save(nn.ModuleDict({"network": net})), torch.rand(3, 1, 36, 36)
     lines = filled(asked(convert, path), "none", 36, 36, 255)
     assert lines["source"].pop("outputs") == "q_values"
     got = paste(convert, path, lines, outputs="actions")(x)["continuous_actions"]
     np.testing.assert_allclose(got, net(x).detach(), atol=1e-5)
+
+
+def atari_convolutions(channels=1):
+    return [nn.Conv2d(channels, 32, 8, 4), nn.ReLU(), nn.Conv2d(32, 64, 4, 2), nn.ReLU(), nn.Conv2d(64, 64, 3)]
+
+
+def atari_ppo(channels=1):
+    network = nn.Sequential(*atari_convolutions(channels), nn.ReLU(), nn.Flatten(), nn.Linear(64, 512), nn.ReLU())
+    parts = {"network": network, "actor": nn.Linear(512, 5), "critic": nn.Linear(512, 1)}
+    return parts, nn.Sequential(network, parts["actor"])
+
+
+def atari_sac():
+    conv = nn.Sequential(*atari_convolutions(), nn.Flatten())
+    parts = {"conv": conv, "fc1": nn.Linear(64, 512), "fc_logits": nn.Linear(512, 5)}
+    return parts, nn.Sequential(conv, nn.ReLU(), parts["fc1"], nn.ReLU(), parts["fc_logits"])
+
+
+def discrete_ppo():
+    critic, actor = (
+        nn.Sequential(nn.Linear(4, 64), nn.Tanh(), nn.Linear(64, 64), nn.Tanh(), nn.Linear(64, size)) for size in (1, 5)
+    )
+    return {"critic": critic, "actor": actor}, actor
+
+
+def dqn():
+    network = nn.Sequential(nn.Linear(4, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU(), nn.Linear(84, 5))
+    return {"network": network}, network
+
+
+def pqn():
+    first, second = ([nn.Linear(*sizes), nn.LayerNorm(sizes[1]), nn.ReLU()] for sizes in ((4, 120), (120, 84)))
+    network = nn.Sequential(*first, *second, nn.Linear(84, 5))
+    return {"network": network}, network
+
+
+@pytest.mark.parametrize(
+    ("make", "meaning"),
+    [(atari_ppo, "logits"), (atari_sac, "logits"), (discrete_ppo, "logits"), (dqn, "q_values"), (pqn, "q_values")],
+)
+def test_cleanrls_discrete_agents_are_drafted_with_their_own_scores(convert, save, make, meaning):
+    parts, scores = make()
+    x, answers = X, ["none"]
+    if make in (atari_ppo, atari_sac):
+        x, answers = torch.rand(3, 1, 36, 36), ["none", 36, 36, 255]
+    path = save(nn.ModuleDict(parts))
+    lines = filled(asked(convert, path), *answers)
+    assert lines["source"].pop("outputs") == meaning
+    got = paste(convert, path, lines, outputs="actions")(x)["continuous_actions"]
+    np.testing.assert_allclose(got, scores(x).detach(), atol=1e-5)
+
+
+def test_cleanrls_multi_agent_atari_is_not_taken_for_its_plain_one(convert, save):
+    parts, _ = atari_ppo(channels=6)
+    with pytest.raises(MissingKeyError) as error:
+        convert(save(nn.ModuleDict(parts)))
+    assert "ppo_atari.py" not in str(error.value)
 
 
 MEAN, VAR, COUNT = torch.tensor([1.0, -2, 0, 3]), torch.tensor([4.0, 0.01, 1, 9]), torch.tensor(99.0)
