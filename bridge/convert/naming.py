@@ -50,7 +50,8 @@ def output_fields(profile: Profile, contents: Contents) -> OutputFields:
         policy = contents.policies[0]
     step = contents.step
     numbers = re.findall(r"\d{1,15}", name)
-    if step is None and numbers:
+    # Where a kind chooses among a run's files, the numbers are those in the run's name, such as its date.
+    if step is None and numbers and not profile.source.checkpoint_kind:
         step = int(numbers[-1])
     return OutputFields(name, contents.run or path.parent.name, policy, step)
 

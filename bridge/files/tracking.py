@@ -9,6 +9,9 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 
+# Recorded as the pattern of a search, which then finds where a link leads. No name holds a slash.
+_LINK_TARGET = "//"
+
 
 @dataclass
 class Dependencies:
@@ -66,6 +69,12 @@ def note_file(path: Path, data: bytes) -> None:
         seen.add_file(path, data)
 
 
+def note_link(path: Path) -> None:
+    """Record that the conversion depends on where `path` leads, since its files are read under their real names."""
+    if seen := _current.get():
+        seen.add_search(path, _LINK_TARGET)
+
+
 def forget_under(folder: Path) -> None:
     """Drop what was recorded inside a temporary folder, which a later run will not have."""
     if seen := _current.get():
@@ -100,6 +109,8 @@ def _digest_file(path: Path) -> str:
 
 
 def _search(folder: Path, pattern: str) -> list[str]:
+    if pattern == _LINK_TARGET:
+        return [os.path.realpath(folder)]
     if pattern.startswith("/"):
         with contextlib.suppress(OSError):
             return sorted(filter(re.compile(pattern[1:]).match, os.listdir(folder)))  # noqa: PTH208 (far quicker)

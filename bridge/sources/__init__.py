@@ -2,7 +2,8 @@
 
 Each has a row in `bridge.profile.frameworks`, and these functions:
 - `load(profile) -> Policy`;
-- `survey(path) -> Contents`, if its checkpoints have steps, runs or named policies;
+- `survey(path) -> Contents`, if its checkpoints have steps, runs or named policies (it also takes the
+  `kind`, if the source has the key `checkpoint_kind`);
 - `policy_name(text) -> str`, if a policy's name has several spellings;
 - `from_object(value, profile) -> Policy`, if it has live objects, and `environment_of(value)` if they hold theirs.
 

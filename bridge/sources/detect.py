@@ -25,11 +25,15 @@ from bridge.profile.model import source_keys
 
 @dataclass(frozen=True)
 class OpenCheckpoint:
-    """A checkpoint whose framework is known. For an archive, `path` lies in the temporary folder `unpacked_in`."""
+    """A checkpoint whose framework is known. For an archive, `path` lies in the temporary folder `unpacked_in`.
+
+    `kind` is the profile's `checkpoint_kind`.
+    """
 
     framework: Framework
     path: Path
     unpacked_in: Path | None = None
+    kind: str | None = None
 
     @functools.cached_property
     def contents(self) -> Contents:
@@ -38,6 +42,8 @@ class OpenCheckpoint:
         if survey is None:
             return Contents()
         with watch(None):  # A model does not depend on what only names it.
+            if self.kind and "checkpoint_kind" in source_keys(self.framework):
+                survey = functools.partial(survey, kind=self.kind)
             contents: Contents = survey(self.path)
         return contents
 
@@ -87,12 +93,12 @@ def open_checkpoint(source: Source) -> Iterator[OpenCheckpoint]:
     found = named if named and _recognizes(named, path) else _detect(path, source)
     if found or not is_packed(path):
         if not found and not recognize_run(path) and (run := _only_run(path, named)):
-            yield run
+            yield OpenCheckpoint(run.framework, run.path, kind=source.checkpoint_kind)
             return
         framework = named or found or recognize_run(path)
         if framework is None:
             raise _unknown_checkpoint(path)
-        yield OpenCheckpoint(framework, path)
+        yield OpenCheckpoint(framework, path, kind=source.checkpoint_kind)
         return
 
     with scratch_folder() as folder:
@@ -102,7 +108,7 @@ def open_checkpoint(source: Source) -> Iterator[OpenCheckpoint]:
             framework = named or found
             if framework is None:
                 raise _unknown_checkpoint(inner)
-            yield OpenCheckpoint(framework, inner, folder)
+            yield OpenCheckpoint(framework, inner, folder, source.checkpoint_kind)
         except InputError as error:
             # Files are named by their place in the archive, since the temporary folder will be gone.
             error.args = (str(error).replace(str(folder), str(path.parent)),)

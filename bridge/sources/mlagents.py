@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from bridge.checkpoints.contents import Contents, choose_policy
 from bridge.checkpoints.torch_files import peek_index, read_torch_file
 from bridge.errors import InputError, UnsupportedError
+from bridge.files import link_chain
 from bridge.files.tracking import find
 from bridge.findings import Finding
 from bridge.policy import Continuous, Discrete, Head, Input, Network, Policy
@@ -158,7 +159,7 @@ def load(profile: Profile) -> Policy:
         body = _TrainerBody(body_weights, [*processors, Processor("vector", (None,))], vectors_first=joins_vectors)
 
     step = _saved_step(content)
-    export = find_export(file, name, step, action_layers[0])
+    export = find_export(_as_saved(file), name, step, action_layers[0])
     goal_width = 0 if body.conditioned is None else body.conditioned.condition_size
     facts = settle_sensors(body.processors, body.vector_total, goal_width, profile, export, file)
     inputs = []
@@ -190,11 +191,12 @@ def load(profile: Profile) -> Policy:
 def _latest_files(path: Path) -> dict[str, Path]:
     """Each behavior's latest checkpoint in a run, a behavior's folder or a file. An unknown name is empty."""
     if not path.is_dir():
-        if numbered := _NUMBERED.match(path.name):
+        saved = _as_saved(path)
+        if numbered := _NUMBERED.match(saved.name):
             return {numbered[1]: path}
-        folder = path.absolute().parent
+        folder = saved.absolute().parent
         in_a_run = find(folder, _NUMBERED) or find(folder.parent, re.compile(r"(run_logs|configuration\.yaml)$"))
-        return {folder.name if in_a_run and path.name == _LATEST else "": path}
+        return {folder.name if in_a_run and saved.name == _LATEST else "": path}
 
     files = _latest_in(path)
     if not files:
@@ -206,6 +208,14 @@ def _latest_files(path: Path) -> dict[str, Path]:
             code="unknown-checkpoint",
         )
     return files
+
+
+def _as_saved(file: Path) -> Path:
+    """The file under the name that the trainer gave it, if it is reached by a link."""
+    for place in reversed(link_chain(file)):
+        if place.name == _LATEST or _NUMBERED.match(place.name):
+            return place
+    return file
 
 
 def _latest_in(folder: Path) -> dict[str, Path]:

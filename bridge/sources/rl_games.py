@@ -35,9 +35,9 @@ _EPSILON = 1e-5
 _CLIP = 5.0
 
 
-def survey(path: Path) -> Contents:
-    """The run's name, and the epoch of its latest checkpoint."""
-    file = _choose_file(Source.model_construct(checkpoint=path))
+def survey(path: Path, kind: str | None = None) -> Contents:
+    """The run's name, and the epoch of its checkpoint of that `kind`."""
+    file = _choose_file(Source.model_construct(checkpoint=path, checkpoint_kind=kind))
     return _contents(file, isaac_lab.read_checkpoint(file, "rl_games"))
 
 

@@ -47,9 +47,9 @@ class _SavedActor:
     statistics: Weights
 
 
-def survey(path: Path) -> Contents:
-    """The run's name, and the iteration of its latest checkpoint."""
-    return _contents(_choose_file(Source.model_construct(checkpoint=path)))
+def survey(path: Path, kind: str | None = None) -> Contents:
+    """The run's name, and the iteration of its checkpoint of that `kind`."""
+    return _contents(_choose_file(Source.model_construct(checkpoint=path, checkpoint_kind=kind)))
 
 
 def load(profile: Profile) -> Policy:

@@ -40,9 +40,9 @@ _OTHER_ROLE_FILE = re.compile(r"(.*_)?(value|critic|discriminator)(_\d+)*")
 _FILE_PATTERNS = ("agent_*.pt", "best_agent.pt", "policy_*.pt", "best_policy.pt", "q_network_*.pt", "best_q_network.pt")
 
 
-def survey(path: Path) -> Contents:
-    """The run's name, the timestep of its latest checkpoint, and the agents of a multi-agent run."""
-    file = _choose_file(Source.model_construct(checkpoint=path))
+def survey(path: Path, kind: str | None = None) -> Contents:
+    """The run's name, the timestep of its checkpoint of that `kind`, and the agents of a multi-agent run."""
+    file = _choose_file(Source.model_construct(checkpoint=path, checkpoint_kind=kind))
     return _contents(file, isaac_lab.read_checkpoint(file, "skrl"))
 
 

@@ -10,8 +10,8 @@ from typing import Any, Literal
 from bridge.checkpoints.contents import Contents
 from bridge.checkpoints.pickles import load_pickle, read_pickle, read_pickled_dict
 from bridge.errors import InputError, UnsupportedError
-from bridge.files import peek, read_json
-from bridge.files.tracking import find
+from bridge.files import link_chain, peek, read_json
+from bridge.files.tracking import find, note_link
 
 CONSTRUCTOR = "class_and_ctor_args.pkl"
 MODULES = "learner_group/learner/rl_module"
@@ -209,6 +209,22 @@ def _iteration(root: Path) -> int | None:
 
 
 def _checkpoint_at(path: Path) -> RllibCheckpoint | None:
+    """A link to a part of an Algorithm's checkpoint means the whole, which holds the filter and the config."""
+    found = _checkpoint_by_names(path)
+    if found and (found.algorithm or found.kind == "single-file"):
+        return found
+    real = Path(os.path.realpath(path))
+    if real == path.absolute():
+        return found
+    for place in (*link_chain(path)[1:], real):
+        behind = _checkpoint_by_names(place)
+        if behind and (behind.algorithm or found is None):
+            note_link(path)
+            return behind
+    return found
+
+
+def _checkpoint_by_names(path: Path) -> RllibCheckpoint | None:
     names = _names(path)
     if not names:
         return _checkpoint_of_file(path)

@@ -13,7 +13,7 @@ from bridge.checkpoints.pickles import read_pickle
 from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import DiscreteSpace
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
-from bridge.files import read_json
+from bridge.files import link_chain, read_json
 from bridge.files.tracking import find
 from bridge.profile import Profile
 from bridge.sources.questions import Questions
@@ -135,8 +135,19 @@ def _parsed(space: Any) -> Any:
     return parse_space(space) if isinstance(space, str) else space
 
 
+def _folders_of(file: Path) -> list[Path]:
+    """The folders that a file lies in. Where it or its folder is a link, the one that it was saved in comes first."""
+    folders: list[Path] = []
+    for place in reversed(link_chain(file.absolute())):
+        folders += reversed(link_chain(place.parent))
+    return folders
+
+
 def _stated_version(file: Path) -> tuple[int, ...] | None:
-    for metadata in find(file.parent, "*.tune_metadata"):
+    files = []
+    for folder in _folders_of(file):
+        files += find(folder, "*.tune_metadata")
+    for metadata in files:
         with contextlib.suppress(InputError, LookupError, TypeError):
             version = parse_version(read_pickle(metadata)["ray_version"])
             if version is not None and version <= (2, 0):
@@ -160,7 +171,10 @@ def _version_by_layout(worker: Mapping[str, Any], state: Any, weights: Any, filt
 
 def _read_params(file: Path) -> dict[str, Any] | None:
     """The trial's config. The pickle is better: the JSON has spaces and classes only as text."""
-    for folder in list(file.absolute().parents)[:2]:
+    folders = []
+    for folder in _folders_of(file):
+        folders += [folder, folder.parent]
+    for folder in folders:
         json_files = find(folder, "params.json")
         for found in find(folder, "params.pkl"):
             try:

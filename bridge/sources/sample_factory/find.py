@@ -7,7 +7,7 @@ from typing import Any
 from bridge.checkpoints.contents import Contents, choose_policy
 from bridge.checkpoints.torch_files import peek_index, read_torch_file
 from bridge.errors import InputError
-from bridge.files import read_json
+from bridge.files import link_chain, read_json
 from bridge.files.tracking import find
 
 _CONFIGS = ("config.json", "cfg.json")
@@ -28,16 +28,17 @@ def recognize(path: Path) -> bool:
     return all(word in index for word in (b"train_step", b"env_steps", b"best_performance", b"model"))
 
 
-def survey(path: Path) -> Contents:
-    """Find the policies, the latest step and the experiment's name."""
+def survey(path: Path, kind: str | None = None) -> Contents:
+    """Find the policies, the step of the checkpoint of that `kind`, and the experiment's name."""
     folders = policy_folders(path.parent if path.name in _CONFIGS else path)
     if not folders:
         return contents_of(path, None if _FILE.fullmatch(path.name) else read_torch_file(path))
     config = find_config(next(iter(folders.values())))
-    kind = str(read_config(config).get("load_checkpoint_kind")) if config else "latest"
+    if kind is None and config:
+        kind = str(read_config(config).get("load_checkpoint_kind"))
     steps = []
     for folder in folders.values():
-        if files := _files(folder, kind) or _files(folder, None):
+        if files := _files(folder, kind or "latest") or _files(folder, None):
             steps.append(_counters(files[-1])[1])
     return Contents(
         policies=tuple(folders) if len(folders) > 1 else (),
@@ -66,8 +67,9 @@ def policy_folders(path: Path) -> dict[str, Path]:
     """The folders of checkpoints that `path` means, by policy: p0, p1..."""
     if not path.is_dir():
         return {}
-    if name := _policy_of(path.absolute()):
-        return {name: path}
+    for place in link_chain(path.absolute()):
+        if name := _policy_of(place):
+            return {name: path}
     numbered = []
     for folder in find(path, "checkpoint_p*"):
         match = _POLICY.fullmatch(folder.name)
@@ -102,11 +104,12 @@ def choose_file(folder: Path, kind: str, *, insist: bool) -> Path:
 
 
 def find_config(path: Path) -> Path | None:
-    """The config beside a checkpoint, or that of the experiment around it."""
-    folder = path.absolute() if path.is_dir() else path.absolute().parent
-    folders = [folder]
-    while _policy_of(folders[-1]):
-        folders.append(folders[-1].parent)
+    """The config beside a checkpoint, or that of the experiment around it. A link's target is looked at first."""
+    folders = []
+    for place in reversed(link_chain(path.absolute())):
+        folders.append(place if place.is_dir() else place.parent)
+        while _policy_of(folders[-1]):
+            folders.append(folders[-1].parent)
     for folder in folders:
         for name in _CONFIGS:
             if found := find(folder, name):

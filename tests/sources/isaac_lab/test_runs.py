@@ -126,3 +126,12 @@ def test_settings_are_read_without_running_their_tags(tmp_path):
     settings = read_settings(tmp_path / "agent.yaml")
     assert (settings.items("a"), settings.text("c")) == ([1, 2], "own.Model")
     assert not (tmp_path / "ran").exists()
+
+
+def test_the_best_checkpoint_is_not_named_by_the_latest_step(tmp_path):
+    run, best = run_of("rlgames_ppo_isaac", tmp_path), {"checkpoint_kind": "best"}
+    file = run / "nn/walker.pth"
+    torch.save(torch.load(file, weights_only=False) | {"epoch": 1}, file)
+    assert bridge.convert(run, tmp_path / "{step}.onnx", source=best).output == str(tmp_path / "1.onnx")
+    with pytest.raises(InputError, match="records none"):
+        bridge.convert(run_of("skrl1_ppo_shared", tmp_path), tmp_path / "{step}.onnx", source=best)

@@ -304,3 +304,8 @@ def test_check_reports_and_convert_mends_the_tanh_in_the_trainers_export(tmp_pat
     recorded = np.load(HERE / "sac_export.npz")
     got = File(result.output)(recorded["obs_0"])[GREEDY]
     np.testing.assert_allclose(got, recorded["continuous"], atol=1e-4)
+
+
+def test_a_link_finds_the_twin_of_its_target(tmp_path):
+    (tmp_path / "latest.pt").symlink_to(RUNS / "0.26.0_vectors/Agent/checkpoint.pt")
+    assert "original" in convert(tmp_path / "latest.pt", tmp_path).compared_with

@@ -13,6 +13,7 @@ import torch
 import bridge
 from bridge.checkpoints.contents import Contents
 from bridge.errors import InputError, MissingKeyError
+from bridge.files.tracking import Dependencies, watch
 from bridge.sources.rllib.find import recognize, survey
 from tests.paths import CASES, ROOT
 from tests.sources.rllib.playing import codes
@@ -229,3 +230,20 @@ def test_a_survey_needs_no_torch_and_a_conversion_no_ray():
         "assert not {'ray', 'gymnasium', 'tensorflow'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, case(NEW), case("old210_ppo_tf")], check=True)
+
+
+@pytest.mark.parametrize("inner", ["learner_group", MODULE, f"{MODULE}/module_state.pkl"])
+def test_a_link_to_a_part_means_the_whole_too(inner, tmp_path):
+    (tmp_path / "latest").symlink_to(case(NEW) / inner)
+    assert codes(convert(NEW, tmp_path / "latest", tmp_path)) == []
+
+
+def test_a_batch_notices_that_a_link_leads_elsewhere(tmp_path):
+    link, seen = tmp_path / "latest", Dependencies()
+    link.symlink_to(case(NEW) / MODULE)
+    with watch(seen):
+        bridge.build(link)
+    assert seen.unchanged()
+    link.unlink()
+    link.symlink_to(copy(NEW, tmp_path / "other") / MODULE)
+    assert not seen.unchanged()

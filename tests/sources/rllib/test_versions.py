@@ -198,3 +198,10 @@ def test_the_published_soccer_policy_takes_one_sensor_or_two(tmp_path):
 def test_the_published_pendulum_policy_converts(tmp_path):
     result = bridge.convert(SHARED / "public" / "rllib2_newstack_pendulum", tmp_path / "model.onnx")
     assert (result.behavior.sensors[0].shape, result.behavior.continuous, codes(result)) == ((3,), 1, [])
+
+
+@pytest.mark.parametrize("inner", ["*/checkpoint-0", "checkpoint_*"])
+def test_a_link_finds_the_params_of_its_target(inner, trial, tmp_path):
+    folder, episode = trial("filter")
+    (tmp_path / "latest").symlink_to(next(folder.glob(inner)))
+    assert_plays(tmp_path / "latest", episode, tmp_path)

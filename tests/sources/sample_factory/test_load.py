@@ -245,3 +245,18 @@ def test_damage_ends_in_a_policy_or_our_own_error(name, tmp_path):
         except InputError:
             outcomes.add(False)
     assert outcomes == {True, False}
+
+
+def test_a_link_finds_the_config_of_its_target(tmp_path):
+    latest = max(GRU.glob("*/*.pth"))
+    for name, target in (("file.pth", latest), ("folder", latest.parent)):
+        (tmp_path / name).symlink_to(target)
+        assert "12,352 steps" in read(tmp_path / name, actions={"continuous": 3}).description
+
+
+def test_the_best_checkpoint_is_named_by_its_own_step(tmp_path):
+    experiment = shutil.copytree(GRU, tmp_path / "walker")
+    best = next(experiment.glob("*/best*"))
+    best.rename(best.with_name("best_000000002_64_reward_1.0.pth"))
+    keys = {"source": {"checkpoint_kind": "best"}, "actions": {"continuous": 3}}
+    assert bridge.convert(experiment, tmp_path / "{step}.onnx", **keys).output == str(tmp_path / "64.onnx")
