@@ -88,6 +88,21 @@ def test_the_commands_on_a_page_run_in_order(page, template, tmp_path, monkeypat
             assert done.exit_code == bool(MEANT_TO_FAIL.search(line)), f"{line}\n{done.output}"
 
 
+def test_the_readme_shows_what_the_demo_prints(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    printed = CliRunner().invoke(app, ["demo"], env={"COLUMNS": "80"}).stdout.replace("\\", "/")
+    (shown,) = re.findall(r"```text\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)
+    parts = shown.split("  ...\n")
+    assert re.fullmatch(".*".join(map(re.escape, parts)), printed, re.DOTALL), printed
+
+
+def test_the_architecture_page_has_the_layers_that_are_enforced():
+    enforced = re.search(r"^layers = \[\n(.*?)\n\]", (ROOT / "pyproject.toml").read_text("utf-8"), re.M | re.S)[1]
+    rows = re.findall(r"^\| (`\w+`(?:, `\w+`)*) \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.M)
+    shown = [set(re.findall(r"\w+", row)) for row in reversed(rows)]
+    assert shown == [set(re.findall(r"\w+", line)) for line in enforced.splitlines()]
+
+
 def test_each_source_has_an_example_that_shows_its_command():
     assert all(commands(example) for example in EXAMPLES)
     assert all(any(example.stem.endswith(row.name) for example in EXAMPLES) for row in FRAMEWORKS)
