@@ -215,9 +215,7 @@ def _transpose(graph: GraphAnalysis, node: Node) -> Iterator[str]:
 
 
 def _upsample(graph: GraphAnalysis, node: Node) -> Iterator[str]:
-    scales = graph.value(node.input(1))
-    whole = scales is not None and scales.shape == (4,) and (scales[:2] == 1).all() and not (scales % 1).any()
-    if not whole or node.attrs.get("mode", "nearest") != "nearest":
+    if not hazards.scales_by_whole_factors(graph, node) or node.attrs.get("mode", "nearest") != "nearest":
         yield "must be `nearest`, by constant whole factors of height and width"
 
 

@@ -41,6 +41,12 @@ def has_proven_groups(graph: GraphAnalysis, conv: Node) -> bool:
     return groups == 1 or (depthwise and len(set(conv.attrs.get("pads", [0]))) == 1)
 
 
+def scales_by_whole_factors(graph: GraphAnalysis, resize: Node) -> bool:
+    """Whether a resize scales only height and width, by stored whole numbers. Others round differently."""
+    scales = graph.value(resize.inputs[-1])
+    return scales is not None and scales.shape == (4,) and bool((scales[:2] == 1).all()) and not (scales % 1).any()
+
+
 def swaps_two_axes(transpose: Node) -> bool:
     """Whether a Transpose exchanges exactly two axes, and leaves the batch first."""
     order = transpose.attrs.get("perm", [])

@@ -167,12 +167,6 @@ def _where(graph: GraphAnalysis, node: Node) -> Iterator[str]:
         yield "has a condition of another shape than its result"
 
 
-def _whole_factors(graph: GraphAnalysis, node: Node) -> Iterator[str]:
-    scales = graph.value(node.inputs[-1])
-    if scales is None or scales.shape != (4,) or (scales % 1).any() or (scales[:2] != 1).any():
-        yield "does not scale height and width by whole factors"
-
-
 def _pad(graph: GraphAnalysis, node: Node) -> Iterator[str]:
     pads = graph.integers(node, "pads", 1) or [-1]
     if min(pads) < 0 or any(pads[0:2] + pads[4:6]):
@@ -217,7 +211,7 @@ OPERATORS: dict[str, tuple[Callable[[GraphAnalysis, Node], Iterator[str]], ...]]
     **dict.fromkeys(("Add", "Mul"), (_broadcast, _beside_conv)),
     **dict.fromkeys(("Clip", "Slice", "Split", *REDUCTIONS), (_stored_arguments,)),
     **dict.fromkeys(("Squeeze", "Unsqueeze"), (_stored_arguments, _positive_axes)),
-    **dict.fromkeys(("Resize", "Upsample"), (_ranks(4), _stored_arguments, _whole_factors)),
+    **dict.fromkeys(("Resize", "Upsample"), (_ranks(4), _stored_arguments)),
     **dict.fromkeys(("ArgMax", "LogSoftmax", "Multinomial"), (_ranks(2),)),
     **dict.fromkeys(POOLING, (_ranks(4),)),
     "BatchNormalization": (_ranks(2, 4),),

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from onnx import TensorProto
 
+from bridge.checks.graph import hazards
 from bridge.checks.graph.analysis import INTEGERS, MOVES, GraphAnalysis
 from bridge.checks.graph.rules.axes import ONE_AXIS_SOFTMAX
 from bridge.onnx_graph import Node
@@ -89,6 +90,8 @@ def operand_doubts(graph: GraphAnalysis, node: Node) -> Iterator[str]:
     old_softmax = node.op in ("Softmax", "LogSoftmax") and graph.opset < ONE_AXIS_SOFTMAX
     if old_softmax and node.attrs.get("axis", 1) not in (-1, rank - 1):
         yield "covers several axes"
+    if node.op in ("Resize", "Upsample") and not hazards.scales_by_whole_factors(graph, node):
+        yield "does not scale height and width by whole factors"
     if node.op == "Mod" and node.output in graph.observed:
         yield "is proven only on shapes"
     if (node.op == "Conv" or node.op in POOLING) and rank > 4:
