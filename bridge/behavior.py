@@ -87,6 +87,11 @@ class Behavior:
         return f"sensors: {sensors}; actions: {' and '.join(actions) or 'none'}"
 
 
+def without_team(name: str) -> str:
+    """`Striker` for the full name `Striker?team=0`."""
+    return name.partition("?team=")[0]
+
+
 def within(part: Sequence[object], whole: Sequence[object]) -> bool:
     """Whether `part` is `whole` with some items left out, as an agent with gaps is to the real one."""
     rest = iter(whole)

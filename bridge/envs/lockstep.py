@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from bridge.arrays import Array
+from bridge.behavior import without_team
 from bridge.envs import ImageFormat
 from bridge.envs.running import AgentKey, RunningPlayer
 from bridge.envs.spaces import BehaviorSpaces, check_image_format
@@ -175,7 +176,8 @@ class _PlayerRows:
 
     def play_on(self, started: float) -> None:
         """Begin a step of the game in which none of our agents acts."""
-        self.player.check_wait(started, f"the agents of {self._behavior_name or 'its behavior'}")
+        advice = " If agents that have ended start again only when the game is reset, use bridge.envs.make_parallel."
+        self.player.check_wait(started, f"the agents of {self._behavior_name or 'its behavior'}", advice)
         self.player.send({})
 
     def receive(self, step: BatchStep, spaces: BehaviorSpaces) -> bool:
@@ -231,10 +233,16 @@ class _PlayerRows:
         new = sorted(deciding - self.rows.keys())
         all_ended = all(self.rows[agent] in step.final_observations for agent in absent)
         if len(absent) != len(new) or not all_ended:
+            advice = _USE_PARALLEL
+            if not new and all(self.rows[agent] in step.final_observations for agent in deciding):
+                advice += (
+                    " Those that did ask had just begun an episode. If Decide On Episode Begin, or RequestDecision() "
+                    "in OnEpisodeBegin, is the cause, you can instead turn that off while training."
+                )
             raise UnsupportedError(
                 f"The agents of {self._behavior_name} do not decide together: on this step, {len(absent)} of the "
                 f"{len(self.rows)} that were playing asked for no decision, and {len(new)} others did. Here every "
-                f"agent must decide on every step, and none is made up. {_USE_PARALLEL}"
+                f"agent must decide on every step, and none is made up. {advice}"
             )
         for old_agent, new_agent in zip(absent, new, strict=True):
             self.rows[new_agent] = self.rows.pop(old_agent)
@@ -250,10 +258,9 @@ class _PlayerRows:
         """The full names, one for each team, under which our behavior has reported on the latest step."""
         names = []
         for name in self.player.reports:
-            without_team = name.partition("?team=")[0]
             if self._behavior_name is None:
-                self._behavior_name = without_team
-            if self._behavior_name in (name, without_team):
+                self._behavior_name = without_team(name)
+            if self._behavior_name in (name, without_team(name)):
                 names.append(name)
             elif not self._is_named:
                 raise InputError(

@@ -76,6 +76,7 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]
         self._ended: set[AgentKey] = set()
         self._sitting_out: set[AgentKey] = set()
         self._latest_observations: dict[str, Any] = {}
+        self._latest_masks: dict[str, Any] = {}
         self._can_play_on = False
         self._warned_of_idling = False
 
@@ -168,6 +169,7 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]
         self._ended.clear()
         self._sitting_out.clear()
         self._latest_observations.clear()
+        self._latest_masks.clear()
         self._can_play_on = False
         step = ParallelStep()
         with self._player.ending_on_error():
@@ -202,6 +204,8 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]
             if agent not in step.observations:
                 step.add(agent, deciding=False)
                 step.observations.waiting[agent] = self._latest_observations[agent]
+                if agent in self._latest_masks:
+                    step.infos[agent]["action_mask"] = self._latest_masks[agent]
         # If every agent of the game is between two episodes, it needs no reset.
         self._can_play_on = not self._names and not self._sitting_out
         return step
@@ -269,7 +273,7 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]
                     continue
                 step.observations[agent] = self._latest_observations[agent] = spaces.observation(sensors, row)
                 if report.masks is not None:
-                    step.infos[agent]["action_mask"] = spaces.action_mask(report.masks[row])
+                    step.infos[agent]["action_mask"] = self._latest_masks[agent] = spaces.action_mask(report.masks[row])
 
     def _sit_out(self, key: AgentKey) -> None:
         """Leave an agent idle. Among other teams or behaviors, that changes the game which they learn."""

@@ -106,14 +106,15 @@ class RunningPlayer:
         with self.ending_on_error():
             self.reports = self._player.receive()
 
-    def check_wait(self, started: float, whom: str) -> None:
+    def check_wait(self, started: float, whom: str, advice: str = "") -> None:
         """End a wait, begun at the monotonic time `started`, in which the game goes on and `whom` never decides."""
         if time.monotonic() - started < self.settings.timeout:
             return
         with self.ending_on_error():
             raise PlayerError(
                 f"Timed out: the game runs, but {whom} asked for no decision within {self.settings.timeout:g} s. Its "
-                f"behaviors so far are {', '.join(self.behaviors) or 'none'}. If it is only slow, raise `timeout`.",
+                f"behaviors so far are {', '.join(self.behaviors) or 'none'}. If it is only slow, raise `timeout`."
+                f"{advice}",
                 code="player-timeout",
             )
 

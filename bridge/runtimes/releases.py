@@ -44,8 +44,8 @@ _GITHUB_RELEASES = {
 
 
 def version_numbers(version: str) -> tuple[int, ...]:
-    """(2, 3, 0) for 2.3.0-exp.3."""
-    return tuple(map(int, version.partition("-")[0].split(".")))
+    """(2, 3, 0) for 2.3.0-exp.3, and () if the version is not known."""
+    return tuple(map(int, re.findall(r"\d{1,9}", version.partition("-")[0])[:3]))
 
 
 def version_order(version: str) -> tuple[tuple[int, ...], bool, str]:

@@ -16,7 +16,7 @@ import numpy as np
 from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 
-from bridge.behavior import Behavior, Sensor
+from bridge.behavior import Behavior, Sensor, without_team
 from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.runtimes.project import find_project, read_packages
@@ -103,7 +103,7 @@ class Demonstration:
             branches = (mask_size,)
         elif branch_count > len(branches) or old_action_count > continuous + len(branches):
             gaps = ("Actuator components add actions, and a demo does not record the sizes of their branches.",)
-        name = str(self._brain.brain_name).partition("?team=")[0]
+        name = without_team(self.full_behavior_name)
         return Behavior(self._sensors, continuous, branches, name, gaps=gaps)
 
     def has_branches(self, branches: tuple[int, ...]) -> bool:

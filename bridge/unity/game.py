@@ -4,7 +4,7 @@ import dataclasses
 import logging
 from pathlib import Path
 
-from bridge.behavior import Behavior
+from bridge.behavior import Behavior, without_team
 from bridge.errors import PlayerError
 from bridge.profile.model import EDITOR, SIMULATED
 from bridge.profile.validation import PlayerSettings
@@ -49,8 +49,8 @@ def read_game(settings: PlayerSettings, name: str | None = None) -> list[Behavio
     with open_player(settings) as player:
         player.reset()
         for step in range(_MAX_STEPS):
-            seen = [_without_team(full_name) for full_name in player.behaviors]
-            if step >= _STEPS and seen and (name is None or _without_team(name) in seen):
+            seen = [without_team(full_name) for full_name in player.behaviors]
+            if step >= _STEPS and seen and (name is None or without_team(name) in seen):
                 break
             player.step({})
         if not player.behaviors:
@@ -60,11 +60,7 @@ def read_game(settings: PlayerSettings, name: str | None = None) -> list[Behavio
             )
         behaviors: list[Behavior] = []
         for full_name, behavior in sorted(player.behaviors.items()):
-            behavior = dataclasses.replace(behavior, name=_without_team(full_name))
+            behavior = dataclasses.replace(behavior, name=without_team(full_name))
             if not any(other.name == behavior.name and other.fits(behavior) for other in behaviors):
                 behaviors.append(behavior)
     return behaviors
-
-
-def _without_team(name: str) -> str:
-    return name.partition("?team=")[0]

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Mapping
 
-from bridge.behavior import Behavior
+from bridge.behavior import Behavior, without_team
 from bridge.errors import BridgeError, CheckError, InputError, PlayerError
 from bridge.profile.validation import Validation
 from bridge.validate.models import LoadedModel
@@ -94,7 +94,3 @@ class ModelAssignment:
             )
         if fitting:
             self._models[fitting[0]] = self._models.pop(None)
-
-
-def without_team(name: str) -> str:
-    return name.partition("?team=")[0]

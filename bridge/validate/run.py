@@ -4,15 +4,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from bridge.behavior import Behavior
+from bridge.behavior import Behavior, without_team
 from bridge.checks.images import check_image_sensors
 from bridge.checks.observations import compare_observations
 from bridge.findings import Finding
 from bridge.profile.validation import Validation
+from bridge.runtimes.releases import version_numbers
 from bridge.unity import simulated
-from bridge.unity.player.images import version_numbers
 from bridge.validate import scores
-from bridge.validate.assignment import without_team
 from bridge.validate.models import LoadedModel
 from bridge.validate.result import EngineDifference, ReplayResult, ValidationResult
 from bridge.validate.scores import BehaviorLog

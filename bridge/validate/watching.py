@@ -4,12 +4,12 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from bridge.behavior import without_team
 from bridge.errors import BridgeError, CheckError, InputError, PlayerError
 from bridge.profile.validation import Validation
 from bridge.unity import shipped
 from bridge.unity.player.process import PlayerProcess
 from bridge.unity.shipped import RecordedAgent, ShippedEvents
-from bridge.validate.assignment import without_team
 from bridge.validate.models import LoadedModel
 from bridge.validate.rollout import Progress
 

@@ -223,3 +223,17 @@ def test_torchrl_collects_from_the_vector_environment(connect):
     rollout = env.rollout(5, break_when_any_done=False)
     assert rollout["next", "terminated"][0].ravel().tolist() == [False, False, False, True, False]
     np.testing.assert_array_equal(rollout["next", "observation"][:, 3], game.last_of_episode[0])
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ([[ends(1), decides(1)]], "Decide On Episode Begin"),
+        ([[ends(1), ends(2)], []], "only when the game is reset"),
+    ],
+)
+def test_a_game_that_restarts_agents_in_its_own_way_gets_the_cause(connect, steps, words):
+    env = connect(make_vector, PlayedBack([decides(1), decides(2)], *steps), timeout=1)
+    env.reset()
+    with pytest.raises(bridge.BridgeError, match=words):
+        env.step(column(0, 0))

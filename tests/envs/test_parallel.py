@@ -53,6 +53,14 @@ def test_agents_come_go_and_decide_at_their_own_times(connect):
     assert (env.reset()[0], game.resets) == ({A0: [40], A1: [50]}, 2)
 
 
+def test_an_agent_that_waits_keeps_its_mask(connect):
+    first, second = decides(1, action_mask=[False, True]), decides(2, action_mask=[True, False])
+    env = connect(make_parallel, PlayedBack([first, second], [first], continuous=0, branches=(2,)))
+    env.reset()
+    info = env.step({A0: 0, A1: 1})[4][A1]
+    assert (info["deciding"], info["action_mask"].tolist()) == (False, [0, 1])
+
+
 def test_with_spare_names_a_restarted_agent_plays_on(connect):
     env = connect(
         make_parallel,
@@ -109,6 +117,7 @@ def test_pettingzoos_own_check_passes_without_a_warning(connect):
 
 
 @pytest.mark.filterwarnings("ignore:Live agent was not given observation")
+@pytest.mark.filterwarnings("ignore:An agent of")
 def test_pettingzoos_own_check_passes_where_agents_wait(connect):
     parallel_api_test(connect(make_parallel, comings_and_goings()), num_cycles=10)
 

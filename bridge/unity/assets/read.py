@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from bridge.behavior import Behavior
+from bridge.behavior import Behavior, without_team
 from bridge.errors import InputError
 from bridge.unity.assets.agents import read_agents
 from bridge.unity.assets.guids import guid_of
@@ -42,7 +42,7 @@ def choose_behavior(behaviors: Sequence[Behavior], name: str | None, path: objec
     """The only one of `behaviors`, or the one called `name`. `path` says where they were found, for messages."""
     chosen = list(behaviors)
     if name is not None:
-        chosen = [behavior for behavior in behaviors if behavior.name == name.partition("?team=")[0]]
+        chosen = [behavior for behavior in behaviors if behavior.name == without_team(name)]
     if len(chosen) == 1:
         return chosen[0]
     listing = "".join(f"\n  {behavior.name!r}: {behavior}" for behavior in chosen or behaviors)

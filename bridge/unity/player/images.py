@@ -9,7 +9,6 @@ All of them announce the same protocol version, and each release of mlagents-env
 """
 
 import io
-import re
 import struct
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -18,16 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from bridge.behavior import Sensor
+from bridge.runtimes.releases import version_numbers
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 # Dimension properties: 1 is none, 2 is translational equivariance, which marks height and width.
 CHANNELS_FIRST = (1, 2, 2)
 CHANNELS_LAST = (2, 2, 1)
-
-
-def version_numbers(package_version: str) -> tuple[int, ...]:
-    """(2, 3, 0) for 2.3.0-exp.3, and () if the version is not known."""
-    return tuple(int(part) for part in re.findall(r"\d{1,9}", package_version)[:3])
 
 
 @dataclass(frozen=True)
