@@ -1,5 +1,6 @@
 """The command line: parse, call, print. This module imports little, so that Ctrl-C is handled from the start."""
 
+import _thread
 import atexit
 import contextlib
 import errno
@@ -7,6 +8,7 @@ import io
 import os
 import signal
 import sys
+import threading
 from typing import Any, NoReturn
 
 from bridge.errors import InputError
@@ -25,10 +27,19 @@ def __getattr__(name: str) -> Any:
 
 def main() -> None:
     """The `mlagents-bridge` command."""
+    sys.unraisablehook = _repeat_lost_interrupt
     try:
         _run()
     except KeyboardInterrupt:
         _exit_at_once(_INTERRUPTED)
+
+
+def _repeat_lost_interrupt(unraisable: "sys.UnraisableHookArgs") -> None:
+    """Python prints and then drops a Ctrl-C that arrives in a finalizer, and every import runs one."""
+    if unraisable.exc_type is KeyboardInterrupt:
+        threading.Timer(0.01, _thread.interrupt_main).start()
+    else:
+        sys.__unraisablehook__(unraisable)
 
 
 def _run() -> None:

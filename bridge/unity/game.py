@@ -8,6 +8,7 @@ from bridge.behavior import Behavior, without_team
 from bridge.errors import PlayerError
 from bridge.profile.model import EDITOR, SIMULATED
 from bridge.profile.validation import PlayerSettings
+from bridge.unity import simulated
 from bridge.unity.player.builds import looks_like_build
 
 # Enough for every agent that is there from the start, since a Decision Period is at most 20.
@@ -47,6 +48,8 @@ def read_game(settings: PlayerSettings, name: str | None = None) -> list[Behavio
     if settings.editor:
         logging.getLogger("bridge").warning("Press Play in the Unity Editor within %g s.", settings.timeout)
     with open_player(settings) as player:
+        if player.name == simulated.PLAYER_NAME and not simulated.is_named_by(settings.build):
+            logging.getLogger("bridge").warning("It is the simulated player that has connected, and not Unity.")
         player.reset()
         for step in range(_MAX_STEPS):
             seen = [without_team(full_name) for full_name in player.behaviors]

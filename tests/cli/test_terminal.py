@@ -40,11 +40,13 @@ def test_a_closed_standard_output_gives_no_traceback(redirection):
     assert "Exception" not in done.stderr
 
 
-def test_ctrl_c_during_imports_gives_no_traceback():
+@pytest.mark.parametrize("interrupt", ["signal.raise_signal(2)", "InFinalizer() and None or time.sleep(0.5)"])
+def test_ctrl_c_during_imports_gives_no_traceback(interrupt):
     done = python(
-        "import sys, signal\n"
+        "import sys, signal, time\n"
+        "class InFinalizer:\n    def __del__(self): signal.raise_signal(2)\n"
         "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
-        "sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'typer' and signal.raise_signal(2))\n"
+        f"sys.addaudithook(lambda event, args: event == 'import' and args[0] == 'typer' and ({interrupt}))\n"
         "import bridge.cli; bridge.cli.main()"
     )
     assert (done.returncode, done.stderr) == (130, "")
