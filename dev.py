@@ -60,8 +60,8 @@ def main(arguments: list[str]) -> None:
     if not arguments or arguments[0] not in TASKS:
         print(__doc__, file=sys.stderr)
         sys.exit(2)
-    if not (3, 10) <= sys.version_info[:2] <= (3, 13):
-        sys.exit(f"mlagents-bridge needs Python 3.10 to 3.13, and this is {sys.version.split()[0]}.")
+    if not (3, 10) <= sys.version_info[:2] <= (3, 14):
+        sys.exit(f"mlagents-bridge needs Python 3.10 to 3.14, and this is {sys.version.split()[0]}.")
     extras, commands = TASKS[arguments[0]]
     install(extras)
     for command in commands[:-1]:

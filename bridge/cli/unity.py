@@ -115,7 +115,9 @@ def build(
             show_default="PROJECT/Builds/PLATFORM",
         ),
     ] = None,
-    model: Annotated[list[Path] | None, typer.Option(help="A model to put in the player; repeatable.")] = None,
+    model: Annotated[
+        list[Path] | None, typer.Option(help="A model to put in the player, for --shipped and --in-engine; repeatable.")
+    ] = None,
     scene: Annotated[
         list[Path] | None, typer.Option(help="A scene to build; repeatable.", show_default="Build Settings' scenes")
     ] = None,
