@@ -14,6 +14,8 @@ from bridge.arrays import Array
 from bridge.errors import InputError
 from bridge.messages import listing
 from bridge.policy import Discrete
+from bridge.policy.inputs import within_bounds
+from bridge.profile import Observation
 from bridge.sources.torch.agent_calls import AgentRun, EntryPoint, argument_forms, entry_points, run_agent
 from bridge.sources.torch.assemble import AdaptedModule
 from bridge.sources.torch.noise import UNIFORM_LEVELS
@@ -24,6 +26,7 @@ from bridge.sources.user_code import undisturbed
 from bridge.sources.user_code.purity import example_observations
 
 _SAMPLES = 12
+_LARGE_SCALES = np.geomspace(3, 1000, _SAMPLES)
 UNSEEN_STEPS = "steps in numpy, TorchScript or other methods"
 
 
@@ -87,14 +90,46 @@ class _Comparer:
     def compare_all(self, entries: Sequence[EntryPoint]) -> list[AgentComparison]:
         comparisons = []
         for entry in entries:
-            own = []
-            for for_agent, for_part in self._observation_pairs():
-                if runs := self._run(entry, for_agent, UNIFORM_LEVELS[0]):
-                    own.append(self._compare(entry, runs, for_agent, for_part))
+            own = self._compare_pairs(entry, self._observation_pairs())
             best = _best([one for one in own if one]) if own else self._compare_at_other_width(entry)
+            if best and best.same_actions:
+                # Only large values reach a clip. They come second, since an agent may fail on them.
+                large = self._compare_pairs(entry, self._large_pairs())
+                if large and all(one and one.differs for one in large):
+                    best = large[0]
             if best:
                 comparisons.append(best)
         return comparisons
+
+    def _compare_pairs(
+        self, entry: EntryPoint, pairs: Iterator[tuple[list[Tensor], list[Tensor]]]
+    ) -> list[AgentComparison | None]:
+        """One comparison for each pair of observations on which the agent runs."""
+        comparisons = []
+        for for_agent, for_part in pairs:
+            if runs := self._run(entry, for_agent, UNIFORM_LEVELS[0]):
+                comparisons.append(self._compare(entry, runs, for_agent, for_part))
+        return comparisons
+
+    def _large_pairs(self) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
+        """As `_observation_pairs`, with values as large as the spaces allow. Pixels have no larger ones."""
+        inputs = self.adapter.inputs
+        if any(one.layout for one in inputs):
+            return
+        examples = example_observations(inputs, _SAMPLES)
+        for index, one in enumerate(inputs):
+            if one.categories:
+                continue
+            values = examples[index].numpy() * _LARGE_SCALES.reshape(-1, *(1 for _ in one.shape))
+            values = values.clip(*_widest_range(self.adapter.profile.read_sensors))
+            if one.bounds is not None:
+                values = within_bounds(values, *one.bounds, one.whole)
+            examples[index] = torch.tensor(values, dtype=torch.float32)
+        if preprocessed := self.adapted.preprocess(examples):
+            yield preprocessed, preprocessed
+            yield examples, preprocessed
+        else:
+            yield examples, examples
 
     def _observation_pairs(self) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
         """What the agent may have been given in training, each with what the model then gives the part.
@@ -246,6 +281,15 @@ class _Comparer:
             return True
         has_choices = any(x.shape == indices.shape for x in choices)
         return False if has_choices or False in verdicts else None
+
+
+def _widest_range(sensors: Sequence[Observation]) -> tuple[float, float]:
+    """The lowest and the highest value that the profile allows in any sensor."""
+    lows, highs = [], []
+    for sensor in sensors:
+        lows.append(-np.inf if sensor.low is None else np.min(sensor.low))
+        highs.append(np.inf if sensor.high is None else np.max(sensor.high))
+    return min(lows, default=-np.inf), max(highs, default=np.inf)
 
 
 def _same_scores(theirs: Array, ours: Array, meaning: str, head: Discrete) -> bool:

@@ -161,3 +161,16 @@ def test_a_mask_is_passed_the_way_round_that_the_network_reads_it(convert, apply
     theirs = [scores.argmax(1) for scores in net.net(X).masked_fill(~allowed, -torch.inf).split(3, 1)]
     assert (file(X, action_masks=allowed)["deterministic_discrete_actions"] == torch.stack(theirs, 1).numpy()).all()
     assert any("True in its mask" in fact for fact in file.facts) == true_forbids
+
+
+def test_a_clip_that_only_large_values_reach_is_seen(convert):
+    keys = {"submodule": "actor", "outputs": "actions"}
+    clips_input = Agent(lambda self, x: self.actor(x.clamp(-10, 10)))
+    assert convert(clips_input, **keys).codes & LEFT_OUT == {"trunk-left-out"}
+    assert not convert(clips_input, normalizer={"mean": 1, "std": 2, "clip": 10}, **keys).codes & LEFT_OUT
+    assert not convert(clips_input, {"observations": [{"shape": [4], "low": -9, "high": 9}]}, **keys).codes & LEFT_OUT
+
+    clips_output = Agent(lambda self, x: self.actor(x).clamp(-5, 5))
+    clips_output.actor = nn.Linear(4, 3)
+    assert convert(clips_output, **keys).codes & LEFT_OUT == {"ending-left-out"}
+    assert not convert(clips_output, {"actions": {"low": -5, "high": 5}}, bounds="clip", **keys).codes & LEFT_OUT
