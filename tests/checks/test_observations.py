@@ -221,7 +221,7 @@ def test_validate_compares_and_plots(tmp_path, factor, mode):
     arguments = ["validate", path, "--build", "simulated", "--episodes", 1, "--report", tmp_path / "a.html", *mode]
     done = CliRunner().invoke(app, list(map(str, arguments)))
     assert done.exit_code == 0 and ("observations-differ" in done.stdout) == (factor != 1)
-    assert "Each value of obs_0 in training and in the game" in (tmp_path / "a.html").read_text("utf-8")
+    assert 'alt="obs_0 (VectorSensor_size8)"' in (tmp_path / "a.html").read_text("utf-8")
 
 
 @pytest.mark.parametrize(
