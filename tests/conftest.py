@@ -1,6 +1,24 @@
+import contextlib
 import os
+import tempfile
+from pathlib import Path
+
+import pytest
 
 # Ray must never start: it would contact cloud metadata addresses.
 os.environ.update(RAY_ENABLE_AUTO_CONNECT="0", RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
 os.environ.update(ORT_DISABLE_TELEMETRY="1", DOTNET_CLI_TELEMETRY_OPTOUT="1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def skip_links_where_there_are_none():
+    """Windows makes symbolic links only in Developer Mode, and Wine not at all. A test that makes one then skips."""
+    possible = False
+    with tempfile.TemporaryDirectory() as folder, contextlib.suppress(OSError):
+        Path(folder, "link").symlink_to("target")
+        possible = Path(folder, "link").is_symlink()
+    with pytest.MonkeyPatch.context() as patch:
+        if not possible:
+            patch.setattr(Path, "symlink_to", lambda *_, **__: pytest.skip("this system makes no symbolic links"))
+        yield

@@ -9,12 +9,11 @@ from pathlib import Path
 from bridge.batch.passed_over import PassedOver
 from bridge.convert.naming import has_fields
 from bridge.errors import InputError
-from bridge.files import decode_text, peek
+from bridge.files import decode_text, is_converted, peek
 from bridge.files.globs import expand_glob, is_glob, leads_back, list_folder, natural_order, real_path
 from bridge.profile import is_profile
 from bridge.profile.frameworks import Framework
 from bridge.sources.detect import recognize, recognize_run
-from bridge.version import PRODUCER
 
 MAX_DEPTH = 16
 # What lies beside checkpoints, and so is caught by a wide glob.
@@ -163,4 +162,4 @@ def _looks_like_profile(path: Path) -> bool:
 
 
 def _is_our_model(path: Path) -> bool:
-    return path.suffix == ".onnx" and PRODUCER.encode() in peek(path)
+    return path.suffix == ".onnx" and is_converted(path)

@@ -1,6 +1,5 @@
 """The one entry to the checks of a model: its graph on each runtime, the contract, and what it does when it runs."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from bridge.checks.observations import check_observations
 from bridge.checks.reference import AgentReference
 from bridge.errors import InputError
 from bridge.findings import Finding
+from bridge.messages import shell_word
 from bridge.runner import Runner, Signature, read_signature
 from bridge.runner.reading import inline_weights
 from bridge.runtimes import Runtime
@@ -62,7 +62,7 @@ def run_checks(
     open on this model, saves opening it again.
     """
     reference = reference or AgentReference()
-    name = ANY_MODEL if path is None else _as_argument(str(path))
+    name = ANY_MODEL if path is None else shell_word(path)
     # Unity sees the file as it is stored, so the graph is judged before any side file is read.
     graph = GraphAnalysis(model)
     graph_report = check_graph(graph, runtimes, name)
@@ -117,13 +117,6 @@ def run_checks(
 def worst_first(findings: Sequence[Finding]) -> list[Finding]:
     """Errors, then warnings, then notes, each in the order given."""
     return sorted(findings, key=lambda finding: _WORST_FIRST.index(finding.severity))
-
-
-def _as_argument(path: str) -> str:
-    """A path as it must be typed in a shell."""
-    if re.fullmatch(r"[\w./\\:+-]+", path):
-        return path
-    return f'"{path}"'
 
 
 def _read_side_files(model: onnx.ModelProto, path: Path, runtimes: Sequence[Runtime]) -> list[Finding]:

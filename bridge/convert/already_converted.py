@@ -14,20 +14,13 @@ from bridge.checks.parity import ParitySubject, check_parity
 from bridge.convert.agent import check_sensors, read_agent
 from bridge.convert.result import ConversionResult
 from bridge.errors import InputError
-from bridge.files import peek, read_bytes, write_atomically
+from bridge.files import is_converted, read_bytes, write_atomically
 from bridge.lowering.cost import decision_cost
 from bridge.lowering.mending import mend
 from bridge.profile import Profile
 from bridge.runner import Runner, read_signature
 from bridge.runner.reading import MAX_MODEL_BYTES, parse_model
 from bridge.runtimes.targets import Target
-from bridge.version import PRODUCER
-
-
-def is_converted(checkpoint: Path) -> bool:
-    """Whether this is a model that this tool wrote."""
-    # The producer's name follows the four bytes of the IR version and the name's own tag and length.
-    return peek(checkpoint)[4:].startswith(PRODUCER.encode())
 
 
 def copy_if_converted(profile: Profile, output: Path, target: Target, label: str) -> ConversionResult | None:

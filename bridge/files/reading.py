@@ -8,6 +8,7 @@ from typing import Any
 
 from bridge.errors import InputError
 from bridge.files.tracking import note_file
+from bridge.version import PRODUCER
 
 MAX_FILE_BYTES = 4 << 30
 MAX_TEXT_BYTES = 256 << 20
@@ -58,6 +59,12 @@ def link_chain(path: Path) -> list[Path]:
 def is_lfs_pointer(path: Path) -> bool:
     """Whether Git LFS left a small text file in place of the real one."""
     return peek(path).startswith(_LFS_POINTER)
+
+
+def is_converted(path: Path) -> bool:
+    """Whether this is a model that this tool wrote."""
+    # The producer's name follows the four bytes of the IR version and the name's own tag and length.
+    return peek(path)[4:].startswith(PRODUCER.encode())
 
 
 def decode_text(data: bytes) -> str:

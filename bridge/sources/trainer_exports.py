@@ -12,7 +12,7 @@ import onnx
 from bridge.arrays import Array
 from bridge.behavior import Sensor
 from bridge.errors import InputError
-from bridge.files import peek
+from bridge.files import is_converted
 from bridge.files.tracking import find
 from bridge.findings import Finding
 from bridge.onnx_graph import GraphIndex, to_array
@@ -20,7 +20,6 @@ from bridge.policy import Discrete, Policy
 from bridge.policy.layers import Linear
 from bridge.runner import Runner, read_model, read_signature
 from bridge.runner.session import open_engine
-from bridge.version import PRODUCER
 
 _NUMBERED_EXPORT = re.compile(r"(.+)-(\d{1,18})\.onnx$")
 
@@ -49,7 +48,7 @@ def find_export(file: Path, behavior: str, step: int | None, layer: Linear) -> T
 
     other = None
     for path in dict.fromkeys(paths):
-        if PRODUCER.encode() in peek(path):
+        if is_converted(path):
             continue
         try:
             model = read_model(path)

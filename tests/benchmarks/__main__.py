@@ -173,7 +173,7 @@ def envs(folder):
 
 
 def size(folder):
-    imports = [sys.executable, "-c", "import os, bridge.cli, bridge.batch.preload; os._exit(0)"]
+    imports = [sys.executable, "-c", "import os, bridge.cli.commands, bridge.batch.preload; os._exit(0)"]
     policies = [checkpoints.save_sb3(folder / f"{width}.zip", width) for width in (1409, 4467)]
     floor, small, large = in_turn(imports, *(convert(path, folder / "m.onnx") for path in policies))
     growth = (large.seconds - floor.seconds) / (small.seconds - floor.seconds)
