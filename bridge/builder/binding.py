@@ -104,7 +104,14 @@ def bind(sensors: Sequence[Observation], inputs: Sequence[Input]) -> tuple[list[
         free_inputs = [index for index in free_inputs if index not in link.inputs]
     if not free_sensors and not free_inputs:
         return links, []
+    unkeyed_links, findings = _link_without_keys(free_sensors, free_inputs, sensors, inputs)
+    return links + unkeyed_links, findings
 
+
+def _link_without_keys(
+    free_sensors: list[int], free_inputs: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
+) -> tuple[list[SensorLink], list[Finding]]:
+    """Match the sensors and inputs that no key has joined: in order, or else by their shapes."""
     given_shapes = [sensors[index].shape for index in free_sensors]
     in_unity_order = _in_unity_order(free_inputs, inputs)
     if given_shapes == [sensor_shape(inputs[index]) for index in in_unity_order]:
@@ -127,7 +134,7 @@ def bind(sensors: Sequence[Observation], inputs: Sequence[Input]) -> tuple[list[
             "Check this, and give each entry of `observations` its `key`."
         )
         findings.append(Finding("sensor-order-assumed", "warning", message))
-    return links + unkeyed_links, findings
+    return unkeyed_links, findings
 
 
 def _sensor_width(sensor: Observation) -> int:

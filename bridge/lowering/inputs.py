@@ -17,7 +17,7 @@ MAX_AGENTS = 1 << 14
 
 
 def declared_sizes(value: onnx.ValueInfoProto) -> list[int | None]:
-    """None for a dynamic axis."""
+    """The size that the file declares for each axis, or None for a dynamic one."""
     return [dim.dim_value if dim.dim_value > 0 else None for dim in value.type.tensor_type.shape.dim]
 
 

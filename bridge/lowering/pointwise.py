@@ -39,8 +39,8 @@ def pointwise(recipe: Recipe, *operands: Value | float, dtype: Any = None) -> Va
         return np.zeros(shape, dtype)
 
     # The agents' axis goes first. Without one, each element is a row of its own.
-    values = [reshape(value, (1,) * (len(shape) - value.ndim) + value.shape) for value in values]
-    padded_largest = reshape(largest, (1,) * (len(shape) - largest.ndim) + largest.shape)
+    values = [_with_rank(value, len(shape)) for value in values]
+    padded_largest = _with_rank(largest, len(shape))
     assert isinstance(padded_largest, View)
     axis = agent_axis(padded_largest)
     if axis is None:
@@ -49,8 +49,12 @@ def pointwise(recipe: Recipe, *operands: Value | float, dtype: Any = None) -> Va
         values = [move_axis(value, axis, 0) for value in values]
     rows_shape = np.broadcast_shapes(*(value.shape for value in values))
 
-    by_row = [index for index, value in enumerate(values) if isinstance(value, View) or len(value) > 1]
-    agent = AgentRows(*(broadcast(values[index], (rows_shape[0], *values[index].shape[1:])) for index in by_row))
+    # A constant with a single row is the same for every agent, so it is not split among them.
+    by_row = {}
+    for index, value in enumerate(values):
+        if isinstance(value, View) or len(value) > 1:
+            by_row[index] = broadcast(value, (rows_shape[0], *value.shape[1:]))
+    agent = AgentRows(*by_row.values())
     shares = dict(zip(by_row, agent.rows, strict=True))
     lined_up = []
     for index, value in enumerate(values):
@@ -59,6 +63,11 @@ def pointwise(recipe: Recipe, *operands: Value | float, dtype: Any = None) -> Va
     cells = _for_one_agent(agent.graph, recipe, lined_up)
     result = agent.for_all_agents(np.broadcast_to(cells, (len(agent.rows[0]), *rows_shape[1:])), rows_shape, dtype)
     return reshape(result, shape) if axis is None else move_axis(result, 0, axis)
+
+
+def _with_rank(value: Value, rank: int) -> Value:
+    """`value` with leading axes of size 1, as broadcasting adds them."""
+    return reshape(value, (1,) * (rank - value.ndim) + value.shape)
 
 
 def _for_one_agent(graph: PortableGraph, recipe: Recipe, operands: list[_Operand]) -> Array:
@@ -96,6 +105,7 @@ def _stride(cells: Array, axis: int) -> int:
 
 
 def _run(graph: PortableGraph, recipe: Recipe, operands: list[_Operand]) -> Array:
+    """Add the recipe's nodes to the graph, with axes merged until they fit a portable tensor. Returns its cells."""
     shape = np.broadcast_shapes(*(operand.array.shape for operand in operands))
     blocks = _blocks(operands, shape)
     while len(blocks) > _MOST_AXES:

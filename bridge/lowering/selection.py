@@ -168,9 +168,10 @@ def _transposed(tensor: PortableTensor, order: list[int], lengths: list[int]) ->
         while end < len(order) and order[end] == wanted[end - start]:
             end += 1
         if start:
-            before, moved, inner = (
-                math.prod(lengths[axis] for axis in part) for part in (order[:start], order[start:end], order[end:])
-            )
+            sizes = [lengths[axis] for axis in order]
+            before = math.prod(sizes[:start])
+            moved = math.prod(sizes[start:end])
+            inner = math.prod(sizes[end:])
             tensor = _swapped(tensor, before, moved, inner)
         order = order[:start] + order[end:]
     return tensor

@@ -61,7 +61,12 @@ class Expression:
                 node = node.value
             if path and isinstance(node, ast.Name) and node.id == name:
                 keys.append(".".join(path))
-        return [key for key in keys if not any(other.startswith(f"{key}.") for other in keys)]
+        # Walking `obs["a"]["b"]` meets `obs["a"]` too, which is not read as a whole.
+        innermost = []
+        for key in keys:
+            if not any(other.startswith(f"{key}.") for other in keys):
+                innermost.append(key)
+        return innermost
 
     def __call__(self, variables: Mapping[str, Any]) -> Any:
         """The expression's value. A Dict or Tuple is given as nested dicts, whose keys are text."""

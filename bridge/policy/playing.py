@@ -29,7 +29,9 @@ def own_reference(policy: Policy) -> Reference:
             discrete.append(indices)
             if previous is not None:
                 previous = remembered
-        return np.array(continuous) if continuous[0] else None, np.array(discrete) if discrete[0] else None
+        continuous_actions = np.array(continuous) if continuous[0] else None
+        discrete_actions = np.array(discrete) if discrete[0] else None
+        return continuous_actions, discrete_actions
 
     return play
 

@@ -31,7 +31,11 @@ def has_column_in_padding(graph: GraphAnalysis, conv: Node) -> bool:
     _, left, _, right = conv.attrs.get("pads", [0, 0, 0, 0])
     stride = conv.attrs.get("strides", [1, 1])[1]
     starts = range(-left, width + right - columns + 1, stride)
-    return not all(any(0 <= start + column < width for start in starts) for column in range(columns))
+    for column in range(columns):
+        meets_a_pixel = any(0 <= start + column < width for start in starts)
+        if not meets_a_pixel:
+            return True
+    return False
 
 
 def has_proven_groups(graph: GraphAnalysis, conv: Node) -> bool:

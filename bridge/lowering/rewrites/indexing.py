@@ -137,10 +137,13 @@ def advanced_index(data: Value, indices: Sequence[Value | None]) -> Value:
         count *= size
     flat_index = broadcast(flat_index, index_shape)
     whole_sizes = [data.shape[axis] for axis in whole]
-    table = reshape(transpose(data, [*constant, *computed, *whole]), [*(data.shape[a] for a in constant), count, -1])
+    constant_sizes = [data.shape[axis] for axis in constant]
+    table = reshape(transpose(data, [*constant, *computed, *whole]), [*constant_sizes, count, -1])
     if constant:
-        candidates = pick(table, tuple(np.broadcast_to(np.asarray(given[axis]), index_shape) for axis in constant))
-        chosen = total(multiply(pick(one_hot(flat_index, count), (..., None)), candidates), [len(index_shape)])
+        constant_indices = tuple(np.broadcast_to(np.asarray(given[axis]), index_shape) for axis in constant)
+        candidates = pick(table, constant_indices)
+        is_chosen = pick(one_hot(flat_index, count), (..., None))
+        chosen = total(multiply(is_chosen, candidates), [len(index_shape)])
     else:
         chosen = _gather(OperatorCall("Gather", [table, flat_index], {}, opset=17, outputs=1))
     result = retype(reshape(chosen, [*index_shape, *whole_sizes]), data.dtype)

@@ -39,7 +39,8 @@ class RecurrentGate:
 
 def split_gates(count: int, *weights: Array) -> list[RecurrentGate]:
     """The gates of a layer, from its four arrays in the order of `RecurrentGate`'s fields."""
-    return [RecurrentGate(*parts) for parts in zip(*(np.split(array, count) for array in weights), strict=True)]
+    split_weights = [np.split(array, count) for array in weights]
+    return [RecurrentGate(*parts) for parts in zip(*split_weights, strict=True)]
 
 
 def lstm_step(

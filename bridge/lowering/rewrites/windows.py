@@ -230,9 +230,10 @@ def _pool_along(call: OperatorCall, x: Value, axes: list[_WindowAxis]) -> Value:
     divisors = []
     for axis in axes:
         taps = axis.taps()
-        is_counted = (
-            taps < axis.size + axis.after if call.get("count_include_pad") else (taps >= 0) & (taps < axis.size)
-        )
+        if call.get("count_include_pad"):
+            is_counted = taps < axis.size + axis.after
+        else:
+            is_counted = (taps >= 0) & (taps < axis.size)
         divisors.append(is_counted.sum(1))
     if is_plain and not is_max:
         down, across = (replace(axis, after=max(axis.after, axis.overhang)) for axis in axes)
@@ -240,7 +241,10 @@ def _pool_along(call: OperatorCall, x: Value, axes: list[_WindowAxis]) -> Value:
         return multiply(_convolve(x, ones, np.zeros(len(ones)), down, across), 1 / np.outer(*divisors))
     for index, (axis, divisor) in enumerate(zip(axes, divisors, strict=True), 2):
         inside = (axis.taps()[:, :, None] == np.arange(axis.size)).any(1)
-        x = largest_in_windows(x, index, inside) if is_max else resample(x, index, inside / divisor[:, None])
+        if is_max:
+            x = largest_in_windows(x, index, inside)
+        else:
+            x = resample(x, index, inside / divisor[:, None])
     return x
 
 

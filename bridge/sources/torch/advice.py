@@ -80,6 +80,7 @@ def _candidates(agent: Any, name: str, profile: Profile) -> Iterator[tuple[dict[
     """Changes to `source`, the most faithful first. Each comes with whether it exports the agent's own way to act."""
     source = profile.source
     holders = objects_along(agent, source.submodule, name)
+    innermost = list(holders.values())[-1]
     own_ways = []
     for path, owner in holders.items():
         if isinstance(owner, nn.Module):
@@ -98,11 +99,11 @@ def _candidates(agent: Any, name: str, profile: Profile) -> Iterator[tuple[dict[
         yield way, is_whole(way)
         if source.outputs is not None:
             yield way | {"outputs": None}, is_whole(way)
-    for path in _parts_with_weights(list(holders.values())[-1], source.submodule or ""):
+    for path in _parts_with_weights(innermost, source.submodule or ""):
         yield {"submodule": path, "method": None}, False
     for way in own_ways:
         yield way | {"zero_noise": True}, is_whole(way)
-    if not source.state and isinstance(list(holders.values())[-1], nn.Module):
+    if not source.state and isinstance(innermost, nn.Module):
         with contextlib.suppress(Exception):
             if state := _state_in_attributes(module_at(copy_agent(agent), source.submodule, name), profile):
                 yield state, True
@@ -164,16 +165,21 @@ def _outputs_to_try(
 
 
 def _changed(profile: Profile, values: dict[str, Any]) -> Profile:
+    """A copy of `profile` with these values under `source`, parsed as if they had been read from its file."""
     typed = {}
     for key, value in values.items():
-        is_torch_key = key in TorchKeys.model_fields and value is not None
-        typed[key] = getattr(TorchKeys.model_validate({key: value}), key) if is_torch_key else value
+        if key in TorchKeys.model_fields and value is not None:
+            typed[key] = getattr(TorchKeys.model_validate({key: value}), key)
+        else:
+            typed[key] = value
     return profile.model_copy(update={"source": profile.source.model_copy(update=typed)})
 
 
 def _state_in_attributes(module: nn.Module, profile: Profile) -> dict[str, Any]:
     """`state_attributes` and `state` for a module that changes tensors of its own when it is called."""
-    before = {name: [x.clone() for x in tensors] for name, tensors in _tensor_attributes(module).items()}
+    before = {}
+    for name, tensors in _tensor_attributes(module).items():
+        before[name] = [tensor.clone() for tensor in tensors]
     method = find_method(module, profile.source, "")
     shapes = [(width,) for width in weight_widths(module)]
     for shape in [sensor.shape for sensor in profile.read_sensors] + shapes:
@@ -188,7 +194,8 @@ def _state_in_attributes(module: nn.Module, profile: Profile) -> dict[str, Any]:
         for tensor in tensors:
             shape_words: list[Any] = list(tensor.shape)
             # An LSTM's state is [layers, batch, size], and most others are [batch, ...].
-            shape_words[1 if tensor.ndim == 3 and tensor.shape[1] == 1 else 0] = "batch"
+            batch_axis = 1 if tensor.ndim == 3 and tensor.shape[1] == 1 else 0
+            shape_words[batch_axis] = "batch"
             state.append(shape_words)
     return {"state_attributes": names, "state": state} if names else {}
 
@@ -198,7 +205,9 @@ def _tensor_attributes(module: nn.Module) -> dict[str, list[Tensor]]:
     found = {name: [buffer] for name, buffer in module.named_buffers()}
     for path, part in module.named_modules():
         for name, value in vars(part).items():
-            tensors = [leaf for _, leaf in leaves(value)] if isinstance(value, Tensor | tuple) else []
+            if not isinstance(value, Tensor | tuple):
+                continue
+            tensors = [leaf for _, leaf in leaves(value)]
             if tensors and all(isinstance(leaf, Tensor) for leaf in tensors):
                 found[f"{path}.{name}".strip(".")] = tensors
     return found

@@ -3,7 +3,7 @@
 import contextlib
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,8 +99,11 @@ def argument_forms(entry: EntryPoint, observation: Tensor | None, like_part: Any
 
 def run_agent(agent: Any, entry: EntryPoint, arguments: Any, part: EntryPoint, uniform: float) -> AgentRun | None:
     """Call `entry` in eval mode with its noise at zero. None if it cannot be called with these arguments."""
-    for module in [agent] if isinstance(agent, nn.Module) else child_modules(agent).values():
-        module.eval()
+    if isinstance(agent, nn.Module):
+        agent.eval()
+    else:
+        for module in child_modules(agent).values():
+            module.eval()
     part.owner.eval()
     observer = _PartObserver()
     try:
@@ -145,8 +148,9 @@ class _PartObserver(TorchFunctionMode):
         def observed(*args: Any, **kwargs: Any) -> Any:
             self.inside_part = True
             try:
-                given: Sequence[Tensor] = list(tensors_in([args, kwargs]))
-                self.run.part_inputs += [x.detach().double().numpy().ravel().copy() for x in given[:1]]
+                given = list(tensors_in([args, kwargs]))
+                if given:
+                    self.run.part_inputs.append(given[0].detach().double().numpy().ravel().copy())
                 result = original(*args, **kwargs)
             finally:
                 self.inside_part = False

@@ -51,11 +51,13 @@ def make_adapter(module: nn.Module, profile: Profile, label: str) -> ModuleAdapt
     if profile.read_sensors:
         doing += f" on the observations {', '.join(str(list(sensor.shape)) for sensor in profile.read_sensors)}"
 
-    def make(true_forbids: bool) -> ModuleAdapter:
+    def make(*, true_forbids: bool) -> ModuleAdapter:
         with undisturbed(), running_user_code(doing):
             return adapter_class(module, profile, label, true_forbids=true_forbids)
 
-    return adapter_for_mask(make) if profile.actions.branches else make(False)
+    if profile.actions.branches:
+        return adapter_for_mask(make)
+    return make(true_forbids=False)
 
 
 def refuse_keys(profile: Profile, keys: set[str], what: str) -> None:

@@ -68,8 +68,13 @@ _SCALE = ("action_scale", "action_bias")
 # The log-std is squashed into -5..2.
 _SAC_HEADS = {"heads": [[{"linear": "fc_mean"}], [{"linear": "fc_logstd"}, "Tanh", {"scale": 3.5, "offset": -1.5}]]}
 _PQN = [
-    *({"linear": "network.0"}, {"layer_norm": "network.1"}, _ACTIVATION),
-    *({"linear": "network.3"}, {"layer_norm": "network.4"}, _ACTIVATION, {"linear": "network.6"}),
+    {"linear": "network.0"},
+    {"layer_norm": "network.1"},
+    _ACTIVATION,
+    {"linear": "network.3"},
+    {"layer_norm": "network.4"},
+    _ACTIVATION,
+    {"linear": "network.6"},
 ]
 _NATURE = (32, 64, 64, 512)
 

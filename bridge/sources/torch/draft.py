@@ -64,8 +64,9 @@ def ask_for_network(profile: Profile, checkpoint: TorchCheckpoint, *, is_torchrl
             keys = lines
         else:
             continue
-        if twins := [other for other in state_dicts if other != root and state_dicts[other].keys() >= shapes.keys()]:
-            keys["source.weights"] = f"{BLANK}  # one of {listing([root, *twins])}"
+        alike = [other for other in state_dicts if other != root and state_dicts[other].keys() >= shapes.keys()]
+        if alike:
+            keys["source.weights"] = f"{BLANK}  # one of {listing([root, *alike])}"
         if question := statistics_question(profile, checkpoint, used=()):
             reason = f"{reason} {question.reason}"
             keys |= question.keys
@@ -75,7 +76,7 @@ def ask_for_network(profile: Profile, checkpoint: TorchCheckpoint, *, is_torchrl
     if kernels:
         sensor = {"shape": [kernels[0].shape[1], BLANK, BLANK], "range": [0, BLANK]}
         keys["observations"] = f"{flow_yaml([sensor])}  # height, width, and the value of white in training"
-    return MissingKeyError(reason, {key: value for key, value in keys.items() if not _is_stated(profile, key)})
+    return MissingKeyError(reason, _not_stated(profile, keys))
 
 
 def cleanrl_question(profile: Profile, checkpoint: TorchCheckpoint) -> MissingKeyError | None:
@@ -88,16 +89,22 @@ def cleanrl_question(profile: Profile, checkpoint: TorchCheckpoint) -> MissingKe
         if agent and agent.beyond_module:
             keys = {f"source.{key}": flow_yaml(agent.source[key]) for key in agent.beyond_module}
             keys |= bounds_lines(checkpoint)
-            keys = {key: value for key, value in keys.items() if not _is_stated(profile, key)}
-            return (
-                MissingKeyError(f"What follows the network is as in CleanRL's {agent.script}.", keys) if keys else None
-            )
+            keys = _not_stated(profile, keys)
+            if not keys:
+                return None
+            return MissingKeyError(f"What follows the network is as in CleanRL's {agent.script}.", keys)
     return None
 
 
-def _is_stated(profile: Profile, key: str) -> bool:
-    section, _, name = key.rpartition(".")
-    return name in (getattr(profile, section) if section else profile).model_fields_set
+def _not_stated(profile: Profile, lines: dict[str, str]) -> dict[str, str]:
+    """Those of the lines whose keys the profile does not set yet."""
+    missing = {}
+    for key, value in lines.items():
+        section, _, name = key.rpartition(".")
+        owner = getattr(profile, section) if section else profile
+        if name not in owner.model_fields_set:
+            missing[key] = value
+    return missing
 
 
 def _state_dicts(profile: Profile, checkpoint: TorchCheckpoint) -> dict[str, WeightShapes]:
@@ -128,7 +135,7 @@ def _cleanrl_lines(agent: CleanRLAgent, shapes: WeightShapes, checkpoint: TorchC
 
 
 def _drafted_lines(shapes: WeightShapes) -> dict[str, str]:
-    """Empty if the weights are no trunk of plain layers with heads."""
+    """Profile lines for a trunk of plain layers with heads. Empty if the weights are anything else."""
     layers = _saved_layers(shapes)
     if layers is None:
         return {}
@@ -177,7 +184,9 @@ def _saved_layers(shapes: WeightShapes) -> list[_SavedLayer] | None:
 def _arrange(layers: list[_SavedLayer]) -> list[Any]:
     """The entries of `layers`: a trunk, and then any heads. Empty if some layer has no place."""
     given = {layer.gives for layer in layers if not layer.is_norm}
-    starts = [layer for layer in layers if layer.kind == "conv"] or [one for one in layers if one.reads not in given]
+    starts = [layer for layer in layers if layer.kind == "conv"]
+    if not starts:
+        starts = [layer for layer in layers if layer.reads not in given]
     remaining = list(layers)
     entries: list[Any] = []
     last: _SavedLayer | None = None
@@ -192,7 +201,9 @@ def _arrange(layers: list[_SavedLayer]) -> list[Any]:
         if not norms and last is not None and (heads := _heads(remaining, last)):
             return [*entries, BLANK, heads]
         # A norm is declared after the layer that it follows, though perhaps not at once.
-        layer = norms[0] if norms and last is not None and not last.is_norm else following[0]
+        layer = following[0]
+        if norms and last is not None and not last.is_norm:
+            layer = norms[0]
         if last is not None and (not layer.is_norm or _has_gap(last, layer)):
             entries.append(BLANK)
         entries.append(layer.entry)
@@ -202,7 +213,7 @@ def _arrange(layers: list[_SavedLayer]) -> list[Any]:
 
 
 def _can_follow(layer: _SavedLayer, last: _SavedLayer) -> bool:
-    """A linear layer reads an image flattened."""
+    """Whether `layer` takes as many values as `last` gives. A linear layer reads an image flattened."""
     flattens = layer.kind == "linear" and last.kind in ("conv", "batch_norm") and layer.reads % last.gives == 0
     return layer.reads == last.gives or flattens
 

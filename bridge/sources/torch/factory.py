@@ -116,7 +116,8 @@ def _missing_sizes(profile: Profile) -> dict[str, str]:
 def _sizes_to_try(profile: Profile, checkpoint: TorchCheckpoint) -> Iterator[Profile]:
     """The profile with sizes that the weights suggest: widths that layers only read, and that layers only give."""
     matrices = [x for name, x in checkpoint.values.items() if name.endswith("weight") and np.ndim(x) == 2]
-    read, given = [x.shape[1] for x in matrices], [x.shape[0] for x in matrices]
+    read = [matrix.shape[1] for matrix in matrices]
+    given = [matrix.shape[0] for matrix in matrices]
     missing = _missing_sizes(profile)
     observations: list[Any] = [profile.observations]
     if "observations" in missing:
@@ -130,7 +131,8 @@ def _sizes_to_try(profile: Profile, checkpoint: TorchCheckpoint) -> Iterator[Pro
         sizes = [size for size in given if size not in read] + given[-1:]
         for size in sorted(set(sizes), reverse=True)[:4]:
             # Discrete comes second, since its shape would count as one continuous action.
-            actions += [profile.actions.model_copy(update=one) for one in ({"continuous": size}, {"branches": (size,)})]
+            actions.append(profile.actions.model_copy(update={"continuous": size}))
+            actions.append(profile.actions.model_copy(update={"branches": (size,)}))
     for sensors, own in itertools.product(observations, actions):
         yield profile.model_copy(update={"observations": sensors, "actions": own})
 

@@ -24,25 +24,25 @@ from bridge.sources.user_code.purity import example_observations
 _AGENTS = 16
 
 
-def adapter_for_mask(make: Callable[[bool], ModuleAdapter]) -> ModuleAdapter:
-    """Find which way round a network reads its mask. `make` takes `true_forbids`.
+def adapter_for_mask(make: Callable[..., ModuleAdapter]) -> ModuleAdapter:
+    """Find which way round a network reads its mask. `make` takes the keyword `true_forbids`.
 
     True allows an action in SB3, RLlib and TorchRL, and forbids it in mlagents-envs.
     """
     try:
-        usual = make(False)
+        usual = make(true_forbids=False)
     except InputError as error:
         fails_at_every_width = isinstance(error, MissingKeyError) and "observations" in error.keys
         if error.code != "user-code-failed" and not fails_at_every_width:
             raise
         try:  # With every action forbidden, a distribution may refuse its logits.
-            return make(True)
+            return make(true_forbids=True)
         except InputError:
             raise error from error.__cause__
     if not usual.reads_mask:
         return usual
     with contextlib.suppress(InputError), undisturbed(), running_user_code(f"{usual.label} ran with an action mask"):
-        inverted = make(True)
+        inverted = make(true_forbids=True)
         if _openness(inverted) > _openness(usual):
             return inverted
     return usual

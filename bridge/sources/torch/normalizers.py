@@ -122,7 +122,9 @@ def _speaks_of_statistics(source: Source) -> bool:
 
 
 def _question_about_files(checkpoint: TorchCheckpoint) -> MissingKeyError | None:
-    for file in find(checkpoint.path.parent, "*[._-]*") if checkpoint.path else ():
+    if checkpoint.path is None:
+        return None
+    for file in find(checkpoint.path.parent, "*[._-]*"):
         is_named_so = _FILE.fullmatch(file.name)
         may_be = _POSSIBLE_FILE.fullmatch(file.name) and not is_about_something_else(file.name)
         if file == checkpoint.path or not (is_named_so or may_be):
@@ -143,7 +145,7 @@ def _question_about_files(checkpoint: TorchCheckpoint) -> MissingKeyError | None
 
 
 def _normalizer_line(start: dict[str, str], statistics: SavedStatistics | None) -> dict[str, str]:
-    """No file records its epsilon or its clip, and libraries differ in both."""
+    """The `source.normalizer` to offer. Epsilon and clip are blank: no file records them, and libraries differ."""
     names = {"mean": BLANK, "var": BLANK}
     if statistics:
         names = dict([("mean", statistics.mean), statistics.spread])

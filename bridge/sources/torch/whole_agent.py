@@ -73,7 +73,7 @@ def compare_with_agent(agent: Any, name: str, adapted: AdaptedModule) -> AgentCo
 
 
 def _best(comparisons: Sequence[AgentComparison]) -> AgentComparison | None:
-    """One way in which the agent acts as the part does is enough."""
+    """The comparison to report. One entry point that acts as the part does outweighs any that differ."""
     return max(comparisons, key=lambda one: (one.same_actions, one.differs), default=None)
 
 
@@ -152,13 +152,11 @@ class _Comparer:
 
     def _run(self, entry: EntryPoint, observations: Sequence[Tensor], uniform: float) -> list[AgentRun]:
         """A run for each row, with the first form of arguments that works; none if no form does."""
-        rows = [[x[index : index + 1] for x in observations] for index in range(len(observations[0]))]
         forms_by_row = []
-        for row in rows:
+        for row in _rows(observations):
             single = self.adapter.cast(self.adapter.inputs[0], row[0]) if len(row) == 1 else None
-            forms_by_row.append(
-                list(argument_forms(entry, single, functools.partial(self.adapter.first_arguments, row)))
-            )
+            like_part = functools.partial(self.adapter.first_arguments, row)
+            forms_by_row.append(list(argument_forms(entry, single, like_part)))
         for form in range(len(forms_by_row[0])):
             runs = []
             for forms in forms_by_row:
@@ -238,8 +236,8 @@ class _Comparer:
 
     def _our_results(self, observations: Sequence[Tensor]) -> tuple[Array | None, Array | None, list[Array]]:
         """The model's greedy actions, and the part's outputs, with each row as the first step of an episode."""
-        rows = [self.adapter.play([x[index : index + 1] for x in observations]) for index in range(_SAMPLES)]
-        raw = [np.concatenate(column) for column in zip(*rows, strict=True)]
+        played = [self.adapter.play(row) for row in _rows(observations)]
+        raw = [np.concatenate(column) for column in zip(*played, strict=True)]
         return *self.adapted.description.greedy(raw), raw
 
     def _same_continuous(
@@ -271,8 +269,9 @@ class _Comparer:
         if choices and any(_close(x, indices) for x in (*choices, np.concatenate(choices, 1))):
             return True
         verdicts: list[bool | None] = []
-        for head, (index, *_) in zip(description.heads, description.members, strict=True):
+        for head, members in zip(description.heads, description.members, strict=True):
             if isinstance(head, Discrete):
+                index = members[0]
                 sized = [x for x in theirs.values() if x.shape == raw[index].shape]
                 meaning = description.outputs[index].meaning
                 same = any(_same_scores(x, raw[index], meaning, head) for x in sized)
@@ -290,6 +289,12 @@ def _widest_range(sensors: Sequence[Observation]) -> tuple[float, float]:
         lows.append(-np.inf if sensor.low is None else np.min(sensor.low))
         highs.append(np.inf if sensor.high is None else np.max(sensor.high))
     return min(lows, default=-np.inf), max(highs, default=np.inf)
+
+
+def _rows(observations: Sequence[Tensor]) -> Iterator[list[Tensor]]:
+    """Each agent's observations, as a batch of one."""
+    for index in range(len(observations[0])):
+        yield [x[index : index + 1] for x in observations]
 
 
 def _same_scores(theirs: Array, ours: Array, meaning: str, head: Discrete) -> bool:
@@ -312,8 +317,10 @@ def _softmax(logits: Array) -> Array:
 
 def _stacked_results(runs: Sequence[AgentRun]) -> dict[str, Array]:
     """Each result as [samples, n], if every run has it."""
+    if not runs:
+        return {}
     stacked = {}
-    for key, first in runs[0].results.items() if runs else ():
+    for key, first in runs[0].results.items():
         values = [run.results.get(key, np.zeros(0)) for run in runs]
         if first.size and all(x.shape == first.shape for x in values):
             stacked[key] = np.stack(values)
@@ -321,7 +328,7 @@ def _stacked_results(runs: Sequence[AgentRun]) -> dict[str, Array]:
 
 
 def _is_slice_of(given: Array, observation: Tensor) -> bool:
-    """An agent may keep the rest of its observation for the critic."""
+    """Whether `given` is a run of the observation's values. An agent may keep the rest for its critic."""
     whole = observation.double().numpy().ravel()
     return any(_close(given, whole[start : start + len(given)]) for start in range(len(whole) - len(given) + 1))
 
