@@ -4,7 +4,7 @@ Nothing here raises on a malformed graph or copies a weight.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any
 
@@ -100,31 +100,23 @@ class GraphIndex:
 
     def upstream(self, names: Iterable[str], through: NodeFilter | None = None) -> set[str]:
         """`names` and the tensors that they are computed from, going only `through` the nodes that it accepts."""
-        reached: set[str] = set()
-        pending = list(names)
-        while pending:
-            name = pending.pop()
-            if not name or name in reached:
-                continue
-            reached.add(name)
+
+        def inputs_behind(name: str) -> Iterator[str]:
             node = self.producer(name)
             if through is None or through(node):
-                pending += node.inputs
-        return reached
+                yield from node.inputs
+
+        return _reachable(names, inputs_behind)
 
     def downstream(self, names: Iterable[str], through: NodeFilter | None = None) -> set[str]:
         """`names` and the tensors that are computed from them, going only `through` the nodes that it accepts."""
-        reached: set[str] = set()
-        pending = list(names)
-        while pending:
-            name = pending.pop()
-            if not name or name in reached:
-                continue
-            reached.add(name)
+
+        def outputs_after(name: str) -> Iterator[str]:
             for node in self.consumers(name):
                 if through is None or through(node):
-                    pending += node.outputs
-        return reached
+                    yield from node.outputs
+
+        return _reachable(names, outputs_after)
 
     @cached_property
     def random_tensors(self) -> set[str]:
@@ -146,6 +138,18 @@ def to_array(tensor: onnx.TensorProto) -> Array | None:
         return numpy_helper.to_array(tensor)
     except (ValueError, TypeError, KeyError, IndexError, OverflowError):
         return None
+
+
+def _reachable(names: Iterable[str], neighbors: Callable[[str], Iterable[str]]) -> set[str]:
+    """`names`, their neighbors, the neighbors of those, and so on."""
+    reached: set[str] = set()
+    pending = list(names)
+    while pending:
+        name = pending.pop()
+        if name and name not in reached:
+            reached.add(name)
+            pending += neighbors(name)
+    return reached
 
 
 def _attribute_value(attribute: onnx.AttributeProto) -> Any:

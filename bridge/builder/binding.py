@@ -1,7 +1,6 @@
 """Which of Unity's sensors feed which of a policy's inputs."""
 
 import itertools
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -87,7 +86,7 @@ def describe(link: SensorLink, inputs: Sequence[Input]) -> str:
 
 def bind(sensors: Sequence[Observation], inputs: Sequence[Input]) -> tuple[list[SensorLink], list[Finding]]:
     """Match sensors to inputs: by their keys, then in order, then by their shapes. A guess comes with a warning."""
-    used = [index for index, sensor in enumerate(sensors) if not sensor.ignore and _sensor_width(sensor)]
+    used = [index for index, sensor in enumerate(sensors) if not sensor.ignore and sensor.width]
     links: list[SensorLink] = []
     if len(inputs) == 1 and not inputs[0].key:
         used = _sorted_by_place(used, sensors)
@@ -137,10 +136,6 @@ def _link_without_keys(
     return unkeyed_links, findings
 
 
-def _sensor_width(sensor: Observation) -> int:
-    return sum(sensor.categories) or math.prod(sensor.shape)
-
-
 def _is_in_a_dict(policy_input: Input) -> bool:
     return any(part and not part.isdigit() for part in policy_input.key.split("."))
 
@@ -183,7 +178,7 @@ def _link_in_order(
     sensor_indices: list[int], input_indices: list[int], sensors: Sequence[Observation], inputs: Sequence[Input]
 ) -> list[SensorLink]:
     """Links that keep both orders, if each sensor lies within one input or holds whole inputs."""
-    sensor_ends = list(itertools.accumulate(_sensor_width(sensors[index]) for index in sensor_indices))
+    sensor_ends = list(itertools.accumulate(sensors[index].width for index in sensor_indices))
     for one_hot in (False, True):
         input_ends = list(itertools.accumulate(input_width(inputs[index], one_hot=one_hot) for index in input_indices))
         if not sensor_ends or not input_ends or sensor_ends[-1] != input_ends[-1]:
@@ -216,7 +211,7 @@ def _link_by_shape(
 
 def _mismatch(sensors: Sequence[Observation], inputs: Sequence[Input]) -> InputError:
     used = [sensor for sensor in sensors if not sensor.ignore]
-    given = sum(_sensor_width(sensor) for sensor in used)
+    given = sum(sensor.width for sensor in used)
     wanted = sum(one.size for one in inputs)
     shapes = ", ".join(str(list(sensor.shape)) for sensor in sensors) or "none"
     sides = (

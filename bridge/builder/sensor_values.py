@@ -39,7 +39,9 @@ def sensor_bounds(adapter: "ObservationAdapter") -> dict[int, tuple[Array, Array
     limits = []
     for one in adapter.inputs:
         low, high = (-np.inf, np.inf) if one.bounds is None or one.pixel_range else one.bounds
-        rows = [np.broadcast_to(row, one.shape) for row in (low, high, float(one.whole and not one.pixel_range))]
+        is_whole = one.whole and not one.pixel_range
+        # As three rows of one batch, they take the same way back to the sensors as observations do.
+        rows = [np.broadcast_to(row, one.shape) for row in (low, high, float(is_whole))]
         limits.append(np.stack(rows))
     sensed = as_sensed(adapter, limits)
 
@@ -78,7 +80,7 @@ def _split_among_sensors(adapter: "ObservationAdapter", link: SensorLink, inputs
             # An infinite bound stays one, so that it asks nothing of the one-hots.
             flat = np.where(np.isinf(flat[:, :1]), flat[:, :1], one_hots)
         parts.append(flat)
-    widths = [sum(sensor.categories) or math.prod(sensor.shape) for sensor in sensors]
+    widths = [sensor.width for sensor in sensors]
     return np.split(np.concatenate(parts, 1), np.cumsum(widths)[:-1], 1)
 
 

@@ -68,7 +68,9 @@ class SteppedNetwork(nn.Module):
         parameters, next_inner_state = self.network(results, inner_state, previous)
         if next_inner_state is not None:
             next_states.append(next_inner_state)
-        return parameters, join(next_states) if next_states else None
+        if not next_states:
+            return parameters, None
+        return parameters, join(next_states)
 
 
 def _state_size(one: Input, steps: Sequence[Step]) -> int:

@@ -218,7 +218,9 @@ class Stack(Step):
         next_state = torch.cat(kept, 1) if kept else state
         if self.axis == "new":
             stack = torch.stack(frames, 1)
-            return stack.permute(0, 1, 3, 4, 2) if transposed else stack, next_state
+            if transposed:
+                stack = stack.permute(0, 1, 3, 4, 2)
+            return stack, next_state
         if transposed:
             return torch.cat(frames, 1).permute(0, 2, 3, 1), next_state
         return torch.cat(frames, 1 if self.axis == "first" else -1), next_state

@@ -1,5 +1,6 @@
 """The keys of a profile."""
 
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -98,6 +99,11 @@ class Observation(Section):
     high: Numbers | None = Field(None, description="The most that it sends: one number, or one for each value.")
     goal: bool = Field(False, description="Its Observation Type is Goal Signal. Only Unity's trainer uses that.")
     ignore: bool = Field(False, description="The agent has this sensor, and the policy does not read it.")
+
+    @property
+    def width(self) -> int:
+        """How many values the policy gets from this sensor, with any indices made one-hot."""
+        return sum(self.categories) or math.prod(self.shape)
 
 
 class AgentActions(Section):

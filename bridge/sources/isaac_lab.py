@@ -3,7 +3,6 @@
 Their checkpoints hold weights alone. The settings are in a YAML file, and the spaces are in neither.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -141,7 +140,7 @@ def stated_bounds(profile: Profile, size: int) -> tuple[Array, Array] | None:
 
 def observation_size(sensors: Sequence[Observation], profile: Profile) -> int:
     """How many values the policy gets from `sensors`."""
-    one_frame = sum(sum(sensor.categories) or math.prod(sensor.shape) for sensor in sensors)
+    one_frame = sum(sensor.width for sensor in sensors)
     return one_frame * profile.source.frame_stack
 
 

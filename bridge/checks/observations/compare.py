@@ -50,9 +50,10 @@ class SensorComparison:
 def check_observations(
     model: onnx.ModelProto, expected: Sequence[Sensor], agent: Sequence[Sensor], recorded: Sequence[Array], game: str
 ) -> list[Finding]:
-    """Compare what a demo `recorded` of the `agent`'s sensors with the training of a model that `expected` others.
+    """Warn if the observations `recorded` in a demo do not look like those that `model` was trained on.
 
-    A sensor of another shape is left out, since that is a fault of its own.
+    `expected` are the model's sensors, and `agent` the demo's. A sensor of another shape is left out, since that is a
+    fault of its own.
     """
     observations = {}
     for index, (sensor, values) in enumerate(zip(expected, recorded, strict=False)):
@@ -132,7 +133,9 @@ def _what_is_off(sensor: SensorComparison) -> str:
     if mean is not None and std is not None:
         known.append(f"{mean:.3g} with a deviation of {std:.3g}, by {_SOURCES.get(sensor.source, 'its record')}")
     if low is not None or high is not None:
-        known.append(f"the bounds {-math.inf if low is None else low:g} to {math.inf if high is None else high:g}")
+        low = -math.inf if low is None else low
+        high = math.inf if high is None else high
+        known.append(f"the bounds {low:g} to {high:g}")
     which = f"index {index} is off: it"
     if len(sensor.off) > 1:
         which = f"indices {listing(map(str, sensor.off), 12)} are off: {index}"

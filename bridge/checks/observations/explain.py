@@ -55,7 +55,7 @@ def explain(game: Array, expected: TrainingValues, off: Array, labels: Sequence[
 def off_by_one_change(game: Array, expected: TrainingValues, labels: Sequence[str]) -> Array:
     """The values that fit poorly, if one factor or another order makes whole sensors fit closely.
 
-    Each of them could be another player's doing. That one change puts them all right could not.
+    A player who acts otherwise than in training could explain any one of them, but not that one change mends them all.
     """
     guesses = list(_sensor_orders(game, expected, labels))
     for sensor in np.unique(expected.sensor):
@@ -87,9 +87,10 @@ def _factors(game: Array, expected: TrainingValues, off: Array) -> Iterator[_Gue
         factor = _factor(game, expected, scaled)
         if factor is None:
             continue
-        text = f"One factor explains it: in the game, {subject} are about {float(f'{factor:.2g}'):g} times training's"
+        rounded = float(f"{factor:.2g}")
+        text = f"One factor explains it: in the game, {subject} are about {rounded:g} times training's"
         if np.isnan(expected.mean[scaled]).all():
-            text = f"One factor may explain it: {subject} fit the bounds once divided by {float(f'{factor:.2g}'):g}"
+            text = f"One factor may explain it: {subject} fit the bounds once divided by {rounded:g}"
         for known, meaning in _KNOWN_FACTORS.items():
             if 0.8 < factor / known < 1.25:
                 text += f", as with {meaning}"
@@ -102,7 +103,7 @@ def _factor(game: Array, expected: TrainingValues, scaled: Array) -> float | Non
     steady = telling & expected.steady  # These show a change of sign too.
     if steady.any():
         return float(np.median(game[1:-1, steady].mean(axis=0) / expected.mean[steady])) or None
-    # Where values that used to cross zero now keep far from it, they have been moved and not scaled.
+    # Where values that crossed zero in training keep far from it, they have been moved and not scaled.
     moved = telling & (np.abs(game.mean(axis=0)) > 3 * game.std(axis=0)) & (np.abs(expected.mean) < expected.std)
     if 2 * moved.sum() > telling.sum():
         return None

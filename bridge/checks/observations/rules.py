@@ -95,7 +95,10 @@ def tells_scale(game: Array, expected: TrainingValues) -> Array:
 
 
 def _trusted_std(sensor: TrainingSensor) -> Array:
-    """A recording is one episode, in which a goal or a layout stays fixed, so it understates how much values vary."""
+    """Training's standard deviations, widened if they come from a recording.
+
+    A recording is one episode, in which a goal or a layout stays fixed, so it understates how much values vary.
+    """
     if sensor.source != "recording" or np.isnan(sensor.mean).all():
         return sensor.std
     size = np.hypot(sensor.mean, sensor.std)
@@ -104,7 +107,7 @@ def _trusted_std(sensor: TrainingSensor) -> Array:
 
 
 def _is_flag(game: Array, expected: TrainingValues) -> Array:
-    """A flag that was rare in training may be set all the time for another player."""
+    """Which values are only ever 0 or 1. One that was rare in training may be set all the time for another player."""
     return np.asarray(np.isin(game, (0, 1)).all(axis=0) & (expected.mean >= 0) & (expected.mean <= 1))
 
 

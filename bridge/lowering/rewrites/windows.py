@@ -241,10 +241,7 @@ def _pool_along(call: OperatorCall, x: Value, axes: list[_WindowAxis]) -> Value:
         return multiply(_convolve(x, ones, np.zeros(len(ones)), down, across), 1 / np.outer(*divisors))
     for index, (axis, divisor) in enumerate(zip(axes, divisors, strict=True), 2):
         inside = (axis.taps()[:, :, None] == np.arange(axis.size)).any(1)
-        if is_max:
-            x = largest_in_windows(x, index, inside)
-        else:
-            x = resample(x, index, inside / divisor[:, None])
+        x = largest_in_windows(x, index, inside) if is_max else resample(x, index, inside / divisor[:, None])
     return x
 
 

@@ -136,7 +136,7 @@ def _is_from_library(kind: type) -> bool:
 
 
 def _samples_as_stock(distribution: Any) -> bool:
-    """A subclass of the user's may build its parameters differently, but must not sample differently."""
+    """Whether no subclass of the user's overrides sampling. One that only builds its parameters otherwise is fine."""
     for kind in type(distribution).__mro__:
         if not _is_from_library(kind) and any(name in vars(kind) for name in _SAMPLING_METHODS):
             return False

@@ -59,7 +59,7 @@ def zero_noise(uniform: float = UNIFORM_LEVELS[0]) -> Iterator[None]:
 
 
 def _in_this_thread(replacement: Callable[..., Any], original: Callable[..., Any]) -> Callable[..., Any]:
-    """Training may be going on in another thread."""
+    """A function that is `replacement` in this thread only, since training may be going on in another."""
     thread = threading.get_ident()
 
     def draw(*args: Any, **kwargs: Any) -> Any:

@@ -1,6 +1,5 @@
 """What a bare network reads: taken from the agent's sensors, or found by trying the widths of its weights."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -126,5 +125,5 @@ def _joined_input(key: str, sensors: Sequence[Observation], frames: int) -> Inpu
         return Input((channels, *first.shape[1:]), key, layout="chw")
     if len(sensors) == 1 and len(first.shape) == 2:
         return Input((first.shape[0], frames * first.shape[1]), key)
-    width = sum(sum(sensor.categories) or math.prod(sensor.shape) for sensor in sensors)
+    width = sum(sensor.width for sensor in sensors)
     return Input((frames * width,), key)

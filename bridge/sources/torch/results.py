@@ -121,7 +121,7 @@ def doubt_logits(logits: Tensor, label: str) -> list[Finding]:
 
 
 def _check_agents_axis(for_two: Tensor, for_three: Tensor, label: str) -> None:
-    """Axes of size one, such as time, may come before that of the agents."""
+    """Refuse a result whose first axis is not the agents'. Axes of size one, such as time, may come before it."""
     leading = (for_two.squeeze().shape[:1], for_three.squeeze().shape[:1])
     if leading != ((2,), (3,)) or for_two.numel() * 3 != for_three.numel() * 2:
         raise UnsupportedError(

@@ -156,7 +156,7 @@ def _joined_sensors(key: str, sensors: Sequence[Observation]) -> Input:
         return Input((channels, *first.shape[1:]), key, layout="chw")
     if len(sensors) == 1:
         return Input(first.shape, key)
-    return Input((sum(sum(sensor.categories) or math.prod(sensor.shape) for sensor in sensors),), key)
+    return Input((sum(sensor.width for sensor in sensors),), key)
 
 
 def _one_after(wrapper: Wrapper, one: Input) -> Input:
