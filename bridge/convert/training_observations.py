@@ -11,7 +11,7 @@ from bridge import contract
 from bridge.arrays import Array
 from bridge.builder import ContractModule
 from bridge.checks.observations import TrainingSensor, read_training
-from bridge.convert.already_converted import is_converted
+from bridge.files import is_converted
 from bridge.policy.stepped import SteppedNetwork
 from bridge.policy.steps import Affine, Clip, Normalize, Stack
 from bridge.runner import read_model, read_signature
