@@ -69,6 +69,14 @@ class GraphIndex:
         """The nodes that read a tensor, each once for every time that it does."""
         return self._consumers.get(name, [])
 
+    def before_identities(self, name: str) -> str:
+        """The tensor that `name` is a copy of through any Identity nodes, or itself."""
+        for _ in self.nodes:  # A damaged graph may hold a circle of them.
+            if name in self.initializers or self.producer(name).op != "Identity":
+                break
+            name = self.producer(name).input(0)
+        return name
+
     @cached_property
     def sorted_nodes(self) -> list[Node]:
         """The nodes that can be computed, each after its inputs. Unity's importers sort them too."""

@@ -73,7 +73,8 @@ def check_parity(subject: ParitySubject, real: Sequence[Array] | None = None) ->
     """
     random = np.random.default_rng(0)
     batches = []
-    for agents in _BATCHES_WITH_MEMORY if subject.has_memory else _BATCHES:
+    batch_sizes = _BATCHES_WITH_MEMORY if subject.has_memory else _BATCHES
+    for agents in batch_sizes:
         batches.append(subject.examples(random, np.resize(SCALES, agents)))
     if real:
         for start in range(0, len(real[0]), _LARGEST_BATCH):

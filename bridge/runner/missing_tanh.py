@@ -21,12 +21,12 @@ def lacks_tanh(graph: GraphIndex, signature: Signature) -> bool:
     greedy = signature.outputs.get(contract.DETERMINISTIC_CONTINUOUS)
     if sampled is None or greedy is None:
         return False
-    squash = graph.producer(_before_copies(graph, sampled))
+    squash = graph.producer(graph.before_identities(sampled))
     addition = graph.producer(squash.input(0))
     if squash.op != "Tanh" or addition.op != "Add" or addition.output not in graph.random_tensors:
         return False
-    mean = _before_copies(graph, greedy)
-    return mean not in graph.random_tensors and any(_before_copies(graph, name) == mean for name in addition.inputs)
+    mean = graph.before_identities(greedy)
+    return mean not in graph.random_tensors and any(graph.before_identities(name) == mean for name in addition.inputs)
 
 
 def add_tanh(graph: onnx.GraphProto, output: str) -> None:
@@ -38,11 +38,3 @@ def add_tanh(graph: onnx.GraphProto, output: str) -> None:
                 if name == output:
                     names[index] = bare
     graph.node.append(onnx.helper.make_node("Tanh", [bare], [output]))
-
-
-def _before_copies(graph: GraphIndex, name: str) -> str:
-    for _ in graph.nodes:  # A damaged graph may hold a circle.
-        if graph.producer(name).op != "Identity":
-            break
-        name = graph.producer(name).input(0)
-    return name

@@ -321,10 +321,7 @@ def _all_transpose(nodes: list[Node], order: list[int]) -> bool:
 
 def _stored_value(graph: GraphIndex, name: str) -> Array | None:
     """The value of an initializer or a Constant node, through any Identity nodes."""
-    for _ in graph.nodes:  # A damaged graph may hold a circle of them.
-        if name in graph.initializers or graph.producer(name).op != "Identity":
-            break
-        name = graph.producer(name).input(0)
+    name = graph.before_identities(name)
     if name in graph.initializers:
         return to_array(graph.initializers[name])
     node = graph.producer(name)

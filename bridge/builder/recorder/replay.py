@@ -33,14 +33,17 @@ def replay(tape: Tape, graph: PortableGraph, inputs: Sequence[View]) -> list[Val
     memory = _Memory(graph)
     for window, value in zip(tape.inputs, inputs, strict=True):
         memory.write(window, value)
-    last_reads = {storage: call for call in calls for storage in (*call.reads, *_written(call))}
+    last_uses = {}
+    for call in calls:
+        for storage in (*call.reads, *_written(call)):
+            last_uses[storage] = call
     kept = {output.storage for output in tape.outputs if isinstance(output, StorageWindow)}
     for call in calls:
         graph.place = call.label
         with lowering_of(call.label):
             _lower(call, memory, needed)
         for storage in call.reads:
-            if last_reads[storage] is call and storage not in kept:
+            if last_uses[storage] is call and storage not in kept:
                 memory.forget(storage)
     return [memory.read(output) for output in tape.outputs]
 
@@ -50,7 +53,10 @@ def _written(call: RecordedCall) -> list[ComputedStorage]:
 
 
 def _needed_calls(tape: Tape) -> tuple[list[RecordedCall], set[ComputedStorage]]:
-    """A critic, or a check of the arguments, may use any operator, since the outputs do not depend on it."""
+    """The calls and storages that the outputs depend on.
+
+    The rest, such as a critic or a check of the arguments, is never lowered, and so may use any operator.
+    """
     needed = {output.storage for output in tape.outputs if isinstance(output, StorageWindow)}
     read: set[ComputedStorage] = set()
     calls = []

@@ -257,7 +257,7 @@ class _Recorder(DispatchMode):
         return results
 
     def _read_into_python(self, result: Any, *, is_computed: bool) -> Any:
-        """The sources watch what Python code does with such a value. They cannot see into TorchScript."""
+        """Note where TorchScript turns a tensor into a plain number. The sources watch Python code for that."""
         if self._open or torch_internals.torchscript_line() is None:
             return result
         if is_computed:
@@ -275,7 +275,7 @@ class _Recorder(DispatchMode):
         return storages
 
     def _before_writing(self, tensors: Sequence[Tensor]) -> None:
-        """Operators that read these storages earlier must keep the values that they saw."""
+        """Copy the constants on these tensors' storages, so that earlier operators keep the values that they saw."""
         for tensor in tensors:
             for constant in self._constants.pop(tensor.untyped_storage(), []):
                 constant.values = constant.values.copy()

@@ -38,7 +38,8 @@ def check_graph(graph: GraphAnalysis, runtimes: Sequence[Runtime], model_name: s
             doubts = ["onnxruntime cannot run it for one and for three agents"]
 
     findings: list[Finding] = []
-    for rule in RULES if outside_form else RULES_FOR_PORTABLE_GRAPHS:
+    rules = RULES if outside_form else RULES_FOR_PORTABLE_GRAPHS
+    for rule in rules:
         try:
             findings += _apply(rule, graph, runtimes, model_name)
         except _MALFORMED:

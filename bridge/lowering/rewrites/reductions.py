@@ -125,7 +125,8 @@ def softmax_rows(op: str, rows: Value) -> Value:
     (cells,) = agent.rows
     width = cells.shape[1]
     results = []
-    for part in cells if len(cells) <= _SEPARATE_SOFTMAX_ROWS else [cells]:
+    groups = cells if len(cells) <= _SEPARATE_SOFTMAX_ROWS else [cells]
+    for part in groups:
         scores = gather(rows.graph, part)
         if scores.shape[-1] != width or scores.size == width:
             scores = scores.reshape((width,))

@@ -156,7 +156,9 @@ def _outputs_to_try(
             return
         words = error.words
     offered = words if len(words) > 1 else words[0]
-    for meaning in ("actions", "logits", "indices") if BLANK in words else ("",):
+    # The first blank gets each meaning in turn, and any others are ignored.
+    meanings = ("actions", "logits", "indices") if BLANK in words else ("",)
+    for meaning in meanings:
         filled = ["ignore" if word == BLANK else word for word in words]
         if BLANK in words:
             filled[words.index(BLANK)] = meaning

@@ -32,11 +32,10 @@ def call_factory(factory: Any, profile: Profile, checkpoint: TorchCheckpoint) ->
     unfilled = _unfilled_arguments(factory, source)
     from_env = [name for name in unfilled if name in _ENVIRONMENT_ARGUMENTS]
     unknown = [name for name in unfilled if name not in from_env]
-    saved_bounds = saved_action_bounds(checkpoint) if from_env else None
-    if saved_bounds and profile.actions.low is None and profile.actions.high is None:
-        ends = {end: tuple(values) if len(values) > 1 else values[0] for end, values in saved_bounds.items()}
-        profile = profile.model_copy(update={"actions": profile.actions.model_copy(update=ends)})
-    missing_sizes = _missing_sizes(profile) if from_env else {}
+    missing_sizes: dict[str, str] = {}
+    if from_env:
+        profile = _with_saved_bounds(profile, checkpoint)
+        missing_sizes = _missing_sizes(profile)
     if unknown:
         raise MissingKeyError(
             f"{source.factory} needs the arguments {', '.join(unknown)}, as they were in training.",
@@ -62,8 +61,17 @@ def call_factory(factory: Any, profile: Profile, checkpoint: TorchCheckpoint) ->
     raise MissingKeyError(reason, missing_sizes | _ask_how_it_acts(factory, source))
 
 
+def _with_saved_bounds(profile: Profile, checkpoint: TorchCheckpoint) -> Profile:
+    """The profile with the action bounds that the file holds, unless it states any."""
+    saved_bounds = saved_action_bounds(checkpoint)
+    if not saved_bounds or profile.actions.low is not None or profile.actions.high is not None:
+        return profile
+    ends = {end: tuple(values) if len(values) > 1 else values[0] for end, values in saved_bounds.items()}
+    return profile.model_copy(update={"actions": profile.actions.model_copy(update=ends)})
+
+
 def _ask_how_it_acts(factory: Any, source: Source) -> dict[str, str]:
-    """A class shows, before it can be built, whether a part or a method will have to be named."""
+    """The line for `submodule` or `method`, if the class shows before it is built that one must be named."""
     if not isinstance(factory, type) or source.submodule or source.method:
         return {}
     if not issubclass(factory, nn.Module):
@@ -99,9 +107,9 @@ def _call(factory: Any, profile: Profile, from_env: list[str]) -> Any:
 
 
 def _continuous_size(actions: AgentActions) -> int:
-    return actions.continuous or max(
-        (len(end) for end in (actions.low, actions.high) if isinstance(end, tuple)), default=0
-    )
+    """The stated number of continuous actions, or else as many as the bounds list."""
+    lengths = [len(end) for end in (actions.low, actions.high) if isinstance(end, tuple)]
+    return actions.continuous or max(lengths, default=0)
 
 
 def _missing_sizes(profile: Profile) -> dict[str, str]:
@@ -179,7 +187,7 @@ def _stand_in_environment(profile: Profile) -> SimpleNamespace:
 
 
 def _box(spaces: Any, shape: tuple[int, ...], low: Any, high: Any) -> Any:
-    """A bound that the profile does not give is absent, so that no made-up one reaches the network."""
+    """A stand-in Box. It lacks a bound that the profile does not give, so that no made-up one reaches the network."""
     box = spaces.Box(-np.inf, np.inf, shape) if spaces else SimpleNamespace(shape=shape, dtype=np.dtype(np.float32))
     for name, end in (("low", low), ("high", high)):
         vars(box).pop(name, None)
