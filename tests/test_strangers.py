@@ -270,7 +270,7 @@ def test_a_hostile_policy_name_stays_in_the_folder_and_stays_text(tmp_path):
     assert sorted(files_in(tmp_path / "a")) == ["b/out/_.___i.onnx", "b/out/j.xml", "b/out/r.html"], done.output
     assert "\x1b" not in done.output
     assert "../\\x1b<i" in ElementTree.parse(out / "j.xml").find(".//testcase").get("name")
-    assert "../\\x1b&lt;i" in (out / "r.html").read_text(encoding="utf-8")
+    assert "../\\x1b&lt;i" in (out / "r.html").read_text(encoding="utf-8").replace("<wbr>", "")
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -297,7 +297,7 @@ def test_a_mutated_checkpoint_converts_or_gets_our_error(copy):
     # Bare numbers take any damage, and hold no structure to get wrong.
     places = [place for place in places if place[2][:1] in (b"\x80", b"{", b"\x93", b"\x08") and len(place[2]) > 20]
     chance, statuses = random.Random(0), []
-    for seed in rounds(8):
+    for seed in rounds(14):
         path, label, inner = chance.choice(places)
         whole, changed = path.read_bytes(), next(mutations(inner, seed=seed))
         path.write_bytes(rewritten(str(path), whole, lambda at, data, new={label: changed}: new.get(at, data)))

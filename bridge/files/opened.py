@@ -80,7 +80,9 @@ class _CodeWatcher:
         if caller is None or _owner(caller.f_code.co_filename) != "user" or getattr(self._busy, "now", False):
             return
         with self._recording():
-            for value in list(frame.f_locals.values()):
+            for name, value in list(frame.f_locals.items()):
+                if name == "self" and frame.f_code.co_name == "__init__":
+                    continue  # From Python 3.12, this can be a Path that has no parts yet.
                 if isinstance(value, PurePath) or (type(value) is str and _FILE_NAME.fullmatch(value)):
                     self._note_file(_absolute(value))
 

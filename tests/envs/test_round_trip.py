@@ -49,8 +49,8 @@ def test_observations_are_what_the_game_gives_a_model(connect, version, images):
             np.testing.assert_array_equal(values, wanted, strict=True)
 
 
-def assert_fits(result, game):
-    assert [finding for finding in result.findings if finding.severity != "note"] == []
+def assert_fits(result, game, warnings=()):
+    assert [finding.code for finding in result.findings if finding.severity != "note"] == list(warnings)
     assert [sensor.shape for sensor in result.behavior.sensors] == game.shapes
     assert (result.behavior.continuous, result.behavior.branches) == (game.continuous, game.branches)
 
@@ -128,7 +128,8 @@ def test_an_rllib_checkpoint(connect, tmp_path, monkeypatch, make_env, shapes):
         algorithm.env_runner.sample(num_episodes=1, explore=False)
         algorithm.cleanup()
     result = bridge.convert(tmp_path / "checkpoint", tmp_path / "m.onnx")
-    assert_fits(result, game)
+    # A cube that was only flattened does not show its layout. The actions below show that the guess is right.
+    assert_fits(result, game, ["layout-assumed"] if CUBE in shapes else [])
     runner = bridge.Runner(result.output, deterministic=True)
     assert len(sent) == 4
     for observations, wanted in zip(sent, taken, strict=True):

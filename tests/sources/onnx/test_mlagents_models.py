@@ -209,7 +209,7 @@ def test_unitys_format_2_hybrid(tmp_path):
     ids=lambda path: path.stem,
 )
 def test_published_models_become_clean(path, tmp_path):
-    assert convert(path := copied(path, tmp_path))[1] <= {"sensor-order-assumed"}
+    assert convert(path := copied(path, tmp_path))[1] <= {"sensor-order-assumed", "memory-not-reset"}
     assert bridge.check(path.with_name(f"{path.stem}.out.onnx")).ok
 
 

@@ -23,7 +23,7 @@ def test_recurrent_graph_fixed_at_one_agent(kind, size, dynamo, tmp_path):
     layers, inputs = [kind(5, 6, 2), nn.Linear(6, 4)], {"obs": torch.zeros(1, 5), "rnn_states": torch.zeros(1, size)}
     outputs = ["output_actions", "output_rnn_states"]
     file, codes = convert(export(tmp_path / "m.onnx", recurrent_step, layers, inputs, outputs, dynamo=dynamo))
-    assert not codes
+    assert codes == {"memory-not-reset"}
     steps, state = normal(5, 3, 5) * 8, torch.zeros(3, size)
     for observations, got in zip(steps, play(file, steps, GREEDY), strict=True):
         expected, state = recurrent_step(*layers, torch.tensor(observations), state)

@@ -60,7 +60,7 @@ def test_memory(kind, states, tmp_path):
     )
     example = {"observation": torch.zeros(5), "is_init": torch.zeros(1, dtype=torch.bool)}
     file, codes = convert(export(tmp_path, policy, example | {name: torch.zeros(2, 6) for name in states}))
-    assert codes == {"normalizer-unrecorded"}
+    assert codes == {"normalizer-unrecorded", "memory-not-reset"}
     steps, memory = normal(5, 3, 5), {name: torch.zeros(3, 2, 6) for name in states}
     for index, got in enumerate(play(file, steps, GREEDY)):
         step = run(policy, observation=torch.tensor(steps[index]), is_init=torch.full((3, 1), index == 0), **memory)

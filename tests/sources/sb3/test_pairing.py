@@ -182,7 +182,7 @@ def test_both_orders_of_stacking_and_normalizing(observations, stack_first, tmp_
     if not keys:
         save(model, tmp_path / "model.zip", tmp_path / "vecnormalize.pkl")
         in_memory = converted(model, tmp_path, source={"frame_stack": 3})
-        assert codes(in_memory) == {"vecnormalize-found"}
+        assert codes(in_memory) == {"vecnormalize-found", "memory-not-reset"}
         in_unity = bridge.convert(tmp_path / "model.zip", tmp_path / "unity.onnx")
         assert_same(model, in_memory)
     else:
