@@ -2,6 +2,7 @@ import contextlib
 import os
 import tempfile
 from pathlib import Path
+from unittest import SkipTest, mock
 
 import pytest
 
@@ -23,5 +24,6 @@ def skip_links_where_there_are_none():
         possible = Path(folder, "link").is_symlink()
     with pytest.MonkeyPatch.context() as patch:
         if not possible:
-            patch.setattr(Path, "symlink_to", lambda *_, **__: pytest.skip("this system makes no symbolic links"))
+            # pytest links its own temporary folders too, and there passes over this error, but not over its own skip.
+            patch.setattr(Path, "symlink_to", mock.Mock(side_effect=SkipTest("this system makes no symbolic links")))
         yield

@@ -1,6 +1,7 @@
 """Wrappers that are read from a live environment."""
 
 import copy
+import sys
 import threading
 
 import gymnasium
@@ -173,6 +174,7 @@ def test_a_normalizer_that_never_ran_is_doubted(tmp_path):
     assert codes(result) == ["statistics-untrained"]
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="the environment is handed over by fork")
 def test_wrappers_in_other_processes_are_named():
     env = gymnasium.vector.AsyncVectorEnv([lambda: wrappers.TimeLimit(wrappers.ClipAction(Game()), 9)], context="fork")
     try:
