@@ -14,7 +14,18 @@ from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph,
 from bridge.lowering.rewrites.elementwise import add, multiply
 from bridge.lowering.rewrites.logic import where
 from bridge.lowering.rewrites.reductions import softmax_rows, total
-from bridge.lowering.values import AgentRows, Value, View, broadcast, move_axis, pick, reshape, transpose
+from bridge.lowering.values import (
+    AGENT_SHIFT,
+    AgentRows,
+    Value,
+    View,
+    broadcast,
+    move_axis,
+    pick,
+    reshape,
+    stack,
+    transpose,
+)
 
 # With more matrices of weights than this, one product of all of them has fewer nodes than a dense layer for each.
 _MOST_SEPARATE_MATRICES = 32
@@ -55,6 +66,10 @@ def matmul(a: Value, b: Value) -> Value:
     a.graph.count_source_work(multiplications=math.prod(shape) * a.shape[-1])
     left = reshape(broadcast(a, (*outer_shape, *a.shape[-2:])), (-1, *a.shape[-2:]))
     right = reshape(broadcast(b, (*outer_shape, *b.shape[-2:])), (-1, *b.shape[-2:]))
+    if not isinstance(right, View) and _agents_share_a_matrix(left):
+        # As under vmap, where the batch runs down the rows of each matrix. Constant weights keep those rows apart.
+        layers = [dense(pick(left, index), matrix.T) for index, matrix in enumerate(right)]
+        return reshape(stack(layers), shape)
     agent = AgentRows(left, right)
     left_cells, right_rows = agent.rows
     is_trivial = a.shape[-1] == 1 or shape[-2:] == (1, 1)
@@ -66,6 +81,14 @@ def matmul(a: Value, b: Value) -> Value:
             products.append(gather(a.graph, cells).gemm(matrix.T, np.zeros(shape[-1])).cells)
         return agent.for_all_agents(np.stack(products), shape, a.dtype)
     return reshape(total(multiply(pick(left, (..., None)), pick(right, np.s_[:, None])), [2]), shape)
+
+
+def _agents_share_a_matrix(matrices: Value) -> bool:
+    """Whether any of [count, m, k] holds the values of more than one agent."""
+    if not isinstance(matrices, View):
+        return False
+    owners = matrices.ids >> AGENT_SHIFT
+    return bool((owners != owners[:, :1, :1]).any())
 
 
 def _computed_product(graph: PortableGraph, left_cells: Array, right_cells: Array) -> Array:
