@@ -147,7 +147,13 @@ def pool(rng, shape):
         return None
     kind = getattr(nn, f"{rng.choice(['Max', 'Avg'])}Pool{len(shape) - 1}d")
     padding = [rng.randint(0, 1) for _ in shape[1:]]
-    return kind(rng.randint(2, 3), rng.randint(1, 2), padding, ceil_mode=rng.random() < 0.3)
+    kernel, stride, ceil_mode = rng.randint(2, 3), rng.randint(1, 2), rng.random() < 0.3
+    overhang = stride - 1 if ceil_mode else 0
+    for size, pad in zip(shape[1:], padding, strict=True):
+        # No window fits. torch's Windows build under Wine can crash on such a pool instead of raising.
+        if size + 2 * pad + overhang < kernel:
+            return None
+    return kind(kernel, stride, padding, ceil_mode=ceil_mode)
 
 
 @step
