@@ -129,6 +129,11 @@ def norm(rng, shape):
     return rng.choice([nn.LayerNorm(shape[-1], 0.1), nn.GroupNorm(groups, shape[0], 0.1), batch_norm(shape[0])])
 
 
+def window_fits(shape, padding, spans):
+    """Asked beforehand, since torch's Windows build under Wine can crash while it raises its own error."""
+    return all(size + 2 * pad >= span for size, pad, span in zip(shape[1:], padding, spans, strict=True))
+
+
 @step
 @step
 def convolution(rng, shape):
@@ -138,7 +143,9 @@ def convolution(rng, shape):
     kernel, padding = ([rng.randint(low, high) for _ in range(axes)] for low, high in ((1, 3), (0, 2)))
     stride, dilation = rng.choice([1, 2, [rng.randint(1, 3) for _ in range(axes)]]), rng.choice([1, 1, 1, 2])
     kind = nn.Conv1d if axes == 1 else nn.Conv2d
-    return kind(shape[0], groups * rng.choice([1, 1, 2, 4]), kernel, stride, padding, dilation, groups)
+    layer = kind(shape[0], groups * rng.choice([1, 1, 2, 4]), kernel, stride, padding, dilation, groups)
+    spans = [dilation * (size - 1) + 1 for size in kernel]
+    return layer if window_fits(shape, padding, spans) else None
 
 
 @step
@@ -149,10 +156,8 @@ def pool(rng, shape):
     padding = [rng.randint(0, 1) for _ in shape[1:]]
     kernel, stride, ceil_mode = rng.randint(2, 3), rng.randint(1, 2), rng.random() < 0.3
     overhang = stride - 1 if ceil_mode else 0
-    for size, pad in zip(shape[1:], padding, strict=True):
-        # No window fits. torch's Windows build under Wine can crash on such a pool instead of raising.
-        if size + 2 * pad + overhang < kernel:
-            return None
+    if not window_fits(shape, padding, [kernel - overhang] * len(padding)):
+        return None
     return kind(kernel, stride, padding, ceil_mode=ceil_mode)
 
 
@@ -196,10 +201,7 @@ def random_network(rng, shape, steps=6):
     network, x = nn.Sequential(), torch.zeros(2, *shape)
     while len(network) < steps:
         module = rng.choice(STEPS)(rng, tuple(x.shape[1:]))
-        try:
-            y = None if module is None else trained(module).eval()(x).detach()
-        except RuntimeError:  # The window does not fit.
-            continue
+        y = None if module is None else trained(module).eval()(x).detach()
         if y is not None and y[0].numel() <= LARGEST:
             network.append(module)
             x = y
