@@ -117,4 +117,7 @@ def _search(folder: Path, pattern: str) -> list[str]:
         return []
     if not re.search(r"[*?[]", pattern):  # Python 3.12 would list the whole folder for one name.
         return [pattern] if os.path.exists(folder / pattern) else []  # noqa: PTH110 (never raises)
-    return sorted(str(path.relative_to(folder)) for path in folder.glob(pattern))
+    paths = list(folder.glob(pattern))
+    if pattern.endswith("/"):  # Python 3.10 would give files too.
+        paths = [path for path in paths if path.is_dir()]
+    return sorted(str(path.relative_to(folder)) for path in paths)

@@ -309,7 +309,7 @@ def _has(names: set[str], start: str) -> bool:
 
 
 def _folders(folder: Path) -> list[Path]:
-    return [path for path in find(folder, "[!.]*/") if path.is_dir()]
+    return find(folder, "[!.]*/")
 
 
 def _names(folder: Path) -> set[str]:
