@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 import textwrap
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,7 +109,7 @@ def test_a_draft_keeps_the_agent_wherever_it_is_written(game, tmp_path):
 
 
 def test_a_batch_asks_the_game_once_and_again_when_it_is_rebuilt(tmp_path, monkeypatch):
-    build = tmp_path / "Game.x86_64"
+    build = tmp_path / ("Game.exe" if sys.platform == "win32" else "Game.x86_64")
     build.write_text("first")
     build.chmod(0o755)
     runs = [shutil.copytree(BALL, tmp_path / name) for name in "ab"]
