@@ -108,9 +108,14 @@ def test_a_survey_finds_late_agents_for_rllib(connect):
 
 
 @pytest.mark.filterwarnings("error")
-def test_pettingzoos_own_check_passes_without_a_warning(connect):
+def test_pettingzoos_own_check_passes_without_a_warning():
     with make_parallel("simulated") as env:
         parallel_api_test(env, num_cycles=250)
+
+
+@pytest.mark.filterwarnings("error")
+def test_pettingzoos_own_check_finds_the_masks(connect):
+    pytest.importorskip("pettingzoo", minversion="1.28", reason="earlier checks read no mask from the infos")
     game = SensorGame([(3, 6, 5), (2,)], continuous=2, branches=(3, 2))
     parallel_api_test(connect(make_parallel, game), num_cycles=10)
     assert game.forbidden_actions == 0

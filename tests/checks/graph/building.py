@@ -45,7 +45,9 @@ def build(text, opset=9, outputs=None, producer="", **tensors):
         else:
             initializers.append(numpy_helper.from_array(np.float32(value) if isinstance(value, float) else value, name))
     graph = helper.make_graph(nodes, "test", inputs, [onnx.ValueInfoProto(name=name) for name in outputs], initializers)
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], producer_name=producer)
+    opsets = [helper.make_opsetid("", opset)]
+    # The IR version that onnx writes by default can be newer than the installed onnxruntime opens.
+    model = helper.make_model(graph, opset_imports=opsets, producer_name=producer, ir_version=10)
     inferred = onnx.shape_inference.infer_shapes(model)
     del inferred.graph.value_info[:]
     return inferred
