@@ -135,8 +135,9 @@ def test_a_message_over_4_mib_on_an_unknown_side_channel_passes_in_silence(play,
 
 
 def test_a_file_that_is_no_program_is_bad_input(tmp_path):
-    (tmp_path / "Game.x86_64").write_bytes(b"\x00not a program")
-    (tmp_path / "Game.x86_64").chmod(0o755)
+    program = tmp_path / ("Game.exe" if sys.platform == "win32" else "Game.x86_64")
+    program.write_bytes(b"\x00not a program")
+    program.chmod(0o755)
     with pytest.raises(InputError, match="Cannot start"), open_player(PlayerSettings(build=tmp_path)):
         pass
 
