@@ -1,4 +1,4 @@
-"""Importing torch quickly, in processes that are ours alone."""
+"""Importing torch or onnx quickly, in processes that are ours alone."""
 
 import contextlib
 import gc

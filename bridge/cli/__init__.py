@@ -13,6 +13,7 @@ from typing import Any, NoReturn
 
 from bridge.errors import InputError
 from bridge.findings import failure
+from bridge.startup import quick_imports
 
 _INTERRUPTED = 128 + signal.SIGINT
 
@@ -51,7 +52,8 @@ def _run() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):  # A Windows pipe cannot encode every name.
             stream.reconfigure(errors="backslashreplace")
-    from bridge.cli.commands import app
+    with quick_imports():
+        from bridge.cli.commands import app
 
     try:
         try:
@@ -62,7 +64,7 @@ def _run() -> None:
     except SystemExit as done:
         if "--json" in sys.argv:
             _print_usage_error_as_json(done)
-        if "torch" in sys.modules and isinstance(done.code, int):
+        if ("torch" in sys.modules or "onnx" in sys.modules) and isinstance(done.code, int):
             _exit_at_once(done.code)
         raise
     except OSError as error:
@@ -83,7 +85,7 @@ def _print_usage_error_as_json(done: SystemExit) -> None:
 
 
 def _exit_at_once(status: int) -> NoReturn:
-    """Exit without the interpreter's teardown, which takes half a second once torch is imported."""
+    """Exit without the interpreter's teardown, which takes half a second with torch, and a tenth of a `check`."""
     atexit._run_exitfuncs()
     with contextlib.suppress(OSError):
         sys.stderr.flush()

@@ -13,6 +13,7 @@ from bridge.cli.outcome import attempt, finish, finish_with_json
 from bridge.errors import BridgeError, InputError
 from bridge.files.globs import expand_glob, is_glob
 from bridge.findings import Result, failure
+from bridge.startup import quick_imports
 
 
 def check(
@@ -38,9 +39,10 @@ def check(
 
     Example: mlagents-bridge check Striker.onnx --behavior Assets/Striker.prefab
     """
-    from bridge.check import CheckResult
-    from bridge.check import check as check_file
-    from bridge.checks.reference import AgentReference, read_reference
+    with quick_imports():
+        from bridge.check import CheckResult
+        from bridge.check import check as check_file
+        from bridge.checks.reference import AgentReference, read_reference
 
     @functools.cache
     def read_once() -> AgentReference | BridgeError:
