@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -69,6 +70,32 @@ def test_closing_or_dropping_an_environment_ends_its_player(tmp_path, how):
         del env
         gc.collect()
     assert players(tmp_path) == []
+
+
+def test_another_thread_may_close_an_environment_and_the_users_signal_handler_stays(tmp_path):
+    before = {number: signal.getsignal(number) for number in (signal.SIGTERM, signal.SIGHUP)}
+    try:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        env = make_vector("simulated", player_args=[MARK, tmp_path])
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        env.reset(seed=1)  # This ends the player, and starts another.
+        assert signal.getsignal(signal.SIGTERM) is signal.default_int_handler
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(env.close).result()
+        assert players(tmp_path) == []
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def test_ending_a_player_does_not_wait_for_a_forked_worker():
+    script = (
+        "import multiprocessing, time; from bridge.unity.player.process import launch\n"
+        "worker = multiprocessing.get_context('fork').Process(target=time.sleep, args=(60,), daemon=True)\n"
+        f"with launch({faulty.SLEEP!r}, [], port=None, graphics=True) as player: worker.start()\n"
+        "print(player.has_exited(), worker.is_alive())"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], env=ENVIRONMENT).split() == [b"True", b"True"]
 
 
 @pytest.mark.parametrize(

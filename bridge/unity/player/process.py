@@ -20,10 +20,13 @@ LOG_LINES = 20
 _LOG_BYTES = 4000
 _LOG_HEAD_BYTES = 1 << 18
 
-# Ends the player and its children when its input closes, which happens however we end, even by SIGKILL.
+# Reads the player's id, and ends the player and its children at the next line or when its input closes. That happens
+# however we end, even by SIGKILL. The line is needed because a process that we forked keeps the input open.
 _GUARD = """
 import os, subprocess, sys
-for pid in sys.stdin.read().split():
+pid = sys.stdin.readline().strip()
+if pid:
+    sys.stdin.readline()
     if os.name == "nt":
         subprocess.run(["taskkill", "/F", "/T", "/PID", pid])
     else:
@@ -49,9 +52,10 @@ class PlayerProcess:
             if _modified(log) in (None, self.earlier_log):
                 continue
             with contextlib.suppress(OSError), log.open("rb") as file:
-                found = re.search(rf"^.*?(?:{pattern}).*", file.read(_LOG_HEAD_BYTES).decode("utf-8", "replace"), re.M)
-                if found:
-                    return found[0].strip()[:300]
+                head = file.read(_LOG_HEAD_BYTES).decode("utf-8", "replace")
+                for line in head.splitlines():
+                    if re.search(pattern, line):
+                        return line.strip()[:300]
         return None
 
     def has_exited(self) -> bool:
@@ -87,7 +91,9 @@ def launch(
         stack.enter_context(_unwinding_on_signals())
         folder = stack.enter_context(scratch_folder())
         log, output = folder / "Player.log", folder / "output.log"
-        usual = [] if graphics else ["-nographics", "-batchmode"]
+        usual = []
+        if not graphics:
+            usual += ["-nographics", "-batchmode"]
         if port is not None:
             usual += ["--mlagents-port", str(port)]
         own_log = [value for flag, value in pairwise(arguments) if flag.lower() == "-logfile"]
@@ -106,7 +112,7 @@ def launch(
                 guard.stdin.write(b"%d\n" % player.pid)
             yield PlayerProcess(player, (log, output), earlier_log)
         finally:
-            guard.communicate()
+            guard.communicate(b"\n")
             if player:
                 player.kill()
                 player.wait()
@@ -151,20 +157,22 @@ def _start(command: list[str], output: Path) -> subprocess.Popen[bytes]:
 @contextlib.contextmanager
 def _unwinding_on_signals() -> Iterator[None]:
     """Turn SIGTERM and SIGHUP into SystemExit, so that the player has gone by the time that we have."""
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    on_main_thread = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in numbers if on_main_thread and signal.getsignal(number) == signal.SIG_DFL]
 
     def unwind(number: int, frame: object) -> None:
         raise SystemExit(128 + number)
 
+    def replace_handler(old: Any, new: Any) -> None:
+        # Only the main thread may set a handler, and any thread may close an environment. A user's handler stays.
+        if threading.current_thread() is threading.main_thread():
+            for number in signal.Signals:
+                if number.name in ("SIGTERM", "SIGHUP") and signal.getsignal(number) == old:
+                    signal.signal(number, new)
+
     try:
-        for number in numbers:
-            signal.signal(number, unwind)
+        replace_handler(signal.SIG_DFL, unwind)
         yield
     finally:
-        for number in numbers:
-            signal.signal(number, signal.SIG_DFL)
+        replace_handler(unwind, signal.SIG_DFL)
 
 
 def _meaning(code: int) -> str:
