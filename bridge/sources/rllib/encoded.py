@@ -19,7 +19,7 @@ from bridge.checkpoints.torch_files import read_torch_file
 from bridge.errors import InputError
 from bridge.files import read_bytes
 from bridge.files.tracking import find
-from bridge.sources.rllib.find import CONSTRUCTOR, REPLAY_BUFFER, incomplete
+from bridge.sources.rllib.find import CONSTRUCTOR, REPLAY_BUFFER, incomplete, state_file
 from bridge.sources.rllib.saved import MeanStdFilter, as_dict
 
 FILTER_EPSILON = 1e-6
@@ -28,10 +28,10 @@ _SPACE_CLASSES = {"multi-discrete": "MultiDiscrete", "multi-binary": "MultiBinar
 
 def read_state(folder: Path, stem: str) -> Any:
     """The state file of this name. Ray 2.40 calls a plain pickle `.pt`; a bit earlier it was torch's archive."""
-    files = [file for file in find(folder, f"{stem}.*") if file.suffix in (".pkl", ".pt", ".msgpack", ".msgpck")]
-    if not files:
+    file = state_file(folder, stem)
+    if file is None:
         raise incomplete(folder, f"{stem}.pkl")
-    return read_state_file(files[-1])
+    return read_state_file(file)
 
 
 def read_constructor(folder: Path) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:

@@ -22,9 +22,8 @@ _ITERATION = re.compile(rb"training_iteration(?:\x94|q.|r....)(?:K(.)|M(..)|J(..
 _NUMBERED = re.compile(r"checkpoint[_-](\d{1,15})")
 _FOLDER_NAME = re.compile(r"[^./\\:\0][^/\\:\0]{0,59}")
 _STARTED = re.compile(r"\d{4}-\d\d-\d\d_\d\d-\d\d-\d\d")
-_OWN_FILES = re.compile(
-    r"rllib_checkpoint\.json|metadata\.json|class_and_ctor_args\.pkl|(algorithm|policy|module)_state\.\w+"
-)
+_STATE_SUFFIXES = (".pt", ".pkl", ".msgpck", ".msgpack")
+_STATE_STEMS = ("algorithm_state", "policy_state", "module_state")
 _TRIAL_FILES = {"params.json", "params.pkl", "result.json", "progress.csv"}
 _EXPERIMENT_FILES = ("tuner.pkl", "trainable.pkl", "experiment_state-", "basic-variant-state-")
 
@@ -100,6 +99,14 @@ def policy_paths(checkpoint: RllibCheckpoint) -> dict[str, Path]:
     return paths
 
 
+def state_file(folder: Path, stem: str) -> Path | None:
+    """Find a state file by its exact name, so that a backup such as `policy_state.pkl.bak` is never taken for it."""
+    for suffix in _STATE_SUFFIXES:
+        if found := find(folder, stem + suffix):
+            return found[0]
+    return None
+
+
 def ray_version(checkpoint: RllibCheckpoint) -> str:
     """The version of Ray that a checkpoint folder names, if it does. It only informs, so damage is passed over."""
     for file in find(checkpoint.root, "rllib_checkpoint.json") or find(checkpoint.root, "metadata.json"):
@@ -157,13 +164,12 @@ def incomplete(folder: Path, lacking: str) -> InputError:
 
 def _policy_files(checkpoint: RllibCheckpoint) -> dict[str, Path]:
     path = checkpoint.path
+    only_file = path if path.is_file() else state_file(path, "policy_state")
+    if only_file:
+        return {only_file.absolute().parent.name: only_file}
     folders = _folders(path) if path.name == "policies" else []
     folders += _not_copied(checkpoint, folders)
-    paths = {folder.name: folder / "policy_state.pkl" for folder in folders}
-    files = [path] if path.is_file() else find(path, "policy_state.*") or find(path, "*/policy_state.*")
-    for file in files:
-        paths[file.absolute().parent.name] = file
-    return paths
+    return {folder.name: state_file(folder, "policy_state") or folder / "policy_state.pkl" for folder in folders}
 
 
 def _module_folders(checkpoint: RllibCheckpoint) -> dict[str, Path]:
@@ -249,7 +255,7 @@ def _checkpoint_by_names(path: Path) -> RllibCheckpoint | None:
 
 def _checkpoint_of_file(path: Path) -> RllibCheckpoint | None:
     start = peek(path)
-    if start and _OWN_FILES.fullmatch(path.name):
+    if start and _is_part_of_folder(path):
         return _checkpoint_at(path.parent)
     if start and path.suffix == ".tune_metadata":
         return _checkpoint_of_file(path.with_suffix(""))
@@ -264,6 +270,13 @@ def _checkpoint_of_file(path: Path) -> RllibCheckpoint | None:
     if _has_key(start, "weights") and _has_key(peek(path, _SEARCHED_BYTES), "policy_spec"):
         return RllibCheckpoint("old", path)  # A renamed policy_state.pkl.
     return None
+
+
+def _is_part_of_folder(file: Path) -> bool:
+    """Whether a file has one of the names that RLlib gives those in a checkpoint's folder."""
+    if file.name in ("rllib_checkpoint.json", "metadata.json", CONSTRUCTOR):
+        return True
+    return file.stem in _STATE_STEMS and file.suffix in _STATE_SUFFIXES
 
 
 def _has_key(data: bytes, key: str) -> bool:

@@ -8,11 +8,10 @@ from typing import Any
 from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import CompositeSpace, DiscreteSpace, Space, flat_size, leaves
 from bridge.errors import MissingKeyError, UnsupportedError
-from bridge.files.tracking import find
 from bridge.policy.weights import Weights
 from bridge.profile import Source
 from bridge.sources.rllib.encoded import FILTER_EPSILON, read_algorithm_state, read_filter, read_state_file, space_of
-from bridge.sources.rllib.find import RllibCheckpoint, incomplete, parse_version, ray_version
+from bridge.sources.rllib.find import RllibCheckpoint, incomplete, parse_version, ray_version, state_file
 from bridge.sources.rllib.masks import is_masking_example
 from bridge.sources.rllib.saved import (
     LATEST,
@@ -266,7 +265,7 @@ def _worker_filter(
     """The pickled filter of a policy without connectors, which the rollout worker holds."""
     if config.get("observation_filter", "NoFilter") in ("NoFilter", None) or source.observation_filter == "none":
         return None
-    if checkpoint.algorithm is None or not find(checkpoint.algorithm, "algorithm_state.*"):
+    if checkpoint.algorithm is None or not state_file(checkpoint.algorithm, "algorithm_state"):
         raise MissingKeyError(
             f"{label} was trained with an observation filter, whose statistics are only in the algorithm_state.pkl of "
             "the Algorithm's checkpoint. Convert that whole checkpoint, unless the game now normalizes.",

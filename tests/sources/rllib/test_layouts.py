@@ -4,6 +4,7 @@ import pickle
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import msgpack
 import numpy as np
@@ -247,3 +248,19 @@ def test_a_batch_notices_that_a_link_leads_elsewhere(tmp_path):
     link.unlink()
     link.symlink_to(copy(NEW, tmp_path / "other") / MODULE)
     assert not seen.unchanged()
+
+
+@pytest.mark.parametrize("ending", [".pkl.bak", ".v1.pkl"])
+@pytest.mark.parametrize(("name", "state"), [(OLD, "policies/3DBall/policy_state"), (NEW, f"{MODULE}/module_state")])
+def test_a_backup_beside_a_state_file_is_not_taken_for_it(name, state, ending, tmp_path):
+    folder = copy(name, tmp_path / "run")
+    (other,) = case("old210_sac" if name == OLD else "new261_sac").glob(f"**/default_policy/{Path(state).name}.pkl")
+    shutil.copy(other, folder / f"{state}{ending}")
+    assert convert(name, folder, tmp_path).ok
+
+
+def test_a_backup_that_is_pointed_at_is_the_one_converted(tmp_path):
+    folder = copy("old210_sac", tmp_path / "run")
+    backup = next(folder.glob("policies/*")) / "policy_state.bak"
+    shutil.copy(case(OLD) / "policies/3DBall/policy_state.pkl", backup)
+    assert convert(OLD, backup, tmp_path).ok
