@@ -10,7 +10,7 @@ from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Space,
 from bridge.errors import UnsupportedError
 from bridge.policy.network import join, split
 from bridge.sources.rllib.observations import ObservationLeaf, Preprocessing
-from bridge.sources.rllib.saved import RllibPolicy
+from bridge.sources.rllib.saved import RllibPolicy, flatten_nested
 from bridge.sources.user_code import call_user_code
 
 
@@ -21,7 +21,7 @@ class _StatefulAdapter(nn.Module):
         super().__init__()
         self.model = model
         self.structure = call_user_code(model.get_initial_state)
-        starts = [torch.as_tensor(leaf, dtype=torch.float32).detach() for leaf in _flatten_state(self.structure)]
+        starts = [torch.as_tensor(leaf, dtype=torch.float32).detach() for leaf in flatten_nested(self.structure)]
         self.state_shapes = [start.shape for start in starts]
         self.initial_state = torch.cat([start.flatten() for start in starts]) if starts else None
 
@@ -33,7 +33,7 @@ class _StatefulAdapter(nn.Module):
     def pack(self, state: Any) -> Tensor | None:
         if not self.state_shapes:
             return None
-        pairs = zip(_flatten_state(state), self.state_shapes, strict=True)
+        pairs = zip(flatten_nested(state), self.state_shapes, strict=True)
         return join([leaf.reshape(-1, shape.numel()) for leaf, shape in pairs])
 
 
@@ -116,18 +116,6 @@ def _nest(space: Space, tensors: Mapping[str, Tensor], path: str) -> Any:
     for key, part in space.spaces.items():
         parts[int(key) if space.numbered else key] = _nest(part, tensors, f"{path}.{key}" if path else key)
     return tuple(parts.values()) if space.is_tuple else parts
-
-
-def _flatten_state(state: Any) -> list[Any]:
-    """The leaves of a nested state, with dict entries by sorted key."""
-    if isinstance(state, Mapping):
-        state = [state[key] for key in sorted(state)]
-    if not isinstance(state, list | tuple):
-        return [state]
-    found = []
-    for part in state:
-        found += _flatten_state(part)
-    return found
 
 
 def _unflatten_state(structure: Any, tensors: Iterator[Tensor]) -> Any:

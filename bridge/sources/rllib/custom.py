@@ -15,12 +15,12 @@ from bridge.messages import BLANK
 from bridge.profile import Source
 from bridge.sources.rllib.actions import LogStd, parameter_count
 from bridge.sources.rllib.adapters import ModelV2Adapter, ModelV2Trunk, RLModuleAdapter
+from bridge.sources.rllib.distributions import SQUASHED_GAUSSIAN, distribution_of
 from bridge.sources.rllib.observations import Preprocessing
 from bridge.sources.rllib.old_network import actor_weights, old_network
 from bridge.sources.rllib.saved import RllibPolicy
 from bridge.sources.user_code import call_user_code, fill, gym_space, imported, revive, undisturbed
 
-_DISTRIBUTIONS = ("DiagGaussian", "SquashedGaussian", "Categorical", "MultiCategorical", "MultiDistribution")
 _STOCK_ALGORITHMS = ("ppo", "appo", "impala", "marwil", "bc", "sac", "cql", "tqc", "dqn")
 # A learner's module has target networks, which a new one lacks.
 _TARGET_NETWORKS = ("_old_", "_target_", "target_")
@@ -45,18 +45,12 @@ def custom_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Sou
 
 def module_network(saved: RllibPolicy, preprocessing: Preprocessing, module: Any) -> tuple[nn.Module, LogStd]:
     """The network for an RLModule that is filled, in eval mode and ours to change."""
-    distribution = _distribution_name(module)
-    if not (distribution.startswith("ray.rllib.") and distribution.rpartition(".Torch")[2] in _DISTRIBUTIONS):
-        raise UnsupportedError(
-            f"{saved.label} has the action distribution {distribution}, which we cannot rebuild. Wrap the module in a "
-            "torch module that returns actions, and convert that.",
-            code="custom-policy",
-        )
+    distribution = distribution_of(module, saved.label)
     is_dqn = any("DQN" in base.__name__ for base in type(module).__mro__) and hasattr(module, "compute_q_values")
     if is_dqn or saved.family == "dqn":
         saved.family = "dqn"
         saved.samples = False
-    elif distribution.endswith("SquashedGaussian"):
+    elif distribution == SQUASHED_GAUSSIAN:
         saved.family = "sac"
     else:
         saved.family = "policy-gradient"
@@ -70,12 +64,6 @@ def _factory_example(saved: RllibPolicy) -> str:
     if module:
         return f"my_model.py:{name}  # the file that defines it"
     return f"{BLANK}  # FILE.py:CLASS, for the class that was registered under that name"
-
-
-def _distribution_name(module: Any) -> str:
-    """RLlib makes subclasses on the fly that only bind arguments, so those are passed over."""
-    bases = call_user_code(module.get_inference_action_dist_cls).__mro__
-    return next(class_name(base) for base in bases if not base.__name__.endswith(("Partial", "_partial")))
 
 
 def _build_module(saved: RllibPolicy, factory: Any, source: Source) -> nn.Module:

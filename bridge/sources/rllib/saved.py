@@ -118,3 +118,15 @@ def as_dict(value: Any) -> dict[str, Any]:
     if isinstance(value, Record):  # A subclass of dict has items, and any other object has attributes.
         return dict(value.items or value.state or {})
     return dict(getattr(value, "__dict__", value) or {})
+
+
+def flatten_nested(value: Any) -> list[Any]:
+    """List the leaves of nested dicts, lists and tuples in RLlib's order, which takes dict entries by sorted key."""
+    if isinstance(value, Mapping):
+        value = [value[key] for key in sorted(value)]
+    if not isinstance(value, list | tuple):
+        return [value]
+    found = []
+    for part in value:
+        found += flatten_nested(part)
+    return found

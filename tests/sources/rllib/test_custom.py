@@ -31,6 +31,13 @@ from ray.rllib.algorithms.bc.torch.default_bc_torch_rl_module import DefaultBCTo
 from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.algorithms.sac.torch.default_sac_torch_rl_module import DefaultSACTorchRLModule
 from ray.rllib.connectors.env_to_module import FlattenObservations, MeanStdFilter, PrevActionsPrevRewards
+from ray.rllib.core.distribution.torch.torch_distribution import (
+    TorchCategorical,
+    TorchDiagGaussian,
+    TorchMultiCategorical,
+    TorchMultiDistribution,
+    TorchSquashedGaussian,
+)
 from ray.rllib.core.rl_module import MultiRLModuleSpec, RLModuleSpec
 
 MODELS = Path(__file__).parent / "own_models.py"
@@ -176,3 +183,44 @@ def test_a_multi_module_needs_a_policy():
     with pytest.raises(MissingKeyError, match="left, right"):
         bridge.build(live)
     assert bridge.build(live, policy="right").policy.inputs[0].shape == (5,)
+
+
+class Narrow(TorchDiagGaussian):
+    @classmethod
+    def from_logits(cls, logits, **kwargs):
+        mean, log_std = logits.chunk(2, -1)
+        return cls(mean, log_std.exp() / 10)
+
+
+def beside_a_choice(child):
+    return TorchMultiDistribution.get_partial_dist_cls(
+        child_distribution_cls_struct=(TorchCategorical, child), input_lens=(2, 2)
+    )
+
+
+HYBRID = Tuple([Discrete(2), box(1)])
+COLD = TorchMultiCategorical.get_partial_dist_cls(input_lens=[2, 2], temperatures=[0.1, 0.1])
+# By words of the refusal: the action space, and the distributions of inference and of exploration.
+OTHER_SAMPLES = {
+    "low=0": (BOUNDED, TorchSquashedGaussian.get_partial_dist_cls(low=0.0), None),
+    "temperatures=": (MultiDiscrete([2, 2]), COLD, None),
+    "TorchSquashedGaussian inside": (HYBRID, beside_a_choice(TorchSquashedGaussian), None),
+    "Narrow,": (HYBRID, beside_a_choice(Narrow), None),
+    "Narrow, which": (BOUNDED, TorchDiagGaussian, Narrow),
+    "TorchSquashedGaussian in training": (BOUNDED, TorchDiagGaussian, TorchSquashedGaussian),
+}
+
+
+@pytest.mark.parametrize("words", OTHER_SAMPLES)
+def test_a_distribution_that_samples_in_another_way_is_refused(words):
+    acted, inference, exploration = OTHER_SAMPLES[words]
+
+    class Own(Gated):
+        def get_inference_action_dist_cls(self):
+            return inference
+
+        def get_exploration_action_dist_cls(self):
+            return exploration or inference
+
+    with pytest.raises(UnsupportedError, match=words):
+        bridge.build(module(Own, KEYED, acted, width=5))
