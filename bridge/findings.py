@@ -1,11 +1,12 @@
 """A finding, and the result of a job. Text, JSON, HTML and the exit status all come from these."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from bridge.errors import BridgeError, InputError
 
 Severity = Literal["error", "warning", "note"]
+ResultT = TypeVar("ResultT", bound="Result")
 
 
 @dataclass(frozen=True)
@@ -27,10 +28,22 @@ class Result:
     findings: tuple[Finding, ...] = ()
     bad_input: bool = False
 
+    @classmethod
+    def from_error(cls: type[ResultT], input: object, error: BaseException) -> ResultT:
+        """The result of a job that ended in `error`."""
+        error = BridgeError.wrap(error)
+        finding = Finding(error.code, "error", str(error))
+        return cls(input=str(input), findings=(finding,), bad_input=isinstance(error, InputError))
+
+    @property
+    def errors(self) -> list[Finding]:
+        """The findings that are errors."""
+        return [finding for finding in self.findings if finding.severity == "error"]
+
     @property
     def ok(self) -> bool:
         """Whether no finding is an error."""
-        return not any(finding.severity == "error" for finding in self.findings)
+        return not self.errors
 
     @property
     def exit_status(self) -> int:
@@ -38,9 +51,3 @@ class Result:
         if self.ok:
             return 0
         return 2 if self.bad_input else 1
-
-
-def failure(input: object, error: BridgeError) -> Result:
-    """The result of a job that ended in `error`."""
-    finding = Finding(error.code, "error", str(error))
-    return Result(input=str(input), findings=(finding,), bad_input=isinstance(error, InputError))

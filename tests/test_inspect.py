@@ -9,11 +9,12 @@ from typer.testing import CliRunner
 
 import bridge
 from bridge.cli import app
-from tests.paths import ROOT
+from bridge.inspect import unity
+from bridge.profile.validation import PlayerSettings
+from tests.paths import CASES
 from tests.policies import simple_policy
 from tests.unity.assets import writing
-
-CASES = ROOT / "tests/cases"
+from tests.unity.simulated.scripted import ScriptedGame, Team, editor
 
 
 def files_in(folder):
@@ -73,3 +74,11 @@ def test_a_build_is_started_only_when_asked(tmp_path):
     with pytest.raises(bridge.PlayerError, match="exited"):
         bridge.inspect(tmp_path, start=True)
     assert (tmp_path / "ran").exists()
+
+
+def test_the_simulated_player_is_not_called_the_editor(monkeypatch):
+    with editor(ScriptedGame(Team())) as port:
+        settings = PlayerSettings(editor=True, port=port)
+        monkeypatch.setattr(unity, "game_settings", lambda source: settings)
+        printed = CliRunner().invoke(app, ["inspect", "editor"]).stdout
+    assert printed.startswith("The agents in the simulated player")

@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from pathlib import Path
 
-from bridge.convert.result import ConversionResult, failed
+from bridge.convert.result import ConversionResult
 from bridge.findings import Finding
 from bridge.profile import Profile
 
@@ -44,7 +44,9 @@ class Job:
 
     def failed(self, error: BaseException) -> ConversionResult:
         """The result of this job, had it ended in `error`."""
-        return dataclasses.replace(failed(self.label, error), checkpoint=str(self.checkpoint), policy=self.policy)
+        return dataclasses.replace(
+            ConversionResult.from_error(self.label, error), checkpoint=str(self.checkpoint), policy=self.policy
+        )
 
 
 # An input that could not be planned stands in the plan as its failed result.

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bridge.batch.job import Job, PlanEntry, with_remarks
 from bridge.convert.naming import default_name, has_fields, output_path
-from bridge.convert.result import failed
+from bridge.convert.result import ConversionResult
 from bridge.errors import InputError
 from bridge.files.globs import real_path
 from bridge.files.tracking import watch
@@ -88,7 +88,7 @@ def _with_output(job: Job, pattern: Path) -> PlanEntry:
     try:
         output = output_path(job.profile.model_copy(update={"output": pattern}))
     except Exception as error:
-        return with_remarks(job, failed(job.label, error))
+        return with_remarks(job, ConversionResult.from_error(job.label, error))
     if has_fields(pattern) and job.checkpoint.is_dir():
         job = dataclasses.replace(job, pattern=pattern)
     return dataclasses.replace(job, profile=job.profile.model_copy(update={"output": output}))

@@ -9,8 +9,6 @@ from bridge.findings import Finding
 from bridge.messages import listing
 
 PASSED_OVER = "passed-over"
-# Systems keep these at the top of a volume, and let no user read them.
-_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 
 
 @dataclass
@@ -22,8 +20,7 @@ class PassedOver:
 
     def unreadable(self, path: Path, error: OSError) -> None:
         """Record a place that could not be read."""
-        if path.name not in _SYSTEM_FOLDERS:
-            self.reasons[path] = f"it cannot be read ({error_reason(error)})"
+        self.reasons[path] = f"it cannot be read ({error_reason(error)})"
 
     def findings(self, is_converted: Callable[[Path], bool]) -> list[Finding]:
         """A finding for all that is not converted in some other way, such as through a profile."""

@@ -12,7 +12,7 @@ from bridge.batch.outputs import assign_outputs
 from bridge.batch.passed_over import PassedOver
 from bridge.convert.naming import survey
 from bridge.convert.request import amend, as_profile, with_default_output
-from bridge.convert.result import failed
+from bridge.convert.result import ConversionResult
 from bridge.errors import InputError
 from bridge.files.globs import is_glob, list_folder, real_path
 from bridge.findings import Finding
@@ -95,7 +95,7 @@ class _Planner:
                 path for path in discover(given, self.output, self._passed_over) if real_path(path) not in self._planned
             ]
         except Exception as error:
-            yield failed(given, error)
+            yield ConversionResult.from_error(given, error)
             return
         self._planned.update(map(real_path, found))
 
@@ -115,7 +115,7 @@ class _Planner:
             profile, _ = as_profile(values, **self._keys)
             checkpoints = self._checkpoints_of(profile, "The profile")
         except Exception as error:
-            yield failed("a profile", error)
+            yield ConversionResult.from_error("a profile", error)
             return
         for checkpoint in checkpoints:
             yield from _for_each_policy(Job(str(checkpoint), _with_source(profile, checkpoint=checkpoint)))
@@ -124,7 +124,7 @@ class _Planner:
         try:
             profile = amend(make_profile({"source": {"checkpoint": path}}, Path(), str(path)), **self._keys)
         except Exception as error:
-            yield failed(path, error)
+            yield ConversionResult.from_error(path, error)
             return
         yield from _for_each_policy(Job(str(path), profile))
 
@@ -132,7 +132,7 @@ class _Planner:
         try:
             models = read_entries(path)
         except Exception as error:
-            yield failed(path, error)
+            yield ConversionResult.from_error(path, error)
             return
         for number, values in enumerate(models, 1):
             label = str(path) if len(models) == 1 else f"{path}, model {number}"
@@ -141,7 +141,7 @@ class _Planner:
                 label = str(profile.source.checkpoint)
                 checkpoints = self._checkpoints_of(profile, str(path))
             except Exception as error:
-                yield failed(label, error)
+                yield ConversionResult.from_error(label, error)
                 continue
 
             one_checkpoint = len(models) == 1 and checkpoints == [profile.source.checkpoint]
@@ -184,7 +184,7 @@ def _for_each_policy(job: Job) -> Iterator[PlanEntry]:
     try:
         names = survey(job.profile).policies
     except Exception as error:
-        yield failed(job.label, error)
+        yield ConversionResult.from_error(job.label, error)
         return
     if not names:
         yield Job(job.label, _with_source(job.profile, policy=None))

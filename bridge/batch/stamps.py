@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bridge.errors import InputError
 from bridge.files import link_chain
-from bridge.files.globs import folders_under, list_folder
+from bridge.files.globs import files_under, list_folder
 from bridge.profile import Profile
 from bridge.profile.model import EDITOR
 from bridge.unity import simulated
@@ -61,8 +61,6 @@ def _parts_of_build(build: Path) -> list[Path]:
 
 
 def _files_in(place: Path) -> list[Path]:
-    files = [place]
-    for folder in folders_under(place):
-        if "Timers" not in folder.relative_to(place).parts:  # Players write their timers into the build.
-            files += list_folder(folder)
+    # Players write their timers into the build.
+    files = [place, *files_under(place, leave_out=lambda folder: folder.name == "Timers")]
     return list(filter(os.path.isfile, files))

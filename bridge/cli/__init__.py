@@ -12,7 +12,7 @@ import threading
 from typing import Any, NoReturn
 
 from bridge.errors import InputError
-from bridge.findings import failure
+from bridge.findings import Result
 from bridge.startup import quick_imports
 
 _INTERRUPTED = 128 + signal.SIGINT
@@ -81,7 +81,8 @@ def _print_usage_error_as_json(done: SystemExit) -> None:
     if format_message:
         from bridge.report.json import render_json
 
-        print(render_json([failure(" ".join(sys.argv[1:]), InputError(format_message()))]), flush=True)
+        result = Result.from_error(" ".join(sys.argv[1:]), InputError(format_message()))
+        print(render_json([result]), flush=True)
 
 
 def _exit_at_once(status: int) -> NoReturn:

@@ -2,7 +2,6 @@
 
 import functools
 import os
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
@@ -11,8 +10,8 @@ import typer
 from bridge.cli.options import BehaviorNameOption, BehaviorOption, Json, TargetOption, Verbose
 from bridge.cli.outcome import attempt, finish, finish_with_json
 from bridge.errors import BridgeError, InputError
-from bridge.files.globs import expand_glob, is_glob
-from bridge.findings import Result, failure
+from bridge.files.globs import OnUnreadable, expand_glob, is_glob, models_under
+from bridge.findings import Result
 from bridge.startup import quick_imports
 
 
@@ -66,11 +65,15 @@ def check(
         )
 
     results: dict[str, Result] = {}
+
+    def on_unreadable(folder: Path, error: OSError) -> None:
+        results[str(folder)] = Result.from_error(folder, error)
+
     for argument in models:
         try:
-            paths = _expand(argument)
+            paths = _expand(argument, on_unreadable)
         except InputError as error:
-            results[argument] = failure(argument, error)
+            results[argument] = Result.from_error(argument, error)
             continue
         for path in paths:
             if path not in results:
@@ -82,7 +85,7 @@ def check(
     finish(list(results.values()), CheckResult, show_check, json=False)
 
 
-def _expand(argument: str) -> list[str]:
+def _expand(argument: str, on_unreadable: OnUnreadable) -> list[str]:
     """The models that an argument stands for. These os.path calls, unlike pathlib's, never raise."""
     path = argument
     if not os.path.lexists(path):
@@ -90,24 +93,14 @@ def _expand(argument: str) -> list[str]:
     matches = [path]
     if is_glob(Path(path)):
         # A glob such as Models/* also matches the .meta file that Unity keeps beside each model.
-        matches = [str(match) for match in expand_glob(Path(path)) if match.suffix != ".meta"]
+        matches = [str(match) for match in expand_glob(Path(path), on_unreadable) if match.suffix != ".meta"]
     models: list[str] = []
     for match in matches:
         if os.path.isdir(match):  # noqa: PTH112
-            models.extend(_search(match))
+            for file in sorted(models_under(Path(match), on_unreadable), key=lambda file: (file.parent, file.name)):
+                models.append(os.path.join(match, file.relative_to(match)))  # noqa: PTH118 (keeps it as it was typed)
         else:
             models.append(match)
     if not models:
         raise InputError(f"No .onnx file was found for {argument}. Check the path.", code="missing-file")
     return models
-
-
-def _search(folder: str) -> Iterator[str]:
-    """The ONNX files under a folder, other than hidden ones."""
-    for parent, folders, files in os.walk(folder):
-        if "Assets" in folders:  # A Unity project, whose Library holds the packages' own test models.
-            folders[:] = set(folders) - {"Library", "Temp"}
-        folders[:] = sorted(name for name in folders if not name.startswith("."))
-        for name in sorted(files):
-            if name.lower().endswith(".onnx") and not name.startswith("."):
-                yield os.path.join(parent, name)  # noqa: PTH118

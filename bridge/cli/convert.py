@@ -15,7 +15,7 @@ from bridge.startup import quick_imports
 
 if TYPE_CHECKING:
     from bridge.batch.plan import BatchPlan
-    from bridge.convert import ConversionResult
+    from bridge.convert.result import ConversionResult
 
 
 def convert(
@@ -77,7 +77,7 @@ def convert(
     with quick_imports():
         from bridge.batch import make_plan
         from bridge.batch.steps import run_in_command
-        from bridge.convert.result import failed
+        from bridge.convert.result import ConversionResult
         from bridge.profile import is_profile
         from bridge.report.batch import show_batch
         from bridge.report.batch_files import write_batch_report, write_junit
@@ -111,13 +111,13 @@ def convert(
         except Exception as error:
             if verbose:
                 traceback.print_exc()
-            results = [failed(" ".join(inputs[:3]), error)]
+            results = [ConversionResult.from_error(" ".join(inputs[:3]), error)]
     for path, write in ((junit, write_junit), (report, write_batch_report)):
         try:
             if path:
                 write(path, results)
         except InputError as error:
-            results.append(failed(path, error))
+            results.append(ConversionResult.from_error(path, error))
 
     if json:
         finish_with_json(results)

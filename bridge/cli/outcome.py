@@ -4,20 +4,17 @@ import contextlib
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn, TypeVar
+from typing import TYPE_CHECKING, NoReturn
 
 import typer
 
-from bridge.errors import BridgeError
-from bridge.findings import Result, failure
+from bridge.findings import Result, ResultT
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-R = TypeVar("R", bound=Result)
 
-
-def attempt(input: object, job: Callable[[], R], *, verbose: bool) -> R | Result:
+def attempt(input: object, job: Callable[[], ResultT], *, verbose: bool) -> ResultT | Result:
     """Run `job`, turning any error into a failed result. What the job prints goes to standard error."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
@@ -25,10 +22,12 @@ def attempt(input: object, job: Callable[[], R], *, verbose: bool) -> R | Result
     except Exception as error:
         if verbose:
             traceback.print_exc()
-        return failure(input, BridgeError.wrap(error))
+        return Result.from_error(input, error)
 
 
-def finish(results: Sequence[Result], kind: type[R], show: "Callable[[Console, R], None]", *, json: bool) -> NoReturn:
+def finish(
+    results: Sequence[Result], kind: type[ResultT], show: "Callable[[Console, ResultT], None]", *, json: bool
+) -> NoReturn:
     """Print the results and exit. `show` prints one of the command's own `kind`; the others are bare failures."""
     if json:
         finish_with_json(results)

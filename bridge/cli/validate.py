@@ -12,7 +12,7 @@ from bridge.cli.options import Json, Verbose
 from bridge.cli.outcome import attempt, exit_with_worst, finish, finish_with_json
 from bridge.errors import InputError
 from bridge.files.globs import expand_glob, is_glob
-from bridge.findings import Finding, Result, failure
+from bridge.findings import Finding, Result
 from bridge.ranking import ScoredResult
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ def _finish_many(results: list[ScoredResult], report: Path | None, *, json: bool
             write_batch_page(report, results, "Validation", remarks)
             remarks.append(f"Report: {report}")
         except InputError as error:
-            results = [*results, ScoredResult(**vars(failure(report, error)))]
+            results = [*results, ScoredResult.from_error(report, error)]
     if json:
         finish_with_json(results)
     show_batch(open_console(), results, remarks=remarks)

@@ -3,8 +3,6 @@
 from dataclasses import dataclass
 
 from bridge.behavior import Behavior
-from bridge.errors import BridgeError
-from bridge.findings import failure
 from bridge.ranking import ScoredResult
 
 
@@ -29,8 +27,3 @@ class ConversionResult(ScoredResult):
     samples: bool = False
     runtimes: tuple[str, ...] = ()
     skipped: bool = False
-
-
-def failed(input: object, error: BaseException) -> ConversionResult:
-    """The result of a conversion that ended in `error`."""
-    return ConversionResult(**vars(failure(input, BridgeError.wrap(error))))

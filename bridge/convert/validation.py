@@ -5,7 +5,7 @@ from pathlib import Path
 
 from bridge.convert.result import ConversionResult
 from bridge.errors import BridgeError
-from bridge.findings import failure
+from bridge.findings import Result
 from bridge.profile import Profile
 from bridge.profile.validation import Validation
 from bridge.unity.game import game_settings, is_game
@@ -23,7 +23,7 @@ def add_validation(result: ConversionResult, profile: Profile) -> ConversionResu
     try:
         played = run_validation(Path(result.output), settings)
     except BridgeError as error:
-        failed = failure(result.input, error)
+        failed = Result.from_error(result.input, error)
         return dataclasses.replace(result, findings=(*result.findings, *failed.findings), bad_input=failed.bad_input)
     return dataclasses.replace(
         result,

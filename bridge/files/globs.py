@@ -1,6 +1,7 @@
-"""Globs in arguments and profiles. We expand them ourselves, since Windows shells do not."""
+"""Searching folders, and expanding the globs in arguments and profiles, which Windows shells do not."""
 
 import fnmatch
+import itertools
 import os
 import re
 from collections import deque
@@ -9,6 +10,8 @@ from pathlib import Path
 
 # Gets a folder that could not be listed, and why.
 OnUnreadable = Callable[[Path, OSError], None]
+# Systems keep these at the top of a volume, and let no user read them.
+_SYSTEM_FOLDERS = ("lost+found", "System Volume Information", "$RECYCLE.BIN")
 
 
 def is_glob(path: Path) -> bool:
@@ -34,7 +37,7 @@ def expand_glob(pattern: Path, on_unreadable: OnUnreadable | None = None) -> lis
             elif os.path.lexists(folder / part):
                 deeper.append(folder / part)
             elif not os.access(folder, os.X_OK):
-                list_folder(folder, on_unreadable)
+                list_folder(folder, on_unreadable)  # Only to report why it cannot be entered.
         matches = list(dict.fromkeys(deeper))
     return sorted(matches, key=natural_order)
 
@@ -44,27 +47,60 @@ def list_folder(folder: Path, on_unreadable: OnUnreadable | None = None, *, hidd
     try:
         entries = [entry for entry in folder.iterdir() if hidden or not entry.name.startswith(".")]
     except OSError as error:
-        if on_unreadable:
+        if on_unreadable and folder.name not in _SYSTEM_FOLDERS:
             on_unreadable(folder, error)
         return []
     return sorted(entries, key=natural_order)
 
 
-def folders_under(root: Path, on_unreadable: OnUnreadable | None = None, *, hidden: bool = False) -> Iterator[Path]:
-    """`root` and every folder in it, each once. Links are followed last, so that a folder goes by its own name."""
+def folders_under(
+    root: Path,
+    on_unreadable: OnUnreadable | None = None,
+    *,
+    hidden: bool = False,
+    leave_out: Callable[[Path], bool] | None = None,
+) -> Iterator[Path]:
+    """`root` and every folder in it, each once. Links are followed last, so that a folder goes by its own name.
+
+    A folder for which `leave_out` is true is not entered.
+    """
     visited: set[str] = set()
     waiting = deque([root])
     while waiting:
         folder = waiting.popleft()
-        if real_path(folder) in visited:
+        identity = real_path(folder)
+        if identity in visited:
             continue
-        visited.add(real_path(folder))
+        visited.add(identity)
         yield folder
         for entry in filter(os.path.isdir, list_folder(folder, on_unreadable, hidden=hidden)):
+            if leave_out and leave_out(entry):
+                continue
             if not entry.is_symlink():
                 waiting.appendleft(entry)
             elif not leads_back(entry):
                 waiting.append(entry)
+
+
+def files_under(
+    root: Path, on_unreadable: OnUnreadable | None = None, *, leave_out: Callable[[Path], bool] | None = None
+) -> list[Path]:
+    """The files in the `folders_under` a root, in natural order. A broken link counts as a file."""
+    files: list[Path] = []
+    for folder in folders_under(root, on_unreadable, leave_out=leave_out):
+        files += itertools.filterfalse(os.path.isdir, list_folder(folder))
+    return sorted(files, key=natural_order)
+
+
+def models_under(root: Path, on_unreadable: OnUnreadable | None = None) -> list[Path]:
+    """The ONNX files in a folder and in those under it, in natural order."""
+    files = files_under(root, on_unreadable, leave_out=_is_unity_cache)
+    return [file for file in files if file.suffix.lower() == ".onnx"]
+
+
+def _is_unity_cache(folder: Path) -> bool:
+    """A Unity project's Library holds the packages' own test models."""
+    return folder.name in ("Library", "Temp") and os.path.isdir(folder.with_name("Assets"))  # noqa: PTH112
 
 
 def leads_back(link: Path) -> bool:

@@ -6,13 +6,14 @@ from pathlib import Path
 from bridge.behavior import Behavior
 from bridge.errors import InputError
 from bridge.files import decode_text, peek, read_bytes
-from bridge.files.globs import folders_under, list_folder
+from bridge.files.globs import files_under
 from bridge.findings import Finding
 from bridge.inspect.result import Details, InspectedBehavior, InspectedKind, InspectionResult
+from bridge.profile.model import SIMULATED
 from bridge.runtimes import resolve_target
 from bridge.runtimes.project import find_project, read_packages
 from bridge.unity.assets import read_behaviors
-from bridge.unity.game import game_label, game_settings, read_game
+from bridge.unity.game import game_label, game_settings, observe_game
 from bridge.unity.player.builds import find_any_program, is_il2cpp
 
 _KINDS: dict[str, InspectedKind] = {".prefab": "prefab", ".unity": "scene", ".demo": "demo"}
@@ -34,10 +35,10 @@ def inspect_asset(path: Path) -> InspectionResult:
 
 def inspect_game(source: Path) -> InspectionResult:
     """The agents that a running game shows."""
-    behaviors = tuple(map(_agent, read_game(game_settings(source))))
-    return InspectionResult(
-        input=str(source), kind="game", details={"seen_in": game_label(source)}, behaviors=behaviors
-    )
+    game = observe_game(game_settings(source))
+    seen_in = game_label(Path(SIMULATED) if game.simulated else source)
+    behaviors = tuple(map(_agent, game.behaviors))
+    return InspectionResult(input=str(source), kind="game", details={"seen_in": seen_in}, behaviors=behaviors)
 
 
 def inspect_build(path: Path, *, start: bool) -> InspectionResult:
@@ -56,8 +57,10 @@ def inspect_build(path: Path, *, start: bool) -> InspectionResult:
     elif (data / "Managed").is_dir():
         details["scripting_backend"] = "Mono"
         details["packages"] = [name for file, name in _ASSEMBLIES.items() if (data / "Managed" / file).is_file()]
-    behaviors = inspect_game(path).behaviors if start else ()
-    return InspectionResult(input=str(path), kind="build", details=details, behaviors=behaviors)
+    if not start:
+        return InspectionResult(input=str(path), kind="build", details=details)
+    game = inspect_game(path)
+    return InspectionResult(input=str(path), kind="build", details=details | game.details, behaviors=game.behaviors)
 
 
 def is_project(path: Path) -> bool:
@@ -81,9 +84,7 @@ def inspect_project(path: Path) -> InspectionResult:
     except InputError as error:
         findings.append(Finding(error.code, "warning", str(error)))
 
-    files: list[Path] = []
-    for folder in folders_under(project / "Assets"):
-        files += list_folder(folder)
+    files = files_under(project / "Assets")
     details["models"] = [file.relative_to(project).as_posix() for file in files if file.suffix.lower() == ".onnx"]
     behaviors = []
     for file in files:

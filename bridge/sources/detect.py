@@ -13,7 +13,6 @@ from types import ModuleType
 from bridge.checkpoints.archives import is_packed, unpack
 from bridge.checkpoints.contents import Contents, choose_policy
 from bridge.checkpoints.other_formats import refuse_other_format
-from bridge.checkpoints.torch_files import peek_index
 from bridge.errors import InputError
 from bridge.files import is_lfs_pointer, peek, read_bytes, scratch_folder
 from bridge.files.tracking import find, forget_under, watch
@@ -147,6 +146,8 @@ def _recognizes(framework: Framework, path: Path) -> bool:
 
 
 def _shows(signs: Signs, file: Path) -> bool:
+    from bridge.checkpoints.torch_files import peek_index  # With numpy, which an unchanged batch may not need.
+
     index = peek_index(file)
     return all(re.search(word, index) for word in signs.words)
 

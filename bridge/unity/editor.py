@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bridge.errors import InputError, PlayerError
 from bridge.files import read_bytes
-from bridge.findings import Finding, Result, failure
+from bridge.findings import Finding, Result
 from bridge.unity.batch_mode import run_editor
 from bridge.unity.hub import find_editor
 from bridge.unity.install import is_installed, open_project
@@ -52,7 +52,7 @@ def check_in_editor(
         try:
             files[position] = _model(Path(model))
         except InputError as error:
-            results[position] = failure(model, error)
+            results[position] = Result.from_error(model, error)
     if files:
         job = {"models": list(files.values()), "assets": assets, "behaviorName": behavior_name or ""}
         report = run_editor(editor, root, "Check", job, timeout)

@@ -17,6 +17,14 @@ _STEPS = 25
 _MAX_STEPS = 10_000
 
 
+@dataclasses.dataclass(frozen=True)
+class RunningGame:
+    """What a game showed. It is `simulated` if the simulated player connected, however that was started."""
+
+    behaviors: list[Behavior]
+    simulated: bool
+
+
 def is_game(source: Path) -> bool:
     """Whether a `behavior` is a build, the simulated player or the Editor, and not a file to be read."""
     return str(source).lower() in (EDITOR, SIMULATED) or looks_like_build(source)
@@ -39,7 +47,12 @@ def game_settings(source: Path, validation: PlayerSettings | None = None) -> Pla
 
 
 def read_game(settings: PlayerSettings, name: str | None = None) -> list[Behavior]:
-    """Start the game, or wait for the Editor, and return its distinct behaviors, without their teams.
+    """The behaviors that `observe_game` finds."""
+    return observe_game(settings, name).behaviors
+
+
+def observe_game(settings: PlayerSettings, name: str | None = None) -> RunningGame:
+    """Start the game, or wait for the Editor, and find its distinct behaviors, without their teams.
 
     The game runs for a few steps with zeros as actions, and for longer while no behavior is called `name`.
     """
@@ -48,7 +61,8 @@ def read_game(settings: PlayerSettings, name: str | None = None) -> list[Behavio
     if settings.editor:
         logging.getLogger("bridge").warning("Press Play in the Unity Editor within %g s.", settings.timeout)
     with open_player(settings) as player:
-        if player.name == simulated.PLAYER_NAME and not simulated.is_named_by(settings.build):
+        is_simulated = player.name == simulated.PLAYER_NAME
+        if is_simulated and not simulated.is_named_by(settings.build):
             logging.getLogger("bridge").warning("It is the simulated player that has connected, and not Unity.")
         player.reset()
         for step in range(_MAX_STEPS):
@@ -66,4 +80,4 @@ def read_game(settings: PlayerSettings, name: str | None = None) -> list[Behavio
             behavior = dataclasses.replace(behavior, name=without_team(full_name))
             if not any(other.name == behavior.name and other.fits(behavior) for other in behaviors):
                 behaviors.append(behavior)
-    return behaviors
+    return RunningGame(behaviors, simulated=is_simulated)

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from bridge.errors import BridgeError, InputError
-from bridge.files.globs import expand_glob, folders_under, is_glob, list_folder, natural_order, real_path
-from bridge.findings import failure
+from bridge.errors import InputError
+from bridge.files.globs import expand_glob, is_glob, models_under, natural_order, real_path
 from bridge.profile.validation import Validation
 from bridge.ranking import ScoredResult, rank_results
 from bridge.unity.player.builds import player_command
@@ -47,7 +46,7 @@ def play_each(given: Iterable[Path], settings: Validation, progress: Progress | 
         try:
             results.append(run_validation(path, settings, own_progress))
         except Exception as error:
-            results.append(_failed(path, error))
+            results.append(ScoredResult.from_error(path, error))
     results += unreadable
     # A demo's rewards were earned by whichever model played then, so they are the same for all.
     return results if settings.demo else rank_results(results)
@@ -64,17 +63,18 @@ def _find_models(given: Iterable[Path]) -> tuple[list[Path], list[ScoredResult]]
     unreadable: dict[Path, ScoredResult] = {}
 
     def on_unreadable(folder: Path, error: OSError) -> None:
-        unreadable[folder] = _failed(folder, error)
+        unreadable[folder] = ScoredResult.from_error(folder, error)
 
     for path in given:
         found = [path]
         if holds_many(path):
             places = expand_glob(path, on_unreadable) if is_glob(path) else [path]
-            found = list(places)
-            for place in filter(os.path.isdir, places):
-                for folder in folders_under(place, on_unreadable):
-                    found += list_folder(folder)
-            found = [file for file in found if file.suffix.lower() == ".onnx" and not os.path.isdir(file)]  # noqa: PTH112
+            found = []
+            for place in places:
+                if os.path.isdir(place):  # noqa: PTH112 (never raises)
+                    found += models_under(place, on_unreadable)
+                elif place.suffix.lower() == ".onnx":
+                    found.append(place)
         if not found and not unreadable:
             message = f"{path} has no .onnx file. Check the path, or convert its checkpoints first."
             raise InputError(message, code="missing-file")
@@ -85,7 +85,3 @@ def _find_models(given: Iterable[Path]) -> tuple[list[Path], list[ScoredResult]]
 
 def _overall(progress: Progress, index: int, count: int, done: int, total: int) -> None:
     progress(index * total + done, count * total)
-
-
-def _failed(path: Path, error: Exception) -> ScoredResult:
-    return ScoredResult(**vars(failure(path, BridgeError.wrap(error))))
