@@ -23,7 +23,8 @@ InputLayout = Literal["plain", "channel_last", "swapped"]
 # One agent's share of an input, in floats, beyond which we allocate nothing for it.
 MAX_ROW = 1 << 23
 _NUMBERED = re.compile(f"({contract.OBSERVATION_PREFIX}|{contract.VISUAL_OBSERVATION_PREFIX})(0|[1-9][0-9]{{0,2}})")
-_KEEPS_AXES = frozenset(("Identity", "Cast", "Add", "Sub", "Mul", "Div"))
+_COPIES = frozenset(("Identity", "Cast"))
+_COPIES_AND_SCALINGS = _COPIES | {"Add", "Sub", "Mul", "Div"}
 
 
 @dataclass(frozen=True)
@@ -290,33 +291,42 @@ def _read_input(value: onnx.ValueInfoProto, graph: GraphIndex) -> ModelInput:
 def _is_channel_last(graph: GraphIndex, image: str) -> bool:
     if image.startswith(contract.VISUAL_OBSERVATION_PREFIX) and image.endswith(contract.TENSORFLOW_SUFFIX):
         return True
-    return _all_transpose(_first_consumers(graph, image), [0, 3, 1, 2])
+    consumers = _first_consumers(graph, image, past=_COPIES_AND_SCALINGS)
+    return bool(consumers) and all(_is_transpose(node, [0, 3, 1, 2]) for node in consumers)
 
 
 def _is_swapped(graph: GraphIndex, buffer: str) -> bool:
-    """Whether the graph begins with Transpose(0, 2, 1) and a reshape, which undoes Barracuda's order of a buffer."""
-    transposes = _first_consumers(graph, buffer)
-    if not _all_transpose(transposes, [0, 2, 1]):
+    """Whether a model was written for Barracuda's order of this buffer.
+
+    Only the first nodes of an ML-Agents model can mean that. Elsewhere, the same Transpose is part of the network.
+    """
+    if contract.VERSION_NUMBER not in graph.outputs:
         return False
-    operators: set[str] = set()
-    for transpose in transposes:
-        operators.update(node.op for node in _first_consumers(graph, transpose.output))
-    return bool(operators) and operators <= {"Reshape", "Flatten"}
+    consumers = _first_consumers(graph, buffer, past=_COPIES)
+    return bool(consumers) and all(is_buffer_swap(graph, node) for node in consumers)
 
 
-def _first_consumers(graph: GraphIndex, name: str) -> list[Node]:
-    """The nodes that read the values of `name`, looking past a short run of casts and scalings."""
+def is_buffer_swap(graph: GraphIndex, node: Node) -> bool:
+    """Whether a node is a Transpose(0, 2, 1) and then reshaped, which undoes Barracuda's order of a buffer."""
+    if not _is_transpose(node, [0, 2, 1]):
+        return False
+    consumers = _first_consumers(graph, node.output, past=_COPIES)
+    return bool(consumers) and all(consumer.op in ("Reshape", "Flatten") for consumer in consumers)
+
+
+def _first_consumers(graph: GraphIndex, name: str, *, past: frozenset[str]) -> list[Node]:
+    """The nodes that read the values of `name`, looking past a short run of the operators in `past`."""
     nodes: list[Node] = []
     for _ in range(8):
         nodes = [node for node in graph.consumers(name) if node.op != "Shape"]
-        if len(nodes) != 1 or nodes[0].op not in _KEEPS_AXES or not nodes[0].output:
+        if len(nodes) != 1 or nodes[0].op not in past or not nodes[0].output:
             break
         name = nodes[0].output
     return nodes
 
 
-def _all_transpose(nodes: list[Node], order: list[int]) -> bool:
-    return bool(nodes) and all(node.op == "Transpose" and node.attrs.get("perm") == order for node in nodes)
+def _is_transpose(node: Node, order: list[int]) -> bool:
+    return node.op == "Transpose" and node.attrs.get("perm") == order
 
 
 def _stored_value(graph: GraphIndex, name: str) -> Array | None:

@@ -9,15 +9,10 @@ from bridge.checks.graph import hazards
 from bridge.checks.graph.analysis import ACTIVATIONS, GraphAnalysis
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule, runtime_rule
 from bridge.onnx_graph import Node
+from bridge.runner.signature import is_buffer_swap
 from bridge.runtimes import Runtime
 
 CHANNELS_LAST = [0, 2, 3, 1]
-
-
-def _is_swap(graph: GraphAnalysis, node: Node) -> bool:
-    """Transpose(0, 2, 1) and then a reshape: how a graph undoes Barracuda's order of a buffer."""
-    users = {user.op for user in graph.consumers(node.output)}
-    return node.op == "Transpose" and node.attrs.get("perm") == [0, 2, 1] and users <= {"Reshape", "Flatten"}
 
 
 def _misread_buffers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[str]:
@@ -27,7 +22,7 @@ def _misread_buffers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[str]:
         if len(dims) != 3 or 1 in dims[1:] or name == contract.RECURRENT_IN:
             continue
         for node, _ in graph.final_uses(name):
-            if node.op != "Shape" and _is_swap(graph, node) != runtime.swaps_buffer_axes:
+            if node.op != "Shape" and is_buffer_swap(graph, node) != runtime.swaps_buffer_axes:
                 yield name
                 break
 
