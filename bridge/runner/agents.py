@@ -260,8 +260,9 @@ def _ids_of_rows(feed: dict[str, Array], agent_ids: AgentIds | None) -> Sequence
 
 
 def _id_list(ids: AgentIds) -> list[Hashable]:
-    if isinstance(ids, np.ndarray):
-        return list(ids.ravel().tolist())
+    # The items of a torch tensor are equal only to themselves, so they would never find their memory again.
+    if hasattr(ids, "__array__"):
+        return list(np.asarray(ids).ravel().tolist())
     if isinstance(ids, Iterable) and not isinstance(ids, str):
         return list(ids)
     return [ids]

@@ -2,6 +2,7 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 
 from bridge.errors import InputError
 from bridge.runner import Runner
@@ -38,6 +39,14 @@ def test_memory_follows_each_agent_until_it_is_reset():
         state.update(zip(ids, hidden, strict=True))
         runner.reset(ended)
         state = {} if ended is None else {k: v for k, v in state.items() if k not in np.atleast_1d(ended)}
+
+
+def test_agent_ids_may_be_a_torch_tensor():
+    runner = Runner(sound().model(), deterministic=True)
+    runner.act(OBS, agent_ids=torch.tensor([7, 8, 9]))
+    runner.reset(torch.tensor(8))
+    state = expected_step(OBS, 0)[0] * [[1], [0], [1]]
+    np.testing.assert_allclose(runner.act(OBS, agent_ids=[7, 8, 9]).continuous, expected_step(OBS, state)[1], atol=1e-5)
 
 
 def test_memory_size_zero_is_never_carried_as_in_unity():
