@@ -156,6 +156,12 @@ def test_warns_of_what_a_run_cannot_settle(code, sketch):
     assert all(finding.severity != "error" for finding in found)
 
 
+def test_a_model_that_runs_only_on_zeros_counts_as_unchecked():
+    model = indexed().set("seen", "Gather", floats([1]), "index").model()
+    (fault,) = dynamic_faults(model, GraphIndex(model.graph), read_signature(model))
+    assert (fault.code, fault.severity, fault.unchecked) == ("run-failed", "warning", True)
+
+
 def test_multiplying_probabilities_by_the_mask_is_sound():
     assert findings(sound().set("chances", "Softmax", "logits").set("scores", "Mul", "chances", "action_masks")) == []
 

@@ -1,6 +1,6 @@
 """What a model does when it runs, which no declaration shows and Unity never checks."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import onnx
 
@@ -41,27 +41,30 @@ def dynamic_faults(
     faults = [*wiring.check_actions(reach), *wiring.check_memory(reach)]
     constant_outputs = {fault.output for fault in faults}
     faults += wiring.check_squashing(graph, signature)
-    ignored_masks: list[Fault] = []
     try:
-        trial = TrialModel(model, signature, branches, observations, engine, skip=constant_outputs)
+        trial = TrialModel(
+            model, signature, branches=branches, observations=observations, engine=engine, skip=constant_outputs
+        )
     except UnsupportedError as error:
         faults.append(Fault("not-run", "warning", f"{_NOT_RUN}. {error}", unchecked=True))
     except InputError as error:
         faults.append(Fault(error.code, "error", f"{error} Unity cannot be relied on to import it. Export it again."))
     else:
-        try:
-            faults += shapes.check_batches(trial)
-            if trial.outputs:
-                faults += values.check_finite(trial)
-                faults += values.check_independence(trial)
-                faults += values.check_response(trial)
-                invalid_actions, ignored_masks = masks.check_discrete_actions(trial)
-                faults += invalid_actions
-        except InputError as error:
-            message = f"{error} It ran on zeros, so it depends on values that Unity does not promise."
-            faults.append(
-                Fault("run-failed", "error" if trial.recorded else "warning", f"{message} {_NOT_RUN} in part.")
-            )
+        faults += _run_experiments(trial)
     # A mask that was seen to fail needs no warning that it might.
-    faults += ignored_masks or wiring.check_mask_product(reach)
+    if not any(fault.code == "mask-ignored" for fault in faults):
+        faults += wiring.check_mask_product(reach)
     return faults
+
+
+def _run_experiments(trial: TrialModel) -> Iterator[Fault]:
+    try:
+        yield from shapes.check_batches(trial)
+        if trial.outputs:
+            yield from values.check_finite(trial)
+            yield from values.check_independence(trial)
+            yield from values.check_response(trial)
+            yield from masks.check_discrete_actions(trial)
+    except InputError as error:
+        message = f"{error} It ran on zeros, so it depends on values that Unity does not promise. {_NOT_RUN} in part."
+        yield Fault("run-failed", "error" if trial.recorded else "warning", message, unchecked=True)

@@ -16,11 +16,11 @@ _MAX_ROWS = 32
 _LIKELY = 0.01
 
 
-def check_discrete_actions(trial: TrialModel) -> tuple[list[Fault], list[Fault]]:
-    """Run the model with hard masks. Returns the outputs that are no valid actions, and those that ignore the mask."""
+def check_discrete_actions(trial: TrialModel) -> Iterator[Fault]:
+    """Under the hardest masks, each discrete output must hold valid actions, and none that the mask forbids."""
     names = [name for name in trial.discrete if name in trial.outputs]
     if not names or min(trial.branches) < 1 or sum(trial.branches) > MAX_ROW // _MAX_ROWS:
-        return [], []
+        return
     allowed = _hardest_masks(trial)
     feed = trial.sample_rows(np.arange(len(allowed)))
     mask = trial.signature.inputs.get(contract.ACTION_MASKS)
@@ -30,25 +30,23 @@ def check_discrete_actions(trial: TrialModel) -> tuple[list[Fault], list[Fault]]
         masked = True
     outputs = trial.run(feed, noisy=True)
 
-    invalid: list[Fault] = []
-    ignored: list[Fault] = []
     for name in names:
         if outputs[name].shape != (len(allowed), *trial.outputs[name]):
             message = f"`{name}` has the shape {list(outputs[name].shape)} for {len(allowed)} agents."
-            invalid.append(Fault("action-shape", "error", message, output=name, advice=CONVERT))
+            yield Fault("action-shape", "error", message, output=name, advice=CONVERT)
             continue
-        fault = _invalid(trial, name, trial.sample.outputs[name]) or _invalid(trial, name, outputs[name])
+        find_invalid = _wrong_branch_sizes if trial.signature.legacy else _out_of_range
+        fault = find_invalid(trial, name, trial.sample.outputs[name]) or find_invalid(trial, name, outputs[name])
         if fault:
-            invalid.append(fault)
+            yield fault
         elif masked and trial.signature.legacy:
-            ignored += _forbidden_probabilities(trial, name, outputs[name], allowed)
+            yield from _forbidden_probabilities(trial, name, outputs[name], allowed)
         elif masked:
-            ignored += _forbidden_indices(trial, name, outputs[name], allowed)
-    return invalid, ignored
+            yield from _forbidden_indices(trial, name, outputs[name], allowed)
 
 
 def _hardest_masks(trial: TrialModel) -> Array:
-    """Masks that allow one action in each branch, whatever its logit.
+    """Masks that allow one action in each branch, whatever its logit: bool [rows, sum(branches)].
 
     Where the branch sizes are unknown, each row forbids a single action instead.
     """
@@ -61,14 +59,8 @@ def _hardest_masks(trial: TrialModel) -> Array:
     for size in trial.branches:
         actions = trial.random.permutation(size)[turns % size]
         one_hots.append(actions[:, None] == np.arange(size))
-    single: Array = np.concatenate(one_hots, axis=1)
-    return single if trial.branches_known else ~single
-
-
-def _invalid(trial: TrialModel, name: str, values: Array) -> Fault | None:
-    if trial.signature.legacy:
-        return _other_branches(trial, name, values)
-    return _out_of_range(trial, name, values)
+    one_per_branch: Array = np.concatenate(one_hots, axis=1)
+    return one_per_branch if trial.branches_known else ~one_per_branch
 
 
 def _out_of_range(trial: TrialModel, name: str, chosen: Array) -> Fault | None:
@@ -87,7 +79,7 @@ def _out_of_range(trial: TrialModel, name: str, chosen: Array) -> Fault | None:
     return Fault("index-range", "error", message, output=name, advice=CONVERT)
 
 
-def _other_branches(trial: TrialModel, name: str, log_probabilities: Array) -> Fault | None:
+def _wrong_branch_sizes(trial: TrialModel, name: str, log_probabilities: Array) -> Fault | None:
     """Format 2 records only the sum of the branch sizes, but each real branch's probabilities add up to 1."""
     if not trial.branches_known or log_probabilities.shape[1:] != (sum(trial.branches),):
         return None
@@ -106,7 +98,8 @@ def _other_branches(trial: TrialModel, name: str, log_probabilities: Array) -> F
 
 
 def _forbidden_indices(trial: TrialModel, name: str, chosen: Array, allowed: Array) -> Iterator[Fault]:
-    columns = chosen.astype(np.int64) + np.cumsum([0, *trial.branches[:-1]])
+    branch_starts = np.cumsum([0, *trial.branches[:-1]])
+    columns = chosen.astype(np.int64) + branch_starts
     forbidden = ~np.take_along_axis(allowed, columns, axis=1)
     if forbidden.any():
         agents = forbidden.any(axis=1).sum()

@@ -37,6 +37,7 @@ class TrialModel:
         self,
         model: onnx.ModelProto,
         signature: Signature,
+        *,
         branches: Sequence[int] | None,
         observations: Sequence[Array] | None,
         engine: Engine | None,
