@@ -79,5 +79,7 @@ for behavior in behaviors:
 played = bridge.validate(models, build, episodes=args.episodes, graphics=graphics)
 for finding in played.findings:
     print(f"{finding.severity}: {finding.message}")
+if not played.ok:
+    raise SystemExit(f"The models were written to {args.out}, but failed their validation.")
 for score in played.behaviors:
     print(f"{score.model}: mean reward {score.mean_reward:.2f} over {len(score.rewards)} episodes")

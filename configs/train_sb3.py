@@ -42,4 +42,6 @@ converted = bridge.convert(args.out / "model.zip", args.out / "Agent.onnx")
 played = bridge.validate(converted.output, args.build, episodes=args.episodes, graphics=args.graphics)
 for finding in (*converted.findings, *played.findings):
     print(f"{finding.severity}: {finding.message}")
+if not played.ok:
+    raise SystemExit(f"{converted.output} was written, but failed its validation.")
 print(f"{converted.output}: mean reward {played.mean_reward:.2f} over {played.episodes} episodes")

@@ -1,5 +1,6 @@
 """What is trained through an environment converts from its path alone, and acts on the game's tensors as it did."""
 
+import functools
 import itertools
 import re
 import runpy
@@ -146,6 +147,14 @@ def test_the_documented_script_trains_converts_and_validates(library, tmp_path, 
     with without_ray(), pytest.warns(UserWarning, match="Pass graphics=True"):
         runpy.run_path(str(ROOT / f"configs/train_{library}.py"), run_name="__main__")
     assert capsys.readouterr().out.splitlines()[-1].endswith("Agent.onnx: mean reward 4.00 over 2 episodes")
+
+
+def test_a_script_whose_model_could_not_be_played_fails_with_the_cause(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["train", "simulated", "--steps", "0", "--out", str(tmp_path)])
+    monkeypatch.setattr(bridge, "validate", functools.partial(bridge.validate, max_steps=1))
+    with pytest.raises(SystemExit, match="failed its validation"):
+        runpy.run_path(str(ROOT / "configs/train_sb3.py"), run_name="__main__")
+    assert "error: Only 0 of 24 episodes" in capsys.readouterr().out
 
 
 def test_one_command_brings_back_a_policy_of_unitys_own_gym_wrapper(tmp_path):
