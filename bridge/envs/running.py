@@ -16,6 +16,7 @@ from bridge.envs import ImageFormat
 from bridge.envs.spaces import BehaviorSpaces
 from bridge.errors import InputError, PlayerError
 from bridge.profile.validation import PlayerSettings
+from bridge.unity.player.images import has_camera
 from bridge.unity.player.reports import StepReport
 from bridge.unity.player.session import open_player
 
@@ -50,9 +51,7 @@ class RunningPlayer:
 
     def spaces_of(self, behavior: str, images: ImageFormat) -> BehaviorSpaces:
         """The spaces of a behavior that has a deciding agent in `reports`."""
-        sensors = self.behaviors[behavior].sensors
-        has_camera = any(sensor.kind == "image" and not sensor.is_grid for sensor in sensors)
-        if has_camera and self.settings.build and not self.settings.graphics:
+        if has_camera(self.behaviors[behavior]) and self.settings.build and not self.settings.graphics:
             message = (
                 f"{behavior} has an image sensor, and the player runs with -nographics, where cameras give blank "
                 "pictures. Pass graphics=True, and on a Linux server run under `xvfb-run`."

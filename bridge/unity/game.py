@@ -58,8 +58,6 @@ def observe_game(settings: PlayerSettings, name: str | None = None) -> RunningGa
     """
     from bridge.unity.player.session import open_player  # gRPC is slow to import, and cannot survive a fork.
 
-    if settings.editor:
-        logging.getLogger("bridge").warning("Press Play in the Unity Editor within %g s.", settings.timeout)
     with open_player(settings) as player:
         is_simulated = player.name == simulated.PLAYER_NAME
         if is_simulated and not simulated.is_named_by(settings.build):

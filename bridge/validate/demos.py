@@ -1,11 +1,13 @@
 """Validating from demos that were recorded while Unity itself ran the model."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from bridge.behavior import Behavior
 from bridge.errors import CheckError, InputError
+from bridge.files.globs import list_folder, real_path
 from bridge.findings import Finding
 from bridge.profile.validation import Validation
 from bridge.unity import simulated
@@ -23,7 +25,7 @@ from bridge.validate.scores import BehaviorLog
 def play_demos(models: Mapping[str | None, LoadedModel], settings: Validation, progress: Progress) -> ValidationRun:
     """Score every whole episode in the demos, and replay every decision. `progress` counts behaviors."""
     demos: dict[str, list[Demonstration]] = {}
-    for path in _demo_files(settings.demo):
+    for path in find_demos(settings.demo):
         demo = Demonstration(path)
         demos.setdefault(demo.full_behavior_name, []).append(demo)
     run = ValidationRun(behaviors={name: recorded_behavior(own) for name, own in demos.items()})
@@ -110,22 +112,24 @@ def judge_recording(
     return verdict.findings
 
 
-def _demo_files(given: Sequence[str]) -> list[Path]:
+def find_demos(given: Sequence[str]) -> list[Path]:
+    """The demos among these files and folders, each once."""
     files: list[Path] = []
     for path in map(Path, given):
-        if path.is_dir():
-            inside = [file for file in sorted(path.iterdir()) if file.suffix.lower() == ".demo"]
-            # macOS leaves a ._ file beside each file on a disk that is not its own.
-            inside = [file for file in inside if not file.name.startswith(".")]
+        if os.path.isdir(path):  # noqa: PTH112 (never raises)
+            inside = [file for file in list_folder(path) if file.suffix.lower() == ".demo"]
             if not inside:
-                raise InputError(f"The folder {path} holds no .demo file. Check the path.", code="missing-file")
+                message = f"The folder {path} holds no .demo file that can be read. Check the path."
+                raise InputError(message, code="missing-file")
             files += inside
         elif path.suffix.lower() in (".meta", ".prefab", ".unity", ".onnx"):
             message = f"{path} is not a .demo file. Give the file that the agent's Demonstration Recorder wrote."
             raise InputError(message, code="not-an-asset")
+        elif not os.path.lexists(path):
+            raise InputError(f"{path} does not exist. Give a .demo file, or a folder of them.", code="missing-file")
         else:
             files.append(path)
-    return list({file.resolve(): file for file in files}.values())
+    return list({real_path(file): file for file in files}.values())
 
 
 def _partial_episodes(name: str, episodes: Sequence[RecordedEpisode]) -> list[Finding]:

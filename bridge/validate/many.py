@@ -1,17 +1,20 @@
 """Playing each of many models in one game, and ranking them."""
 
 import functools
+import logging
 import os
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from bridge.errors import InputError
-from bridge.files.globs import expand_glob, is_glob, models_under, natural_order, real_path
+from bridge.errors import InputError, PlayerError
+from bridge.files.globs import OnUnreadable, expand_glob, is_glob, models_under, natural_order, real_path
 from bridge.profile.validation import Validation
 from bridge.ranking import ScoredResult, rank_results
 from bridge.unity.player.builds import player_command
+from bridge.validate.demos import find_demos
 from bridge.validate.job import run_validation
+from bridge.validate.result import ValidationResult
 from bridge.validate.rollout import Progress
 
 
@@ -25,7 +28,8 @@ def validate_many(
     """Play each ONNX file among `models`, which are files, folders and globs, and rank them; one result a model.
 
     The `options` are those of `validate`. A model that was played has a `ValidationResult`. One that cannot be gets a
-    failed result and stops nothing else. Only a bad option or build, or finding no model, raises `InputError`.
+    failed result and stops nothing else. Only a bad option, build or demo path, or finding no model, raises
+    `InputError`. In the Editor, Play is pressed for each model; once it is not, the remaining ones fail at once.
     """
     unknown = sorted(options.keys() - Validation.model_fields.keys())
     if unknown:
@@ -37,24 +41,45 @@ def validate_many(
 
 def play_each(given: Iterable[Path], settings: Validation, progress: Progress | None = None) -> list[ScoredResult]:
     """As `validate_many`, for settings that have been checked already."""
+    # A wrong path is said once, and not for each model.
     if settings.build:
-        player_command(settings.build)  # A wrong path is said once, and not for each model.
+        player_command(settings.build)
+    find_demos(settings.demo)
+
     paths, unreadable = _find_models(given)
     results: list[ScoredResult] = []
     for index, path in enumerate(paths):
-        own_progress = functools.partial(_overall, progress, index, len(paths)) if progress else None
-        try:
-            results.append(run_validation(path, settings, own_progress))
-        except Exception as error:
-            results.append(ScoredResult.from_error(path, error))
+        if settings.editor:
+            if results and _never_connected(results[-1]):
+                error = PlayerError("Not played, since the Editor did not connect for an earlier model.")
+                results += [ScoredResult.from_error(remaining, error) for remaining in paths[index:]]
+                break
+            logging.getLogger("bridge").warning("Model %d of %d is %s.", index + 1, len(paths), path)
+        own_progress = None
+        if progress:
+            own_progress = functools.partial(_overall_progress, progress, index, len(paths))
+        results.append(_play(path, settings, own_progress))
     results += unreadable
-    # A demo's rewards were earned by whichever model played then, so they are the same for all.
-    return results if settings.demo else rank_results(results)
+    if settings.demo:  # Its rewards were earned by whichever model played then, so they are the same for all.
+        return results
+    return rank_results(results)
 
 
 def holds_many(path: Path) -> bool:
     """Whether `path` is a folder or a glob, and not one model."""
     return os.path.isdir(path) or is_glob(path)  # noqa: PTH112 (never raises)
+
+
+def _play(path: Path, settings: Validation, progress: Progress | None) -> ScoredResult:
+    try:
+        return run_validation(path, settings, progress)
+    except Exception as error:
+        return ScoredResult.from_error(path, error)
+
+
+def _never_connected(result: ScoredResult) -> bool:
+    """Whether a model was ready to play, and no game answered the handshake, which brings its package version."""
+    return isinstance(result, ValidationResult) and result.package_version is None
 
 
 def _find_models(given: Iterable[Path]) -> tuple[list[Path], list[ScoredResult]]:
@@ -66,22 +91,26 @@ def _find_models(given: Iterable[Path]) -> tuple[list[Path], list[ScoredResult]]
         unreadable[folder] = ScoredResult.from_error(folder, error)
 
     for path in given:
-        found = [path]
-        if holds_many(path):
-            places = expand_glob(path, on_unreadable) if is_glob(path) else [path]
-            found = []
-            for place in places:
-                if os.path.isdir(place):  # noqa: PTH112 (never raises)
-                    found += models_under(place, on_unreadable)
-                elif place.suffix.lower() == ".onnx":
-                    found.append(place)
+        found = _onnx_files_in(path, on_unreadable) if holds_many(path) else [path]
         if not found and not unreadable:
             message = f"{path} has no .onnx file. Check the path, or convert its checkpoints first."
             raise InputError(message, code="missing-file")
-        for file in sorted(found, key=natural_order):
+        for file in found:
             models.setdefault(real_path(file), file)
     return list(models.values()), list(unreadable.values())
 
 
-def _overall(progress: Progress, index: int, count: int, done: int, total: int) -> None:
+def _onnx_files_in(path: Path, on_unreadable: OnUnreadable) -> list[Path]:
+    """The ONNX files that a glob matches, or that are in a folder at any depth, in natural order."""
+    matches = expand_glob(path, on_unreadable) if is_glob(path) else [path]
+    files = []
+    for match in matches:
+        if os.path.isdir(match):  # noqa: PTH112 (never raises)
+            files += models_under(match, on_unreadable)
+        elif match.suffix.lower() == ".onnx":
+            files.append(match)
+    return sorted(files, key=natural_order)
+
+
+def _overall_progress(progress: Progress, index: int, count: int, done: int, total: int) -> None:
     progress(index * total + done, count * total)

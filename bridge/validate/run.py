@@ -11,6 +11,7 @@ from bridge.findings import Finding
 from bridge.profile.validation import Validation
 from bridge.runtimes.releases import version_numbers
 from bridge.unity import simulated
+from bridge.unity.player.images import has_camera
 from bridge.validate import scores
 from bridge.validate.models import LoadedModel
 from bridge.validate.result import EngineDifference, ReplayResult, ValidationResult
@@ -92,7 +93,7 @@ def _played(run: ValidationRun, settings: Validation) -> str:
         return ""
     behaviors = ", ".join(sorted({without_team(name) for name in run.logs}))
     game = settings.build or ", ".join(settings.demo) or "the Unity Editor"
-    if simulated.is_named_by(settings.build):
+    if simulated.is_named_by(settings.build) or (settings.editor and run.simulated):
         game = "the simulated player"
     parameters = [f"{name}={value:g}" for name, value in sorted(settings.environment_parameters.items())]
     return ", ".join([f"{behaviors} in {game}", *parameters])
@@ -138,15 +139,15 @@ def _camera_warning(
 ) -> Iterator[Finding]:
     if not settings.build or settings.graphics:
         return
-    # Models count too, since a camera can crash the player before it has shown its sensors.
-    behaviors = [model.signature.behavior for model in models.values()] + list(run.behaviors.values())
-    for behavior in behaviors:
-        if any(sensor.kind == "image" for sensor in behavior.sensors):
-            yield Finding(
-                "camera-without-graphics",
-                "warning",
-                "An agent has an image sensor, and the player ran with -nographics, where cameras and render textures "
-                "give blank pictures or crash it; grid sensors are not affected. Run again with "
-                f"{settings.option('graphics')}, and on a Linux server under `xvfb-run`.",
-            )
-            return
+    # A camera can crash the player before it has shown its sensors. A model's own do not tell cameras from grids.
+    played = [log.model for log in run.logs.values()]
+    behaviors = list(run.behaviors.values())
+    behaviors += [model.signature.behavior for model in models.values() if model not in played]
+    if any(map(has_camera, behaviors)):
+        yield Finding(
+            "camera-without-graphics",
+            "warning",
+            "An agent has an image sensor, and the player ran with -nographics, where cameras and render textures "
+            "give blank pictures or crash it; grid sensors are not affected. Run again with "
+            f"{settings.option('graphics')}, and on a Linux server under `xvfb-run`.",
+        )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from bridge.behavior import without_team
 from bridge.errors import BridgeError, CheckError, InputError, PlayerError
+from bridge.messages import shell_word
 from bridge.profile.validation import Validation
 from bridge.unity import shipped
 from bridge.unity.player.process import PlayerProcess
@@ -113,7 +114,8 @@ class PlayerWatcher:
             label = paths[0] if paths else "MODEL"
             raise PlayerError(
                 f"{label} was not built into this player, or has changed since. "
-                f"Run `mlagents-bridge unity build PROJECT --model {label}`.",
+                f"Run `mlagents-bridge unity build PROJECT --model {shell_word(label)}`. A build holds only the models "
+                "that it was given, so repeat --model for any others that are to play or be ranked.",
                 code="model-not-prepared",
             )
         if kind == "several-behaviors":

@@ -83,3 +83,7 @@ def linear_model(
 
 def balancing_model(path: Path):
     return linear_model(path, BALL, BALANCING, std=0.1, clip=(-1, 1))
+
+
+def codes(result):
+    return [finding.code for finding in result.findings]

@@ -16,7 +16,7 @@ from bridge.runner import Runner
 from bridge.validate import validate
 from tests.mutations import rounds
 from tests.unity.simulated.scripted import floats, pngs
-from tests.validate.models import linear_model
+from tests.validate.models import codes, linear_model
 from tests.validate.recorded import play, save
 
 PLAYED = Path(__file__).parent / "played"
@@ -40,10 +40,6 @@ def replay(tmp_path):
         return validate(model, demo=save(tmp_path / "a.demo", records, behavior or Runner(model).behavior), **options)
 
     return replay
-
-
-def codes(result):
-    return [finding.code for finding in result.findings]
 
 
 @pytest.mark.parametrize("name", EXPECTED)

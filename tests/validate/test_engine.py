@@ -8,7 +8,7 @@ from bridge.behavior import Behavior, Sensor
 from bridge.unity.simulated.responder import Responder
 from bridge.validate import validate
 from tests.unity.simulated.scripted import ScriptedGame, Team, editor, floats
-from tests.validate.models import Graph, linear_model
+from tests.validate.models import Graph, codes, linear_model
 
 HYBRID = Behavior((Sensor((1,)),), 1, (2, 3))
 
@@ -32,10 +32,6 @@ def hybrid(tmp_path):
 def play(model, engine, team=None, **options):
     with editor(ScriptedGame(team or Team(branches=(2, 3), lengths=(2, 3))), engine) as port:
         return validate(model, editor=True, port=port, episodes=2, in_engine=True, **options)
-
-
-def codes(result):
-    return [finding.code for finding in result.findings]
 
 
 def test_a_right_engine_passes_on_every_output(hybrid):

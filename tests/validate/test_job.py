@@ -15,9 +15,12 @@ from bridge.profile import Validation
 from bridge.unity.player import envs
 from bridge.unity.simulated.client import Client, side_messages
 from bridge.validate import validate
+from bridge.validate.models import LoadedModel
+from bridge.validate.run import ValidationRun, summarize
+from bridge.validate.scores import BehaviorLog
 from tests.unity.simulated import faulty
 from tests.unity.simulated.scripted import ScriptedGame, Team, editor, floats, pngs
-from tests.validate.models import BALL, Graph, balancing_model, linear_model
+from tests.validate.models import BALL, Graph, balancing_model, codes, linear_model
 
 ONE = Behavior((Sensor((1,)),), continuous=1)
 CHOOSING = Behavior((Sensor((1,)),), branches=(2, 3))
@@ -31,10 +34,6 @@ def model(tmp_path):
 def play(models, *teams, episodes=2, **options):
     with editor(ScriptedGame(*teams)) as port:
         return validate(models, editor=True, port=port, episodes=episodes, **options)
-
-
-def codes(result):
-    return [finding.code for finding in result.findings]
 
 
 def test_a_good_model_beats_random_actions_in_the_simulated_player(tmp_path):
@@ -61,6 +60,14 @@ def test_a_fault_of_the_player_is_a_finding_and_cameras_are_suspected(model, tmp
     assert codes(result) == ["player-exited", "camera-without-graphics"]
     assert (result.exit_status, result.episodes, result.mean_reward, result.simulated) == (1, 0, None, False)
     assert codes(validate(seeing, **options, graphics=True)) == ["player-exited"]
+
+
+@pytest.mark.parametrize(("name", "found"), [("GridSensor-OneHot", []), ("CameraSensor", ["camera-without-graphics"])])
+def test_only_an_image_that_is_rendered_needs_graphics(model, name, found):
+    seeing = LoadedModel.load(model(Behavior((Sensor((3, 4, 5)),), continuous=1)), deterministic=False)
+    agent = Behavior((Sensor((3, 4, 5), name),), continuous=1)
+    run = ValidationRun(behaviors={"Agent": agent}, logs={"Agent": BehaviorLog("Agent", agent, seeing, episodes=1)})
+    assert codes(summarize(run, {None: seeing}, Validation.from_arguments({"build": "Game"}))) == found
 
 
 def test_a_player_that_goes_away_does_not_hide_that_the_model_fits_nothing(model, tmp_path):

@@ -11,7 +11,7 @@ from bridge.cli import app
 from bridge.errors import InputError
 from bridge.validate import validate
 from tests.unity_templates.csharp import executable
-from tests.validate.models import BALANCING, BALL, balancing_model, linear_model
+from tests.validate.models import BALANCING, BALL, balancing_model, codes, linear_model
 from tests.validate.recorded import play, save
 
 HELLO = "hello 1 3.0.0 sentis-2.1.0"
@@ -57,10 +57,6 @@ def scripted(tmp_path):
 @pytest.fixture
 def remembering(tmp_path):
     return linear_model(tmp_path / "memory.onnx", BALL, bias=-2.5, counting=True, std=0.01, clip=(-9, 9))
-
-
-def codes(result):
-    return [finding.code for finding in result.findings]
 
 
 def test_a_good_model_passes_with_progress_json_and_a_report(tmp_path):

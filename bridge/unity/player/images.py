@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from bridge.behavior import Sensor
+from bridge.behavior import Behavior, Sensor
 from bridge.runtimes.releases import version_numbers
 
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
@@ -93,6 +93,11 @@ class ImageLayout:
             return np.asarray(image.convert("RGB")).transpose(2, 0, 1)
         except (OSError, SyntaxError, ValueError, struct.error) as error:
             raise ValueError(f"a PNG cannot be decoded ({error})") from error
+
+
+def has_camera(behavior: Behavior) -> bool:
+    """Whether an agent has an image that must be rendered, as all but those of grid sensors are."""
+    return any(sensor.kind == "image" and not sensor.is_grid for sensor in behavior.sensors)
 
 
 def _missing_files(files: int, planes: int, frames: int) -> int:

@@ -1,6 +1,7 @@
 """A connected player, from its start to its end."""
 
 import contextlib
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -92,6 +93,8 @@ def open_player(settings: PlayerSettings, flags: Sequence[str] = ()) -> Iterator
             link.has_exited = process.has_exited
             link.check_connecting = lambda: _check_connecting(process, Path(command[0]))
             stack.enter_context(_asking_to_quit(link, process))
+        else:
+            logging.getLogger("bridge").warning("Press Play in the Unity Editor within %g s.", settings.timeout)
         yield Player(link, settings)
 
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from bridge.contract import unity_name
 from bridge.errors import PlayerError, UnsupportedError
+from bridge.messages import shell_word
 from bridge.unity.probe import wire
 from bridge.unity.probe.wire import Answer, Kind, Request, Status
 
@@ -42,9 +43,9 @@ class Probe:
         if answer.status != Status.OK:
             raise PlayerError(
                 f"{label} was not prepared for this player, or has changed since, and {answer.runtime} cannot read "
-                f"ONNX outside the Editor. Run `mlagents-bridge unity build PROJECT --model {label}`. With --editor, "
-                f"select the model in Unity and choose Tools > ML-Agents Bridge > Prepare Selected Models. "
-                f"{answer.error}".rstrip(),
+                f"ONNX outside the Editor. Run `mlagents-bridge unity build PROJECT --model {shell_word(label)}`, and "
+                "repeat --model for any others that are to play or be ranked. With --editor, select the model in Unity "
+                f"and choose Tools > ML-Agents Bridge > Prepare Selected Models. {answer.error}".rstrip(),
                 code="model-not-prepared",
             )
         return EngineModel(self, digest, label)
