@@ -16,6 +16,7 @@ from bridge.envs import ImageFormat
 from bridge.envs.spaces import BehaviorSpaces
 from bridge.errors import InputError, PlayerError
 from bridge.profile.validation import PlayerSettings
+from bridge.unity.branches import best_in_branches
 from bridge.unity.player.images import has_camera
 from bridge.unity.player.reports import StepReport
 from bridge.unity.player.session import open_player
@@ -148,12 +149,9 @@ class RunningPlayer:
 def idle_actions(behavior: Behavior, report: StepReport) -> tuple[Array, Array]:
     """Actions for the deciding agents that nobody drives: zeros, or the first choice that a mask allows."""
     agents = len(report.deciding.agent_ids)
-    discrete = np.zeros((agents, len(behavior.branches)), np.int64)
+    discrete = np.zeros((agents, len(behavior.branches)), np.int32)
     if report.masks is not None:
-        start = 0
-        for branch, size in enumerate(behavior.branches):
-            discrete[:, branch] = report.masks[:, start : start + size].argmax(axis=1)
-            start += size
+        discrete = best_in_branches(report.masks, behavior.branches)
     return np.zeros((agents, behavior.continuous), np.float32), discrete
 
 

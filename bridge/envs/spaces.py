@@ -13,6 +13,7 @@ from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.envs import ImageFormat
 from bridge.errors import InputError, UnsupportedError
+from bridge.unity.branches import branch_starts
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -44,7 +45,7 @@ class BehaviorSpaces:
         self.behavior = behavior
         self._channels_last = images == "channels_last"
         self._branch_sizes = np.array(behavior.branches, np.int64)
-        self._branch_starts = np.cumsum(self._branch_sizes) - self._branch_sizes
+        self._branch_starts = branch_starts(behavior.branches)
         self._warned_of_mask = False
 
         self._boxes = []

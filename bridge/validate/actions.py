@@ -1,7 +1,6 @@
 """The actions that were sent: their ranges and histograms, and whether the agent may take them."""
 
 from collections.abc import Sequence
-from itertools import accumulate, pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +9,7 @@ from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.errors import CheckError
 from bridge.runner import Actions
+from bridge.unity.branches import best_in_branches, branch_starts
 from bridge.validate.result import ContinuousAction
 
 BINS = 64
@@ -26,8 +26,8 @@ class ActionLog:
         self.forbidden = 0
         self._who = who
         self._branches = np.array(behavior.branches, int)
-        self._offsets = np.array([0, *accumulate(behavior.branches)])
-        self._choices = np.zeros(self._offsets[-1], int)
+        self._starts = branch_starts(behavior.branches)
+        self._choice_counts = np.zeros(sum(behavior.branches), int)
         self._pending: list[Array] = []
         self._histograms = [_Histogram(limits) for limits in bounds]
 
@@ -39,12 +39,16 @@ class ActionLog:
             self._record_discrete(actions.discrete, masks)
 
     def continuous(self) -> tuple[ContinuousAction, ...]:
+        """The range and histogram of each continuous action; nothing if none was sent."""
         self._flush()
         return tuple(histogram.summary() for histogram in self._histograms if histogram.total)
 
     def branch_counts(self) -> tuple[tuple[int, ...], ...]:
         """How often each action of each branch was chosen."""
-        return tuple(tuple(self._choices[start:end].tolist()) for start, end in pairwise(self._offsets))
+        counts = []
+        for start, size in zip(self._starts, self._branches, strict=True):
+            counts.append(tuple(self._choice_counts[start : start + size].tolist()))
+        return tuple(counts)
 
     def _record_continuous(self, values: Array) -> None:
         if not np.isfinite(values).all():
@@ -58,8 +62,8 @@ class ActionLog:
         if outside.any():
             row = choices[outside.any(axis=1)][0]
             raise self._unusable(f"the action {row.tolist()} for the branches {self._branches.tolist()}")
-        columns = choices + self._offsets[:-1]
-        self._choices += np.bincount(columns.ravel(), minlength=len(self._choices))
+        columns = choices + self._starts
+        self._choice_counts += np.bincount(columns.ravel(), minlength=len(self._choice_counts))
         if masks is not None:
             allowed = np.take_along_axis(masks, columns, axis=1)
             self.forbidden += columns.size - int(allowed.sum())
@@ -83,17 +87,23 @@ class _Histogram:
     def __init__(self, bounds: tuple[float, float]) -> None:
         self.total = 0
         self._counts = np.zeros(BINS, int)
-        self._bounds = self._span = bounds
-        self._min, self._max, self._sum = np.inf, -np.inf, 0.0
+        self._bounds = bounds
+        self._span = bounds
+        self._min = np.inf
+        self._max = -np.inf
+        self._sum = 0.0
 
     def add(self, values: NDArray[np.float64]) -> None:
-        self._min, self._max = min(self._min, float(values.min())), max(self._max, float(values.max()))
+        self._min = min(self._min, float(values.min()))
+        self._max = max(self._max, float(values.max()))
         self._sum += float(values.sum())
         self.total += len(values)
         low, high = self._span
         while self._min < low or self._max > high:
-            low, high = low - (high - low) / 2, high + (high - low) / 2
-            self._counts = np.pad(self._counts.reshape(-1, 2).sum(axis=1), BINS // 4)
+            margin = (high - low) / 2
+            low, high = low - margin, high + margin
+            merged_pairs = self._counts.reshape(-1, 2).sum(axis=1)
+            self._counts = np.pad(merged_pairs, BINS // 4)
         self._span = low, high
         self._counts += np.histogram(values, BINS, self._span)[0]
 
@@ -106,7 +116,7 @@ class RandomPolicy:
     """Uniform actions, within `bounds` and the masks: the score for a model to beat. It stands in for a `Runner`."""
 
     def __init__(self, behavior: Behavior, bounds: Sequence[tuple[float, float]], seed: int) -> None:
-        self._offsets = [0, *accumulate(behavior.branches)]
+        self._branches = behavior.branches
         self._low, self._high = np.reshape(bounds, (-1, 2)).T
         self._random = np.random.default_rng(seed)
 
@@ -114,13 +124,10 @@ class RandomPolicy:
         agents = len(agent_ids)
         continuous = self._random.uniform(self._low, self._high, (agents, len(self._low))).astype(np.float32)
         # Each branch takes its highest score, and an allowed action always scores above a masked one.
-        scores = self._random.random((agents, self._offsets[-1]))
+        scores = self._random.random((agents, sum(self._branches)))
         if masks is not None:
             scores += masks
-        discrete = np.zeros((agents, len(self._offsets) - 1), np.int32)
-        for branch, (start, end) in enumerate(pairwise(self._offsets)):
-            discrete[:, branch] = scores[:, start:end].argmax(axis=1)
-        return Actions(continuous, discrete)
+        return Actions(continuous, best_in_branches(scores, self._branches))
 
     def reset(self, agent_ids: Sequence[int]) -> None:
         """It remembers nothing."""

@@ -14,12 +14,13 @@ from bridge.unity import simulated
 from bridge.unity.demonstration import PLANAR_FLOATS_VERSION, Demonstration
 from bridge.validate import scores
 from bridge.validate.assignment import ModelAssignment
-from bridge.validate.diagnosis import KnownFacts, ReplayVerdict
+from bridge.validate.diagnosis import RecordingConditions
 from bridge.validate.models import LoadedModel
 from bridge.validate.recording import RecordedEpisode, read_episodes
 from bridge.validate.rollout import Progress
 from bridge.validate.run import ValidationRun
 from bridge.validate.scores import BehaviorLog
+from bridge.validate.verdict import replay_recording
 
 
 def play_demos(models: Mapping[str | None, LoadedModel], settings: Validation, progress: Progress) -> ValidationRun:
@@ -43,7 +44,7 @@ def play_demos(models: Mapping[str | None, LoadedModel], settings: Validation, p
             for demo in demos[name]:
                 episodes += read_episodes(demo, log.behavior)
             # The replay comes first, since it can show that a first episode was not recorded from its start.
-            findings = judge_recording(run, log, episodes, settings, KnownFacts())
+            findings = judge_recording(run, log, episodes, settings, RecordingConditions())
             log.episodes.finished = [episode.score for episode in episodes if episode.is_whole]
             run.findings += [*_partial_episodes(name, episodes), *findings]
         progress(len(assigned), len(assigned))
@@ -85,7 +86,11 @@ def start_log(name: str, behavior: Behavior, demo: Demonstration, model: LoadedM
 
 
 def judge_recording(
-    run: ValidationRun, log: BehaviorLog, episodes: Sequence[RecordedEpisode], settings: Validation, facts: KnownFacts
+    run: ValidationRun,
+    log: BehaviorLog,
+    episodes: Sequence[RecordedEpisode],
+    settings: Validation,
+    conditions: RecordingConditions,
 ) -> list[Finding]:
     """Tally the recorded actions and observations in `log`, add their replay to `run`, and return its findings."""
     demos: set[Demonstration] = set()
@@ -99,13 +104,13 @@ def judge_recording(
                 log.observations.add(decision.observations())
             run.steps += 1
 
-    verdict = ReplayVerdict(log, episodes, settings, facts)
+    verdict = replay_recording(log, episodes, settings, conditions)
     unsure = [demo for demo in demos if demo.float_order_is_unknown]
     if unsure and not verdict.passed:
         # A demo does not say which package wrote it, and they order an uncompressed image's floats in two ways.
         for demo in unsure:
             demo.package_version = PLANAR_FLOATS_VERSION
-        other = ReplayVerdict(log, episodes, settings, facts)
+        other = replay_recording(log, episodes, settings, conditions)
         if other.passed or other.result.differing < verdict.result.differing:
             verdict = other
     run.replays.append(verdict.result)

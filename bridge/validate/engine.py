@@ -17,12 +17,13 @@ from bridge.unity.probe import Probe
 from bridge.validate.models import LoadedModel
 from bridge.validate.result import EngineDifference
 
+# How often the inputs are moved by a rounding error, to see whether two discrete actions tie.
 NUDGES = 16
 _NUDGE_SIZE = 1e-5
 
 
 @dataclass
-class _Tally:
+class _OutputErrors:
     largest: float = 0.0
     compared: int = 0
     failed: int = 0
@@ -32,18 +33,20 @@ class EngineComparison:
     """One model in the engine. A number fails if it is off by over `tolerance` x max(1, its size); an index, at all."""
 
     def __init__(self, probe: Probe, model: LoadedModel, tolerance: float) -> None:
-        self._model, self._runtime, self._tolerance = model, probe.runtime, tolerance
+        self._model = model
+        self._runtime = probe.runtime
+        self._tolerance = tolerance
         # The file as it is on disk, since a player knows a prepared model by its digest.
         self._engine = probe.load(model.data, str(model.path))
-        spelled = model.signature.outputs
+        graph_names = model.signature.outputs
         wanted = dict.fromkeys((*contract.ACTION_OUTPUTS, contract.LEGACY_ACTION, contract.RECURRENT_OUT))
-        self._outputs = [spelled[name] for name in wanted if name in spelled]
+        self._outputs = [graph_names[name] for name in wanted if name in graph_names]
         random = GraphIndex(model.proto.graph).random_tensors
-        self._tallies = {name: _Tally() for name in self._outputs if name not in random}
-        self._indices: list[str] = []
+        self._tallies = {name: _OutputErrors() for name in self._outputs if name not in random}
+        self._index_outputs: list[str] = []
         if not model.signature.legacy:  # Format 2 gives log-probabilities in place of indices.
             discrete = (contract.DISCRETE, contract.DETERMINISTIC_DISCRETE)
-            self._indices = [name for name in self._tallies if name in discrete]
+            self._index_outputs = [name for name in self._tallies if name in discrete]
         self._ties = 0
         self._random = np.random.default_rng(0)
 
@@ -62,13 +65,16 @@ class EngineComparison:
         return run
 
     def differences(self) -> list[EngineDifference]:
+        """The figures so far, for each output that can be compared."""
         rows = []
         for name, tally in self._tallies.items():
             rows.append(EngineDifference(str(self._model.path), name, tally.largest, tally.compared, tally.failed))
         return rows
 
     def findings(self) -> list[Finding]:
-        findings, path = [], self._model.path
+        """The outputs that were too far off or could not be compared, and the ties that were excused."""
+        path = self._model.path
+        findings = []
         failures = []
         for name, tally in self._tallies.items():
             if tally.failed:
@@ -104,13 +110,13 @@ class EngineComparison:
 
     def _compare(self, found: Mapping[str, Array], expected: Mapping[str, Array], tied: list[int]) -> None:
         for name, tally in self._tallies.items():
-            ours = np.delete(_rows(expected[name]), tied, axis=0)
-            theirs = np.delete(_rows(found[name]), tied, axis=0)
+            expected_rows = np.delete(_rows(expected[name]), tied, axis=0)
+            found_rows = np.delete(_rows(found[name]), tied, axis=0)
             with np.errstate(invalid="ignore"):
-                gaps = np.where(ours == theirs, 0, np.abs(theirs - ours))
+                gaps = np.where(expected_rows == found_rows, 0, np.abs(found_rows - expected_rows))
             gaps[np.isnan(gaps)] = np.inf
-            tolerance = 0 if name in self._indices else self._tolerance
-            allowed = tolerance * np.maximum(1, np.abs(np.nan_to_num(ours)))
+            tolerance = 0 if name in self._index_outputs else self._tolerance
+            allowed = allowed_gap(np.nan_to_num(expected_rows), tolerance)
             tally.largest = max(tally.largest, float(gaps.max(initial=0)))
             tally.compared += len(gaps)
             tally.failed += int((gaps > allowed).any(axis=1).sum())
@@ -122,7 +128,7 @@ class EngineComparison:
 
         def differing(outputs: Mapping[str, Array]) -> set[int]:
             rows: set[int] = set()
-            for name in self._indices:
+            for name in self._index_outputs:
                 differs = (_rows(outputs[name]) != _rows(found[name])).any(axis=1)
                 rows.update(np.flatnonzero(differs).tolist())
             return rows
@@ -136,6 +142,11 @@ class EngineComparison:
             unexplained &= differing(runner.run(moved))
         self._ties += len(suspects - unexplained)
         return sorted(suspects - unexplained)
+
+
+def allowed_gap(expected: Array, tolerance: float) -> Array:
+    """How far each value may be off: `tolerance`, which is relative for values above 1."""
+    return tolerance * np.maximum(1, np.abs(expected))
 
 
 def nudged(values: Array, random: np.random.Generator) -> Array:

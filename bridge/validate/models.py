@@ -52,17 +52,21 @@ class LoadedModel:
             runner = Runner(proto, deterministic=deterministic, branches=signature.behavior.branches or None)
         except InputError as error:
             raise type(error)(f"Cannot play {path}. {error}", code=error.code) from error
-        return LoadedModel(
-            path, data, proto, signature, _action_bounds(runner), read_training(proto, signature.behavior.sensors)
-        )
+        training = read_training(proto, signature.behavior.sensors)
+        return LoadedModel(path, data, proto, signature, _action_bounds(runner), training)
 
     def runner(self, behavior: Behavior, seed: int, *, deterministic: bool) -> Runner:
+        """A runner for agents of this behavior, whose branches a format 2 model does not record."""
         return Runner(self.proto, deterministic=deterministic, seed=seed, branches=behavior.branches or None)
 
     @property
     def digest(self) -> str:
         """The name by which a player knows the model."""
         return hashlib.sha256(self.data).hexdigest()
+
+    @property
+    def has_memory(self) -> bool:
+        return bool(self.signature.memory_size)
 
     @property
     def samples(self) -> bool:
@@ -91,7 +95,10 @@ def load_models(paths: ModelPaths, settings: Validation) -> dict[str | None, Loa
 
 
 def _action_bounds(runner: Runner) -> tuple[tuple[float, float], ...]:
-    """No file records its actions' limits, but given extreme inputs, a clipped or squashed action takes only those."""
+    """The (low, high) of each continuous action, or the usual ones where the model shows none.
+
+    No file records them. But given extreme inputs, a clipped or squashed action takes only those two values.
+    """
     count = runner.behavior.continuous
     usual = (USUAL_BOUNDS,) * count
     if not count or contract.CONTINUOUS not in runner.signature.outputs:

@@ -10,13 +10,13 @@ from bridge.arrays import Array
 from bridge.behavior import Behavior
 from bridge.runner import Actions, Runner
 from bridge.runner.session import open_engine
-from bridge.validate.engine import NUDGES, nudged
+from bridge.validate.engine import NUDGES, allowed_gap, nudged
 from bridge.validate.models import LoadedModel
 from bridge.validate.recording import RecordedDecision, RecordedEpisode
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Replayed:
+class ReplayedDecision:
     """A decision with the model's greedy answer to it. `gap` is the largest difference, with 1 for another index."""
 
     episode: RecordedEpisode
@@ -30,7 +30,9 @@ class Replayer:
     """Plays episodes greedily, each from empty memory, as training did."""
 
     def __init__(self, model: LoadedModel, behavior: Behavior, tolerance: float) -> None:
-        self._tolerance = tolerance
+        self.model = model
+        self.behavior = behavior
+        self.tolerance = tolerance
         self._random = np.random.default_rng(0)
         self._feed: dict[str, Array] = {}
         signature = model.signature
@@ -42,9 +44,10 @@ class Replayer:
         self._runner.engine = self._run
         self._discrete_output = None
         if behavior.branches and not signature.legacy:
-            self._discrete_output = signature.outputs[signature.action_outputs(deterministic=has_greedy_outputs)[1]]
+            _, discrete = signature.action_outputs(deterministic=has_greedy_outputs)
+            self._discrete_output = signature.outputs[discrete]
 
-    def replay(self, episode: RecordedEpisode, earlier: Sequence[list[Array]] = ()) -> Iterator[Replayed]:
+    def replay(self, episode: RecordedEpisode, earlier: Sequence[list[Array]] = ()) -> Iterator[ReplayedDecision]:
         """Replay one episode, after showing the model the `earlier` observations."""
         self._runner.reset()
         for observations in earlier:
@@ -52,16 +55,18 @@ class Replayer:
         for decision in episode.decisions:
             greedy = self._runner.act(decision.observations(), blocked=decision.blocked)
             gaps = np.abs(decision.actions.continuous - greedy.continuous)
-            differs = not (gaps <= self._tolerance * np.maximum(1, np.abs(greedy.continuous))).all()
+            differs = not (gaps <= allowed_gap(greedy.continuous, self.tolerance)).all()
             gap = float(np.nan_to_num(gaps, nan=np.inf).max(initial=0))
             if (decision.actions.discrete != greedy.discrete).any() and not self._is_tie(decision):
                 differs, gap = True, max(gap, 1.0)
-            yield Replayed(episode, decision, greedy, gap, differs)
+            yield ReplayedDecision(episode, decision, greedy, gap, differs)
 
     def agrees(self, episode: RecordedEpisode, earlier: Sequence[list[Array]] = ()) -> bool:
+        """Whether `replay` reproduces every decision of the episode."""
         return not any(replayed.differs for replayed in self.replay(episode, earlier))
 
     def _run(self, feed: dict[str, Array]) -> dict[str, Array]:
+        """Run the model without noise, and keep its inputs for `_is_tie`."""
         noise = self._runner.signature.inputs.get(contract.EPSILON)
         if noise:
             feed[noise.name] = np.zeros_like(feed[noise.name])

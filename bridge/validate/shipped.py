@@ -16,7 +16,7 @@ from bridge.unity.shipped import RecordedAgent, ShippedEvents
 from bridge.validate import scores
 from bridge.validate.assignment import ModelAssignment
 from bridge.validate.demos import judge_recording, recorded_behavior, start_log
-from bridge.validate.diagnosis import KnownFacts
+from bridge.validate.diagnosis import RecordingConditions
 from bridge.validate.models import LoadedModel
 from bridge.validate.recording import RecordedEpisode, read_episodes
 from bridge.validate.rollout import Progress
@@ -129,8 +129,8 @@ def _judge_behavior(
     log.episodes.replaced = selection.replaced
     log.episodes.decides_late = any(agent.decides_late for agent in replayed)
     sampled = not all(agent.deterministic for agent in replayed)
-    facts = KnownFacts(sampled=sampled, decides_late=log.episodes.decides_late)
-    run.findings += judge_recording(run, log, list(chain.from_iterable(replayed.values())), settings, facts)
+    conditions = RecordingConditions(sampled=sampled, decides_late=log.episodes.decides_late)
+    run.findings += judge_recording(run, log, list(chain.from_iterable(replayed.values())), settings, conditions)
     if selection.lost:
         message = (
             f"{selection.lost} episodes of {log.name} ended by disabling or destroying the agent, which ML-Agents does "
