@@ -85,7 +85,7 @@ def validate(
     Example: mlagents-bridge validate Agent.onnx --build builds/Game --shipped
     """
     from bridge.profile.validation import Validation
-    from bridge.report.text import open_console, progress_bar
+    from bridge.report.text import progress_bar
     from bridge.report.validation import show_validation
     from bridge.validate import ValidationResult, run_validation
     from bridge.validate.many import play_each
@@ -100,9 +100,6 @@ def validate(
         arguments["player_args"] = player_arg
         rivals, arguments["behavior_name"] = _rivals(models, behavior_name)
         settings = Validation.from_arguments(arguments, command_line=True)
-        if settings.editor:
-            again = ", and again for each model" if rivals else ""
-            open_console(stderr=True).print(f"Press Play in the Unity Editor within {timeout:g} s{again}.")
         with progress_bar("Behaviors" if demo else "Episodes") as progress:
             if rivals:
                 many.extend(play_each(rivals, settings, progress))

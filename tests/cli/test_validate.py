@@ -85,7 +85,7 @@ def test_an_environment_parameter_changes_the_simulated_game(idle):
     assert json.loads(done.stdout)["results"][0]["mean_episode_length"] == 1
 
 
-def test_models_are_named_by_behavior_and_team_and_a_failed_report_keeps_the_scores(tmp_path):
+def test_models_are_named_by_behavior_and_team_and_a_failed_report_keeps_the_scores(tmp_path, caplog):
     one = Behavior((Sensor((1,)),), continuous=1)
     first, second = (linear_model(tmp_path / f"n={n}.onnx", one, bias=n) for n in (0.25, 0.5))
     teams = Team("A?team=0"), Team("A?team=1")
@@ -93,7 +93,7 @@ def test_models_are_named_by_behavior_and_team_and_a_failed_report_keeps_the_sco
         options = ["--editor", "--port", port, "--episodes", 1, "--report", first / "page.html"]
         done = run(f"A={first}", f"A?team=1={second}", *options)
     assert [team.received[0][0] for team in teams] == [[0.25], [0.5]]
-    assert "Press Play" in done.stderr and f"3 over 1 episode for {second}" in done.stdout
+    assert "Press Play" in caplog.text and f"3 over 1 episode for {second}" in done.stdout
     assert done.exit_code == 2 and "cannot-write" in done.stdout
 
 
