@@ -30,7 +30,8 @@ _EXPLANATIONS: dict[DifferenceCause, str] = {
     ),
     "rounding": (
         "rounding, as on a GPU or where a PNG sensor holds values that are not whole 255ths: no action is off by more "
-        f"than {MAX_ROUNDING:g}. It may also be a nearby checkpoint. Set Inference Device to Burst or raise the tolerance."
+        f"than {MAX_ROUNDING:g}. It may also be a nearby checkpoint. Set Inference Device to Burst or raise the "
+        "tolerance."
     ),
     "another-model": (
         "that another model played, or a person or a trainer did. Check Model and Behavior Type in Behavior "
