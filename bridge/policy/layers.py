@@ -115,19 +115,3 @@ class Residual(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         change: Tensor = super().forward(x)  # type: ignore[no-untyped-call]
         return change + x
-
-
-class HyperLinear(Constants):
-    """A linear layer whose matrix, [in, out], is computed for each agent: `to_matrix(hidden(condition))`."""
-
-    bias: Tensor
-
-    def __init__(self, hidden: nn.Sequential, to_matrix: Linear, bias: Tensor) -> None:
-        super().__init__(bias=bias)
-        self.hidden, self.to_matrix = hidden, to_matrix
-        self.in_features = len(to_matrix.weight) // len(bias)
-        self.condition_size = next(layer.weight.shape[1] for layer in hidden if isinstance(layer, Linear))
-
-    def forward(self, x: Tensor, condition: Tensor) -> Tensor:
-        matrix: Tensor = self.to_matrix(self.hidden(condition)).reshape(-1, self.in_features, len(self.bias))
-        return (x.unsqueeze(1) @ matrix).squeeze(1) + self.bias

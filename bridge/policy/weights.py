@@ -51,6 +51,16 @@ class Weights:
                 numbers.add(int(match[1]))
         return sorted(numbers)
 
+    @property
+    def children(self) -> list["Weights"]:
+        """A view of each numbered child, in order."""
+        return [self.under(index) for index in self.indices]
+
+    @property
+    def output_size(self) -> int:
+        """The number of output features or channels of the layer in this view."""
+        return len(self.array("weight"))
+
     def __bool__(self) -> bool:
         return bool(self.names)
 

@@ -22,7 +22,7 @@ from bridge.profile.torchrl import TorchRLKeys
 
 @dataclass(frozen=True)
 class Signs:
-    """How to tell a framework's torch files without importing torch, for a source that is one file.
+    """How to tell a framework's torch files without importing torch.
 
     A file is the framework's if every regular expression in `words` occurs in its pickle, which holds the names of its
     keys and weights. A folder is if one of the globs in `files` finds such a file in it.
@@ -41,7 +41,7 @@ class Framework:
     - `checkpoints`, `live_objects`: what messages call the things that it converts. Empty where another row says it.
     - `packages`: a live object is the framework's if one of its classes is from one of these.
     - `converts_bare`: whether a checkpoint can convert with no profile, so that a batch takes it from a folder.
-    - `signs`: for a source that is one file. A source that is a package tells its checkpoints in `find.recognize`.
+    - `signs`: how its checkpoints are detected. A source without any tells them in its own `find.recognize`.
     - `wrapper_keys`: wrappers that its source handles itself, each with the keys that tell it not to.
     - `inside`: another row's source, which loads this framework too. Its own `find` is in a subpackage there.
     """

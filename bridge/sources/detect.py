@@ -59,7 +59,9 @@ def source_module(framework: Framework, part: str) -> ModuleType:
     name = f"bridge.sources.{framework.inside or framework.name}"
     if framework.inside and part == "find":
         name += f".{framework.name}"
-    return importlib.import_module(name if framework.signs else f"{name}.{part}")
+    source = importlib.import_module(name)
+    is_package = hasattr(source, "__path__")
+    return importlib.import_module(f"{name}.{part}") if is_package else source
 
 
 def recognize(path: Path, *, by_signs: bool = True) -> Framework | None:

@@ -135,3 +135,10 @@ def test_the_best_checkpoint_is_not_named_by_the_latest_step(tmp_path):
     assert bridge.convert(run, tmp_path / "{step}.onnx", source=best).output == str(tmp_path / "1.onnx")
     with pytest.raises(InputError, match="records none"):
         bridge.convert(run_of("skrl1_ppo_shared", tmp_path), tmp_path / "{step}.onnx", source=best)
+
+
+def test_a_resumed_run_stands_for_the_checkpoint_of_the_most_frames(tmp_path):
+    run = run_of("rlgames_ppo_isaac", tmp_path)
+    for frames in (1000, 9000, 20000):
+        shutil.copy(run / "nn/walker.pth", run / f"nn/last_walker_frame_{frames}_rew_1.5.pth")
+    assert "frame_20000_" in description(run)

@@ -1,62 +1,17 @@
 """The sensors' sizes and goals, which a checkpoint of Unity's trainer records only in part."""
 
 import itertools
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
-
-from torch import nn
 
 from bridge.behavior import Sensor
 from bridge.errors import MissingKeyError, ObservationMismatchError
 from bridge.messages import BLANK
-from bridge.policy.steps import Step
 from bridge.profile import Profile
-from bridge.sources.trainer_exports import TrainerExport, exported_sensors
+from bridge.sources.mlagents.exports import TrainerExport, exported_sensors
+from bridge.sources.mlagents.processors import Processor
 
 _MAX_GOAL_SEARCH = 12
-
-
-@dataclass
-class Processor:
-    """What the trainer does with one sensor.
-
-    `shape` has None for each size that is not known yet. `width` is how many features it adds to the body's input.
-    An image goes through `windows`, each a kernel and a stride, and must come out with `area` pixels.
-    """
-
-    kind: Literal["vector", "image", "buffer"]
-    shape: tuple[int | None, ...]
-    encoder: nn.Module = field(default_factory=nn.Identity)
-    steps: Sequence[Step] = ()
-    width: int = 0
-    windows: Sequence[tuple[int, int]] = ()
-    area: int = 0
-    goal: bool = False
-
-    @property
-    def known_shape(self) -> tuple[int, ...]:
-        """The sizes that are known, which in the end are all."""
-        return tuple(size for size in self.shape if size is not None)
-
-    def fits(self, shape: Sequence[int]) -> bool:
-        """Whether the weights allow a sensor of this shape."""
-        if any(own not in (None, size) for own, size in zip(self.shape, shape, strict=True)):
-            return False
-        if self.kind != "image":
-            return True
-        if not self.windows:  # `fully_connected` takes every channel's pixels as they are.
-            return math.prod(shape) == self.area
-        height, width = shape[1:]
-        for kernel, stride in self.windows:
-            height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
-        return height > 0 and height * width == self.area
-
-    def as_yaml(self) -> str:
-        """Its shape for a profile, with blanks."""
-        return f"[{', '.join(BLANK if size is None else str(size) for size in self.shape)}]"
 
 
 def settle_sensors(
@@ -83,8 +38,8 @@ def settle_sensors(
         if not any(None in one.shape for one in own):
             continue
         # A twin knows best, except that a game is free to give a buffer another capacity.
-        trusts_export = export and (not stated or (export.is_twin and kind != "buffer"))
-        if export and trusts_export and _take_shapes(own, exported, vector_total):
+        twin_decides = export is not None and export.is_twin and kind != "buffer"
+        if export and (twin_decides or not stated) and _take_shapes(own, exported, vector_total):
             facts.append(f"{kind} sizes are taken from {export.path.name}")
         elif stated and not _take_shapes(own, stated, vector_total):
             raise ObservationMismatchError(
@@ -95,9 +50,13 @@ def settle_sensors(
     for vector in vectors:
         vector.width = sum(vector.known_shape)
 
-    knows_goals = not goal_width or _settle_goals(processors, goal_width, stated, exported, file)
-    if not knows_goals or any(None in one.shape for one in processors):
-        raise _question(processors, vector_total, 0 if knows_goals else goal_width, file)
+    goals = _find_goals(processors, goal_width, stated, exported, file) if goal_width else []
+    if goal_width and not goals:
+        raise _question(processors, vector_total, file, goal_width=goal_width)
+    if any(None in one.shape for one in processors):
+        raise _question(processors, vector_total, file)
+    for goal in goals:
+        goal.goal = True
     for index, processor in enumerate(processors):
         if processor.goal:
             facts.append(f"sensor {index} is a goal, from which the last hidden layer's weights are computed")
@@ -117,31 +76,38 @@ def _take_shapes(processors: Sequence[Processor], sensors: Sequence[Sensor], vec
     return True
 
 
-def _settle_goals(
+def _find_goals(
     processors: Sequence[Processor], goal_width: int, stated: Sequence[Sensor], exported: Sequence[Sensor], file: Path
-) -> bool:
-    """Mark the goals: those that are said to be, or else the only sensors whose widths add up to `goal_width`."""
+) -> list[Processor]:
+    """The goals that the profile or the export marks, or else the only sensors whose widths add up to `goal_width`.
+
+    The list is empty if they are not known.
+    """
     candidates = [one for one in processors if one.kind != "buffer"]
     if not all(one.width for one in candidates):
-        return False
-    for sensors in (stated, exported):
-        if not any(sensor.goal for sensor in sensors):
-            continue
-        pairs = zip(processors, sensors, strict=False)
-        goals = [processor for processor, sensor in pairs if sensor.goal and processor.kind != "buffer"]
-        in_order = [one.known_shape[-1:] for one in processors] == [sensor.shape[-1:] for sensor in sensors]
-        if in_order and sum(goal.width for goal in goals) == goal_width:
-            break
-        if sensors is stated:
+        return []
+    if any(sensor.goal for sensor in stated):
+        goals = _marked_goals(processors, stated, goal_width)
+        if not goals:
             raise ObservationMismatchError(
                 f"The sensors that are marked as goals do not fit {file}, whose goals give {goal_width} values in all. "
                 f"Its sensors give {[one.width for one in processors]}. List them in that order, and correct `goal`."
             )
-    else:
-        goals = _only_choice(candidates, goal_width)
-    for goal in goals:
-        goal.goal = True
-    return bool(goals)
+        return goals
+    return _marked_goals(processors, exported, goal_width) or _only_choice(candidates, goal_width)
+
+
+def _marked_goals(processors: Sequence[Processor], sensors: Sequence[Sensor], goal_width: int) -> list[Processor]:
+    """The processors of the goals among `sensors`, if those are in the same order and give `goal_width` values."""
+    if [one.known_shape[-1:] for one in processors] != [sensor.shape[-1:] for sensor in sensors]:
+        return []
+    goals = []
+    for processor, sensor in zip(processors, sensors, strict=True):
+        if sensor.goal and processor.kind != "buffer":
+            goals.append(processor)
+    if sum(goal.width for goal in goals) != goal_width:
+        return []
+    return goals
 
 
 def _only_choice(candidates: Sequence[Processor], width: int) -> list[Processor]:
@@ -169,8 +135,10 @@ def _describe(processors: Sequence[Processor], vector_total: int) -> str:
     return text
 
 
-def _question(processors: Sequence[Processor], vector_total: int, goal_width: int, file: Path) -> MissingKeyError:
-    """`goal_width` is 0 unless the goals are among what is asked for."""
+def _question(
+    processors: Sequence[Processor], vector_total: int, file: Path, *, goal_width: int = 0
+) -> MissingKeyError:
+    """Ask for the sizes that are missing and, with `goal_width`, which sensors are goals."""
     unknown = {"vector": "each vector's size", "image": "an image's size", "buffer": "a buffer's capacity"}
     missing = [unknown[one.kind] for one in processors if None in one.shape]
     if goal_width:

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bridge.policy.expressions import Expression
 from bridge.policy.inputs import Input
 from bridge.policy.layers import activation
 from bridge.policy.steps import OneHot
+from bridge.sources.skrl.expressions import Expression
 
 OBSERVATION_NAMES = ("OBSERVATIONS", "STATES")
 ACTIVATIONS = ("elu", "leaky_relu", "relu", "selu", "sigmoid", "softmax", "softplus", "softsign", "tanh")

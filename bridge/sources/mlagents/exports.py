@@ -1,6 +1,7 @@
 """The .onnx files that Unity's trainer wrote beside a checkpoint: finding its twin, and comparing with that."""
 
 import dataclasses
+import glob
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -35,19 +36,8 @@ class TrainerExport:
 
 def find_export(file: Path, behavior: str, step: int | None, layer: Linear) -> TrainerExport | None:
     """The twin, which is told by holding the weights of `layer`, or else another export of the same behavior."""
-    folder = file.absolute().parent
-    numbered = {}
-    for path in find(folder, _NUMBERED_EXPORT):
-        name, _, number = path.stem.rpartition("-")
-        if name == behavior or int(number) == step:
-            numbered[path] = (int(number) == step, int(number))
-    paths = sorted(numbered, key=numbered.__getitem__, reverse=True)[:1]
-    paths += find(folder, re.compile(re.escape(f"{file.stem}.onnx") + "$"))
-    if behavior == folder.name:
-        paths += find(folder.parent, re.compile(re.escape(f"{behavior}.onnx") + "$"))
-
     other = None
-    for path in dict.fromkeys(paths):
+    for path in _candidates(file, behavior, step):
         if is_converted(path):
             continue
         try:
@@ -59,6 +49,26 @@ def find_export(file: Path, behavior: str, step: int | None, layer: Linear) -> T
         if behavior and path.stem.startswith(behavior):
             other = other or TrainerExport(path, model, is_twin=False)
     return other
+
+
+def _candidates(file: Path, behavior: str, step: int | None) -> list[Path]:
+    """Where the twin may be: this step's export or else the latest, one named as `file`, and the final one."""
+    folder = file.absolute().parent
+    numbered = []
+    for path in find(folder, _NUMBERED_EXPORT):
+        if path.stem.rpartition("-")[0] == behavior or _export_step(path) == step:
+            numbered.append(path)
+    paths = [path for path in numbered if _export_step(path) == step][:1]
+    if numbered and not paths:
+        paths.append(max(numbered, key=_export_step))
+    paths += find(folder, glob.escape(f"{file.stem}.onnx"))
+    if behavior == folder.name:
+        paths += find(folder.parent, glob.escape(f"{behavior}.onnx"))
+    return list(dict.fromkeys(paths))
+
+
+def _export_step(path: Path) -> int:
+    return int(path.stem.rpartition("-")[2])
 
 
 def _holds(model: onnx.ModelProto, weight: Array) -> bool:
@@ -93,7 +103,9 @@ def with_twin(policy: Policy, export: TrainerExport | None, file: Path) -> Polic
 
     def play(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
         runner.reset()
-        steps = [runner.act([values[None] for values in observations]) for observations in zip(*episode, strict=True)]
+        steps = []
+        for observations in zip(*episode, strict=True):
+            steps.append(runner.act([values[None] for values in observations]))
         continuous = np.concatenate([actions.continuous for actions in steps])
         discrete = np.concatenate([actions.discrete for actions in steps])
         return continuous if continuous.size else None, discrete if discrete.size else None
