@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,13 @@ def peek(path: Path, count: int = 64) -> bytes:
             with path.open("rb") as file:
                 return file.read(count)
     return b""
+
+
+def list_names(folder: Path) -> list[str]:
+    """The names in a folder, in no order, or none if it cannot be read. A conversion does not come to depend on it."""
+    with contextlib.suppress(OSError, ValueError):
+        return os.listdir(folder)  # noqa: PTH208 (several times quicker than iterdir)
+    return []
 
 
 def link_chain(path: Path) -> list[Path]:

@@ -75,6 +75,14 @@ class Policy:
             network = network.network
         return tuple(steps)
 
+    def with_facts(self, facts: Sequence[str]) -> "Policy":
+        """Add to `facts`."""
+        return dataclasses.replace(self, facts=(*self.facts, *facts))
+
+    def with_findings(self, findings: Sequence[Finding]) -> "Policy":
+        """Add to `findings`."""
+        return dataclasses.replace(self, findings=(*self.findings, *findings))
+
     def with_steps(
         self,
         steps: Sequence[Sequence[Step]],

@@ -10,7 +10,7 @@ from typing import Any, Literal
 from bridge.checkpoints.contents import Contents
 from bridge.checkpoints.pickles import load_pickle, read_pickle, read_pickled_dict
 from bridge.errors import InputError, UnsupportedError
-from bridge.files import link_chain, peek, read_json
+from bridge.files import link_chain, list_names, peek, read_json
 from bridge.files.tracking import find, note_link
 
 CONSTRUCTOR = "class_and_ctor_args.pkl"
@@ -326,7 +326,4 @@ def _folders(folder: Path) -> list[Path]:
 
 
 def _names(folder: Path) -> set[str]:
-    try:
-        return set(os.listdir(folder))  # noqa: PTH208 (several times quicker, and a batch asks often)
-    except (OSError, ValueError):
-        return set()
+    return set(list_names(folder))

@@ -12,7 +12,7 @@ from bridge.checkpoints.archives import ZIP_MAGIC, Archive, zip_names
 from bridge.checkpoints.contents import Contents
 from bridge.checkpoints.torch_files import peek_index
 from bridge.errors import InputError
-from bridge.files import parse_json, peek, read_bytes
+from bridge.files import list_names, parse_json, peek, read_bytes
 from bridge.files.tracking import find
 
 # As CheckpointCallback names a model: the run, and the step.
@@ -59,7 +59,7 @@ def model_in(path: Path) -> Path | None:
     if not path.is_dir():
         return path if is_policy_file(path) else None
     # Only zips are recorded as looked for: any other new file, such as our own output, changes nothing.
-    entries = find(path, "*.[zZ][iI][pP]") or _entries(path)
+    entries = find(path, "*.[zZ][iI][pP]") or [path / name for name in list_names(path)]
     models = list(itertools.islice(filter(_is_model, entries), 2))
     return models[0] if len(models) == 1 else None
 
@@ -97,13 +97,6 @@ def names_in_small_folder(folder: Path) -> list[str]:
         if len(names) <= _SMALL_FOLDER:
             return sorted(names)
     return []
-
-
-def _entries(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder.iterdir())
-    except OSError:
-        return []
 
 
 def _is_unpacked(folder: Path) -> bool:

@@ -19,7 +19,7 @@ from bridge.sources.sb3.live_policy import describe_policy, policy_with_referenc
 from bridge.sources.sb3.pairing import choose_normalizer
 from bridge.sources.sb3.saved import SavedModel
 from bridge.sources.sb3.vec_normalize import VecNormalizeState, state_of
-from bridge.sources.sb3.wrappers import stack_order_findings, with_findings, with_wrappers
+from bridge.sources.sb3.wrappers import stack_order_findings, with_wrappers
 from bridge.sources.sb3.zoo import ZooRun
 from bridge.sources.user_code import unwrap
 from bridge.sources.wrappers.environment import EnvLayer, outermost_layer
@@ -53,7 +53,7 @@ def from_object(value: Any, profile: Profile) -> Policy:
         frames = _frames_in_memory(stack, policy, profile)
         if frames == 1:
             findings += stack_order_findings(policy, profile, int(stack.stacked_obs.n_stack))
-    policy = with_wrappers(with_findings(policy, findings), saved, normalizer, frames)
+    policy = with_wrappers(policy.with_findings(findings), saved, normalizer, frames)
     if frames > policy.frames and profile.source.frame_stack == 1:  # Only the environment has told of this stack.
         policy = stack_frames(policy, frames)
     return policy

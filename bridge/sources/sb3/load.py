@@ -13,7 +13,7 @@ from bridge.sources.sb3.find import contents_of, model_in
 from bridge.sources.sb3.live_policy import describe_policy, policy_with_reference
 from bridge.sources.sb3.pairing import choose_normalizer
 from bridge.sources.sb3.saved import PACKAGES, SavedModel, read_model
-from bridge.sources.sb3.wrappers import stack_order_findings, with_findings, with_wrappers
+from bridge.sources.sb3.wrappers import stack_order_findings, with_wrappers
 from bridge.sources.sb3.zoo import read_zoo_run
 from bridge.sources.wrappers.listed import left_to_game
 
@@ -41,11 +41,10 @@ def load(profile: Profile) -> Policy:
         known_frames = max(zoo.frames, normalizer.frames if normalizer else 1)
         findings += stack_order_findings(policy, profile, known_frames)
         if zoo.frames > 1 and not isinstance(profile.wrappers, tuple):
-            fact = f"training stacked {zoo.frames} frames, so Unity must too"
-            policy = dataclasses.replace(policy, facts=(*policy.facts, fact))
+            policy = policy.with_facts([f"training stacked {zoo.frames} frames, so Unity must too"])
     if profile.wrappers is None:
         findings += left_to_game(zoo.wrappers)
-    return with_wrappers(with_findings(policy, findings), saved, normalizer, source.frame_stack)
+    return with_wrappers(policy.with_findings(findings), saved, normalizer, source.frame_stack)
 
 
 def _unwrapped_policy(saved: SavedModel, source: Source) -> Policy:

@@ -5,12 +5,11 @@ and a conversion depends only on names that could be meant for this model.
 """
 
 import glob
-import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from bridge.files import peek
+from bridge.files import list_names, peek
 from bridge.files.tracking import find
 from bridge.sources.sb3.find import STEP_NAME, name_of
 from bridge.sources.sb3.zoo import ZooRun
@@ -57,13 +56,13 @@ def all_files(model: Path, zoo: ZooRun) -> list[Path]:
     """Every VecNormalize file near the model. They may come and go without making the conversion stale."""
     files = []
     for folder in _folders(model, zoo):
-        files += _only_statistics(folder / name for name in _list_names(folder, _PICKLE_NAME))
+        files += _only_statistics(folder / name for name in _matching_names(folder, _PICKLE_NAME))
     return files
 
 
 def other_models(model: Path) -> list[str]:
     """The names of the zips beside it, without their suffix."""
-    return [name[:-4] for name in _list_names(model.absolute().parent, _ZIP_NAME) if name != model.name]
+    return [name[:-4] for name in _matching_names(model.absolute().parent, _ZIP_NAME) if name != model.name]
 
 
 def distinctive_part(name: str) -> str:
@@ -79,11 +78,8 @@ def _folders(model: Path, zoo: ZooRun) -> list[Path]:
     return list(dict.fromkeys(folders))
 
 
-def _list_names(folder: Path, pattern: re.Pattern[str]) -> list[str]:
-    try:
-        return sorted(filter(pattern.match, os.listdir(folder)))  # noqa: PTH208 (far quicker)
-    except OSError:
-        return []
+def _matching_names(folder: Path, pattern: re.Pattern[str]) -> list[str]:
+    return sorted(filter(pattern.match, list_names(folder)))
 
 
 def _only_statistics(files: Iterable[Path]) -> list[Path]:

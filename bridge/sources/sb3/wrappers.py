@@ -1,7 +1,6 @@
 """VecNormalize and VecFrameStack, as steps ahead of a policy."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,12 +21,11 @@ def with_wrappers(policy: Policy, saved: SavedModel, normalizer: VecNormalizeSta
     A stack on the game's side of VecNormalize is added later, as for every source.
     """
     if frames > 1:
-        policy = with_findings(policy, _stack_axis_findings(policy, saved))
+        policy = policy.with_findings(_stack_axis_findings(policy, saved))
     if normalizer is None:
         return policy
     if not normalizer.mean:
-        fact = "VecNormalize normalized rewards only, so nothing of it is needed"
-        return dataclasses.replace(policy, facts=(*policy.facts, fact))
+        return policy.with_facts(["VecNormalize normalized rewards only, so nothing of it is needed"])
     if not normalizer.clip > 0:
         raise InputError(f"{normalizer.label} clips to {normalizer.clip}. Save it again.", code="damaged-file")
 
@@ -42,7 +40,7 @@ def with_wrappers(policy: Policy, saved: SavedModel, normalizer: VecNormalizeSta
             f"{normalizer.frames} and Stacked Vectors to 1."
         )
         policy = _normalized(policy, normalizer.tiled(saved))
-        return with_findings(policy, [Finding("stack-start-differs", "warning", message)])
+        return policy.with_findings([Finding("stack-start-differs", "warning", message)])
     policy = stack_frames(policy, frames)
     if any(one.shape != normalizer.shapes[one.key] for one in policy.inputs):
         raise InputError(
@@ -50,11 +48,6 @@ def with_wrappers(policy: Policy, saved: SavedModel, normalizer: VecNormalizeSta
             f"{[list(shape) for shape in normalizer.shapes.values()]}. Correct the number, or leave the key out."
         )
     return _normalized(policy, normalizer)
-
-
-def with_findings(policy: Policy, findings: Sequence[Finding]) -> Policy:
-    """`policy` with further findings."""
-    return dataclasses.replace(policy, findings=(*policy.findings, *findings))
 
 
 def stack_order_findings(policy: Policy, profile: Profile, frames: int) -> list[Finding]:
