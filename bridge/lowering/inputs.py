@@ -11,7 +11,7 @@ from bridge import contract
 from bridge.errors import InputError
 from bridge.lowering.graph import PortableGraph, PortableTensor, Shape, check_size
 from bridge.lowering.guards import guard
-from bridge.lowering.values import AGENT_SHIFT, View
+from bridge.lowering.values import View, with_agent
 
 MAX_AGENTS = 1 << 14
 
@@ -61,7 +61,8 @@ def batch_of(tensor: PortableTensor) -> View:
     """An input as [agents, values], with every agent reading the same cells."""
     agents = tensor.graph.agents
     check_size([agents, tensor.size])
-    return View(tensor.graph, tensor.cells | np.arange(agents)[:, None] << AGENT_SHIFT, np.dtype(np.float32))
+    ids = with_agent(tensor.cells, np.arange(agents)[:, None])
+    return View(tensor.graph, ids, np.dtype(np.float32))
 
 
 def bind(tensor: PortableTensor, shape: Shape, declared: onnx.ValueInfoProto) -> View:

@@ -42,6 +42,12 @@ class View:
 Value: TypeAlias = View | Array
 
 
+def with_agent(cells: Array, agents: Array) -> Array:
+    """The ids of `cells` as the values of `agents`. The two arrays broadcast."""
+    # On Windows, numpy 1 makes 32-bit integers by default, and the shift would leave nothing of them.
+    return cells | (agents.astype(np.int64) << AGENT_SHIFT)
+
+
 def move(value: Value, how: Callable[[Array], Any]) -> Value:
     """Rearrange a value with a numpy function that does no arithmetic."""
     if isinstance(value, View):
@@ -96,7 +102,7 @@ def combine(values: Sequence[Value], how: Callable[[list[Array]], Any]) -> Value
             highest = agents.max(axis, keepdims=True)
             if ((agents == highest) | (agents < 0)).all():
                 agents = np.broadcast_to(highest, ids.shape)
-        ids = np.where(is_constant, ~ids | np.maximum(agents, 0) << AGENT_SHIFT, ids)
+        ids = np.where(is_constant, with_agent(~ids, np.maximum(agents, 0)), ids)
     return settled(View(graph, ids, view.dtype))
 
 
@@ -164,7 +170,7 @@ class AgentRows:
         if self._rows_of_agent is not None:
             cells = cells.reshape(self._rows_of_agent.shape[1], -1)
             ids = np.empty((self._rows_of_agent.size, cells.shape[1]), np.int64)
-            ids[self._rows_of_agent] = cells | (self._agents << AGENT_SHIFT)[:, None, None]
+            ids[self._rows_of_agent] = with_agent(cells, self._agents[:, None, None])
             cells = ids
         return View(self.graph, cells.reshape(shape), np.dtype(dtype))
 

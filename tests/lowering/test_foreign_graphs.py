@@ -49,6 +49,19 @@ def test_any_batch_axis(sizes):
     )
 
 
+def test_agents_are_told_apart_where_the_default_integer_has_32_bits(monkeypatch):
+    """So it has with numpy 1 on Windows, which is what the mlagents package installs."""
+    arange = np.arange
+
+    def arange_as_on_windows(*bounds, dtype=None):
+        if dtype is None and all(type(bound) is int for bound in bounds):
+            dtype = np.int32
+        return arange(*bounds, dtype=dtype)
+
+    monkeypatch.setattr(np, "arange", arange_as_on_windows)
+    assert_agrees(graph("(float[2, 4] x) => (float y) { y = MatMul(x, w) }", w=(4, 3)), (4,))
+
+
 CASES = {
     "old attributes": (
         "a = Slice<starts=[1], ends=[-1], axes=[1]>(x)  b = Pad<pads=[0,1,0,0], value=2.0>(a)  y = Clip<min=-1.0>(b)",
