@@ -19,7 +19,7 @@ from bridge.lowering.pointwise import pointwise
 from bridge.lowering.rewrites.elementwise import add, log, multiply, subtract
 from bridge.lowering.rewrites.logic import cast
 from bridge.lowering.rewrites.reductions import arg_max
-from bridge.lowering.values import AGENT_SHIFT, AgentRows, Value, View, move, reshape, retype
+from bridge.lowering.values import AgentRows, Value, View, move, reshape, retype, with_agent
 from bridge.runtimes import Runtime
 from bridge.sources.onnx.inputs import ForeignInput
 
@@ -77,7 +77,7 @@ class LoweredGraph:
             rows = AgentRows(reshape(like, (-1,)))
         else:
             owners = np.arange(self.graph.agents).repeat(like.size // self.graph.agents)
-            rows = AgentRows(View(self.graph, owners << AGENT_SHIFT, np.dtype(np.float32)))
+            rows = AgentRows(View(self.graph, with_agent(np.zeros_like(owners), owners), np.dtype(np.float32)))
         noise = self.new_noise(distribution, len(rows.rows[0]))
         return rows.for_all_agents(noise.cells, like.shape, np.float32)
 
