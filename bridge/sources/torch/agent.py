@@ -112,7 +112,7 @@ def _with_comparison(
         message = f"{comparison.entry} does not give {label} the observation itself. Left out: {comparison.before}."
     else:
         message = (
-            f"{comparison.entry}, with its noise at zero, acts otherwise than {label}. Left out: {comparison.after}."
+            f"{comparison.entry}, apart from its noise, acts otherwise than {label}. Left out: {comparison.after}."
         )
     # Steps that were not seen may as well come ahead of the part.
     if comparison.before or (comparison.after == UNSEEN_STEPS and guessed):

@@ -13,7 +13,6 @@ from torch import Tensor, nn
 from bridge.arrays import Array
 from bridge.errors import InputError
 from bridge.messages import listing
-from bridge.policy import Discrete
 from bridge.policy.inputs import within_bounds
 from bridge.profile import Observation
 from bridge.sources.torch.agent_calls import AgentRun, EntryPoint, argument_forms, entry_points, run_agent
@@ -22,11 +21,23 @@ from bridge.sources.torch.noise import UNIFORM_LEVELS
 from bridge.sources.torch.observations import weight_widths
 from bridge.sources.torch.parts import child_modules, copy_agent, module_at, modules_beside
 from bridge.sources.torch.plain import PlainAdapter
+from bridge.sources.torch.same_actions import (
+    PartActions,
+    any_close,
+    farthest_rows,
+    is_close,
+    same_continuous,
+    same_discrete,
+    same_through_noise,
+)
 from bridge.sources.user_code import undisturbed
 from bridge.sources.user_code.purity import example_observations
 
 _SAMPLES = 12
 _LARGE_SCALES = np.geomspace(3, 1000, _SAMPLES)
+# Uniform noise vanishes in the middle of its range, or else at its start. Any other noise is drawn many times.
+_NOISY_LEVELS = (0.0, 0.5, UNIFORM_LEVELS[0])
+_DRAWS_AT_EACH_LEVEL = 16
 UNSEEN_STEPS = "steps in numpy, TorchScript or other methods"
 
 
@@ -35,11 +46,13 @@ class AgentComparison:
     """How the part compares with the entry point called `entry`.
 
     `before` and `after` say what the agent does ahead of the part and behind it; both are empty if nothing was seen.
-    `same_actions` is False too where the agent's results could not be compared.
+    `same_actions` is False too where the agent's results could not be compared. `within_noise` says that noise which
+    could not be removed explains the difference, and that proves nothing.
     """
 
     entry: str
     same_actions: bool = False
+    within_noise: bool = False
     before: str = ""
     after: str = ""
 
@@ -47,6 +60,14 @@ class AgentComparison:
     def differs(self) -> bool:
         """Whether the part was seen to leave something out."""
         return bool(self.before or self.after)
+
+
+@dataclass(frozen=True)
+class _Observations:
+    """What the agent may have been given in training, and what the model then gives the part. [samples, ...] each."""
+
+    for_agent: list[Tensor]
+    for_part: list[Tensor]
 
 
 def compare_with_agent(agent: Any, name: str, adapted: AdaptedModule) -> AgentComparison | None:
@@ -69,15 +90,13 @@ def compare_with_agent(agent: Any, name: str, adapted: AdaptedModule) -> AgentCo
         comparisons = comparer.compare_all(acting)
         if not any(one.same_actions or one.differs for one in comparisons):
             comparisons += comparer.compare_all([entry for entry in entries if entry.name == "forward"])
-    return _best(comparisons)
-
-
-def _best(comparisons: Sequence[AgentComparison]) -> AgentComparison | None:
-    """The comparison to report. One entry point that acts as the part does outweighs any that differ."""
+    # One entry point that acts as the part does outweighs any that differ.
     return max(comparisons, key=lambda one: (one.same_actions, one.differs), default=None)
 
 
 class _Comparer:
+    """Calls the entry points of `agent`, which is a copy, and compares them with the exported part."""
+
     def __init__(self, agent: Any, name: str, adapted: AdaptedModule, adapter: PlainAdapter) -> None:
         self.agent = agent
         self.adapted = adapted
@@ -90,29 +109,50 @@ class _Comparer:
     def compare_all(self, entries: Sequence[EntryPoint]) -> list[AgentComparison]:
         comparisons = []
         for entry in entries:
-            own = self._compare_pairs(entry, self._observation_pairs())
-            best = _best([one for one in own if one]) if own else self._compare_at_other_width(entry)
-            if best and best.same_actions:
-                # Only large values reach a clip. They come second, since an agent may fail on them.
-                large = self._compare_pairs(entry, self._large_pairs())
-                if large and all(one and one.differs for one in large):
-                    best = large[0]
-            if best:
-                comparisons.append(best)
+            if comparison := self._compare_entry(entry):
+                comparisons.append(comparison)
         return comparisons
 
-    def _compare_pairs(
-        self, entry: EntryPoint, pairs: Iterator[tuple[list[Tensor], list[Tensor]]]
-    ) -> list[AgentComparison | None]:
-        """One comparison for each pair of observations on which the agent runs."""
+    def _compare_entry(self, entry: EntryPoint) -> AgentComparison | None:
+        trials = self._compare_on_each(entry, self._usual_observations())
+        if not trials:
+            return self._compare_at_other_width(entry)
+        # Training fed the agent in only one of these ways, so the one that agrees best counts.
+        comparisons = [one for one in trials if one]
+        best = max(comparisons, key=lambda one: (one.same_actions, one.within_noise, one.differs), default=None)
+        if best and (best.same_actions or best.within_noise):
+            # Only large values reach a clip. They come second, since an agent may fail on them.
+            large = self._compare_on_each(entry, self._large_observations())
+            if large and all(one and one.differs for one in large):
+                return large[0]
+        return best
+
+    def _compare_on_each(self, entry: EntryPoint, ways: Iterator[_Observations]) -> list[AgentComparison | None]:
+        """One comparison for each way to feed the agent in which it runs."""
         comparisons = []
-        for for_agent, for_part in pairs:
-            if runs := self._run(entry, for_agent, UNIFORM_LEVELS[0]):
-                comparisons.append(self._compare(entry, runs, for_agent, for_part))
+        for observations in ways:
+            if runs := self._run(entry, observations.for_agent, UNIFORM_LEVELS[0]):
+                comparisons.append(self._compare(entry, runs, observations))
         return comparisons
 
-    def _large_pairs(self) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
-        """As `_observation_pairs`, with values as large as the spaces allow. Pixels have no larger ones."""
+    def _usual_observations(self) -> Iterator[_Observations]:
+        """The ways to feed the agent. The profile may stand for steps outside it, or for its own first steps."""
+        inputs = self.adapter.inputs
+        examples = example_observations(inputs, _SAMPLES)
+        if len(inputs) == 1 and inputs[0].layout:
+            black, white = self.adapter.profile.read_sensors[0].range or (0, 1)
+            pixels = black + examples[0] * (white - black)
+            for image in (pixels, examples[0] * 255):
+                yield _Observations([image], [pixels])
+                if inputs[0].layout == "chw":
+                    yield _Observations([image.permute(0, 2, 3, 1)], [pixels])
+        else:
+            yield _Observations(examples, examples)
+        if preprocessed := self.adapted.preprocess(examples):
+            yield _Observations(examples, preprocessed)
+
+    def _large_observations(self) -> Iterator[_Observations]:
+        """As `_usual_observations`, with values as large as the spaces allow. Pixels have no larger ones."""
         inputs = self.adapter.inputs
         if any(one.layout for one in inputs):
             return
@@ -120,35 +160,17 @@ class _Comparer:
         for index, one in enumerate(inputs):
             if one.categories:
                 continue
-            values = examples[index].numpy() * _LARGE_SCALES.reshape(-1, *(1 for _ in one.shape))
-            values = values.clip(*_widest_range(self.adapter.profile.read_sensors))
+            scales = _LARGE_SCALES.reshape([-1] + [1] * len(one.shape))
+            low, high = _widest_range(self.adapter.profile.read_sensors)
+            values = np.clip(examples[index].numpy() * scales, low, high)
             if one.bounds is not None:
                 values = within_bounds(values, *one.bounds, one.whole)
             examples[index] = torch.tensor(values, dtype=torch.float32)
         if preprocessed := self.adapted.preprocess(examples):
-            yield preprocessed, preprocessed
-            yield examples, preprocessed
+            yield _Observations(preprocessed, preprocessed)
+            yield _Observations(examples, preprocessed)
         else:
-            yield examples, examples
-
-    def _observation_pairs(self) -> Iterator[tuple[list[Tensor], list[Tensor]]]:
-        """What the agent may have been given in training, each with what the model then gives the part.
-
-        The profile may stand for steps outside the agent, or for the agent's own first steps.
-        """
-        inputs = self.adapter.inputs
-        examples = example_observations(inputs, _SAMPLES)
-        if len(inputs) == 1 and inputs[0].layout:
-            low, high = self.adapter.profile.read_sensors[0].range or (0, 1)
-            pixels = [low + examples[0] * (high - low)]
-            for image in (pixels[0], examples[0] * 255):
-                yield [image], pixels
-                if inputs[0].layout == "chw":
-                    yield [image.permute(0, 2, 3, 1)], pixels
-        else:
-            yield examples, examples
-        if preprocessed := self.adapted.preprocess(examples):
-            yield examples, preprocessed
+            yield _Observations(examples, examples)
 
     def _run(self, entry: EntryPoint, observations: Sequence[Tensor], uniform: float) -> list[AgentRun]:
         """A run for each row, with the first form of arguments that works; none if no form does."""
@@ -169,32 +191,68 @@ class _Comparer:
         return []
 
     def _compare(
-        self, entry: EntryPoint, runs: Sequence[AgentRun], for_agent: list[Tensor], for_part: list[Tensor]
+        self, entry: EntryPoint, runs: Sequence[AgentRun], observations: _Observations
     ) -> AgentComparison | None:
+        """Compare what the agent gave the part in these `runs`, and then what it returned."""
         if not self._involves_part(entry, runs):
             return None
-        if len(for_part) == 1:
-            for run, observation in zip(runs, for_part[0], strict=True):
+        has_one_input = len(observations.for_part) == 1
+        if has_one_input:
+            for run, observation in zip(runs, observations.for_part[0], strict=True):
                 if run.part_inputs and not any(_is_slice_of(x, observation) for x in run.part_inputs):
                     return AgentComparison(entry.label, before=self._describe_before(run))
 
         theirs = _stacked_results(runs)
-        again = _stacked_results(self._run(entry, for_agent, UNIFORM_LEVELS[1]))
-        steady = {key: x for key, x in theirs.items() if key in again and _close(x, again[key])}
-        continuous, indices, raw = self._our_results(for_part)
+        again = _stacked_results(self._run(entry, observations.for_agent, UNIFORM_LEVELS[1]))
+        steady = {name: x for name, x in theirs.items() if name in again and is_close(x, again[name])}
+        ours = self._part_actions(observations.for_part)
         verdicts = []
-        if continuous is not None:
-            verdicts.append(self._same_continuous(entry, steady, continuous, raw))
-        if indices is not None:
-            verdicts.append(self._same_discrete(steady, indices, raw))
+        within_noise = False
+        if ours.continuous is not None:
+            verdict = same_continuous(steady, ours, from_forward=entry.name == "forward")
+            if noisy := _noisy_actions(entry, theirs, steady, ours):
+                explained = self._noise_explains(entry, observations.for_agent, noisy, ours)
+                within_noise = explained is True
+                if explained is False:
+                    verdict = False
+                elif verdict is False:  # That was said of some other result.
+                    verdict = None
+            verdicts.append(verdict)
+        if ours.indices is not None:
+            verdict = same_discrete(steady, ours, ours.indices)
+            if verdict is False and len(steady) < len(theirs):  # The choice may be a noisy result.
+                verdict = None
+            verdicts.append(verdict)
+
         if all(verdicts):
             return AgentComparison(entry.label, same_actions=True)
-        if False not in verdicts or len(steady) < len(theirs):  # Noise is left, or no result is shaped as an action.
-            saw_input = len(for_part) == 1 and bool(runs[0].part_inputs)
-            return AgentComparison(entry.label) if saw_input else None
-        if runs[0].operations_after:
-            return AgentComparison(entry.label, after=listing(runs[0].operations_after, 5))
-        return AgentComparison(entry.label, after=UNSEEN_STEPS)
+        if False in verdicts:
+            operations = runs[0].operations_after
+            return AgentComparison(entry.label, after=listing(operations, 5) if operations else UNSEEN_STEPS)
+        if has_one_input and runs[0].part_inputs:
+            return AgentComparison(entry.label, within_noise=within_noise)
+        return None
+
+    def _noise_explains(
+        self, entry: EntryPoint, for_agent: Sequence[Tensor], names: Sequence[str], ours: PartActions
+    ) -> bool | None:
+        """Whether one of the results with these `names` is the part's action with noise. None if the agent fails."""
+        actions = ours.continuous_forms()[0]
+        rows = farthest_rows(actions)
+        repeated = [x[rows * _DRAWS_AT_EACH_LEVEL] for x in for_agent]
+        runs: list[AgentRun] = []
+        for level in _NOISY_LEVELS:
+            at_level = self._run(entry, repeated, level)
+            if at_level and self._involves_part(entry, at_level):  # At a low level, epsilon-greedy only explores.
+                runs += at_level
+
+        results = _stacked_results(runs)
+        verdicts = []
+        for name, form in itertools.product(names, ours.continuous_forms()):
+            if name in results and results[name].shape[1] == form.shape[1]:
+                draws = results[name].reshape(-1, 2, form.shape[1])
+                verdicts.append(same_through_noise(draws, form[rows]))
+        return any(verdicts) if verdicts else None
 
     def _involves_part(self, entry: EntryPoint, runs: Sequence[AgentRun]) -> bool:
         if any(run.part_inputs for run in runs):
@@ -215,10 +273,12 @@ class _Comparer:
         sums = [a + b for a, b in itertools.combinations_with_replacement(widths, 2)]
         for width in dict.fromkeys([*widths, *sums]):
             observation = torch.randn(1, width)
-            for run in self._run(entry, [observation], UNIFORM_LEVELS[0]):
-                if run.part_inputs and not _is_slice_of(run.part_inputs[0], observation):
-                    return AgentComparison(entry.label, before=self._describe_before(run))
-                return None
+            runs = self._run(entry, [observation], UNIFORM_LEVELS[0])
+            if not runs:
+                continue
+            if runs[0].part_inputs and not _is_slice_of(runs[0].part_inputs[0], observation):
+                return AgentComparison(entry.label, before=self._describe_before(runs[0]))
+            return None
         return None
 
     def _modules(self) -> dict[str, nn.Module]:
@@ -234,52 +294,25 @@ class _Comparer:
                 used.append(path)
         return listing(used) if used else "arithmetic on the observation"
 
-    def _our_results(self, observations: Sequence[Tensor]) -> tuple[Array | None, Array | None, list[Array]]:
-        """The model's greedy actions, and the part's outputs, with each row as the first step of an episode."""
+    def _part_actions(self, observations: Sequence[Tensor]) -> PartActions:
+        """What the model does, with each row as the first step of an episode."""
         played = [self.adapter.play(row) for row in _rows(observations)]
-        raw = [np.concatenate(column) for column in zip(*played, strict=True)]
-        return *self.adapted.description.greedy(raw), raw
+        outputs = [np.concatenate(column) for column in zip(*played, strict=True)]
+        continuous, indices = self.adapted.description.greedy(outputs)
+        return PartActions(self.adapted.description, outputs, continuous, indices)
 
-    def _same_continuous(
-        self, entry: EntryPoint, theirs: dict[str, Array], actions: Array, raw: Sequence[Array]
-    ) -> bool | None:
-        """None if it is not clear which result is the action."""
-        limits = self.adapter.profile.actions
-        final = [actions]
-        if limits.low is not None and limits.high is not None and np.size(limits.low) in (1, actions.shape[1]):
-            final.append(np.clip(actions, limits.low, limits.high))
-        # The profile's squash and bounds may be the work of the training loop, so the part's own output counts too.
-        first_output = raw[self.adapted.description.members[0][0]]
-        final += [first_output, first_output[:, : actions.shape[1]]]
-        sized = [x for x in theirs.values() if x.shape == actions.shape]
-        candidates = list(theirs.values())
-        if sized and (entry.name != "forward" or actions.shape[1] == 1):
-            candidates = sized[:1]  # The action may be followed by the mean that it came from.
-        if any(_close(x, ours) for x, ours in itertools.product(candidates, final)):
-            return True
-        if actions.shape[1] == 1 and any(_close(x, ours) for x, ours in itertools.product(sized, final)):
-            return None  # A single action and a value cannot be told apart, and either may come first.
-        return False if sized else None
 
-    def _same_discrete(self, theirs: dict[str, Array], indices: Array, raw: Sequence[Array]) -> bool | None:
-        """Each head's choices or scores must be among the results. None if no result has the size of either."""
-        description = self.adapted.description
-        # Choices are whole numbers, which tells them from a value. Several results may hold one branch each.
-        choices = [x for x in theirs.values() if (x == x.round()).all()]
-        if choices and any(_close(x, indices) for x in (*choices, np.concatenate(choices, 1))):
-            return True
-        verdicts: list[bool | None] = []
-        for head, members in zip(description.heads, description.members, strict=True):
-            if isinstance(head, Discrete):
-                index = members[0]
-                sized = [x for x in theirs.values() if x.shape == raw[index].shape]
-                meaning = description.outputs[index].meaning
-                same = any(_same_scores(x, raw[index], meaning, head) for x in sized)
-                verdicts.append(same if sized else None)
-        if all(verdicts):
-            return True
-        has_choices = any(x.shape == indices.shape for x in choices)
-        return False if has_choices or False in verdicts else None
+def _noisy_actions(
+    entry: EntryPoint, theirs: dict[str, Array], steady: dict[str, Array], ours: PartActions
+) -> list[str]:
+    """The names of the results that may be the continuous action, and still have noise in them."""
+    forms = ours.continuous_forms()
+    names = [name for name, x in theirs.items() if x.shape == forms[0].shape]
+    if entry.name != "forward" and forms[0].shape[1] > 1:
+        names = names[:1]
+    if any_close([steady[name] for name in names if name in steady], forms):
+        return []
+    return [name for name in names if name not in steady]
 
 
 def _widest_range(sensors: Sequence[Observation]) -> tuple[float, float]:
@@ -297,24 +330,6 @@ def _rows(observations: Sequence[Tensor]) -> Iterator[list[Tensor]]:
         yield [x[index : index + 1] for x in observations]
 
 
-def _same_scores(theirs: Array, ours: Array, meaning: str, head: Discrete) -> bool:
-    """Whether each branch has the same best action and, if it is sampled, the same odds."""
-    if meaning == "indices":
-        return _close(theirs, ours)
-    ends = np.cumsum(head.branches)[:-1]
-    for their_part, our_part in zip(np.split(theirs, ends, 1), np.split(ours, ends, 1), strict=True):
-        if (their_part.argmax(1) != our_part.argmax(1)).any():
-            return False
-        odds = our_part if meaning == "probs" else _softmax(our_part)
-        if head.samples and not (_close(their_part, odds) or _close(_softmax(their_part), odds)):
-            return False
-    return True
-
-
-def _softmax(logits: Array) -> Array:
-    return torch.from_numpy(logits).softmax(1).numpy()
-
-
 def _stacked_results(runs: Sequence[AgentRun]) -> dict[str, Array]:
     """Each result as [samples, n], if every run has it."""
     if not runs:
@@ -330,8 +345,5 @@ def _stacked_results(runs: Sequence[AgentRun]) -> dict[str, Array]:
 def _is_slice_of(given: Array, observation: Tensor) -> bool:
     """Whether `given` is a run of the observation's values. An agent may keep the rest for its critic."""
     whole = observation.double().numpy().ravel()
-    return any(_close(given, whole[start : start + len(given)]) for start in range(len(whole) - len(given) + 1))
-
-
-def _close(a: Array, b: Array) -> bool:
-    return a.shape == b.shape and np.allclose(a, b, rtol=1e-4, atol=1e-4)
+    starts = range(len(whole) - len(given) + 1)
+    return any(is_close(given, whole[start : start + len(given)]) for start in starts)

@@ -109,17 +109,71 @@ def test_a_part_that_is_right_gains_no_warning_whatever_the_widths(convert, act,
     assert any("as Agent.act does" in fact for fact in file.facts)
 
 
-@pytest.mark.parametrize(
-    "act",
-    [
-        lambda self, x: self.actor(x) + torch.rand(3),
-        lambda self, x: self.actor(x) + torch.tensor(np.random.default_rng().normal(size=3)),
-    ],
-)
-def test_noise_that_stays_is_neither_a_difference_nor_a_proof(convert, act):
-    file = convert(Agent(act), submodule="actor", outputs="actions")
+class DriftingNoise:
+    """Ornstein-Uhlenbeck noise in the middle of training. Many tutorials feed it uniform draws, which bias it."""
+
+    def __init__(self, pull, draw):
+        self.state, self.pull, self.draw = np.full(3, 0.3), pull, draw
+
+    def __call__(self, action):
+        self.state += self.pull * (self.draw(3) - self.state)
+        return action + torch.tensor(self.state)
+
+
+def from_generator(scale):
+    generator = np.random.default_rng(0)
+    return lambda action: action + torch.tensor(generator.normal(0, scale, 3))
+
+
+def explores_or_adds(action):
+    return torch.rand(3) if np.random.rand() < 0.1 else action + torch.rand(3) - 0.5
+
+
+NOISES = {
+    "uniform factor": lambda: lambda action: action * np.random.uniform(0.9, 1.1),
+    "torch generator": lambda: lambda action: action + torch.rand(3, generator=torch.Generator()) - 0.5,
+    "numpy generator": lambda: from_generator(0.1),
+    "fast drift": lambda: DriftingNoise(0.15, lambda size: np.random.rand(size)),
+    "slow drift": lambda: DriftingNoise(0.002, lambda size: np.random.randn(size)),
+    "epsilon too": lambda: explores_or_adds,
+}
+
+
+def with_actor(act, *layers):
+    agent = Agent(act)
+    agent.actor = nn.Sequential(*layers)
+    return agent
+
+
+@pytest.mark.parametrize("noise", NOISES)
+def test_noise_that_stays_is_neither_a_difference_nor_a_proof(convert, noise):
+    add_noise = NOISES[noise]()
+    agent = with_actor(lambda self, x: add_noise(self.actor(x)).clamp(-1, 1), nn.Linear(4, 3), nn.Tanh())
+    file = convert(agent, submodule="actor", outputs="actions")
     assert not file.codes & LEFT_OUT
     assert not any("Agent.act" in fact for fact in file.facts)
+
+
+@pytest.mark.parametrize("noise", ["torch generator", "numpy generator", "fast drift"])
+def test_an_ending_is_seen_through_noise_that_stays(convert, noise):
+    add_noise = NOISES[noise]()
+    agent = with_actor(lambda self, x: add_noise(self.actor(x).tanh()), nn.Linear(4, 3))
+    assert "Left out: tanh" in convert(agent, submodule="actor", outputs="actions").findings["ending-left-out"].message
+
+
+@pytest.mark.parametrize(
+    ("act", "keys", "warned"),
+    [
+        (lambda self, x: 2 * self.actor(x).tanh() + torch.rand(3), {"squash": "tanh"}, True),
+        (lambda self, x: 2 * self.actor(x).tanh() + torch.rand(3), RESCALED, False),
+        (lambda self, x: ((self.actor(x) + torch.rand(3)).tanh(), self.actor(x)), {}, True),
+        (lambda self, x: (self.actor(x) / 2, torch.rand(1)), {}, True),
+        (lambda self, x: self.actor(x) + torch.rand(3), NORMALIZED, False),
+    ],
+)
+def test_a_noisy_agent_is_compared_with_what_the_profile_adds(convert, act, keys, warned):
+    file = convert(Agent(act), submodule="actor", outputs="actions", **keys)
+    assert file.codes & LEFT_OUT == ({"ending-left-out"} if warned else set())
 
 
 @pytest.mark.parametrize(("white", "warned"), [(1, False), (255, True)])
