@@ -1,6 +1,7 @@
 """Calling a TorchRL policy: its inputs are bound by key, and it runs as far as its distribution or Q-values."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -126,7 +127,7 @@ class TorchRLAdapter(ModuleAdapter):
             values[key] = state.to(self.dtype).clone()
         data = TensorDict(batch_size=[len(observations[0])])
         for key, value in values.items():
-            data[key] = value > 0.5 if "mask" in key[-1] else value
+            data[key] = value > 0.5 if _is_named_mask(key) else value
         return data
 
     def _run_body(self, observations: Sequence[Tensor], states: Sequence[Tensor], mask: Tensor | None = None) -> Any:
@@ -194,6 +195,8 @@ class TorchRLAdapter(ModuleAdapter):
     def _report(self) -> None:
         self.facts += [f"{dotted(key)} is kept in memory" for key in self.plan.state_keys]
         self.facts += [f"Unity's action mask takes the place of {dotted(key)}" for key in self.mask_keys]
+        for key in filter(_is_named_mask, self.observation_keys):
+            self.facts.append(f"{dotted(key)} is read as booleans, since it is named as a mask")
         if self.team.size:
             self.facts.append(f"this is agent {self.team.index} of {self.team.size}")
         if exploration := _modules_of_type([self.module], EXPLORATION):
@@ -204,6 +207,11 @@ class TorchRLAdapter(ModuleAdapter):
                 "is always the deterministic one. Set `deterministic: true` to accept this."
             )
             self.findings.append(Finding("greedy-only", "warning", message))
+
+
+def _is_named_mask(key: NestedKey) -> bool:
+    """`entity_mask` holds booleans, which a sensor sends as 0 and 1. `masked_position` does not."""
+    return re.search(r"masks?(_|\d|$)", key[-1]) is not None
 
 
 def _modules_of_type(steps: Sequence[nn.Module], kind: Any) -> list[Any]:

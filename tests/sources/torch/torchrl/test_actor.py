@@ -22,11 +22,6 @@ from tests.policies import File
 DRAWS = 6000
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 @pytest.fixture
 def convert(tmp_path):
     def run(policy, **keys):
@@ -308,6 +303,15 @@ def test_own_memory_that_reads_is_init(convert):
         h, got = act(policy, batch(x, h=h, is_init=torch.tensor([[step == 0]])))["action"], file(x, **memory)
         np.testing.assert_allclose(got["continuous_actions"], h, atol=1e-4)
         memory = {"recurrent_in": got["recurrent_out"]}
+
+
+def test_only_a_mask_is_read_as_booleans(convert):
+    net, x, seen = nn.Linear(8, 2), torch.randn(9, 4), torch.rand(9, 4) > 0.5
+    body = Keyed(lambda x, seen: torch.cat([x, (~seen).float()], 1), ["masked_position", "ray_mask"], ["both"])
+    policy = Chain(body, Keyed(net, ["both"], ["action"]))
+    file = convert(policy, observations=[{"shape": [4], "key": "masked_position"}, {"shape": [4], "key": "ray_mask"}])
+    theirs = act(policy, batch(x, "masked_position", ray_mask=seen))["action"]
+    np.testing.assert_allclose(file(x, seen.float())["continuous_actions"], theirs, atol=1e-4)
 
 
 def test_a_truncated_normal_has_only_its_deterministic_action(convert):
