@@ -137,12 +137,28 @@ class _Trial:
                 effect.observations = None
             if effect.actions or self.layer.is_a("ActionWrapper", "VectorActionWrapper"):
                 effect.actions = None
+        self._rule_out_other_inputs(effect)
         if self.passage.repeats:
             effect.doubt = "it repeats actions, as Unity's Decision Period does"
             # Frames inside it are stacked at the game's pace, and the model runs at the policy's.
             if any(inner.is_a(*STACKS) for inner in self.layer.chain()):
                 effect.observations = None
         return effect
+
+    def _rule_out_other_inputs(self, effect: Effect) -> None:
+        """A wrapper that adds the reward, or a value from `info` or the game, changes nothing while that is zero."""
+        if effect.observations is None and effect.actions is None:
+            return
+        try:
+            other = play(self.outer, self.layer, **self.given, other_state=True)
+        except WrapperFailedError as error:
+            if effect.observations is not None and effect.actions is not None:
+                effect.doubt = f"we could not try it with other rewards, info and game state: {error}"
+            return
+        if not _same_leaves(other.observations, self.passage.observations):
+            effect.observations = None
+        if not _same_leaves(other.actions, self.passage.actions):
+            effect.actions = None
 
     def _examples(self, steps: int) -> dict[str, Leaves]:
         return {side: examples(space, steps, within_bounds=self.within_bounds) for side, space in self.spaces.items()}
@@ -171,6 +187,10 @@ class _Trial:
         given[side][key] = values
         results: Leaves = getattr(play(self.outer, self.layer, **given), side)
         return results[key]
+
+
+def _same_leaves(first: Leaves, second: Leaves) -> bool:
+    return first.keys() == second.keys() and all(np.array_equal(first[key], second[key]) for key in first)
 
 
 def _observation_entries(found: ElementwiseMap, leaf: Box, key: str) -> Entries:

@@ -12,7 +12,7 @@ import yaml
 from bridge.arrays import Array
 from bridge.checkpoints.spaces import leaves
 from bridge.errors import InputError, as_bridge_errors
-from bridge.files import link_chain, peek, read_bytes, read_text, write_atomically
+from bridge.files import decode_text, link_chain, peek, read_bytes, read_text, write_atomically
 from bridge.files.tracking import digest, find
 from bridge.findings import Finding
 from bridge.policy import Input
@@ -134,7 +134,7 @@ def _profile_path(checkpoint: Path) -> Path:
 
 
 def _is_ours(path: Path) -> bool:
-    return peek(path, 512).startswith(_HEADER[:34].encode())
+    return decode_text(peek(path, 512)).startswith(_HEADER.partition(",")[0])
 
 
 def _entries(found: LiveWrappers, file_name: str) -> tuple[list[Any], dict[str, Array]]:

@@ -24,6 +24,11 @@ from bridge.sources.wrappers.environment import (
 # What any wrapper may ask of its environment without learning anything about the game's state.
 _DESCRIPTIONS = ("metadata", "spec", "render_mode", "num_envs", "reward_range", "is_vector_env")
 _UNBOUNDED = 1e30  # A space may have the largest float in place of infinity.
+# With `other_state`, each number that a wrapper can read beside the observation is larger by this. It is neither 0
+# nor 1, so it shows in a sum and in a product.
+_OTHER_VALUE = 2.5
+# An `info` has these only as an episode ends. A wrapper that finds one may write to the user's logs.
+_END_OF_EPISODE = ("episode", "_episode", "final_info", "final_obs", "final_observation", "terminal_observation")
 
 
 class WrapperFailedError(Exception):
@@ -44,15 +49,19 @@ class Passage:
     looked_inside: bool
 
 
-def play(outer: EnvLayer, layer: EnvLayer, observations: Leaves, actions: Leaves) -> Passage:
+def play(
+    outer: EnvLayer, layer: EnvLayer, observations: Leaves, actions: Leaves, *, other_state: bool = False
+) -> Passage:
     """Put an episode of the game's observations and the policy's actions through a copy of `layer`.
 
-    Arrays are [steps, *shape]. `outer` is the whole environment that `layer` is part of.
+    Arrays are [steps, *shape]. `outer` is the whole environment that `layer` is part of. With `other_state`,
+    the rewards, the `info` and the game's attributes have other values.
     """
     try:
         with undisturbed(), warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")
-            return _play(outer, layer, observations, actions)
+            game = _StandInGame(layer, other_state=other_state)
+            return _play(_copy_around(outer, layer, game), layer, game, observations, actions)
     except Exception as error:  # A wrapper is anyone's code, and may need more than the stand-in has.
         raise WrapperFailedError(f"{type(error).__name__}: {str(error)[:100]}") from error
 
@@ -90,9 +99,7 @@ def _with_usual_values(values: Array, leaf: Box, random: np.random.Generator) ->
     return values
 
 
-def _play(outer: EnvLayer, layer: EnvLayer, observations: Leaves, actions: Leaves) -> Passage:
-    game = _StandInGame(layer)
-    wrapper = _copy_around(outer, layer, game)
+def _play(wrapper: Any, layer: EnvLayer, game: "_StandInGame", observations: Leaves, actions: Leaves) -> Passage:
     observation_space, action_space = game.inner_layer.space("observation"), layer.space("action")
     steps = len(next(iter(observations.values())))
 
@@ -117,7 +124,8 @@ def _episode(steps: list[Leaves]) -> Leaves:
 class _StandInGame:
     """Gives the observations that it is told to, and keeps the actions. It has the interface of the layer's `inner`."""
 
-    def __init__(self, layer: EnvLayer) -> None:
+    def __init__(self, layer: EnvLayer, *, other_state: bool) -> None:
+        self.other_state = other_state
         self.inner_layer = layer.chain()[1]
         self.agents = None if layer.interface == "single" else int(layer.env.num_envs)
         self.next_observation: Any = None
@@ -149,9 +157,10 @@ class _StandInGame:
 
     def step_wait(self) -> Any:
         observation = copy.deepcopy(self.next_observation)
+        reward = _OTHER_VALUE if self.other_state else 0.0
         if self.agents is None:
-            return observation, 0.0, False, False, _Info(self)
-        rewards, ended = np.zeros(self.agents, np.float32), np.zeros(self.agents, bool)
+            return observation, reward, False, False, _Info(self)
+        rewards, ended = np.full(self.agents, reward, np.float32), np.zeros(self.agents, bool)
         if self.inner_layer.interface == "vec_env":
             return observation, rewards, ended, [_Info(self) for _ in range(self.agents)]
         return observation, rewards, ended, ended.copy(), _Info(self)
@@ -173,12 +182,27 @@ class _StandInGame:
         for layer in self.inner_layer.chain():
             value = vars(layer.env).get(name, vars(type(layer.env)).get(name))
             if isinstance(value, bool | int | float | str | np.ndarray | np.generic):
-                return copy.deepcopy(value)
+                return _other_value(value) if self.other_state else copy.deepcopy(value)
         raise AttributeError(f"the stand-in game has no {name}")
 
 
+def _other_value(value: Any) -> Any:
+    """Another number or array of the same type. Text stays as it is."""
+    kind = np.asarray(value).dtype.kind
+    if kind == "b":
+        return value ^ True
+    if kind in "iu":
+        return value + 1
+    if kind == "f":
+        return value + _OTHER_VALUE
+    return copy.deepcopy(value)
+
+
 class _Info(dict[str, Any]):
-    """An `info` that holds a zero under any key that is asked for."""
+    """An `info` that gives a number for any key: zero, or `_OTHER_VALUE` in a game with `other_state`.
+
+    Only in such a game does it also seem to hold the key, for a wrapper that looks first.
+    """
 
     def __init__(self, game: _StandInGame) -> None:
         super().__init__()
@@ -186,11 +210,31 @@ class _Info(dict[str, Any]):
 
     def __missing__(self, key: str) -> float:
         self.game.looked_inside = True
-        return 0.0
+        return _InfoValue(_OTHER_VALUE if self.game.other_state else 0.0)
+
+    def __contains__(self, key: object) -> bool:
+        return super().__contains__(key) or (self.game.other_state and key not in _END_OF_EPISODE)
 
     def get(self, key: str, default: Any = None) -> Any:
         self.game.looked_inside = True
-        return super().get(key, default)
+        return self[key] if key in self else default  # noqa: SIM401
+
+    def pop(self, key: str, *default: Any) -> Any:
+        value = self.get(key, *default) if default else self[key]
+        super().pop(key, None)
+        return value
+
+    def copy(self) -> "_Info":
+        return copy.copy(self)
+
+
+class _InfoValue(float):
+    """A number that may also be indexed, since the real entry may be a dict or an array."""
+
+    __iter__ = None
+
+    def __getitem__(self, key: Any) -> "_InfoValue":
+        return self
 
 
 def _copy_around(outer: EnvLayer, layer: EnvLayer, game: _StandInGame) -> Any:

@@ -160,6 +160,60 @@ def test_the_users_own_wrappers_are_tried():
         assert found_in(wrapper) == ([], [type(wrapper).__name__])
 
 
+class Adding(gymnasium.Wrapper):
+    """It adds what `amount` finds to the observation, or else to the reward."""
+
+    def __init__(self, env, amount, *, to_observation):
+        super().__init__(env)
+        self.amount, self.to_observation = amount, to_observation
+
+    def step(self, action):
+        observation, reward, *ended, info = self.env.step(action)
+        amount = self.amount(self.unwrapped, reward, info)
+        if self.to_observation:
+            return observation + amount, reward, *ended, info
+        return observation, reward + amount, *ended, info
+
+
+@pytest.mark.parametrize(
+    "amount",
+    [
+        lambda game, reward, info: info["wind"],
+        lambda game, reward, info: info.get("wind", 0),
+        lambda game, reward, info: info.pop("wind", 0),
+        lambda game, reward, info: info.copy().get("wind", 0),
+        lambda game, reward, info: info["wind"]["x"] if "wind" in info else 0,
+        lambda game, reward, info: game.speed - 2,
+        lambda game, reward, info: reward,
+    ],
+)
+def test_a_wrapper_that_adds_what_the_model_cannot_know_is_named(amount):
+    assert found_in(Adding(Game(), amount, to_observation=True)) == ([], ["Adding"])
+    assert found_in(Adding(Game(), amount, to_observation=False)) == ([], [])
+
+
+def test_a_wrapper_that_adds_info_to_the_action_is_named():
+    class Drifting(gymnasium.Wrapper):
+        wind = 0
+
+        def step(self, action):
+            result = self.env.step(action + self.wind)
+            self.wind = result[-1]["wind"]
+            return result
+
+    assert found_in(Drifting(Game())) == ([], ["Drifting"])
+
+
+def test_a_wrapper_that_logs_episodes_is_shown_none(capsys):
+    def log(game, reward, info):
+        if "episode" in info:
+            print(info["episode"]["r"])
+        return 0
+
+    assert found_in(Adding(Game(), log, to_observation=False)) == ([], [])
+    assert capsys.readouterr().out == ""
+
+
 def test_the_check_against_the_real_wrappers_can_fail(tmp_path, monkeypatch):
     env = wrappers.FrameStackObservation(Game(), 2)
     wrong = [{"stack": {"frames": 2, "axis": "new", "padding": "zeros"}}]
@@ -234,6 +288,9 @@ def test_a_checkpoint_without_its_saved_wrappers_gets_a_warning(tmp_path):
     with pytest.warns(UserWarning, match="TransformObservation"):
         profile = bridge.save_wrappers(env, tmp_path / "model.zip")
     assert codes(bridge.convert(profile)) == ["env-wrappers"]
+    assert codes(bridge.convert(tmp_path / "model.zip", tmp_path / "m.onnx")) == ["wrappers-unused"]
+
+    profile.write_text(profile.read_text(), encoding="utf-8-sig", newline="\r\n")  # As Notepad may save it.
     assert codes(bridge.convert(tmp_path / "model.zip", tmp_path / "m.onnx")) == ["wrappers-unused"]
 
     profile.write_text("source: {checkpoint: model.zip}  # mine")
