@@ -6,12 +6,12 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any
 
+from bridge.batch.job import DEFAULT_TIMEOUT
 from bridge.batch.plan import BatchInput, make_plan
-from bridge.batch.run import DEFAULT_TIMEOUT, run_plan
 from bridge.convert.result import ConversionResult
 from bridge.errors import InputError
 
-__all__ = ["convert_many", "make_plan", "run_plan"]
+__all__ = ["convert_many", "make_plan"]
 
 
 def convert_many(
@@ -45,6 +45,8 @@ def convert_many(
     worker processes; whatever it runs on must see the same files. `progress` is called with the models done and their
     total.
     """
+    from bridge.batch.run import run_plan  # The command plans a single model too, and then needs none of this.
+
     if (jobs is not None and jobs < 1) or not timeout > 0:
         raise InputError(f"jobs and timeout must be above 0, but are {jobs} and {timeout}.")
     plan = make_plan(

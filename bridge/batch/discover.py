@@ -31,63 +31,88 @@ def discover(path: Path, output: Path | None, passed_over: PassedOver | None = N
     """
     passed_over = passed_over or PassedOver()
     if is_glob(path):
-        found = _search_all(expand_glob(path, passed_over.unreadable), passed_over)
-        if not found:
-            raise InputError(f"No checkpoint or profile matches {path}. Check the pattern.", code="missing-file")
-        return found
+        return _discover_matches(path, passed_over)
     if not os.path.isdir(path):  # noqa: PTH112 (never raises)
         return [path]
     output_is_one_file = output is not None and output.suffix.lower() == ".onnx" and not has_fields(output)
-    if output_is_one_file and recognize_run(path):
-        return [path]
-    count_before = len(passed_over.weight_files)
-    found = _search_all([path], passed_over)
-    if output_is_one_file and len(found) > 1 and not any(map(is_profile, found)):
-        # A trainer's exports cannot all be one file, but the run that they belong to can.
-        runs = _Search(by_signs=True)
-        runs.run([path])
-        if len(runs.found) == 1:
-            found = runs.found
-            del passed_over.weight_files[count_before:]
+    return _discover_in_folder(path, passed_over, output_is_one_file=output_is_one_file)
+
+
+def discover_all(path: Path, passed_over: PassedOver) -> list[Path]:
+    """All that a folder or glob holds, with what a batch leaves out: a trainer's run beside a model, and weights."""
+    places = expand_glob(path, passed_over.unreadable) if is_glob(path) else [path]
+    without_runs = _Search(places, by_signs=False)
+    with_runs = _Search(places, by_signs=True)
+    passed_over.reasons.update(with_runs.passed_over.reasons)
+    return sorted({*without_runs.found, *with_runs.found, *with_runs.stray_weight_files()}, key=natural_order)
+
+
+def _discover_matches(pattern: Path, passed_over: PassedOver) -> list[Path]:
+    search = _search_for_batch(expand_glob(pattern, passed_over.unreadable))
+    passed_over.reasons.update(search.passed_over.reasons)
+    passed_over.weight_files += search.stray_weight_files()
+    if not search.found:
+        raise InputError(f"No checkpoint or profile matches {pattern}. Check the pattern.", code="missing-file")
+    return search.found
+
+
+def _discover_in_folder(folder: Path, passed_over: PassedOver, *, output_is_one_file: bool) -> list[Path]:
+    if output_is_one_file and recognize_run(folder):
+        return [folder]
+    search = _search_for_batch([folder])
+    passed_over.reasons.update(search.passed_over.reasons)
+    found = search.found
     if not found:  # The folder itself is tried, and says what it lacks.
-        del passed_over.weight_files[count_before:]
-    if found in ([], [path]) or (len(found) == 1 and _recognize(path, by_signs=False)):
-        return [path]
+        return [folder]
+
+    # A trainer's exports cannot all be one file, but the run that they belong to can.
+    runs = []
+    if output_is_one_file and len(found) > 1 and not any(map(is_profile, found)):
+        runs = _Search([folder], by_signs=True).found
+    if len(runs) == 1:
+        found = runs
+    else:
+        passed_over.weight_files += search.stray_weight_files()
+
+    if len(found) == 1 and found != [folder] and _recognize(folder, by_signs=False):
+        return [folder]
     return found
 
 
-def _search_all(paths: Sequence[Path], passed_over: PassedOver) -> list[Path]:
+def _search_for_batch(paths: Sequence[Path]) -> "_Search":
     """A trainer's own torch files count only where there is no profile and no other model; see `recognize`."""
-    for by_signs in (False, True):
-        search = _Search(by_signs=by_signs)
-        search.run(paths)
-        if search.found:
-            break
-    passed_over.reasons.update(search.passed_over.reasons)
-    # What lies beside a profile is taken for part of it, and Agent.pt for the source of Agent.onnx.
-    profile_folders = {path.parent for path in search.found if is_profile(path)}
-    stems = {path.with_suffix("") for path in search.found if path.name}
-    for file in search.passed_over.weight_files:
-        if file.parent not in profile_folders and file.with_suffix("") not in stems:
-            passed_over.weight_files.append(file)
-    return sorted(set(search.found), key=natural_order)
+    search = _Search(paths, by_signs=False)
+    if search.found:
+        return search
+    return _Search(paths, by_signs=True)
 
 
 class _Search:
-    """One walk through folders. Links to folders are followed last, and only to where it has not been."""
+    """One walk through `paths`, and what it `found`. Links to folders are followed last, and only to new places."""
 
-    def __init__(self, *, by_signs: bool) -> None:
+    def __init__(self, paths: Sequence[Path], *, by_signs: bool) -> None:
         self.found: list[Path] = []
         self.passed_over = PassedOver()
         self._by_signs = by_signs
         self._visited: set[str] = set()
         self._links: deque[tuple[Path, int]] = deque()
-
-    def run(self, paths: Sequence[Path]) -> None:
         for path in paths:
-            self._visit(path, 0)
+            self._visit(path, depth=0)
         while self._links:
-            self._visit(*self._links.popleft())
+            link, depth = self._links.popleft()
+            self._visit(link, depth)
+        self.found = sorted(set(self.found), key=natural_order)
+
+    def stray_weight_files(self) -> list[Path]:
+        """The files that look like models and belong to nothing that was found."""
+        # What lies beside a profile is taken for part of it, and Agent.pt for the source of Agent.onnx.
+        profile_folders = {path.parent for path in self.found if is_profile(path)}
+        stems = {path.with_suffix("") for path in self.found if path.name}
+        stray = []
+        for file in self.passed_over.weight_files:
+            if file.parent not in profile_folders and file.with_suffix("") not in stems:
+                stray.append(file)
+        return stray
 
     def _visit(self, path: Path, depth: int) -> None:
         try:

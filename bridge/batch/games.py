@@ -16,7 +16,8 @@ def with_game_agents(jobs: dict[int, Job]) -> dict[int, PlanEntry]:
         profile = job.profile
         if profile.behavior is None or not is_game(profile.behavior):
             continue
-        settings, name = game_settings(profile.behavior, profile.validation), profile.game_behavior_name
+        settings = game_settings(profile.behavior, profile.validation)
+        name = profile.game_behavior_name
         question = (settings.model_dump_json(), name)
         if question not in answers:
             try:

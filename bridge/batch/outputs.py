@@ -6,12 +6,15 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
-from bridge.batch.job import Job, PlanEntry, with_remarks
+from bridge.batch.job import Job, PlanEntry, with_planning_findings
 from bridge.convert.naming import default_name, has_fields, output_path
 from bridge.convert.result import ConversionResult
 from bridge.errors import InputError
 from bridge.files.globs import real_path
 from bridge.files.tracking import watch
+
+# The code of a job that failed because `with_current_output` no longer gave its output.
+CHECKPOINT_MOVED = "checkpoint-moved"
 
 
 def assign_outputs(entries: Sequence[PlanEntry], output: Path | None, *, expect_folder: bool) -> list[PlanEntry]:
@@ -20,12 +23,12 @@ def assign_outputs(entries: Sequence[PlanEntry], output: Path | None, *, expect_
     `output` overrides the profiles' own. With `expect_folder`, it is a folder unless it is plainly a file.
     """
     is_folder = output is not None and _is_folder(output, expect_folder=expect_folder)
-    names = _default_names(_jobs(entries))
-    assigned: list[PlanEntry] = []
-    for entry in entries:
-        if isinstance(entry, Job):
-            entry = _with_output(entry, _output_pattern(entry, names[id(entry)], output, is_folder=is_folder))
-        assigned.append(entry)
+    jobs = {index: entry for index, entry in enumerate(entries) if isinstance(entry, Job)}
+    names = _default_names(jobs)
+    assigned = list(entries)
+    for index, job in jobs.items():
+        pattern = _output_pattern(job, names[index], output, is_folder=is_folder)
+        assigned[index] = _with_pattern_filled(job, pattern)
     refuse_clashes(_jobs(assigned))
     return _with_distinct_labels(assigned)
 
@@ -35,8 +38,7 @@ def with_current_output(job: Job) -> Job:
     if job.pattern is None:
         return job
     with watch(None):
-        output = output_path(job.profile.model_copy(update={"output": job.pattern}))
-    return dataclasses.replace(job, profile=job.profile.model_copy(update={"output": output}))
+        return job.with_output(output_path(job.profile.with_output(job.pattern)))
 
 
 def _jobs(entries: Sequence[PlanEntry]) -> list[Job]:
@@ -49,23 +51,32 @@ def _is_folder(output: Path, *, expect_folder: bool) -> bool:
     return output.suffix.lower() != ".onnx" and (expect_folder or output.is_dir())
 
 
-def _default_names(jobs: Sequence[Job]) -> dict[int, str]:
-    """A file name for each job, by its id. Checkpoints of one name are told apart by their folders and policies."""
-    namesakes: defaultdict[str, list[Job]] = defaultdict(list)
-    for job in jobs:
-        namesakes[default_name(job.checkpoint).casefold()].append(job)
+def _default_names(jobs: dict[int, Job]) -> dict[int, str]:
+    """A file name for each job. Checkpoints of one name are told apart by their folders and policies.
+
+    runs/a/model.zip and runs/b/model.zip give a-model.onnx and b-model.onnx.
+    """
+    stems = {index: default_name(job.checkpoint) for index, job in jobs.items()}
+    indices_by_stem: defaultdict[str, list[int]] = defaultdict(list)
+    for index, stem in stems.items():
+        indices_by_stem[stem.casefold()].append(index)
+
     names = {}
-    for group in namesakes.values():
-        folders = [Path(os.path.abspath(job.checkpoint)).parts[:-1] for job in group]  # noqa: PTH100 (keeps links)
-        shared = len(os.path.commonprefix(folders))  # noqa: RUF071 (these are tuples of names)
-        policies_differ = len({job.policy for job in group}) > 1
-        for job, folder in zip(group, folders, strict=True):
-            words = [part.strip(":\\/") for part in folder[shared:]]
-            words.append(default_name(job.checkpoint))
-            if job.one_of_many or (policies_differ and job.policy):
+    for indices in indices_by_stem.values():
+        folders = [_folder_names(jobs[index].checkpoint) for index in indices]
+        shared_depth = len(os.path.commonprefix(folders))  # noqa: RUF071 (these are tuples of names)
+        policies_differ = len({jobs[index].policy for index in indices}) > 1
+        for index, folder in zip(indices, folders, strict=True):
+            words = [part.strip(":\\/") for part in folder[shared_depth:]]
+            words.append(stems[index])
+            if jobs[index].one_of_many or (policies_differ and jobs[index].policy):
                 words.append("{policy}")
-            names[id(job)] = "-".join(words) + ".onnx"
+            names[index] = "-".join(words) + ".onnx"
     return names
+
+
+def _folder_names(path: Path) -> tuple[str, ...]:
+    return Path(os.path.abspath(path)).parts[:-1]  # noqa: PTH100 (resolve() would follow links)
 
 
 def _output_pattern(job: Job, name: str, output: Path | None, *, is_folder: bool) -> Path:
@@ -84,14 +95,14 @@ def _output_pattern(job: Job, name: str, output: Path | None, *, is_folder: bool
     return output / own.name
 
 
-def _with_output(job: Job, pattern: Path) -> PlanEntry:
+def _with_pattern_filled(job: Job, pattern: Path) -> PlanEntry:
     try:
-        output = output_path(job.profile.model_copy(update={"output": pattern}))
+        output = output_path(job.profile.with_output(pattern))
     except Exception as error:
-        return with_remarks(job, ConversionResult.from_error(job.label, error))
+        return with_planning_findings(job, ConversionResult.from_error(job.label, error))
     if has_fields(pattern) and job.checkpoint.is_dir():
         job = dataclasses.replace(job, pattern=pattern)
-    return dataclasses.replace(job, profile=job.profile.model_copy(update={"output": output}))
+    return job.with_output(output)
 
 
 def refuse_clashes(jobs: Sequence[Job]) -> None:

@@ -44,9 +44,9 @@ def make_plan(inputs: Sequence[BatchInput], output: str | Path | None = None, **
 
     single = len(inputs) == 1 and len(entries) == 1 and _is_named_outright(entries[0], inputs[0])
     expect_folder = not single or str(output).endswith(("/", "\\")) or _may_hold_many(entries[0], planner.output)
-    remarks = planner.passed_over_findings(entries)
-    if remarks:
-        entries[0] = _carrying(entries[0], remarks)
+    passed_over = planner.passed_over_findings(entries)
+    if passed_over:  # What concerns the whole batch is said in its first result.
+        entries[0] = _with_findings(entries[0], passed_over)
     return BatchPlan(tuple(assign_outputs(entries, planner.output, expect_folder=expect_folder)), single)
 
 
@@ -63,16 +63,16 @@ def _may_hold_many(entry: PlanEntry, output: Path | None) -> bool:
     """Whether the input is a folder of checkpoints that has only one today. `output` is then a folder, as tomorrow."""
     if not isinstance(entry, Job) or output is None or output.is_file() or entry.label != str(entry.checkpoint):
         return False
-    return any(
-        path.suffix.lower() == ".zip" or path.match("checkpoint_[0-9]*") for path in list_folder(entry.checkpoint)
-    )
+    for path in list_folder(entry.checkpoint):
+        if path.suffix.lower() == ".zip" or path.match("checkpoint_[0-9]*"):
+            return True
+    return False
 
 
-def _carrying(entry: PlanEntry, remarks: Sequence[Finding]) -> PlanEntry:
-    """What concerns the whole batch is said in its first result."""
+def _with_findings(entry: PlanEntry, findings: Sequence[Finding]) -> PlanEntry:
     if isinstance(entry, Job):
-        return dataclasses.replace(entry, remarks=tuple(remarks))
-    return dataclasses.replace(entry, findings=(*remarks, *entry.findings))
+        return dataclasses.replace(entry, planning_findings=tuple(findings))
+    return dataclasses.replace(entry, findings=(*findings, *entry.findings))
 
 
 class _Planner:
@@ -90,10 +90,10 @@ class _Planner:
         return self._passed_over.findings(lambda path: real_path(path) in checkpoints)
 
     def from_path(self, given: Path) -> Iterator[PlanEntry]:
+        """The jobs for a profile, checkpoint, folder or glob."""
         try:
-            found = [
-                path for path in discover(given, self.output, self._passed_over) if real_path(path) not in self._planned
-            ]
+            found = discover(given, self.output, self._passed_over)
+            found = [path for path in found if real_path(path) not in self._planned]
         except Exception as error:
             yield ConversionResult.from_error(given, error)
             return
@@ -111,6 +111,7 @@ class _Planner:
                 yield from self._from_checkpoint(path)
 
     def from_mapping(self, values: Mapping[str, Any]) -> Iterator[PlanEntry]:
+        """The jobs for a profile that is given as a mapping."""
         try:
             profile, _ = as_profile(values, **self._keys)
             checkpoints = self._checkpoints_of(profile, "The profile")
@@ -118,7 +119,7 @@ class _Planner:
             yield ConversionResult.from_error("a profile", error)
             return
         for checkpoint in checkpoints:
-            yield from _for_each_policy(Job(str(checkpoint), _with_source(profile, checkpoint=checkpoint)))
+            yield from _for_each_policy(Job(str(checkpoint), profile.with_source(checkpoint=checkpoint)))
 
     def _from_checkpoint(self, path: Path) -> Iterator[PlanEntry]:
         try:
@@ -148,10 +149,10 @@ class _Planner:
             if one_checkpoint and profile.source.policy != "all":
                 profile = with_default_output(profile, path)
             elif profile.output is None:
-                profile = profile.model_copy(update={"output": path.parent})
+                profile = profile.with_output(path.parent)
             for checkpoint in checkpoints:
                 label = str(path if one_checkpoint else checkpoint)
-                yield from _for_each_policy(Job(label, _with_source(profile, checkpoint=checkpoint)))
+                yield from _for_each_policy(Job(label, profile.with_source(checkpoint=checkpoint)))
 
     def _checkpoints_of(self, profile: Profile, label: str) -> list[Path]:
         """What the profile's `checkpoint` stands for, since it may be a glob or a folder of many."""
@@ -187,10 +188,6 @@ def _for_each_policy(job: Job) -> Iterator[PlanEntry]:
         yield ConversionResult.from_error(job.label, error)
         return
     if not names:
-        yield Job(job.label, _with_source(job.profile, policy=None))
+        yield Job(job.label, job.profile.with_source(policy=None))
     for name in names:
-        yield Job(job.label, _with_source(job.profile, policy=name), one_of_many=len(names) > 1)
-
-
-def _with_source(profile: Profile, **keys: object) -> Profile:
-    return profile.model_copy(update={"source": profile.source.model_copy(update=keys)})
+        yield Job(job.label, job.profile.with_source(policy=name), one_of_many=len(names) > 1)

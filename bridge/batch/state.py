@@ -5,6 +5,8 @@ A record that is missing, damaged, edited or of another format only means that i
 
 import dataclasses
 import json
+import pickle
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -25,8 +27,9 @@ FOLDER = ".mlagents-bridge"
 
 @dataclass(frozen=True)
 class BatchRecord:
-    """`request` is a digest of the profile and our version. `files` and `searches` are those of `Dependencies`.
+    """What a conversion depended on, and its result.
 
+    `request` is a digest of the profile and our version. `files` and `searches` are those of `Dependencies`.
     `checksum` is a digest of the other fields. Version 0.1.0 wrote none.
     """
 
@@ -41,14 +44,15 @@ class BatchRecord:
 _RECORD = TypeAdapter(BatchRecord)
 
 
-def remember(job: Job, request: str, result: ConversionResult, seen: Dependencies) -> ConversionResult:
+def save_record(job: Job, request: str, result: ConversionResult, seen: Dependencies) -> ConversionResult:
     """Write the job's record. Returns `result`, with a warning if that could not be done.
 
     `request` is the `request_digest` from before the work began, since the game may be built again meanwhile.
     """
     if not seen.complete or uses_editor(job.profile):
         return result
-    values = dataclasses.asdict(BatchRecord(1, request, seen.files, seen.searches, result))
+    record = BatchRecord(format=1, request=request, files=seen.files, searches=seen.searches, result=result)
+    values = dataclasses.asdict(record)
     values["checksum"] = _checksum(values)
     try:
         # Not flushed to the disk, for which a worker would wait: a record that a power cut damages costs little.
@@ -59,7 +63,7 @@ def remember(job: Job, request: str, result: ConversionResult, seen: Dependencie
     return result
 
 
-def recall(job: Job) -> ConversionResult | None:
+def unchanged_result(job: Job) -> ConversionResult | None:
     """The earlier result, if the profile, every file that was read, the model and our version are as they were."""
     try:
         record = read_record(_record_path(job))
@@ -88,7 +92,7 @@ def read_record(path: Path) -> BatchRecord:
 def request_digest(job: Job) -> str:
     """A digest of all that decides a job's result, other than the files that its conversion reads."""
     keys = job.profile.model_dump(exclude_unset=True, exclude={"output"})
-    text = json.dumps([__version__, keys, game_stamps(job.profile)], sort_keys=True, default=_path_as_text)
+    text = json.dumps([__version__, keys, game_stamps(job.profile)], sort_keys=True, default=_value_as_text)
     return digest(text.encode())
 
 
@@ -96,9 +100,14 @@ def _checksum(values: dict[str, Any]) -> str:
     return digest(json.dumps(values | {"checksum": None}, sort_keys=True).encode())
 
 
-def _path_as_text(value: object) -> str:
-    """Other values that JSON lacks can only be arguments for a factory, such as a date."""
-    return str(value.resolve()) if isinstance(value, Path) else repr(value)
+def _value_as_text(value: object) -> str:
+    """Stands for a value that JSON lacks: a path, or an argument for a factory."""
+    if isinstance(value, Path):
+        return str(value.resolve())
+    try:
+        return digest(pickle.dumps(value))  # The repr of an array or a tensor leaves out digits and values.
+    except Exception:  # Nothing shows that it is unchanged.
+        return str(uuid.uuid4())
 
 
 def _record_path(job: Job) -> Path:

@@ -3,9 +3,8 @@
 import contextlib
 import traceback
 
-from bridge.batch import state
-from bridge.batch.job import Job, PlanEntry, with_remarks
-from bridge.batch.outputs import with_current_output
+from bridge.batch.job import Job, PlanEntry, with_planning_findings
+from bridge.batch.outputs import CHECKPOINT_MOVED, with_current_output
 from bridge.convert.result import ConversionResult
 from bridge.convert.validation import add_validation
 from bridge.errors import BridgeError
@@ -15,36 +14,49 @@ from bridge.runtimes import resolve_target
 from bridge.sources.detect import OpenCheckpoint, open_checkpoint
 from bridge.startup import quick_imports
 
-CHECKPOINT_MOVED = "checkpoint-moved"
 
-
-def run_in_command(entry: PlanEntry, *, dry_run: bool, force: bool, verbose: bool) -> ConversionResult:
-    """One model in the command's own process, which is quickest. It is always converted, and leaves no record.
-
-    A dry run stops before any weights are read, and says what a batch would do: fail, skip the model or write it.
-    """
+def run_in_command(entry: PlanEntry, *, verbose: bool) -> ConversionResult:
+    """One model in the command's own process, which is quickest. It is always converted, and leaves no record."""
     if not isinstance(entry, Job):
         return entry
     try:
         # The checkpoint is opened first, so that a wrong path need not wait for torch.
         with open_checkpoint(entry.profile.source) as checkpoint:
-            if dry_run:
-                resolve_target(entry.profile.target)
-                checkpoint.check_policy_name(entry.policy)
-                return with_remarks(entry, _planned(entry, force=force))
             with quick_imports():
                 import bridge.convert.pipeline  # noqa: F401
             result = _convert(with_current_output(entry), checkpoint)
     except Exception as error:
-        return with_remarks(entry, _failed(entry, error, verbose=verbose))
-    return with_remarks(entry, validate_step(entry, result, verbose=verbose))
+        result = _failed(entry, error, verbose=verbose)
+    else:
+        result = validate_step(entry, result, verbose=verbose)
+    return with_planning_findings(entry, result)
+
+
+def preview(entry: PlanEntry, *, force: bool, verbose: bool) -> ConversionResult:
+    """A dry run: say whether a batch would fail, skip the model or write it, without reading any weights."""
+    from bridge.batch.state import unchanged_result  # Slow to import, and a single conversion needs no record.
+
+    if not isinstance(entry, Job):
+        return entry
+    result = ConversionResult(
+        input=entry.label, output=str(entry.output), checkpoint=str(entry.checkpoint), policy=entry.policy
+    )
+    try:
+        with open_checkpoint(entry.profile.source) as checkpoint:
+            resolve_target(entry.profile.target)
+            checkpoint.check_policy_name(entry.policy)
+        if not force:
+            result = unchanged_result(entry) or result
+    except Exception as error:
+        result = _failed(entry, error, verbose=verbose)
+    return with_planning_findings(entry, result)
 
 
 def convert_step(job: Job, *, verbose: bool) -> tuple[ConversionResult, Dependencies]:
     """Convert one model of a batch. For its record, also returns the digests of the model and of every file read."""
     seen = Dependencies()
     try:
-        import bridge.convert.pipeline  # noqa: F401
+        import bridge.convert.pipeline  # noqa: F401 (what importing reads is not to be recorded)
 
         with contextlib.ExitStack() as stack:
             stack.enter_context(watch(seen))
@@ -80,12 +92,6 @@ def _convert(job: Job, checkpoint: OpenCheckpoint | None) -> ConversionResult:
         "name says. Run the command again, or name one checkpoint of the run.",
         code=CHECKPOINT_MOVED,
     )
-
-
-def _planned(job: Job, *, force: bool) -> ConversionResult:
-    if not force and (earlier := state.recall(job)):
-        return earlier
-    return ConversionResult(input=job.label, output=str(job.output), checkpoint=str(job.checkpoint), policy=job.policy)
 
 
 def _failed(job: Job, error: Exception, *, verbose: bool) -> ConversionResult:

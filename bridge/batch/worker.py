@@ -16,6 +16,8 @@ from bridge.errors import MAY_BE_OURS, BridgeError
 T = TypeVar("T")
 
 _GRACE_SECONDS = 5
+# Systems count a wait in 32-bit milliseconds. A longer timeout, such as infinity, is taken for none.
+_LONGEST_WAIT_SECONDS = 2_000_000
 # Windows cannot fork, and macOS's system libraries, which torch loads, may crash in a forked process.
 _NO_FORK = ("win32", "darwin")
 _starting = threading.Lock()
@@ -52,6 +54,8 @@ class Worker:
 
     def call(self, function: Callable[..., T], *args: Any, timeout: float | None, **kwargs: Any) -> T:
         """`function(*args, **kwargs)` in the worker. Raises `BridgeError` if that dies or passes `timeout` seconds."""
+        if timeout is not None and timeout > _LONGEST_WAIT_SECONDS:
+            timeout = None
         try:
             pipe = self._connect()
             pipe.send((function, args, kwargs))

@@ -76,21 +76,14 @@ def convert(
     """
     with quick_imports():
         from bridge.batch import make_plan
-        from bridge.batch.steps import run_in_command
         from bridge.convert.result import ConversionResult
-        from bridge.profile import is_profile
-        from bridge.report.batch import show_batch
-        from bridge.report.batch_files import write_batch_report, write_junit
-        from bridge.report.text import open_console
 
-    playing = {"episodes": episodes, "min_mean_reward": min_mean_reward, "graphics": graphics or None}
-    playing = {key: value for key, value in playing.items() if value is not None}
     single = True
     with contextlib.redirect_stdout(sys.stderr):
         try:
-            if playing and not build and not any(is_profile(Path(given)) for given in inputs):
-                flag = next(iter(playing)).replace("_", "-")
-                raise InputError(f"--{flag} is for playing the model in a build. Name one with --build.")
+            validate = _validate_keys(
+                inputs, build, episodes=episodes, min_mean_reward=min_mean_reward, graphics=graphics or None
+            )
             plan = make_plan(
                 inputs,
                 output,
@@ -99,44 +92,57 @@ def convert(
                 behavior=behavior,
                 behavior_name=behavior_name,
                 build=build,
-                validate=playing or None,
+                validate=validate,
             )
             single = plan.single and not dry_run
-            if dry_run or (plan.single and timeout is None):
-                results = [
-                    run_in_command(entry, dry_run=dry_run, force=force, verbose=verbose) for entry in plan.entries
-                ]
-            else:
-                results = _run_in_workers(plan, jobs=jobs, timeout=timeout, force=force, verbose=verbose)
+            results = _run(plan, dry_run=dry_run, jobs=jobs, timeout=timeout, force=force, verbose=verbose)
         except Exception as error:
             if verbose:
                 traceback.print_exc()
             results = [ConversionResult.from_error(" ".join(inputs[:3]), error)]
-    for path, write in ((junit, write_junit), (report, write_batch_report)):
+
+    for flag, path in (("--junit", junit), ("--report", report)):
         try:
             if path:
-                write(path, results)
+                _write_report(flag, path, results)
         except InputError as error:
             results.append(ConversionResult.from_error(path, error))
-
     if json:
         finish_with_json(results)
-    if single:
-        from bridge.report.conversion import show_conversion
-
-        for result in results:
-            show_conversion(open_console(stderr=result.behavior is None), result)
-    else:
-        show_batch(open_console(), results)
+    _show(results, single=single)
     exit_with_worst(results)
 
 
-def _run_in_workers(
-    plan: "BatchPlan", *, jobs: int | None, timeout: float | None, force: bool, verbose: bool
-) -> "list[ConversionResult]":
-    from bridge.batch.run import DEFAULT_TIMEOUT, run_plan
-    from bridge.report.text import progress_bar
+def _validate_keys(inputs: list[str], build: str | None, **options: float | None) -> dict[str, float] | None:
+    """The options that were given for playing the model, as a profile's `validate` block."""
+    from bridge.profile import is_profile
 
+    given = {key: value for key, value in options.items() if value is not None}
+    if not given:
+        return None
+    if not build and not any(is_profile(Path(path)) for path in inputs):
+        flag = next(iter(given)).replace("_", "-")
+        raise InputError(f"--{flag} is for playing the model in a build. Name one with --build.")
+    return given
+
+
+def _run(
+    plan: "BatchPlan", *, dry_run: bool, jobs: int | None, timeout: float | None, force: bool, verbose: bool
+) -> "list[ConversionResult]":
+    """Each way to run a plan imports only what it needs."""
+    if dry_run:
+        from bridge.batch.steps import preview
+
+        return [preview(entry, force=force, verbose=verbose) for entry in plan.entries]
+    if plan.single and timeout is None:
+        from bridge.batch.steps import run_in_command
+
+        return [run_in_command(plan.entries[0], verbose=verbose)]
+
+    with quick_imports():
+        from bridge.batch.job import DEFAULT_TIMEOUT
+        from bridge.batch.run import run_plan
+        from bridge.report.text import progress_bar
     with progress_bar("Converting") as progress:
         return run_plan(
             plan,
@@ -147,3 +153,32 @@ def _run_in_workers(
             verbose=verbose,
             own_process="torch" not in sys.modules,  # Otherwise some other program is calling this command.
         )
+
+
+def _write_report(flag: str, path: Path, results: "list[ConversionResult]") -> None:
+    """A flag that was given without its file takes the next input for one, and that must not be lost."""
+    from bridge.files import peek
+    from bridge.report.batch_page import write_batch_page
+    from bridge.report.junit import write_junit
+
+    start = peek(path).strip()
+    if start and not start.startswith(b"<") and path.suffix.lower() not in (".html", ".htm", ".xml"):
+        raise InputError(f"{flag} would replace {path}, which is no report. Give {flag} a file name of its own.")
+    if flag == "--junit":
+        write_junit(path, results)
+    else:
+        write_batch_page(path, results, "Conversion")
+
+
+def _show(results: "list[ConversionResult]", *, single: bool) -> None:
+    from bridge.report.text import open_console
+
+    if single:
+        from bridge.report.conversion import show_conversion
+
+        for result in results:
+            show_conversion(open_console(stderr=result.behavior is None), result)
+    else:
+        from bridge.report.batch import show_batch
+
+        show_batch(open_console(), results)

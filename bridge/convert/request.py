@@ -41,7 +41,7 @@ def with_default_output(profile: Profile, path: Path) -> Profile:
     output = path.with_suffix(".onnx")
     if output.absolute() == profile.source.checkpoint.absolute():
         output = path.with_suffix(".unity.onnx")
-    return profile.model_copy(update={"output": output})
+    return profile.with_output(output)
 
 
 def _as_keys(changes: Mapping[str, Any]) -> dict[str, Any]:

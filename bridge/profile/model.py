@@ -157,6 +157,14 @@ class Profile(Section):
             return self.validation.behavior_name
         return self.behavior_name
 
+    def with_output(self, output: Path) -> "Profile":
+        """A copy with another `output`."""
+        return self.model_copy(update={"output": output})
+
+    def with_source(self, **keys: object) -> "Profile":
+        """A copy with other values for some keys under `source`. They are not validated."""
+        return self.model_copy(update={"source": self.source.model_copy(update=keys)})
+
     def with_game_agents(self, agents: Sequence[Behavior]) -> "Profile":
         """A copy whose conversion takes `agents` in place of starting the game."""
         copy = self.model_copy()

@@ -12,7 +12,8 @@ import pytest
 import torch
 
 import bridge
-from bridge.batch import make_plan, run_plan, state
+from bridge.batch import make_plan, state
+from bridge.batch.run import run_plan
 from bridge.batch.steps import run_in_command
 from bridge.convert import pipeline
 from bridge.files.opened import watch_user_code
@@ -92,10 +93,10 @@ def make():
     plan = make_plan([{"source": source, "observations": [{"shape": [4]}]}], "unity-packages")
     assert run_plan(plan)[0].ok
     for name, text in {"sizes.py": "ACTIONS = 3", "activation": "Tanh"}.items():
-        assert state.recall(plan.entries[0])
+        assert state.unchanged_result(plan.entries[0])
         before = Path("unity-packages", name).read_text()
         write(f"unity-packages/{name}", text)
-        assert not state.recall(plan.entries[0])
+        assert not state.unchanged_result(plan.entries[0])
         write(f"unity-packages/{name}", before)
 
 
@@ -127,7 +128,7 @@ def test_a_changed_demo_is_noticed(demo, changed):
 
 def test_a_score_from_the_editor_is_never_reused():
     (job,) = make_plan([PPO], "out/", validate={"editor": True}).entries
-    state.remember(job, state.request_digest(job), bridge.ConversionResult(input=""), Dependencies())
+    state.save_record(job, state.request_digest(job), bridge.ConversionResult(input=""), Dependencies())
     assert not Path("out").exists()
 
 
@@ -136,7 +137,7 @@ def test_a_recording_counts(executor):
     plan = make_plan([PPO], "out/", recording="episode.npz")
     assert [run_plan(plan, executor=executor)[0].skipped for _ in range(2)] == [False, True]
     np.savez("episode.npz", **{name: values[:-1] for name, values in np.load(PPO.with_name("reference.npz")).items()})
-    assert not state.recall(plan.entries[0])
+    assert not state.unchanged_result(plan.entries[0])
 
 
 def test_any_edited_value_of_a_record_only_means_converting_again(executor):
@@ -148,9 +149,9 @@ def test_any_edited_value_of_a_record_only_means_converting_again(executor):
     edits += [record | {"searches": []}, record | {"files": {"/dev/zero": "", **record["files"]}, "checksum": None}]
     for edited in [*edits, [], None]:
         path.write_text(json.dumps(edited))
-        assert state.recall(plan.entries[0]) is None
+        assert state.unchanged_result(plan.entries[0]) is None
     path.write_text(json.dumps(record, indent=2))
-    assert state.recall(plan.entries[0]).skipped
+    assert state.unchanged_result(plan.entries[0]).skipped
 
 
 @pytest.mark.parametrize("when", ["after planning", "alone", "before reading", "after reading"])
@@ -173,7 +174,7 @@ def test_a_model_is_named_for_the_checkpoint_that_it_holds(when, executor, monke
     else:
         train()()
     if when == "alone":
-        result = run_in_command(plan.entries[0], dry_run=False, force=False, verbose=False)
+        result = run_in_command(plan.entries[0], verbose=False)
     else:
         (result,) = run_plan(plan, executor=executor)
     (written,) = Path("out").glob("*.onnx")
@@ -188,4 +189,14 @@ def test_a_wrappers_statistics_count(executor):
     plan = make_plan([PPO], "out/", wrappers=[{"normalize": normalize}])
     assert [run_plan(plan, executor=executor)[0].skipped for _ in range(2)] == [False, True]
     np.savez("statistics.npz", mean=np.ones(8), var=np.ones(8))
-    assert not state.recall(plan.entries[0])
+    assert not state.unchanged_result(plan.entries[0])
+
+
+@pytest.mark.parametrize("as_array", [np.array, torch.tensor])
+def test_every_value_of_an_array_for_a_factory_counts(as_array):
+    def request(values):
+        source = {"checkpoint": PPO, "factory": "net.py:make", "kwargs": {"mean": as_array(values)}}
+        return state.request_digest(make_plan([{"source": source}], "out/").entries[0])
+
+    assert request([0.0] * 2001) != request([0.0] * 1000 + [1.0] + [0.0] * 1000)
+    assert request([0.5]) != request([0.500001])

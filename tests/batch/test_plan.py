@@ -114,7 +114,7 @@ def test_a_plain_run_folder_is_its_latest_checkpoint_for_one_file_and_all_for_a_
 
 def passed_over(*inputs):
     first = make_plan(inputs, "out").entries[0]
-    return [(finding.severity, finding.message) for finding in first.remarks]
+    return [(finding.severity, finding.message) for finding in first.planning_findings]
 
 
 @pytest.mark.parametrize("given", ["runs", "runs/**/*.zip"])

@@ -73,7 +73,7 @@ def converted(*arguments, **options):
 
 
 def test_a_batch_writes_what_single_conversions_write(sweep, tmp_path):
-    assert converted("runs", "out", jobs=2) == ["m0", "m1", "m2"]
+    assert converted("runs", "out", jobs=2, timeout=float("inf")) == ["m0", "m1", "m2"]
     for path in sweep:
         bridge.convert(path, "alone.onnx")
         assert (tmp_path / f"out/{path.stem}.onnx").read_bytes() == (tmp_path / "alone.onnx").read_bytes()
@@ -176,7 +176,7 @@ def test_no_failure_crash_or_hang_spoils_the_rest(sweep, tmp_path):
 
 def test_an_unchanged_batch_imports_no_torch(sweep):
     converted("runs", "out")
-    assert not imported_by("convert", "runs", "-o", "out") & {"torch", "onnx", "onnxruntime"}
+    assert not imported_by("convert", "runs", "-o", "out") & {"torch", "onnx", "onnxruntime", "numpy"}
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="looks for processes in /proc")

@@ -142,3 +142,11 @@ def test_a_dry_run_shows_a_wrong_policy_or_target(options, codes):
 
 def test_a_name_that_unity_would_not_import_is_pointed_out():
     assert ["ends in .onnx" in invoke("convert", PPO, "-o", name).stdout for name in ("A", "A.onnx")] == [True, False]
+
+
+@pytest.mark.parametrize("flag", ["--junit", "--report"])
+def test_a_report_replaces_only_a_report(flag, tmp_path):
+    shutil.copy(PPO, "a.zip")
+    done = invoke("convert", flag, "a.zip", PPO, "--dry-run")
+    assert (done.exit_code, (tmp_path / "a.zip").read_bytes()) == (2, PPO.read_bytes())
+    assert [invoke("convert", flag, "results", PPO, "--dry-run").exit_code for _ in range(2)] == [0, 0]

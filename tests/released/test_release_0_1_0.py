@@ -107,7 +107,7 @@ def test_a_batch_record_is_read_whole(folder):
     path.parent.mkdir()
     path.write_text(json.dumps(record))
     (job,) = make_plan(["batch.yaml"]).entries
-    assert state.recall(job) is None  # A new release converts again.
+    assert state.unchanged_result(job) is None  # A new release converts again.
 
     # The request is a digest of the version and of absolute paths, and so is the one value that cannot be kept.
     path.write_text(json.dumps(record | {"request": state.request_digest(job)}))

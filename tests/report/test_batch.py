@@ -9,7 +9,8 @@ from bridge.convert import ConversionResult
 from bridge.findings import Finding
 from bridge.ranking import rank_results
 from bridge.report.batch import show_batch
-from bridge.report.batch_files import write_batch_report, write_junit
+from bridge.report.batch_page import write_batch_page
+from bridge.report.junit import write_junit
 
 NASTY = "<script>alert(1)</script>\x1b[2J[bold]&\x00"
 
@@ -32,12 +33,9 @@ RESULTS = rank_results(
 
 
 def shown(results):
-    show_batch(
-        Console(
-            file=(file := io.StringIO()), width=80, markup=False, soft_wrap=True, force_terminal=True, color_system=None
-        ),
-        results,
-    )
+    file = io.StringIO()
+    console = Console(file=file, width=80, markup=False, soft_wrap=True, force_terminal=True, color_system=None)
+    show_batch(console, results)
     return file.getvalue()
 
 
@@ -79,7 +77,7 @@ def test_junit_has_a_case_for_each_model_and_stays_xml(tmp_path):
 
 
 def test_the_page_is_self_contained_and_names_stay_text(tmp_path):
-    write_batch_report(tmp_path / "r.html", RESULTS)
+    write_batch_page(tmp_path / "r.html", RESULTS, "Conversion")
     page = (tmp_path / "r.html").read_text(encoding="utf-8")
     assert "<script" not in page
     assert "&lt;script&gt;" in page
