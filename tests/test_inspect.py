@@ -5,6 +5,8 @@ import shutil
 import sys
 
 import pytest
+import torch
+from onnx import TensorProto, helper
 from typer.testing import CliRunner
 
 import bridge
@@ -82,3 +84,30 @@ def test_the_simulated_player_is_not_called_the_editor(monkeypatch):
         monkeypatch.setattr(unity, "game_settings", lambda source: settings)
         printed = CliRunner().invoke(app, ["inspect", "editor"]).stdout
     assert printed.startswith("The agents in the simulated player")
+
+
+def test_a_trainers_run_is_shown_whatever_lies_beside_it(tmp_path):
+    run = shutil.copytree(CASES / "mlagents_ppo_normalized/results/run1", tmp_path / "results/run1")
+    (tmp_path / "walker.yaml").write_text("source: {checkpoint: results/run1}")
+    assert bridge.inspect(tmp_path).details["holds"] == [str(run), str(tmp_path / "walker.yaml")]
+    (tmp_path / "walker.yaml").rename(run / "walker.yaml")
+    result = bridge.inspect(run)
+    assert (result.details["framework"], result.details["also_holds"]) == ("mlagents", [str(run / "walker.yaml")])
+
+
+def test_a_folder_shows_plain_weights_and_models_at_any_depth(tmp_path):
+    for name in ("a.pt", "b.pt"):
+        torch.save(torch.nn.Linear(4, 2).state_dict(), tmp_path / name)
+    bridge.convert(simple_policy(), tmp_path / "out/m.onnx")
+    assert bridge.inspect(tmp_path).details["holds"] == [
+        str(tmp_path / name) for name in ("a.pt", "b.pt", "out/m.onnx")
+    ]
+
+
+def test_a_generated_axis_name_is_not_shown(tmp_path):
+    given = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["agents", "time", 2])
+    made = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["Reluy_dim_0", "unk__7", 2])
+    graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "g", [given], [made])
+    (tmp_path / "m.onnx").write_bytes(helper.make_model(graph).SerializeToString())
+    details = bridge.inspect(tmp_path / "m.onnx").details
+    assert (details["inputs"], details["outputs"]) == (["x [agents, time, 2]"], ["y [batch, ?, 2]"])

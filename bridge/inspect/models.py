@@ -1,16 +1,19 @@
 """What a checkpoint or an ONNX file holds."""
 
+import dataclasses
+import re
 from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 
 from bridge import contract
-from bridge.batch.discover import discover
+from bridge.batch.discover import discover, discover_all
+from bridge.batch.passed_over import PassedOver
 from bridge.convert.request import amend, as_profile
 from bridge.errors import InputError
 from bridge.files import read_bytes
-from bridge.files.globs import list_folder
+from bridge.files.globs import models_under
 from bridge.findings import Finding
 from bridge.inspect.result import Details, InspectedBehavior, InspectionResult
 from bridge.profile import Profile, is_profile
@@ -18,16 +21,20 @@ from bridge.runner import read_signature
 from bridge.runner.reading import MAX_MODEL_BYTES, parse_model
 from bridge.sources.detect import OpenCheckpoint, open_checkpoint
 
+# What exporters call a free axis that nobody named: torch's two, and tf2onnx.
+_GENERATED_AXIS_NAME = re.compile(r".+_dim_\d+|s\d+|unk__\d+")
+
 
 def inspect_model(path: Path) -> InspectionResult:
     """An ONNX file's tensors and, if it is an ML-Agents model, the agent that it expects."""
     model = parse_model(read_bytes(path, MAX_MODEL_BYTES), str(path))
     signature = read_signature(model)
     weights = {tensor.name for tensor in model.graph.initializer}
+    opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
     details: Details = {
         "format": "plain ONNX, which Unity's agents cannot use until it is converted",
         "written_by": f"{model.producer_name} {model.producer_version}".strip() or "unknown",
-        "opset": max((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), default=0),
+        "opset": max(opsets, default=0),
         "inputs": _tensors(value for value in model.graph.input if value.name not in weights),
         "outputs": _tensors(model.graph.output),
     }
@@ -41,29 +48,48 @@ def inspect_model(path: Path) -> InspectionResult:
 def _tensors(values: Iterable[onnx.ValueInfoProto]) -> list[str]:
     texts = []
     for value in values:
-        sizes = []
-        for axis in value.type.tensor_type.shape.dim:
-            sizes.append(str(axis.dim_value) if axis.HasField("dim_value") else axis.dim_param or "?")
+        sizes = [_axis_text(axis, index) for index, axis in enumerate(value.type.tensor_type.shape.dim)]
         texts.append(f"{value.name} [{', '.join(sizes)}]")
     return texts
 
 
+def _axis_text(axis: onnx.TensorShapeProto.Dimension, index: int) -> str:
+    if axis.HasField("dim_value"):
+        return str(axis.dim_value)
+    if axis.dim_param and not _GENERATED_AXIS_NAME.fullmatch(axis.dim_param):
+        return axis.dim_param
+    return "batch" if index == 0 else "?"
+
+
 def inspect_checkpoints(path: Path, policy: str | None) -> InspectionResult:
     """A checkpoint's policies or, for a folder or glob of several, the list of them."""
-    found = discover(path, None)
-    models = [file for file in list_folder(path) if file.suffix.lower() == ".onnx"]
-    if found != [path] and (len(found) > 1 or is_profile(found[0])):
-        return _folder(path, [*found, *models])
-    try:
+    passed_over = PassedOver()
+    if discover(path, None) == [path]:
+        try:
+            return _checkpoint(path, policy)
+        except InputError as error:
+            if error.code != "unknown-checkpoint":
+                raise
+            found = [one for one in discover_all(path, passed_over) if one != path]
+            if not found and not models_under(path):
+                raise
+            return _folder(path, found, passed_over)
+
+    found = discover_all(path, passed_over)
+    if path in found:  # It is a trainer's run, with its exported models or a profile in it.
+        result = _checkpoint(path, policy)
+        others = [str(one) for one in found if one != path]
+        return dataclasses.replace(result, details=result.details | {"also_holds": others})
+    if len(found) == 1 and not is_profile(found[0]):
         return _checkpoint(found[0], policy)
-    except InputError as error:
-        if error.code == "unknown-checkpoint" and models:
-            return _folder(path, models)
-        raise
+    return _folder(path, found, passed_over)
 
 
-def _folder(path: Path, found: list[Path]) -> InspectionResult:
-    return InspectionResult(input=str(path), kind="folder", details={"holds": list(dict.fromkeys(map(str, found)))})
+def _folder(path: Path, found: list[Path], passed_over: PassedOver) -> InspectionResult:
+    """A search for checkpoints leaves out the models that we wrote, so they are added."""
+    names = dict.fromkeys(map(str, [*found, *models_under(path)]))
+    findings = passed_over.findings(is_converted=lambda place: False)
+    return InspectionResult(input=str(path), kind="folder", details={"holds": list(names)}, findings=tuple(findings))
 
 
 def _checkpoint(path: Path, policy: str | None) -> InspectionResult:
@@ -80,7 +106,7 @@ def _checkpoint(path: Path, policy: str | None) -> InspectionResult:
             details["step"] = contents.step
         names: list[str | None] = [policy]
         if policy in (None, "all"):
-            names = [*contents.policies] or [None]
+            names = list(contents.policies) or [None]
         for name in names:
             behaviors.append(_policy(amend(profile, policy=name), checkpoint, findings))
     return InspectionResult(
