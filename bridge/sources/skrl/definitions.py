@@ -114,6 +114,8 @@ def _activation_names(entry: RunSettings, layer_count: int) -> list[Any]:
         return [""] * layer_count
     if len(names) == 1:
         return names * layer_count
+    if len(names) != layer_count:
+        raise entry.invalid("activations", f"one name, or one for each of the {layer_count} layers,")
     return names
 
 

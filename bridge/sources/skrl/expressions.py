@@ -17,9 +17,9 @@ _ARITHMETIC: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Div: operator.truediv,
 }
 _OTHER_SYNTAX = (
-    *(ast.BinOp, ast.UnaryOp, ast.USub, ast.Constant, ast.Name, ast.Load),
-    *(ast.Call, ast.keyword, ast.Subscript, ast.Slice, ast.List, ast.Tuple),
-)
+    ast.BinOp | ast.UnaryOp | ast.USub | ast.Constant | ast.Name | ast.Load
+    | ast.Call | ast.keyword | ast.Subscript | ast.Slice | ast.List | ast.Tuple
+)  # fmt: skip
 
 
 class Expression:
@@ -100,6 +100,7 @@ class Expression:
         return None  # An end of a slice that is left open.
 
     def _part(self, whole: Any, index: Any) -> Any:
+        """`whole[index]`: a key of a Dict, or the same slice of every agent's values."""
         if isinstance(whole, dict):
             return whole[str(index)]
         if not isinstance(index, tuple) or index[0] not in (slice(None), Ellipsis):

@@ -1,12 +1,12 @@
 """A network as skrl declares one: named containers of layers, joined by expressions."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from bridge.policy.inputs import Input
 from bridge.policy.layers import activation
@@ -63,15 +63,16 @@ def container_activation(name: str) -> nn.Module:
     return nn.Softmax(1) if name == "softmax" else activation(name)
 
 
-def _call_activation(name: str, x: Tensor, dim: int = 1) -> Any:
-    return x.softmax(dim) if name == "softmax" else activation(name)(x)
+def _softmax(x: Tensor, dim: int = 1) -> Tensor:
+    return x.softmax(dim)
 
 
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+# As in skrl, an activation in an expression is torch's function, and takes its arguments, such as a slope.
+_FUNCTIONS: dict[str, Callable[..., Any]] = {name: getattr(functional, name) for name in ACTIVATIONS} | {
+    "softmax": _softmax,
     "concatenate": lambda parts: torch.cat(parts, 1),
     "permute": torch.permute,
     "one_hot_encoding": lambda categories, x: OneHot(categories)(x),
-    **{name: functools.partial(_call_activation, name) for name in ACTIVATIONS},
 }
 
 

@@ -77,6 +77,24 @@ def test_the_std(model, std, tmp_path):
     assert_gaussian(file, [x], lambda noise: sample(network(x), std, noise), 2)
 
 
+@pytest.mark.parametrize(
+    ("output", "activation"),
+    [
+        ("leaky_relu(ACTIONS, 0.3)", nn.LeakyReLU(0.3)),
+        ("leaky_relu(ACTIONS, negative_slope=0.3)", nn.LeakyReLU(0.3)),
+        ("elu(ACTIONS, 0.5)", nn.ELU(0.5)),
+        ("softplus(ACTIONS, 2)", nn.Softplus(2)),
+        ("softmax(ACTIONS)", nn.Softmax(1)),
+        ("softsign(ACTIONS) + selu(ACTIONS)", lambda x: nn.Softsign()(x) + nn.SELU()(x)),
+    ],
+)
+def test_an_activation_in_the_output_takes_its_arguments(output, activation, tmp_path):
+    network, x = mlp(), torch.randn(AGENTS, 4) * 4
+    file = converted(run(tmp_path, {"policy": gaussian(network)}, settings(output=output)), tmp_path)
+    mean = activation(network(x))
+    assert_gaussian(file, [x], lambda noise: sample(mean, LOG_STD.clamp(max=2).exp(), noise), 2)
+
+
 @pytest.mark.parametrize("model", [{}, {"unnormalized_log_prob": False, "output": "sigmoid(ACTIONS)"}])
 def test_branches_are_drawn_from_logits_or_probabilities(model, tmp_path):
     network, x = mlp(5), torch.randn(1, 4) * 9
@@ -178,6 +196,7 @@ def test_each_agent_of_a_multi_agent_run_is_a_policy(tmp_path):
         ({"given": "concatenate([OBSERVATIONS, ACTIONS])"}, "uses ACTIONS"),
         ({"agent": {OLD: KIND}}, "no such statistics"),
         ({"network": [{"name": "net", "input": "STATES", "layers": [7]}]}, "weight of 7 outputs"),
+        ({"network": [{"name": "net", "input": "STATES", "layers": [6], "activations": ["elu"] * 2}]}, "one for each"),
     ],
 )
 def test_what_is_not_known_is_refused_and_never_run(model, message, tmp_path, monkeypatch):
