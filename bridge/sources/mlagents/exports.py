@@ -98,7 +98,7 @@ def with_twin(policy: Policy, export: TrainerExport | None, file: Path) -> Polic
         return policy
     if not export.is_twin:
         fact = f"{export.path.name} has other weights than {file.name}, so the two are not compared"
-        return dataclasses.replace(policy, facts=(*policy.facts, fact))
+        return policy.with_facts([fact])
     branches = policy.heads[-1].branches if isinstance(policy.heads[-1], Discrete) else None
 
     def play(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
@@ -116,6 +116,6 @@ def with_twin(policy: Policy, export: TrainerExport | None, file: Path) -> Polic
         play([np.zeros((1, *one.shape), np.float32) for one in policy.inputs])
     except InputError as error:
         message = f"The result was not compared with {export.path}, which could not be run on its sensors. {error}"
-        return dataclasses.replace(policy, findings=(Finding("not-compared", "warning", message),))
+        return policy.with_findings([Finding("not-compared", "warning", message)])
     fact = f"it is compared with the trainer's own export, {export.path.name}"
-    return dataclasses.replace(policy, reference=play, facts=(*policy.facts, fact))
+    return dataclasses.replace(policy, reference=play).with_facts([fact])

@@ -1,6 +1,5 @@
 """From a checkpoint of Unity's trainer to a policy."""
 
-import dataclasses
 import math
 from collections.abc import Sequence
 from pathlib import Path
@@ -99,19 +98,17 @@ def _is_spare(name: str, weights: Weights) -> bool:
 
 
 def _with_action_notes(policy: Policy, *, before_0_23: bool) -> Policy:
+    """Say what is done to continuous actions, and warn where that is not certain."""
     head = policy.heads[0]
     if not isinstance(head, Continuous):
         return policy
-    findings = list(policy.findings)
     if isinstance(head.log_std, str):
-        fact = "continuous actions go through tanh, as in SAC's training"
-        findings.append(TANH_APPLIED)
-    else:
-        fact = "continuous actions are clipped to 3 and divided by 3, as in training"
-        if before_0_23 and policy.reference is None:
-            message = (
-                "The checkpoint is taken to be from mlagents 0.22. The experimental --torch of earlier releases wrote "
-                "the same names, but did not clip actions and divide them by 3. For such a run, convert its .onnx file."
-            )
-            findings.append(Finding("release-assumed", "warning", message))
-    return dataclasses.replace(policy, facts=(*policy.facts, fact), findings=tuple(findings))
+        policy = policy.with_findings([TANH_APPLIED])
+        return policy.with_facts(["continuous actions go through tanh, as in SAC's training"])
+    if before_0_23 and policy.reference is None:
+        message = (
+            "The checkpoint is taken to be from mlagents 0.22. The experimental --torch of earlier releases wrote "
+            "the same names, but did not clip actions and divide them by 3. For such a run, convert its .onnx file."
+        )
+        policy = policy.with_findings([Finding("release-assumed", "warning", message)])
+    return policy.with_facts(["continuous actions are clipped to 3 and divided by 3, as in training"])
