@@ -13,7 +13,7 @@ from types import ModuleType
 from bridge.checkpoints.archives import is_packed, unpack
 from bridge.checkpoints.contents import Contents, choose_policy
 from bridge.checkpoints.other_formats import refuse_other_format
-from bridge.errors import InputError
+from bridge.errors import InputError, MissingKeyError
 from bridge.files import is_lfs_pointer, peek, read_bytes, scratch_folder
 from bridge.files.tracking import find, forget_under, watch
 from bridge.messages import alternatives, listing
@@ -92,30 +92,60 @@ def open_checkpoint(source: Source) -> Iterator[OpenCheckpoint]:
         read_bytes(path)  # Says why: missing, empty, unreadable or a Git LFS pointer.
     named = next((framework for framework in FRAMEWORKS if framework.name == source.framework), None)
     found = named if named and _recognizes(named, path) else _detect(path, source)
-    if found or not is_packed(path):
-        if not found and not recognize_run(path) and (run := _only_run(path, named)):
-            yield OpenCheckpoint(run.framework, run.path, kind=source.checkpoint_kind)
-            return
-        framework = named or found or recognize_run(path)
-        if framework is None:
-            raise _unknown_checkpoint(path)
-        yield OpenCheckpoint(framework, path, kind=source.checkpoint_kind)
+    if found is None and is_packed(path):
+        with _open_archive(source, named) as opened:
+            yield opened
         return
 
+    found = found or recognize_run(path)
+    if found is None and (run := _only_run(path, named)):
+        found, path = run.framework, run.path
+    framework = named or found
+    if framework is None:
+        raise _unknown_checkpoint(path)
+    yield OpenCheckpoint(framework, _with_named_folders(path), kind=source.checkpoint_kind)
+
+
+@contextlib.contextmanager
+def naming_files_in_archive(unpacked_in: Path | None, archive: Path) -> Iterator[None]:
+    """Make errors name files by their place in `archive`, since the folder that it is `unpacked_in` will be gone."""
+    try:
+        yield
+    except InputError as error:
+        if unpacked_in is not None:
+            temporary, shown = str(unpacked_in), str(archive.parent)
+            error.args = (str(error).replace(temporary, shown),)
+            if isinstance(error, MissingKeyError):
+                error.reason = error.reason.replace(temporary, shown)
+                error.keys = {key: value.replace(temporary, shown) for key, value in error.keys.items()}
+        raise
+
+
+@contextlib.contextmanager
+def _open_archive(source: Source, named: Framework | None) -> Iterator[OpenCheckpoint]:
+    archive = source.checkpoint
     with scratch_folder() as folder:
-        unpack(path, folder / path.name)
+        unpack(archive, folder / archive.name)
         try:
-            found, inner = _search_archive(folder / path.name, source)
-            framework = named or found
-            if framework is None:
-                raise _unknown_checkpoint(inner)
-            yield OpenCheckpoint(framework, inner, folder, source.checkpoint_kind)
-        except InputError as error:
-            # Files are named by their place in the archive, since the temporary folder will be gone.
-            error.args = (str(error).replace(str(folder), str(path.parent)),)
-            raise
+            with naming_files_in_archive(folder, archive):
+                found, inner = _search_archive(folder / archive.name, source)
+                framework = named or found
+                if framework is None:
+                    raise _unknown_checkpoint(inner)
+                yield OpenCheckpoint(framework, inner, unpacked_in=folder, kind=source.checkpoint_kind)
         finally:
             forget_under(folder)
+
+
+def _with_named_folders(path: Path) -> Path:
+    """Spell out any `..`, since sources tell a run, a policy and where their settings lie by the names of folders.
+
+    Links after it are kept, so that a batch still sees when they lead elsewhere.
+    """
+    for folder in (path, *path.parents):
+        if folder.name == "..":
+            return folder.resolve() / path.relative_to(folder)
+    return path
 
 
 def _only_run(folder: Path, named: Framework | None) -> OpenCheckpoint | None:
@@ -136,18 +166,19 @@ def _only_run(folder: Path, named: Framework | None) -> OpenCheckpoint | None:
 
 
 def _recognizes(framework: Framework, path: Path) -> bool:
+    """Whether `path` is a checkpoint or a run of this framework."""
     if framework.signs is None:
         return bool(source_module(framework, "find").recognize(path))
     if not path.is_dir():
-        return _shows(framework.signs, path)
+        return _has_signs(framework.signs, path)
     for pattern in framework.signs.files:
         # A few, so that one file that is still being written does not hide a run.
-        if any(_shows(framework.signs, file) for file in find(path, pattern)[:4]):
+        if any(_has_signs(framework.signs, file) for file in find(path, pattern)[:4]):
             return True
     return False
 
 
-def _shows(signs: Signs, file: Path) -> bool:
+def _has_signs(signs: Signs, file: Path) -> bool:
     from bridge.checkpoints.torch_files import peek_index  # With numpy, which an unchanged batch may not need.
 
     index = peek_index(file)
@@ -177,7 +208,8 @@ def _search_archive(path: Path, source: Source) -> tuple[Framework | None, Path]
 def _descend(path: Path, source: Source, *, by_signs: bool) -> tuple[Framework | None, Path]:
     while True:
         found = recognize(path, by_signs=by_signs) if path.is_dir() else _detect(path, source)
-        if found := found or recognize_run(path):
+        found = found or recognize_run(path)
+        if found:
             return found, path
         deeper = _only_entry(path, by_signs=by_signs)
         if deeper is None:

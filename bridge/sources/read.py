@@ -12,7 +12,7 @@ from bridge.policy import Policy
 from bridge.profile import Profile
 from bridge.profile.frameworks import FRAMEWORKS, Framework
 from bridge.profile.model import source_keys
-from bridge.sources.detect import OpenCheckpoint, open_checkpoint, source_module
+from bridge.sources.detect import OpenCheckpoint, naming_files_in_archive, open_checkpoint, source_module
 from bridge.sources.user_code import check_policy
 from bridge.sources.wrappers import around
 from bridge.sources.wrappers.environment import outermost_layer
@@ -35,11 +35,12 @@ def read_policy(profile: Profile, checkpoint: OpenCheckpoint | None = None, env:
         return _with_source_keys(policy, inner, framework)
 
     source = profile.source.model_copy(update={"checkpoint": checkpoint.path})
-    policy = _with_wrappers(load, profile.model_copy(update={"source": source}), framework, env)
+    with naming_files_in_archive(checkpoint.unpacked_in, profile.source.checkpoint):
+        policy = _with_wrappers(load, profile.model_copy(update={"source": source}), framework, env)
     if checkpoint.unpacked_in:
         policy = _rename_folder(policy, checkpoint.unpacked_in, profile.source.checkpoint.parent)
     if env is None:
-        policy = dataclasses.replace(policy, findings=(*policy.findings, *check_saved_wrappers(profile)))
+        policy = policy.with_findings(check_saved_wrappers(profile))
     return policy
 
 
@@ -68,8 +69,8 @@ def own_environment(value: object) -> Any:
     """Find the environment that a live object holds, if its framework keeps one there."""
     if isinstance(value, Policy | OpenCheckpoint):
         return None
-    find = getattr(source_module(_framework_of(value), "live"), "environment_of", None)
-    return None if find is None else find(value)
+    environment_of = getattr(source_module(_framework_of(value), "live"), "environment_of", None)
+    return None if environment_of is None else environment_of(value)
 
 
 def _framework_of(value: object) -> Framework:
@@ -86,9 +87,11 @@ def _with_source_keys(policy: Policy, profile: Profile, framework: Framework, ow
     if policy.user_code:
         check_policy(policy)
     policy = with_observation_keys(policy, profile)
-    if own_env is None or not any(layer.is_a(*STACKS) for layer in outermost_layer(own_env).chain()):
+    env_shows_stack = own_env is not None and any(layer.is_a(*STACKS) for layer in outermost_layer(own_env).chain())
+    if not env_shows_stack:
         ask_for_stack_axis(policy, profile)
-    if not any("bounds" in section.model_fields for section in framework.keys):
+    source_bounds_its_actions = any("bounds" in section.model_fields for section in framework.keys)
+    if not source_bounds_its_actions:
         policy = with_action_keys(policy, profile)
     return policy
 

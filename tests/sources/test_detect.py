@@ -12,6 +12,7 @@ from pydantic import Field
 
 import bridge
 from bridge.checkpoints.torch_files import read_torch_file
+from bridge.errors import MissingKeyError
 from bridge.files.tracking import Dependencies, watch
 from bridge.policy import Continuous, Input, Network, Policy
 from bridge.policy.weights import Weights
@@ -100,3 +101,25 @@ def test_frameworks_may_share_a_key_of_one_type():
 def test_detection_imports_no_torch():
     code = "import sys, pathlib, bridge.sources.detect as d; d.recognize(pathlib.Path()); exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True, cwd=CASES)
+
+
+def test_a_question_names_a_file_by_its_place_in_the_archive(tmp_path):
+    run = shutil.copytree(CASES / "skrl1_ppo_shared/logs", tmp_path / "logs", ignore=shutil.ignore_patterns("*.yaml"))
+    archive = shutil.make_archive(tmp_path / "packed", "zip", run)
+    profile = make_profile({"source": {"checkpoint": archive}})
+    with detect.open_checkpoint(profile.source) as opened, pytest.raises(MissingKeyError) as asked:
+        read_policy(profile, opened)
+    assert asked.value.reason.startswith(archive)
+    assert str(asked.value).startswith(archive)
+
+
+@pytest.mark.parametrize(
+    ("case", "pattern"),
+    [("rlgames_ppo_isaac", "walker.pth"), ("mlagents_ppo_normalized", "checkpoint.pt"), ("sb3_dqn", "model.zip")],
+)
+def test_a_checkpoint_is_the_same_from_a_folder_below_it(case, pattern, tmp_path, monkeypatch):
+    file = next(shutil.copytree(CASES / case, tmp_path / case).rglob(pattern))
+    (file.parent / "below").mkdir()
+    monkeypatch.chdir(file.parent / "below")
+    output = tmp_path / "{run}.onnx"
+    assert bridge.convert(f"../{file.name}", output).output == bridge.convert(file, output).output
