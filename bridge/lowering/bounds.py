@@ -55,10 +55,13 @@ def _interval(tensor: PortableTensor, operands: list[_Interval]) -> _Interval:
     if op == "Clip":
         low, high = np.clip([low, high], tensor.attributes["min"], tensor.attributes["max"])
         return low, high
-    terms = tensor.inputs[0].size // tensor.size
-    return {
-        "Abs": (0, max(-low, high)),
-        "Floor": (np.floor(low), np.floor(high)),
-        "ReduceSum": (low * terms, high * terms),
-        "Relu": (max(low, 0), max(high, 0)),
-    }.get(op, _UNKNOWN)
+    if op == "Abs":
+        return 0, max(-low, high)
+    if op == "Floor":
+        return np.floor(low), np.floor(high)
+    if op == "Relu":
+        return max(low, 0), max(high, 0)
+    if op == "ReduceSum":
+        terms = tensor.inputs[0].size // tensor.size
+        return low * terms, high * terms
+    return _UNKNOWN

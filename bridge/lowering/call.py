@@ -58,7 +58,14 @@ class OperatorCall:
 
     def axis(self, default: int) -> int:
         """The `axis` attribute, counted from the front of the first input."""
-        return range(self[0].ndim)[int(self.get("axis", default))]
+        return normalize_axis(int(self.get("axis", default)), self[0].ndim)
+
+
+def normalize_axis(axis: int, rank: int) -> int:
+    """An axis that may be negative, as one that is not."""
+    if not -rank <= axis < rank:
+        raise InvalidGraphError(f"a tensor of rank {rank} has no axis {axis}")
+    return axis % rank
 
 
 Rewrite: TypeAlias = Callable[[OperatorCall], Any]

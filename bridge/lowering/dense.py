@@ -1,10 +1,12 @@
 """A constant matrix applied along the last axis. The order of the features is folded into the weights."""
 
+import operator
+
 import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.gather import gather, storage_order
-from bridge.lowering.graph import POSITION_BITS, InvalidGraphError, PortableGraph, PortableTensor, check_size
+from bridge.lowering.graph import InvalidGraphError, PortableGraph, PortableTensor, check_size, split_by_tensor
 from bridge.lowering.pointwise import pointwise
 from bridge.lowering.selection import run_starts
 from bridge.lowering.values import AgentRows, Value, View, move_axis, pick, reshape
@@ -24,9 +26,9 @@ def dense(x: Value, weight: Array, bias: Array | None = None) -> Value:
         return np.asarray(x @ weight.T + bias, x.dtype)
     if weight.size > _FEW_WEIGHTS and only_selects(weight):
         selected = pick(x, (..., weight.argmax(1)))
-        if isinstance(selected, View) and bias.any():
-            return pointwise(PortableTensor.__add__, selected, bias)
-        return selected if isinstance(selected, View) else np.asarray(selected + bias, x.dtype)
+        if not isinstance(selected, View):
+            return np.asarray(selected + bias, x.dtype)
+        return pointwise(operator.add, selected, bias) if bias.any() else selected
     agent = AgentRows(reshape(x, (-1, x.shape[-1])))
     (cells,) = agent.rows
     if len(cells) == 1:
@@ -49,6 +51,7 @@ def only_selects(matrix: Array) -> bool:
 
 
 def _on_one_row(graph: PortableGraph, cells: Array, weight: Array, bias: Array) -> PortableTensor:
+    """One Gemm. Constant features go into its bias, and the order of scattered ones into its weights."""
     is_constant, values = graph.constants_at(cells)
     if is_constant.any():
         bias = bias + weight[:, is_constant] @ values[is_constant]
@@ -58,7 +61,7 @@ def _on_one_row(graph: PortableGraph, cells: Array, weight: Array, bias: Array) 
     if len(run_starts(cells)) <= _FEW_RUNS:
         return gather(graph, cells).gemm(weight, bias)
     stored = np.unique(cells)
-    shares = np.split(stored, np.flatnonzero(np.diff(stored >> POSITION_BITS)) + 1)
+    shares = split_by_tensor(stored)
     skipped = sum(share[-1] - share[0] + 1 for share in shares) - len(stored)
     if skipped * len(weight) <= _FEW_WEIGHTS:
         # Zero weights for the features in between cost less than picking the others out.

@@ -6,7 +6,7 @@ from itertools import pairwise
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, PortableGraph, PortableTensor
+from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, PortableGraph, PortableTensor, split_by_tensor
 from bridge.lowering.selection import concat, select
 
 # Up to this many values, the file may as well hold a number for each.
@@ -28,18 +28,19 @@ def gather(graph: PortableGraph, cells: Array) -> PortableTensor:
     run_sources = flat_numbers[run_starts]
     shapes = [cells.shape]
     # Where the first source comes again, the pattern may repeat: a concatenation along an axis that was flattened.
-    for period in run_starts[run_sources == run_sources[0]][1:2]:
-        if cells.size % period == 0:
-            shapes.append((cells.size // period, period))
+    starts_of_first = run_starts[run_sources == run_sources[0]]
+    if len(starts_of_first) > 1 and cells.size % starts_of_first[1] == 0:
+        period = starts_of_first[1]
+        shapes.append((cells.size // period, period))
     for shape in shapes:
-        axis, edges = _seams([numbers.reshape(shape)] * len(shape))
+        axis, edges = _best_split([numbers.reshape(shape)] * len(shape))
         if len(edges) <= 2 * len(np.unique(run_sources)) + 4:
             return _in_parts(graph, cells.reshape(shape), axis, edges)
 
     # Sources that interleave irregularly are first laid side by side, which leaves a selection from one tensor.
     distinct, positions = np.unique(cells.ravel(), return_inverse=True)
-    shares = np.split(distinct, np.flatnonzero(np.diff(distinct >> POSITION_BITS)) + 1)
-    return select(join([gather(graph, share) for share in shares]), positions)
+    shares = [gather(graph, share) for share in split_by_tensor(distinct)]
+    return select(join(shares), positions)
 
 
 def join(parts: list[PortableTensor], outer: int = 1) -> PortableTensor:
@@ -48,10 +49,16 @@ def join(parts: list[PortableTensor], outer: int = 1) -> PortableTensor:
     if len(parts) == 1:
         return first
     for axis in range(1, len(first.sizes)):
-        is_alike = all((part.rows, part.resized(axis, 0)) == (first.rows, first.resized(axis, 0)) for part in parts)
-        if is_alike and math.prod(first.sizes[:axis]) == outer and len({len(part.shape) for part in parts}) == 1:
+        if math.prod(first.sizes[:axis]) == outer and all(_agree_but_for(axis, first, part) for part in parts):
             return concat(parts, axis)
     return concat([part.reshape((part.size // outer,)) for part in parts], 1)
+
+
+def _agree_but_for(axis: int, first: PortableTensor, second: PortableTensor) -> bool:
+    """Whether two tensors can be concatenated along `axis` as they are."""
+    if first.rows != second.rows or len(first.shape) != len(second.shape):
+        return False
+    return first.resized(axis, 0) == second.resized(axis, 0)
 
 
 def storage_order(cells: Array) -> Array:
@@ -64,21 +71,28 @@ def storage_order(cells: Array) -> Array:
 
 
 def _from_one_source(graph: PortableGraph, cells: Array) -> PortableTensor:
-    """Pieces of one tensor may have been moved differently and then concatenated, as a map and tiled numbers are."""
+    """`gather` for cells that are all in one tensor.
+
+    Pieces of it may have been moved differently and then concatenated, as a map and tiled numbers are. Each such
+    piece is cheaper to select alone.
+    """
     flat = cells.ravel()
     if cells.size > _SMALL and cells.ndim > 1 and (np.diff(flat) != 1).any():
         patterns = []
         for axis in range(cells.ndim):
             first_of_each = cells[tuple(slice(None if other == axis else 1) for other in range(cells.ndim))]
             patterns.append(cells - first_of_each)
-        axis, edges = _seams(patterns)
+        axis, edges = _best_split(patterns)
         if 2 < len(edges) <= _MOST_PIECES + 1:
             return _in_parts(graph, cells, axis, edges)
-    return _select_from(graph.tensors[flat[0] >> POSITION_BITS], flat & POSITION_MASK)
+    return _select_from(graph.tensor_of(flat[0]), flat & POSITION_MASK)
 
 
-def _seams(labels: list[Array]) -> tuple[int, list[int]]:
-    """The axis along which the slices of its array in `labels` change least often, and the edges of the parts."""
+def _best_split(labels: list[Array]) -> tuple[int, list[int]]:
+    """Find the axis that splits the cells into the fewest parts, and where along it those parts begin and end.
+
+    `labels` has an array for each axis. A new part begins wherever that array changes along that axis.
+    """
     candidates = []
     for axis, array in enumerate(labels):
         others = tuple(other for other in range(array.ndim) if other != axis)

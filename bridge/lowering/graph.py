@@ -28,6 +28,8 @@ POSITION_BITS = 28
 POSITION_MASK = (1 << POSITION_BITS) - 1
 MAX_ELEMENTS = 1 << 27
 MAX_TENSORS = 200_000
+# Up to this size, an added constant may be moved or merged. A larger one, such as a mask's, would cancel digits.
+SMALL_SHIFT = 16
 
 
 class NoFormError(Exception):
@@ -40,6 +42,11 @@ class NoFormError(Exception):
 
 class InvalidGraphError(ValueError):
     """A node's inputs and attributes do not fit each other."""
+
+
+def dropout_in_training() -> NoFormError:
+    """The refusal of a layer that still drops values."""
+    return NoFormError("is in training mode, so it drops values at random. Call eval() first", "random-operator")
 
 
 @contextlib.contextmanager
@@ -83,9 +90,10 @@ class PortableGraph:
     def make(
         self, op: str, inputs: Sequence[PortableTensor], shape: Shape, weights: Sequence[Array] = (), **attributes: Any
     ) -> PortableTensor:
-        """The result of `op`. In the file, `weights` follow `inputs` as initializers."""
+        """Add a node, or find an equal one. In the file, `weights` follow `inputs` as initializers."""
         samples = tuple(fingerprint(array) for array in weights)
-        candidates = self._made.setdefault((op, tuple(inputs), shape, samples, tuple(attributes.items())), [])
+        key = (op, tuple(inputs), shape, samples, tuple(attributes.items()))
+        candidates = self._made.setdefault(key, [])
         for tensor in candidates:
             if all(map(np.array_equal, tensor.weights, weights)):
                 return tensor
@@ -103,11 +111,16 @@ class PortableGraph:
         self._constant_numbers.add(tensor.number)
         return tensor
 
+    def tensor_of(self, cell: int) -> PortableTensor:
+        """The tensor that `cell` is an element of."""
+        return self.tensors[cell >> POSITION_BITS]
+
     def constants_at(self, cells: Array) -> tuple[Array, Array]:
         """Which of the flat `cells` are constant, and their values (zero for the others)."""
         is_constant = np.zeros(cells.size, bool)
         values = np.zeros(cells.size)
         numbers = cells >> POSITION_BITS
+        # The first of each run shows which tensors occur, and is quicker to find than by sorting.
         present = numbers[np.diff(numbers, prepend=-1) != 0].tolist()
         for number in self._constant_numbers.intersection(present):
             here = numbers == number
@@ -116,7 +129,7 @@ class PortableGraph:
         return is_constant, values
 
     def batched_constant(self, values: Array) -> PortableTensor:
-        """Constants with a batch axis, which only an input can give them."""
+        """`values` as a computed tensor, [batch, size]. Only an input can give them that batch axis."""
         smallest_input = min(self.inputs, key=lambda tensor: tensor.size)
         column = smallest_input.flat().slice(1, 0, 1)
         if values.size > 512 and np.ptp(values) > 0:
@@ -128,9 +141,14 @@ class PortableGraph:
         self.source_costs[self.place] += DecisionCost(multiplications // self.agents, values // self.agents, nodes)
 
     def warn(self, code: str, message: str) -> None:
-        """Only the first warning of each kind is kept."""
+        """Add a warning, unless there is one with this code already."""
         if all(finding.code != code for finding in self.findings):
             self.findings.append(Finding(code, "warning", message))
+
+
+def split_by_tensor(cells: Array) -> list[Array]:
+    """Sorted, flat `cells` in one part for each tensor that they are in."""
+    return np.split(cells, np.flatnonzero(np.diff(cells >> POSITION_BITS)) + 1)
 
 
 def fingerprint(array: Array) -> object:
@@ -211,12 +229,15 @@ class PortableTensor:
         return self.graph.make(self.op, inputs, self.shape, self.weights, **self.attributes)
 
     def reshape(self, shape: Sequence[int]) -> PortableTensor:
-        """What `shape` leaves over goes to axis 0."""
-        shape = tuple(map(int, shape))
+        """This tensor as [-1, *shape]. Two Reshapes in a row become one."""
         source = self.inputs[0] if self.op == "Reshape" else self
-        if source.shape == shape:
-            return source
-        return self.graph.make("Reshape", [source], shape, [np.array([-1, *shape], np.int64)])
+        return source.reshape_unmerged(tuple(map(int, shape)))
+
+    def reshape_unmerged(self, shape: Shape) -> PortableTensor:
+        """As `reshape`, but a Reshape before it stays."""
+        if self.shape == shape:
+            return self
+        return self.graph.make("Reshape", [self], shape, [np.array([-1, *shape], np.int64)])
 
     def flat(self) -> PortableTensor:
         """As [batch, size]."""
@@ -227,7 +248,8 @@ class PortableTensor:
         for axis, size in enumerate(self.shape, 1):
             if size == length and math.prod(self.shape[axis:]) == inner:
                 return self, axis
-        return self.reshape((length,) if inner == 1 else (length, inner)), 1
+        shape = (length,) if inner == 1 else (length, inner)
+        return self.reshape(shape), 1
 
     def resized(self, axis: int, length: int) -> Shape:
         """`shape` with another length of one axis. Axes are numbered as in the file."""
@@ -257,6 +279,7 @@ class PortableTensor:
         return self.graph.make(op, [self], self.shape, (), **attributes)
 
     def clip(self, low: float = -FLOAT_MAX, high: float = FLOAT_MAX) -> PortableTensor:
+        """This tensor within two bounds. Two Clips in a row become one."""
         source = self
         if self.op == "Clip":
             low, high = np.clip([self.attributes["min"], self.attributes["max"]], low, high)
@@ -278,12 +301,12 @@ class PortableTensor:
         shift = self._fitted(finite(other))
         if not shift.any():
             return self
-        if self._is_shifted() and _is_within(self.weights[0], 16) and _is_within(shift, 16):
+        if self._is_shifted() and _is_within(self.weights[0], SMALL_SHIFT) and _is_within(shift, SMALL_SHIFT):
             return self.inputs[0] + (self.weights[0] + shift)
         if self.has_constant("Mul") and self._keeps_shape() and self.inputs[0]._is_shifted():
-            # Distributing is exact enough only while the shift is too small to cancel digits, unlike a mask's.
+            # (x + a) * b + c is x * b + (a * b + c).
             scaled_shift = self.inputs[0].weights[0] * self.weights[0]
-            if _is_within(scaled_shift, 16):
+            if _is_within(scaled_shift, SMALL_SHIFT):
                 product: PortableTensor = self.inputs[0].inputs[0] * self.weights[0]
                 offset: Array = scaled_shift + shift
                 return product + offset
@@ -326,7 +349,7 @@ class PortableTensor:
         return self.shape == self.inputs[0].shape
 
     def _is_shifted(self) -> bool:
-        """Whether a further constant may be merged into this one. An index must stay in sight of what is made of it."""
+        """Whether this adds a constant that another may be merged into. An ArgMax must stay a node of its own."""
         return self.has_constant("Add") and self._keeps_shape() and self not in self.graph.argmax_scores
 
     def _fitted(self, constant: Array) -> Array:
@@ -347,10 +370,13 @@ class PortableTensor:
     def _with_constant(self, op: str, values: Array) -> PortableTensor:
         return self.graph.make(op, [self], np.broadcast_shapes(self.shape, values.shape), [values])
 
+    def _broadcasts_with(self, other: PortableTensor) -> bool:
+        if self.rows != other.rows or len(self.shape) != len(other.shape):
+            return False
+        return all(a == b or 1 in (a, b) for a, b in zip(self.shape, other.shape, strict=True))
+
     def _binary(self, op: str, other: PortableTensor) -> PortableTensor:
         first, second = self, other
-        pairs = zip(first.shape, second.shape, strict=False)
-        is_lined_up = (first.rows, len(first.shape)) == (second.rows, len(second.shape))
-        if not is_lined_up or not all(a == b or 1 in (a, b) for a, b in pairs):
+        if not first._broadcasts_with(second):
             first, second = first.flat(), second.flat()
         return self.graph.make(op, [first, second], np.broadcast_shapes(first.shape, second.shape))

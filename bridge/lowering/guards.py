@@ -12,9 +12,9 @@ from bridge.lowering.graph import PortableTensor
 
 _INNER_FLOOR = -3.2e38
 
-Tensors = list[PortableTensor]
+_Users = dict[PortableTensor, list[PortableTensor]]
 # Gives a tensor's replacement from the tensor, its replaced inputs, and the users of every tensor.
-_Replacer = Callable[[PortableTensor, Tensors, dict[PortableTensor, Tensors]], PortableTensor]
+_Replacer = Callable[[PortableTensor, list[PortableTensor], _Users], PortableTensor]
 
 
 def guard(tensor: PortableTensor, floor: float = _INNER_FLOOR) -> PortableTensor:
@@ -49,7 +49,7 @@ def add_guards(results: list[PortableTensor]) -> list[PortableTensor]:
 
 def _replace_each(results: list[PortableTensor], replacer: _Replacer) -> list[PortableTensor]:
     tensors = upstream(results)
-    users: dict[PortableTensor, list[PortableTensor]] = defaultdict(list)
+    users: _Users = defaultdict(list)
     for tensor in tensors:
         for source in tensor.inputs:
             users[source].append(tensor)
@@ -65,14 +65,14 @@ def _without_rotation(tensor: PortableTensor, inputs: list[PortableTensor], _use
         return tensor.with_inputs(inputs)
     (source,) = inputs
     count = tensor.size // tensor.rows
+    flat = source.reshape_unmerged((count,))
     if count == 1:
         # Every shape of ones is its own rotation, so the value is doubled on the way.
-        doubled = source.graph.make("Gather", [_reshape(source, (1,))], (2,), [np.zeros(2, np.int64)], axis=1)
-        return _reshape(doubled, (2, 1, 1)).slice(1, 0, 1)
-    flat = _reshape(source, (count,))
+        doubled = source.graph.make("Gather", [flat], (2,), [np.zeros(2, np.int64)], axis=1)
+        return doubled.reshape_unmerged((2, 1, 1)).slice(1, 0, 1)
     if not _rotates(flat.shape, tensor.shape):
-        return _reshape(flat, tensor.shape)
-    return _reshape(flat, (count, 1, 1)).swap_axes(1, 1 + tensor.shape.index(count))
+        return flat.reshape_unmerged(tensor.shape)
+    return flat.reshape_unmerged((count, 1, 1)).swap_axes(1, 1 + tensor.shape.index(count))
 
 
 def _rotates(old_shape: tuple[int, ...], new_shape: tuple[int, ...]) -> bool:
@@ -80,16 +80,8 @@ def _rotates(old_shape: tuple[int, ...], new_shape: tuple[int, ...]) -> bool:
     return new_shape in ((b, c, a), (c, a, b))
 
 
-def _reshape(tensor: PortableTensor, shape: tuple[int, ...]) -> PortableTensor:
-    """Unlike `tensor.reshape`, this is never merged with a Reshape before it."""
-    if tensor.shape == shape:
-        return tensor
-    return tensor.graph.make("Reshape", [tensor], shape, [np.array([-1, *shape], np.int64)])
-
-
-def _guarded(
-    tensor: PortableTensor, inputs: list[PortableTensor], users: dict[PortableTensor, list[PortableTensor]]
-) -> PortableTensor:
+def _guarded(tensor: PortableTensor, inputs: list[PortableTensor], users: _Users) -> PortableTensor:
+    """`tensor` on its new `inputs`, with whatever guard it needs before it."""
     if tensor.op == "Softplus" and any(user.op != "Tanh" for user in users[tensor]):
         # Barracuda's Softplus is infinite above 88.
         return inputs[0].apply("Relu") + inputs[0].apply("Abs").apply("Neg").apply("Softplus")
@@ -117,7 +109,7 @@ def _needs_guard(tensor: PortableTensor, source: PortableTensor, *, is_shared: b
     if _reorders(tensor):
         # Barracuda 2 merges two reorderings, and the first one's other users then read the merged result.
         return is_shared and _reorders(source)
-    steps = []
+    steps = []  # The constant Add and Mul nodes just before `tensor`, which an optimizer looks through.
     while source.has_constant("Add") or source.has_constant("Mul"):
         steps.append(source)
         source = source.inputs[0]
@@ -127,7 +119,8 @@ def _needs_guard(tensor: PortableTensor, source: PortableTensor, *, is_shared: b
         return source.op == "Conv" or pads_a_bias or any(map(_varies_only_along_width, steps))
     if tensor.op == "Gemm" and source.op == "Gemm":
         # Sentis multiplies the two matrices, however narrow the step between them.
-        (middle, inputs), outputs = source.weights[0].shape, len(tensor.weights[0])
+        middle, inputs = source.weights[0].shape
+        outputs = len(tensor.weights[0])
         return bool(inputs * outputs > middle * (inputs + outputs))
     if tensor.has_constant("Add") or tensor.has_constant("Mul"):
         if tensor.shape != tensor.inputs[0].shape:

@@ -20,6 +20,7 @@ from bridge.runtimes.operators import RANDOM
 OLDEST_OPSET = 7
 # What numpy and onnx raise when a file's shapes or attributes make no sense, and what a bug of ours would raise.
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+_ONLY_ON_CONSTANTS = ("Compress", "EyeLike", "NonZero")
 Scope = MutableMapping[str, Any]
 
 
@@ -119,6 +120,7 @@ def _layer(node: onnx.NodeProto) -> str:
 
 
 def _reads(node: onnx.NodeProto) -> Iterator[str]:
+    """The names that `node` reads, and those that its branches do."""
     yield from node.input
     if node.op_type == "If":
         for attribute in node.attribute:
@@ -176,7 +178,7 @@ def _run(node: onnx.NodeProto, place: str, scope: Scope, opset: int, random: Map
     rewrites = REWRITES if computed else FOLDING_REWRITES
     if rewrite := random.get(op) or rewrites.get(op):
         return rewrite(OperatorCall(op, inputs, attributes, opset, len(node.output)))
-    if computed or op not in REWRITES.keys() | {"Compress", "EyeLike", "NonZero"}:
+    if computed or (op not in REWRITES and op not in _ONLY_ON_CONSTANTS):
         raise NoFormError("has no portable form, and is not known to run correctly on any target. Replace that layer")
     return _fold(node, inputs, opset)
 

@@ -12,7 +12,7 @@ from bridge.errors import InputError
 from bridge.lowering.bounds import upper_bound
 from bridge.lowering.cost import DecisionCost, node_cost
 from bridge.lowering.gather import gather, join
-from bridge.lowering.graph import POSITION_BITS, NoFormError, PortableGraph, PortableTensor, Shape, lowering_of
+from bridge.lowering.graph import NoFormError, PortableGraph, PortableTensor, Shape, lowering_of
 from bridge.lowering.guards import add_guards, guard, output_floor, upstream
 from bridge.lowering.values import AGENT_SHIFT, AgentRows, Value, View, mixed_agents, reshape
 from bridge.lowering.writer import write
@@ -76,9 +76,8 @@ def _computed_output(graph: PortableGraph, name: str, value: Value, shape: Shape
         return join([_index(graph, cell, floor) for cell in cells.reshape(-1, 1)]).reshape(shape)
     result = gather(graph, cells)
     if len(shape) == 3:
-        return guard(
-            result.reshape(shape), floor
-        )  # Such a Reshape may need a Transpose, which cannot follow the guard.
+        # Such a Reshape may need a Transpose, which cannot follow the guard.
+        return guard(result.reshape(shape), floor)
     return guard(result.flat(), floor).reshape(shape)
 
 
@@ -93,6 +92,7 @@ def output_cells(value: Value) -> Array:
 
 
 def no_input() -> NoFormError:
+    """The refusal of an output that is constant."""
     return NoFormError(
         "does not depend on any input, so the agent would always do the same. The forward pass probably went through "
         "numpy or .item(), which tracing cannot follow. Keep it in torch, or export the submodule that is",
@@ -101,8 +101,8 @@ def no_input() -> NoFormError:
 
 
 def _index(graph: PortableGraph, cell: Array, floor: float) -> PortableTensor:
-    """ArgMax is the only portable source of an integer."""
-    scores = graph.argmax_scores.get(graph.tensors[cell[0] >> POSITION_BITS])
+    """The whole number in one `cell` as an int64 output. ArgMax is the only portable source of an integer."""
+    scores = graph.argmax_scores.get(graph.tensor_of(cell[0]))
     if scores is None:
         number = gather(graph, cell).flat()
         highest = upper_bound(number)
@@ -111,10 +111,12 @@ def _index(graph: PortableGraph, cell: Array, floor: float) -> PortableTensor:
                 f"is an integer with no known limit below {MAX_INDEX}. Clamp it to the size of its branch"
             )
         choices = np.arange(max(int(highest), 0) + 1)
+        # Minus the distance to each choice is highest at the number itself.
         scores = number.gemm(np.ones((len(choices), 1)), -choices).apply("Abs") * -1.0
     if scores.op == "Slice":
         # The branches then share one guard.
-        scores = guard(scores.inputs[0], floor).slice(1, *scores.attributes["starts"], *scores.attributes["ends"])
+        (start,), (end,) = scores.attributes["starts"], scores.attributes["ends"]
+        scores = guard(scores.inputs[0], floor).slice(1, start, end)
     else:
         scores = guard(scores, floor)
     return graph.make("ArgMax", [scores], (1,), axis=1, keepdims=1)

@@ -12,7 +12,7 @@ import numpy as np
 from bridge.arrays import Array
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import PortableGraph, PortableTensor, Shape, check_size, compact
-from bridge.lowering.values import AgentRows, Value, View, agent_axis, broadcast, move_axis, reshape
+from bridge.lowering.values import AgentRows, Value, View, agent_axis, as_value, broadcast, move_axis, reshape
 
 Recipe = Callable[..., PortableTensor]
 
@@ -29,11 +29,15 @@ class _Operand:
 
 
 def pointwise(recipe: Recipe, *operands: Value | float, dtype: Any = None) -> Value:
-    """Run `recipe` on operands, not all constant, as portable tensors and arrays that broadcast with each other."""
-    values = [value if isinstance(value, View) else np.asarray(value) for value in operands]
+    """Apply an elementwise operator to operands of which at least one is computed.
+
+    `recipe` makes its nodes. It gets a portable tensor or an array for each operand, in shapes that broadcast.
+    """
+    values = [as_value(value) for value in operands]
     shape = np.broadcast_shapes(*(value.shape for value in values))
     check_size(shape)
-    largest = max((value for value in values if isinstance(value, View)), key=lambda view: view.size)
+    views = [value for value in values if isinstance(value, View)]
+    largest = max(views, key=lambda view: view.size)
     dtype = dtype or largest.dtype
     if 0 in shape:
         return np.zeros(shape, dtype)
@@ -61,7 +65,8 @@ def pointwise(recipe: Recipe, *operands: Value | float, dtype: Any = None) -> Va
         array = shares[index] if index in shares else np.asarray(value)
         lined_up.append(_Operand(compact(array), isinstance(value, View)))
     cells = _for_one_agent(agent.graph, recipe, lined_up)
-    result = agent.for_all_agents(np.broadcast_to(cells, (len(agent.rows[0]), *rows_shape[1:])), rows_shape, dtype)
+    cells = np.broadcast_to(cells, (len(agent.rows[0]), *rows_shape[1:]))
+    result = agent.for_all_agents(cells, rows_shape, dtype)
     return reshape(result, shape) if axis is None else move_axis(result, 0, axis)
 
 
@@ -77,7 +82,8 @@ def _for_one_agent(graph: PortableGraph, recipe: Recipe, operands: list[_Operand
     how an image stays channel-first while the source scales it channel-last.
     """
     shape = np.broadcast_shapes(*(operand.array.shape for operand in operands))
-    largest = max((operand for operand in operands if operand.is_computed), key=lambda operand: operand.array.size)
+    computed = [operand for operand in operands if operand.is_computed]
+    largest = max(computed, key=lambda operand: operand.array.size)
     flat = largest.array.ravel()
     is_in_order = bool((flat[1:] > flat[:-1]).all())
     if not is_in_order and all(operand.array.size in (1, math.prod(shape)) for operand in operands):
@@ -110,7 +116,8 @@ def _run(graph: PortableGraph, recipe: Recipe, operands: list[_Operand]) -> Arra
     blocks = _blocks(operands, shape)
     while len(blocks) > _MOST_AXES:
         # Two blocks become one if each operand that varies along either is repeated along both.
-        axes = min((a + b for a, b in itertools.pairwise(blocks)), key=lambda pair: _size(shape, pair))
+        neighbors = [first + second for first, second in itertools.pairwise(blocks)]
+        axes = min(neighbors, key=lambda pair: _size(shape, pair))
         for operand in operands:
             if _size(operand.array.shape, axes) > 1:
                 wider = [shape[axis] if axis in axes else size for axis, size in enumerate(operand.array.shape)]
@@ -150,7 +157,10 @@ def _blocks(operands: list[_Operand], shape: Shape) -> list[list[int]]:
 def _common_sizes(
     largest: PortableTensor, operands: list[_Operand], shape: Shape, blocks: list[list[int]]
 ) -> tuple[Shape, list[list[int]]]:
-    """The `sizes` of the result, and the block that each of them lies in. The largest operand's may serve."""
+    """Choose the `sizes` of the result, and give the block that each of them lies in.
+
+    The largest operand's own sizes are taken if none of them spans two blocks, which saves a Reshape.
+    """
     block_sizes = [_size(shape, block) for block in blocks]
     block_ends = list(itertools.accumulate(block_sizes, operator.mul))
     axis_ends = list(itertools.accumulate(largest.sizes, operator.mul))

@@ -16,6 +16,8 @@ import numpy as np
 from bridge.arrays import Array
 from bridge.lowering.graph import PortableTensor
 
+COPYING_OPERATORS = ("Concat", "Gather", "Reshape", "Slice", "Transpose")
+
 # Up to this many values, one Gather is quicker than several nodes.
 _FEW_VALUES = 64
 _FEW_RUNS = 4
@@ -77,8 +79,9 @@ def run_starts(indices: Array) -> list[int]:
 
 
 def _result_axes(positions: Array) -> list[Array]:
-    """Offsets from zero for each axis, outermost first, whose outer sum is `positions` less their minimum.
+    """Recover the axes of a selection from its flat positions.
 
+    Gives offsets from zero for each axis, outermost first, whose outer sum is `positions` less their minimum.
     For example, [5, 4, 3, 15, 14, 13] gives [0, 10] and [2, 1, 0].
     """
     axes: list[Array] = []
@@ -120,7 +123,9 @@ def _source_axes(axes: list[Array], start: int, size: int) -> list[_SourceAxis]:
     units = {axis: int(np.gcd.reduce(offsets)) for axis, offsets in enumerate(axes) if offsets.any()}
     remaining = sorted(units, key=lambda axis: units[axis])
     source_axes: list[_SourceAxis] = []
-    stride, members, reach = 1, [], 0
+    stride = 1
+    members: list[int] = []  # The axes of the result that move along the source axis which is being built.
+    reach = 0  # The largest offset of all the axes so far.
     while remaining:
         members.append(remaining.pop(0))
         reach += int(axes[members[-1]].max())
@@ -146,11 +151,12 @@ def _take(tensor: PortableTensor, indices: Array, length: int, inner: int) -> Po
         return tensor
     outer = tensor.size // (length * inner)
     has_long_runs = len(starts) <= _FEW_RUNS and len(indices) > _FEW_VALUES
-    if len(starts) > 1 and not has_long_runs and inner == 1 and outer >= 8 and outer * len(indices) >= _MANY_VALUES:
+    needs_gather = len(starts) > 1 and not has_long_runs
+    if needs_gather and inner == 1 and outer >= 8 and outer * len(indices) >= _MANY_VALUES:
         columns = _take(_swapped(tensor, outer, length, 1), indices, length, outer)
         return _swapped(columns, len(indices), outer, 1)
     tensor, axis = tensor.with_axis(length, inner)
-    if len(starts) > 1 and not has_long_runs:
+    if needs_gather:
         return tensor.graph.make("Gather", [tensor], tensor.resized(axis, len(indices)), [indices], axis=axis)
     runs = []
     for start, end in pairwise([*starts, len(indices)]):
@@ -205,10 +211,7 @@ def cells_before(tensor: PortableTensor) -> Array:
     elif tensor.op == "Gather":
         cells = cells.take(tensor.weights[0], attributes["axis"])
     elif tensor.op == "Slice":
-        cells = cells.take(range(*attributes["starts"], *attributes["ends"]), *attributes["axes"])
+        cells = cells.take(range(attributes["starts"][0], attributes["ends"][0]), attributes["axes"][0])
     elif tensor.op == "Transpose":
         cells = cells.transpose(attributes["perm"])
     return cells.ravel()
-
-
-COPYING_OPERATORS = ("Concat", "Gather", "Reshape", "Slice", "Transpose")

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import POSITION_BITS, NoFormError, PortableGraph, Shape, check_size, compact
+from bridge.lowering.graph import NoFormError, PortableGraph, Shape, check_size, compact
 
 AGENT_SHIFT = 48
 CELL_MASK = (1 << AGENT_SHIFT) - 1
@@ -20,7 +20,10 @@ CELL_MASK = (1 << AGENT_SHIFT) - 1
 
 @dataclass(frozen=True)
 class View:
-    """`dtype` is the source's. Portable tensors hold integers and booleans as floats."""
+    """A computed tensor of the source graph. Each of `ids` names a cell, and the agent whose value it is.
+
+    `dtype` is the source's. Portable tensors hold integers and booleans as floats.
+    """
 
     graph: PortableGraph
     ids: Array
@@ -42,21 +45,35 @@ class View:
 Value: TypeAlias = View | Array
 
 
+def as_value(value: Value | float) -> Value:
+    """`value`, with a plain number made an array."""
+    return value if isinstance(value, View) else np.asarray(value)
+
+
 def with_agent(cells: Array, agents: Array) -> Array:
     """The ids of `cells` as the values of `agents`. The two arrays broadcast."""
     # On Windows, numpy 1 makes 32-bit integers by default, and the shift would leave nothing of them.
-    return cells | (agents.astype(np.int64) << AGENT_SHIFT)
+    ids: Array = cells | (agents.astype(np.int64) << AGENT_SHIFT)
+    return ids
 
 
 def move(value: Value, how: Callable[[Array], Any]) -> Value:
     """Rearrange a value with a numpy function that does no arithmetic."""
     if isinstance(value, View):
-        return settled(View(value.graph, np.asarray(how(value.ids)), value.dtype))
+        return fold_if_constant(View(value.graph, np.asarray(how(value.ids)), value.dtype))
     return np.asarray(how(value))
 
 
 def reshape(value: Value, shape: Sequence[int]) -> Value:
     return move(value, lambda array: array.reshape(shape))
+
+
+def expand_dims(value: Value, axes: int | Sequence[int]) -> Value:
+    return move(value, lambda array: np.expand_dims(array, axes))
+
+
+def squeeze(value: Value, axes: int | tuple[int, ...] | None) -> Value:
+    return move(value, lambda array: array.squeeze(axes))
 
 
 def transpose(value: Value, order: Sequence[int]) -> Value:
@@ -74,12 +91,20 @@ def pick(value: Value, index: Any) -> Value:
 
 def pick_along(value: Value, axis: int, index: Any) -> Value:
     """`value[:, :, index]`, with `index` at `axis`."""
-    return pick(value, (*[slice(None)] * (axis % value.ndim), index))
+    earlier_axes = (slice(None),) * (axis % value.ndim)
+    return pick(value, (*earlier_axes, index))
+
+
+def crop(value: Value, shape: Sequence[int]) -> Value:
+    """The first `shape[axis]` entries along each axis."""
+    return pick(value, tuple(slice(size) for size in shape))
 
 
 def broadcast(value: Value, shape: Shape) -> Value:
     check_size(shape)
-    return value if value.shape == shape else move(value, lambda array: np.broadcast_to(array, shape))
+    if value.shape == shape:
+        return value
+    return move(value, lambda array: np.broadcast_to(array, shape))
 
 
 def retype(value: Value, dtype: Any) -> Value:
@@ -92,9 +117,10 @@ def combine(values: Sequence[Value], how: Callable[[list[Array]], Any]) -> Value
     views = [value for value in values if isinstance(value, View)]
     if not views:
         return np.asarray(how([np.asarray(value) for value in values]))
-    view, graph = views[0], views[0].graph
+    graph = views[0].graph
     # Until they have an agent, the constants' cells are marked by having every bit flipped.
-    ids = np.asarray(how([value.ids if isinstance(value, View) else ~_cells(graph, value) for value in values]))
+    parts = [value.ids if isinstance(value, View) else ~_constant_cells(graph, value) for value in values]
+    ids = np.asarray(how(parts))
     is_constant = ids < 0
     if is_constant.any():
         agents = ids >> AGENT_SHIFT
@@ -103,34 +129,42 @@ def combine(values: Sequence[Value], how: Callable[[list[Array]], Any]) -> Value
             if ((agents == highest) | (agents < 0)).all():
                 agents = np.broadcast_to(highest, ids.shape)
         ids = np.where(is_constant, with_agent(~ids, np.maximum(agents, 0)), ids)
-    return settled(View(graph, ids, view.dtype))
+    return fold_if_constant(View(graph, ids, views[0].dtype))
 
 
 def concatenate(values: Sequence[Value], axis: int) -> Value:
-    values = [value for value in values if value.size] or values[:1]
-    check_size([sum(value.size for value in values)])
-    return values[0] if len(values) == 1 else combine(values, lambda arrays: np.concatenate(arrays, axis))
+    """As numpy's, except that an empty value may have any shape, as in torch."""
+    parts = [value for value in values if value.size]
+    if not parts:
+        return values[0]
+    check_size([sum(part.size for part in parts)])
+    if len(parts) == 1:
+        return parts[0]
+    return combine(parts, lambda arrays: np.concatenate(arrays, axis))
 
 
-def stack(values: Sequence[Value]) -> Value:
-    """Along a new first axis."""
-    return concatenate([pick(value, None) for value in values], 0)
+def stack(values: Sequence[Value], axis: int = 0) -> Value:
+    """`values` joined along a new axis."""
+    stacked = concatenate([expand_dims(value, 0) for value in values], 0)
+    return move_axis(stacked, 0, axis)
 
 
-def _cells(graph: PortableGraph, constant: Array) -> Array:
-    """Equal constants share a cell, so that every agent's copy reads the same and zero is always cell zero."""
+def _constant_cells(graph: PortableGraph, constant: Array) -> Array:
+    """Give `constant` cells. Equal values share one, so that every agent reads the same and zero is cell zero."""
     if not constant.any():
         return np.zeros(constant.shape, np.int64)
     distinct, positions = np.unique(constant, return_inverse=True)
     return np.where(constant == 0, 0, graph.constant(distinct).cells[positions.reshape(constant.shape)])
 
 
-def settled(view: View) -> Value:
-    """A view that has nothing computed left in it is a constant again."""
-    if view.size and view.graph.tensors[(view.ids.item(0) & CELL_MASK) >> POSITION_BITS].op != "Constant":
+def fold_if_constant(view: View) -> Value:
+    """`view` as an array if all of its cells are constants, and else as it is."""
+    if view.size and view.graph.tensor_of(view.ids.item(0) & CELL_MASK).op != "Constant":
+        return view  # The usual case, decided without reading every id.
+    is_constant, values = view.graph.constants_at(view.ids.ravel() & CELL_MASK)
+    if not is_constant.all():
         return view
-    known, values = view.graph.constants_at(view.ids.ravel() & CELL_MASK)
-    return values.reshape(view.shape).astype(view.dtype) if known.all() else view
+    return values.reshape(view.shape).astype(view.dtype)
 
 
 class AgentRows:
@@ -151,7 +185,8 @@ class AgentRows:
             return
         owners = views[0].ids.reshape(len(views[0].ids), -1)[:, 0] >> AGENT_SHIFT
         for view in views:
-            if (view.ids.reshape(len(owners), -1) >> AGENT_SHIFT != owners[:, None]).any():
+            agent_of_element = view.ids.reshape(len(owners), -1) >> AGENT_SHIFT
+            if (agent_of_element != owners[:, None]).any():
                 raise mixed_agents()
         counts = np.bincount(owners)
         self._agents = np.flatnonzero(counts)
@@ -159,7 +194,8 @@ class AgentRows:
             raise mixed_agents()
         self._rows_of_agent = np.argsort(owners, kind="stable").reshape(len(self._agents), -1)
         for index, value in enumerate(operands):
-            by_agent = (value.ids & CELL_MASK if isinstance(value, View) else value)[self._rows_of_agent]
+            contents = value.ids & CELL_MASK if isinstance(value, View) else value
+            by_agent = contents[self._rows_of_agent]
             is_number = by_agent[0] == by_agent[0]  # False for NaN.
             if ((by_agent[1:] != by_agent[0]) & is_number).any():
                 raise mixed_agents()
@@ -197,7 +233,7 @@ def mixed_agents() -> NoFormError:
 
 
 def as_rows(value: Value, axes: Sequence[int]) -> tuple[Value, Shape]:
-    """`value` as [rows, elements along `axes`], and the shape that the rows had."""
+    """`value` as [rows, elements along `axes`], and the shape of the other axes, which the rows run over."""
     others = [axis for axis in range(value.ndim) if axis not in axes]
     outer_shape = tuple(value.shape[axis] for axis in others)
     return reshape(transpose(value, [*others, *axes]), (math.prod(outer_shape), -1)), outer_shape

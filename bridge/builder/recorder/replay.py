@@ -20,7 +20,7 @@ from bridge.builder.recorder.tape import (
 )
 from bridge.lowering.graph import NoFormError, PortableGraph, check_size, lowering_of
 from bridge.lowering.rewrites.logic import cast, where
-from bridge.lowering.values import Value, View, settled
+from bridge.lowering.values import Value, View, fold_if_constant
 
 _CONSTANT = -1
 
@@ -114,6 +114,7 @@ class _Memory:
         self._constants: dict[ComputedStorage, Array] = {}
 
     def read(self, argument: Any) -> Any:
+        """An argument from the tape, with a lowering value for each tensor."""
         if isinstance(argument, list):
             return [self.read(item) for item in argument]
         if isinstance(argument, ConstantTensor):
@@ -121,24 +122,25 @@ class _Memory:
         if not isinstance(argument, StorageWindow):
             return argument
         check_size(argument.shape)
-        ids = _through(argument, self._ids_of(argument.storage)).copy()
+        ids = _strided_view(argument, self._ids_of(argument.storage)).copy()
         view = View(self.graph, ids, argument.dtype)
         is_constant = ids == _CONSTANT
         if not is_constant.any():
-            return settled(view)
-        constants = _through(argument, self._constants_of(argument.storage)).astype(argument.dtype)
+            return fold_if_constant(view)
+        constants = _strided_view(argument, self._constants_of(argument.storage)).astype(argument.dtype)
         return constants if is_constant.all() else where(is_constant, constants, view)
 
     def write(self, window: StorageWindow, value: Value) -> None:
+        """Store a result, in the shape and type that torch gave it."""
         if window.dtype.kind == "c":
             raise NoFormError("gives complex numbers, which have no portable form")
         value = cast(value, window.dtype)
-        ids = _through(window, self._ids_of(window.storage))
+        ids = _strided_view(window, self._ids_of(window.storage))
         if isinstance(value, View):
             ids[...] = value.ids.reshape(window.shape)
         else:
             ids[...] = _CONSTANT
-            _through(window, self._constants_of(window.storage))[...] = value.reshape(window.shape)
+            _strided_view(window, self._constants_of(window.storage))[...] = value.reshape(window.shape)
 
     def forget(self, storage: ComputedStorage) -> None:
         self._ids.pop(storage, None)
@@ -158,6 +160,6 @@ class _Memory:
         return self._constants[storage]
 
 
-def _through(window: StorageWindow, flat: Array) -> Array:
+def _strided_view(window: StorageWindow, flat: Array) -> Array:
     """The part of a storage's array that `window` shows. Writing to it writes to `flat`."""
     return as_strided(flat[window.offset :], window.shape, [stride * flat.itemsize for stride in window.strides])

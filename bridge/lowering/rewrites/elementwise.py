@@ -11,18 +11,23 @@ from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.graph import Operand, PortableTensor, check_size
 from bridge.lowering.pointwise import pointwise
-from bridge.lowering.values import Value, View
+from bridge.lowering.values import Value, View, as_value
+
+# Stands in for zero under a logarithm or as a divisor. It is near the smallest normal float32.
+TINY = 1e-37
+_MOST_FACTORS = 16
 
 
 def elementwise(
     recipe: Callable[..., PortableTensor], fold: Callable[..., Any], dtype: Any = None
 ) -> Callable[..., Value]:
-    """A function of values that uses `recipe` if any is computed, and numpy's `fold` if none is."""
+    """Define an elementwise function. `recipe` makes its nodes, and `fold` is numpy's form, for constant operands."""
 
     def function(*operands: Value | float) -> Value:
         if any(isinstance(value, View) for value in operands):
             return pointwise(recipe, *operands, dtype=dtype)
-        check_size(np.broadcast_shapes(*(np.shape(value) for value in operands if not isinstance(value, View))))
+        shapes = [as_value(value).shape for value in operands]
+        check_size(np.broadcast_shapes(*shapes))
         return np.asarray(fold(*operands))
 
     return function
@@ -32,17 +37,19 @@ def _unary(op: str, fold: Callable[[Array], Any]) -> Callable[..., Value]:
     return elementwise(lambda x: x.apply(op), fold)
 
 
-def floor_of(x: PortableTensor) -> PortableTensor:
+def _floor(x: PortableTensor) -> PortableTensor:
     """A product with a rounded reciprocal can fall just short of a whole number, so Floor gets the true quotient."""
-    if x in x.graph.quotients:
-        dividend, divisor = x.graph.quotients[x]
-        if divisor.size > 1:
-            divisor = divisor.reshape(dividend.shape) if divisor.ndim != len(dividend.shape) else divisor
-        else:
-            divisor = divisor.reshape([1] * len(dividend.shape))
-        divisors = np.broadcast_to(divisor, (dividend.rows, *divisor.shape))
-        x = dividend / x.graph.batched_constant(divisors).reshape(divisor.shape)
-    return x.apply("Floor")
+    if x not in x.graph.quotients:
+        return x.apply("Floor")
+    dividend, divisor = x.graph.quotients[x]
+    if divisor.size == 1:
+        divisor = divisor.reshape([1] * len(dividend.shape))
+    elif divisor.ndim != len(dividend.shape):
+        divisor = divisor.reshape(dividend.shape)
+    # Div takes no constant in the portable form, so the divisor becomes a computed tensor.
+    for_each_row = np.broadcast_to(divisor, (dividend.rows, *divisor.shape))
+    quotient = dividend / x.graph.batched_constant(for_each_row).reshape(divisor.shape)
+    return quotient.apply("Floor")
 
 
 def truncated(x: PortableTensor) -> PortableTensor:
@@ -51,7 +58,7 @@ def truncated(x: PortableTensor) -> PortableTensor:
     if x in x.graph.quotients:
         dividend, divisor = x.graph.quotients[x]
         magnitude = dividend.apply("Abs") / np.abs(divisor)
-    return floor_of(magnitude) * x.apply("Sign")
+    return _floor(magnitude) * x.apply("Sign")
 
 
 def _log(x: PortableTensor) -> PortableTensor:
@@ -70,22 +77,30 @@ def _minimum(a: Any, b: Any) -> Any:
 
 
 def _power(base: Any, exponent: Operand) -> PortableTensor:
-    if isinstance(exponent, PortableTensor):
-        logarithm = (
-            base.clip(low=1e-37).apply("Log") if isinstance(base, PortableTensor) else np.log(np.maximum(base, 1e-37))
-        )
+    if not isinstance(exponent, PortableTensor):
+        return _constant_power(base, np.asarray(exponent, np.float64))
+    if not isinstance(base, PortableTensor):
+        logarithm: Array = np.log(np.maximum(base, TINY))
         return (exponent * logarithm).apply("Exp")
-    powers = np.asarray(exponent, np.float64)
-    first = float(powers.flat[0])
-    if (powers == first).all() and (2 * first).is_integer() and 0 < abs(first) <= 16:
-        factors = [base] * int(abs(first))
-        if not first.is_integer():
+    return (exponent * base.clip(low=TINY).apply("Log")).apply("Exp")
+
+
+def _constant_power(base: PortableTensor, exponents: Array) -> PortableTensor:
+    """Small whole and half powers are products. The others go through the logarithm."""
+    exponent = float(exponents.flat[0])
+    if (exponents == exponent).all() and (2 * exponent).is_integer() and 0 < abs(exponent) <= _MOST_FACTORS:
+        factors = [base] * int(abs(exponent))
+        if not exponent.is_integer():
             factors.append(base.apply("Sqrt"))
         product: PortableTensor = reduce(operator.mul, factors)
-        return product if first > 0 else 1.0 / product
-    magnitude: PortableTensor = (base.apply("Abs").clip(low=1e-37).apply("Log") * powers).apply("Exp")
-    odd = powers % 2 == 1
-    return magnitude * (base.apply("Sign") * odd + ~odd) if odd.any() else magnitude
+        return product if exponent > 0 else 1.0 / product
+    logarithm = base.apply("Abs").clip(low=TINY).apply("Log")
+    magnitude = (logarithm * exponents).apply("Exp")
+    is_odd = exponents % 2 == 1
+    if not is_odd.any():
+        return magnitude
+    sign: PortableTensor = base.apply("Sign") * is_odd + ~is_odd
+    return magnitude * sign
 
 
 add = elementwise(operator.add, operator.add)
@@ -95,7 +110,7 @@ divide = elementwise(operator.truediv, operator.truediv)
 maximum = elementwise(_maximum, np.maximum)
 minimum = elementwise(_minimum, np.minimum)
 power = elementwise(_power, lambda base, exponent: np.power(base, exponent).astype(base.dtype))
-floor = elementwise(floor_of, np.floor)
+floor = elementwise(_floor, np.floor)
 truncate = elementwise(truncated, np.trunc)
 negate = elementwise(lambda x: x * -1.0, np.negative)
 absolute = _unary("Abs", np.abs)
@@ -106,49 +121,66 @@ tanh = _unary("Tanh", np.tanh)
 sigmoid = _unary("Sigmoid", lambda x: 1 / (1 + np.exp(-x)))
 relu = _unary("Relu", lambda x: np.maximum(x, 0))
 _integer_divide = elementwise(lambda a, b: truncated(a / b), lambda a, b: (a - np.fmod(a, b)) // b)
-_modulo = elementwise(lambda a, b: a - floor_of(a / b) * b, np.mod)
+_modulo = elementwise(lambda a, b: a - _floor(a / b) * b, np.mod)
 _remainder = elementwise(lambda a, b: a - truncated(a / b) * b, np.fmod)
 
 
+def clip(x: Value, low: Value | float | None = None, high: Value | float | None = None) -> Value:
+    """`x` within the bounds that are given."""
+    if low is not None:
+        x = maximum(x, low)
+    if high is not None:
+        x = minimum(x, high)
+    return x
+
+
 def _clip(call: OperatorCall) -> Value:
-    value = call[0]
-    for index, name, bound_by in ((1, "min", maximum), (2, "max", minimum)):
-        if (bound := call.get(name, call.optional(index))) is not None:
-            value = bound_by(value, bound)
-    return value
+    return clip(call[0], call.get("min", call.optional(1)), call.get("max", call.optional(2)))
 
 
-def plain(function: Callable[..., Value]) -> Rewrite:
+def _div(call: OperatorCall) -> Value:
+    if call[0].dtype.kind in "iu":
+        return _integer_divide(call[0], call[1])
+    return divide(call[0], call[1])
+
+
+def _mod(call: OperatorCall) -> Value:
+    if call.get("fmod"):
+        return _remainder(call[0], call[1])
+    return _modulo(call[0], call[1])
+
+
+def on_inputs(function: Callable[..., Value]) -> Rewrite:
     """The rewrite of an operator that has no attributes."""
     return lambda call: function(*call.inputs)
 
 
 REWRITES: dict[str, Rewrite] = {
-    "Abs": plain(absolute),
-    "Add": plain(add),
+    "Abs": on_inputs(absolute),
+    "Add": on_inputs(add),
     "Ceil": lambda call: negate(floor(negate(call[0]))),
     "Clip": _clip,
-    "Cos": plain(_unary("Cos", np.cos)),
-    "Div": lambda call: (_integer_divide if call[0].dtype.kind in "iu" else divide)(call[0], call[1]),
-    "Exp": plain(exp),
-    "Floor": plain(floor),
-    "Log": plain(log),
+    "Cos": on_inputs(_unary("Cos", np.cos)),
+    "Div": _div,
+    "Exp": on_inputs(exp),
+    "Floor": on_inputs(floor),
+    "Log": on_inputs(log),
     "Max": lambda call: reduce(maximum, call.inputs),
     "Mean": lambda call: divide(reduce(add, call.inputs), len(call.inputs)),
     "Min": lambda call: reduce(minimum, call.inputs),
-    "Mod": lambda call: (_remainder if call.get("fmod") else _modulo)(call[0], call[1]),
-    "Mul": plain(multiply),
-    "Neg": plain(negate),
-    "Pow": plain(power),
-    "Reciprocal": plain(_unary("Reciprocal", np.reciprocal)),
-    "Relu": plain(relu),
-    "Sigmoid": plain(sigmoid),
-    "Sign": plain(_unary("Sign", np.sign)),
-    "Sin": plain(_unary("Sin", np.sin)),
+    "Mod": _mod,
+    "Mul": on_inputs(multiply),
+    "Neg": on_inputs(negate),
+    "Pow": on_inputs(power),
+    "Reciprocal": on_inputs(_unary("Reciprocal", np.reciprocal)),
+    "Relu": on_inputs(relu),
+    "Sigmoid": on_inputs(sigmoid),
+    "Sign": on_inputs(_unary("Sign", np.sign)),
+    "Sin": on_inputs(_unary("Sin", np.sin)),
     # The guard pass rewrites Softplus where it could overflow.
-    "Softplus": plain(_unary("Softplus", lambda x: np.logaddexp(x, 0))),
-    "Sqrt": plain(sqrt),
-    "Sub": plain(subtract),
+    "Softplus": on_inputs(_unary("Softplus", lambda x: np.logaddexp(x, 0))),
+    "Sqrt": on_inputs(sqrt),
+    "Sub": on_inputs(subtract),
     "Sum": lambda call: reduce(add, call.inputs),
-    "Tanh": plain(tanh),
+    "Tanh": on_inputs(tanh),
 }

@@ -5,14 +5,17 @@ from typing import Any
 import numpy as np
 from onnx import helper
 
+from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.graph import FLOAT_MAX, HUGE, POSITION_BITS, Operand, PortableTensor
 from bridge.lowering.pointwise import pointwise
-from bridge.lowering.rewrites.elementwise import elementwise, plain, truncated
-from bridge.lowering.values import CELL_MASK, Value, View, broadcast, combine, retype
+from bridge.lowering.rewrites.elementwise import TINY, elementwise, on_inputs, truncated
+from bridge.lowering.values import CELL_MASK, Value, View, as_value, broadcast, combine, retype
 
-_PARTIAL = {"Div", "Exp", "Log", "Reciprocal", "Sqrt"}
-_PASSED_THROUGH = {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Relu", "Sigmoid", "Sign", "Sub", "Tanh", "Reshape"}
+# These give NaN or infinity for some finite inputs.
+_NOT_ALWAYS_FINITE = {"Div", "Exp", "Log", "Reciprocal", "Sqrt"}
+# Those are looked for behind these operators, as far back as `_DEEPEST_BRANCH`.
+_LOOKED_THROUGH = {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Relu", "Sigmoid", "Sign", "Sub", "Tanh", "Reshape"}
 _DEEPEST_BRANCH = 12
 
 
@@ -26,7 +29,7 @@ def _nonzero(x: PortableTensor) -> PortableTensor:
 
 
 def _difference(a: Any, b: Any) -> Any:
-    """Booleans and unsigned constants cannot be negated as they are."""
+    """`a - b`. A constant `a` becomes a float first, since it may be boolean or unsigned."""
     return a - b if isinstance(a, PortableTensor) else np.asarray(a, np.float64) - b
 
 
@@ -40,13 +43,16 @@ def _everywhere_finite(x: PortableTensor, depth: int = _DEEPEST_BRANCH) -> Porta
 
     Where multiplies the unwanted branch by zero, and `where(x > 0, log(x), 0)` relies on that branch being ignored.
     """
-    if not depth or x.op not in _PARTIAL | _PASSED_THROUGH:
+    if not depth or x.op not in _NOT_ALWAYS_FINITE | _LOOKED_THROUGH:
         return x
     inputs = [_everywhere_finite(source, depth - 1) for source in x.inputs]
-    if x.op in {"Log", "Sqrt"}:
-        inputs[0] = inputs[0].clip(low=1e-37 if x.op == "Log" else 0.0)
+    if x.op == "Log":
+        inputs[0] = inputs[0].clip(low=TINY)
+    elif x.op == "Sqrt":
+        inputs[0] = inputs[0].clip(low=0.0)
     elif x.op in {"Div", "Reciprocal"}:
-        inputs[-1] = inputs[-1] + (1.0 - _nonzero(inputs[-1])) * (1 / HUGE)
+        is_zero = 1.0 - _nonzero(inputs[-1])
+        inputs[-1] = inputs[-1] + is_zero * (1 / HUGE)
     result = x.with_inputs(inputs)
     overflows = x.op in {"Div", "Exp", "Reciprocal"} or (x.op in {"Add", "Mul", "Sub"} and result is not x)
     return result.clip(-3e38, 3e38) if overflows else result
@@ -91,6 +97,11 @@ def cast(value: Value, dtype: np.dtype[Any]) -> Value:
     return retype(value, dtype)
 
 
+def as_bool(value: Value | float) -> Value:
+    """Whether each value is other than zero."""
+    return cast(as_value(value), np.dtype(bool))
+
+
 def _is_nan(call: OperatorCall) -> Value:
     value = call[0]
     if not isinstance(value, View):
@@ -104,27 +115,37 @@ def _is_nan(call: OperatorCall) -> Value:
 
 
 def _is_infinite(call: OperatorCall) -> Value:
-    sides = [sign for sign, name in ((1.0, "detect_positive"), (-1.0, "detect_negative")) if call.get(name, 1)]
-    return elementwise(
-        lambda x: sum((positive(x * sign - FLOAT_MAX) for sign in sides), x.apply("Sign") * 0.0),
-        lambda x: np.isin(x, np.multiply(sides, np.inf)),
-        bool,
-    )(call[0])
+    signs = []
+    if call.get("detect_positive", 1):
+        signs.append(1.0)
+    if call.get("detect_negative", 1):
+        signs.append(-1.0)
+
+    def recipe(x: PortableTensor) -> PortableTensor:
+        result = x.apply("Sign") * 0.0
+        for sign in signs:
+            result = result + positive(x * sign - FLOAT_MAX)
+        return result
+
+    def fold(x: Array) -> Array:
+        return np.isin(x, np.multiply(signs, np.inf))
+
+    return elementwise(recipe, fold, bool)(call[0])
 
 
 REWRITES: dict[str, Rewrite] = {
-    "And": plain(elementwise(lambda a, b: a * b, np.logical_and, bool)),
+    "And": on_inputs(elementwise(lambda a, b: a * b, np.logical_and, bool)),
     "Cast": lambda call: cast(call[0], np.dtype(helper.tensor_dtype_to_np_dtype(call.attributes["to"]))),
     "CastLike": lambda call: cast(call[0], call[1].dtype),
-    "Equal": plain(equal),
-    "Greater": plain(greater),
+    "Equal": on_inputs(equal),
+    "Greater": on_inputs(greater),
     "GreaterOrEqual": lambda call: logical_not(greater(call[1], call[0])),
     "IsInf": _is_infinite,
     "IsNaN": _is_nan,
     "Less": lambda call: greater(call[1], call[0]),
     "LessOrEqual": lambda call: logical_not(greater(call[0], call[1])),
-    "Not": plain(logical_not),
-    "Or": plain(elementwise(lambda a, b: (a + b).clip(high=1.0), np.logical_or, bool)),
-    "Where": plain(where),
+    "Not": on_inputs(logical_not),
+    "Or": on_inputs(elementwise(lambda a, b: (a + b).clip(high=1.0), np.logical_or, bool)),
+    "Where": on_inputs(where),
     "Xor": lambda call: logical_not(equal(call[0], call[1])),
 }

@@ -8,9 +8,21 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.graph import NoFormError, check_size
+from bridge.lowering.graph import check_size, dropout_in_training
 from bridge.lowering.rewrites.logic import where
-from bridge.lowering.values import Value, broadcast, combine, concatenate, move, pick, pick_along, reshape, transpose
+from bridge.lowering.values import (
+    Value,
+    broadcast,
+    combine,
+    concatenate,
+    expand_dims,
+    move,
+    pick,
+    pick_along,
+    reshape,
+    squeeze,
+    transpose,
+)
 
 
 def _constant(call: OperatorCall) -> Array:
@@ -21,7 +33,13 @@ def _constant(call: OperatorCall) -> Array:
 
 
 def _constant_of_shape(call: OperatorCall) -> Value:
-    return broadcast(call.get("value", np.zeros(1, np.float32)).reshape(()), tuple(call.ints(0, "shape")))
+    fill = call.get("value", np.zeros(1, np.float32))
+    return broadcast(fill.reshape(()), tuple(call.ints(0, "shape")))
+
+
+def _expand(call: OperatorCall) -> Value:
+    shape = np.broadcast_shapes(call[0].shape, tuple(call.ints(1, "shape")))
+    return broadcast(call[0], shape)
 
 
 def _range(call: OperatorCall) -> Array:
@@ -54,7 +72,9 @@ def _slice(call: OperatorCall) -> Value:
 
 
 def _pieces(value: Value, axis: int, sizes: list[int]) -> list[Value]:
-    return [pick_along(value, axis, slice(start, end)) for start, end in pairwise(accumulate(sizes, initial=0))]
+    """`value` cut along `axis` into pieces of these `sizes`. The last may come out shorter."""
+    edges = accumulate(sizes, initial=0)
+    return [pick_along(value, axis, slice(start, end)) for start, end in pairwise(edges)]
 
 
 def _split(call: OperatorCall) -> list[Value]:
@@ -65,17 +85,21 @@ def _split(call: OperatorCall) -> list[Value]:
 
 def _split_to_sequence(call: OperatorCall) -> tuple[Value, ...]:
     axis, split = call.axis(0), np.asarray(call.setting(1, "split", 1))
-    sizes = split.tolist() if split.ndim else [int(split)] * math.ceil(call[0].shape[axis] / int(split))
+    if split.ndim:
+        sizes = split.tolist()
+    else:
+        count = math.ceil(call[0].shape[axis] / int(split))
+        sizes = [int(split)] * count
     pieces = _pieces(call[0], axis, sizes)
     if call.optional(1) is None and not call.get("keepdims", 1):
-        return tuple(move(piece, lambda array: array.squeeze(axis)) for piece in pieces)
+        return tuple(squeeze(piece, axis) for piece in pieces)
     return tuple(pieces)
 
 
 def _concat_from_sequence(call: OperatorCall) -> Value:
     axis, parts = call.attributes["axis"], call.inputs[0]
     if call.get("new_axis"):
-        parts = [move(part, lambda array: np.expand_dims(array, axis)) for part in parts]
+        parts = [expand_dims(part, axis) for part in parts]
     return concatenate(parts, axis)
 
 
@@ -95,13 +119,14 @@ def _pad(call: OperatorCall) -> Value:
         crop[axis] = slice(max(-before, 0), min(after, 0) or None)
     value = pick(value, tuple(crop))
     check_size([size + sum(width) for size, width in zip(value.shape, widths, strict=True)])
-    if (mode := call.get("mode", "constant")) != "constant":
+    mode = call.get("mode", "constant")
+    if mode != "constant":
         return move(value, lambda array: np.pad(array, widths, mode))
     fill = np.asarray(call.setting(2, "value", 0), value.dtype).reshape(())
     return combine([value, fill], lambda arrays: np.pad(arrays[0], widths, constant_values=arrays[1]))
 
 
-def _triangle(call: OperatorCall) -> Value:
+def _trilu(call: OperatorCall) -> Value:
     value, diagonal = call[0], int(np.asarray(call.setting(1, "k", 0)).item())
     triangle = np.triu if call.get("upper", 1) else np.tril
     keep = triangle(np.ones(value.shape[-2:], bool), diagonal)
@@ -127,7 +152,7 @@ def _space_to_depth(call: OperatorCall) -> Value:
 
 def _dropout(call: OperatorCall) -> list[Any]:
     if np.any(call.setting(2, "training_mode", False)) and np.any(call.setting(1, "ratio", 0.5)):
-        raise NoFormError("is in training mode, so it drops values at random. Call eval() first", "random-operator")
+        raise dropout_in_training()
     return [call[0], np.broadcast_to(True, call[0].shape)]
 
 
@@ -138,7 +163,7 @@ REWRITES: dict[str, Rewrite] = {
     "ConstantOfShape": _constant_of_shape,
     "DepthToSpace": _depth_to_space,
     "Dropout": _dropout,
-    "Expand": lambda call: broadcast(call[0], np.broadcast_shapes(call[0].shape, tuple(call.ints(1, "shape")))),
+    "Expand": _expand,
     "Flatten": _flatten,
     "Identity": lambda call: call[0],
     "Pad": _pad,
@@ -152,9 +177,9 @@ REWRITES: dict[str, Rewrite] = {
     "SpaceToDepth": _space_to_depth,
     "Split": _split,
     "SplitToSequence": _split_to_sequence,
-    "Squeeze": lambda call: move(call[0], lambda array: array.squeeze(tuple(call.ints(1, "axes")) or None)),
+    "Squeeze": lambda call: squeeze(call[0], tuple(call.ints(1, "axes")) or None),
     "Tile": _tile,
     "Transpose": lambda call: move(call[0], lambda array: array.transpose(call.get("perm"))),
-    "Trilu": _triangle,
-    "Unsqueeze": lambda call: move(call[0], lambda array: np.expand_dims(array, call.ints(1, "axes"))),
+    "Trilu": _trilu,
+    "Unsqueeze": lambda call: expand_dims(call[0], call.ints(1, "axes")),
 }

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -34,6 +34,7 @@ class RecurrentGate:
         return np.concatenate([self.input_weight, self.hidden_weight], 1)
 
     def __call__(self, x: Value, hidden: Value) -> Value:
+        """The gate before its activation."""
         return linear(concatenate([x, hidden], 1), self._joint_weight, self.input_bias + self.hidden_bias)
 
 
@@ -53,10 +54,11 @@ def lstm_step(
     """The next hidden and cell state. `gates` are the input, forget, candidate and output gate, as in torch."""
     input_gate, forget_gate, candidate, output_gate = (gate(x, hidden) for gate in gates)
     gate_activation, candidate_activation, cell_activation = activations
-    written = multiply(gate_activation(input_gate), candidate_activation(candidate))
+    next_cell = multiply(gate_activation(input_gate), candidate_activation(candidate))
     if isinstance(cell, View) or cell.any():
-        written = add(multiply(gate_activation(forget_gate), cell), written)
-    return [multiply(gate_activation(output_gate), cell_activation(written)), written]
+        next_cell = add(multiply(gate_activation(forget_gate), cell), next_cell)
+    next_hidden = multiply(gate_activation(output_gate), cell_activation(next_cell))
+    return [next_hidden, next_cell]
 
 
 def gru_step(
@@ -69,14 +71,21 @@ def gru_step(
 ) -> list[Value]:
     """The next hidden state. `gates` are the reset, update and candidate gate, as in torch."""
     gate_activation, candidate_activation = activations
-    reset, update = (gate_activation(gate(x, hidden)) for gate in gates[:2])
-    last = gates[2]
+    reset_gate, update_gate, candidate_gate = gates
+    reset = gate_activation(reset_gate(x, hidden))
+    update = gate_activation(update_gate(x, hidden))
     if linear_before_reset:
-        remembered = multiply(reset, linear(hidden, last.hidden_weight, last.hidden_bias))
-        candidate = candidate_activation(add(linear(x, last.input_weight, last.input_bias), remembered))
+        from_hidden = multiply(reset, linear(hidden, candidate_gate.hidden_weight, candidate_gate.hidden_bias))
+        from_input = linear(x, candidate_gate.input_weight, candidate_gate.input_bias)
+        candidate = candidate_activation(add(from_input, from_hidden))
     else:
-        candidate = candidate_activation(last(x, multiply(reset, hidden)))
+        candidate = candidate_activation(candidate_gate(x, multiply(reset, hidden)))
     return [add(candidate, multiply(update, subtract(hidden, candidate)))]
+
+
+def stack_states(states: Sequence[Sequence[Value]]) -> list[Value]:
+    """The states of several layers or directions, as one [count, batch, size] for each part of a state."""
+    return [stack(parts) for parts in zip(*states, strict=True)]
 
 
 def unroll(
@@ -89,7 +98,8 @@ def unroll(
         zeros = dense(pick(x, np.s_[0, :, :1]), np.zeros((state[0].shape[1], 1), np.float32))
         state = [add(zeros, state[0]), *state[1:]]
     outputs = {}
-    for time in reversed(times) if reverse else times:
+    order = times[::-1] if reverse else times
+    for time in order:
         state = step(pick(x, time), *state)
         outputs[time] = state[0]
     if isinstance(x, View):
@@ -98,10 +108,9 @@ def unroll(
     return stack([outputs[time] for time in times]), state
 
 
-def _activations(call: OperatorCall, steps: int, direction: int) -> list[Activation]:
-    """Refuses the settings that no RL framework exports."""
-    defaults = _DEFAULT_ACTIVATIONS[call.op]
-    names = call.get("activations", defaults * 2)[direction * len(defaults) :][: len(defaults)]
+def _refuse_unusual_settings(call: OperatorCall, steps: int) -> None:
+    """Refuse the settings that no RL framework exports."""
+    names = call.get("activations", [])
     unusual = {
         f"the activations {names}": not set(names) <= set(_ACTIVATIONS),
         "peepholes": call.optional(7) is not None,
@@ -112,51 +121,70 @@ def _activations(call: OperatorCall, steps: int, direction: int) -> list[Activat
     for setting, is_used in unusual.items():
         if is_used:
             raise NoFormError(f"uses {setting}, for which there is no portable form")
+
+
+def _activations(call: OperatorCall, direction: int) -> list[Activation]:
+    """The activations of one direction. The node lists those of both."""
+    names = _DEFAULT_ACTIVATIONS[call.op]
+    if "activations" in call.attributes:
+        count = len(names)
+        names = call.attributes["activations"][direction * count : (direction + 1) * count]
     return [_ACTIVATIONS[name] for name in names]
 
 
-def _step_function(call: OperatorCall, steps: int, direction: int) -> Callable[..., list[Value]]:
-    input_weight, hidden_weight = (call.constant(index, "weights")[direction] for index in (1, 2))
-    biases = np.zeros(2 * len(input_weight), np.float32)
-    if call.optional(3) is not None:
-        biases = call.constant(3, "biases")[direction]
-    gates = split_gates(len(hidden_weight) // hidden_weight.shape[1], input_weight, hidden_weight, *np.split(biases, 2))
-    activations = _activations(call, steps, direction)
+def _step_function(call: OperatorCall, direction: int) -> Callable[..., list[Value]]:
+    """One direction's step, as `unroll` takes it. ONNX orders the gates differently from torch."""
+    input_weight = call.constant(1, "weights")[direction]
+    hidden_weight = call.constant(2, "weights")[direction]
+    if call.optional(3) is None:
+        input_bias = hidden_bias = np.zeros(len(input_weight), np.float32)
+    else:
+        input_bias, hidden_bias = np.split(call.constant(3, "biases")[direction], 2)
+    gate_count = len(hidden_weight) // hidden_weight.shape[1]
+    gates = split_gates(gate_count, input_weight, hidden_weight, input_bias, hidden_bias)
+    activations = _activations(call, direction)
     if call.op == "LSTM":
         input_gate, output_gate, forget_gate, candidate = gates
-        gates = [input_gate, forget_gate, candidate, output_gate]
-        return lambda x, hidden, cell: lstm_step(gates, x, hidden, cell, activations)
+        return partial(lstm_step, [input_gate, forget_gate, candidate, output_gate], activations=activations)
     if call.op == "GRU":
         update, reset, candidate = gates
-        is_linear_first = bool(call.get("linear_before_reset"))
-        gates = [reset, update, candidate]
-        return lambda x, hidden: gru_step(gates, x, hidden, activations, linear_before_reset=is_linear_first)
-    return lambda x, hidden: [activations[0](gates[0](x, hidden))]
+        linear_first = bool(call.get("linear_before_reset"))
+        return partial(gru_step, [reset, update, candidate], activations=activations, linear_before_reset=linear_first)
+    gate, activation = gates[0], activations[0]
+    return lambda x, hidden: [activation(gate(x, hidden))]
 
 
 def _recurrent(call: OperatorCall) -> list[Value]:
-    def time_first(value: Value) -> Value:
-        return move_axis(value, 1, 0) if call.get("layout") else value
+    """Gives the hidden states as [steps, directions, batch, size], and then each part of the final state."""
+    is_batch_first = call.get("layout")
 
-    x = time_first(call[0])
+    def convert_layout(value: Value) -> Value:
+        """Between the node's layout and that with the batch on axis 1."""
+        return move_axis(value, 1, 0) if is_batch_first else value
+
+    x = convert_layout(call[0])
+    steps, batch = x.shape[:2]
     directions, _, size = call[2].shape
+    _refuse_unusual_settings(call, steps)
+    state_inputs = (5, 6) if call.op == "LSTM" else (5,)
     initial_states: list[Value] = []
-    for index in (5, 6) if call.op == "LSTM" else (5,):
+    for index in state_inputs:
         if call.optional(index) is None:
-            initial_states.append(np.zeros((directions, x.shape[1], size), np.float32))
+            initial_states.append(np.zeros((directions, batch, size), np.float32))
         else:
-            initial_states.append(time_first(call[index]))
+            initial_states.append(convert_layout(call[index]))
+
     sequences, final_states = [], []
     for direction in range(directions):
         state = [pick(initial, direction) for initial in initial_states]
         reverse = direction == 1 or call.get("direction") == "reverse"
-        sequence, state = unroll(_step_function(call, x.shape[0], direction), x, state, reverse=reverse)
+        sequence, state = unroll(_step_function(call, direction), x, state, reverse=reverse)
         sequences.append(sequence)
         final_states.append(state)
-    sequence = move_axis(stack(sequences), 0, 1)
-    if call.get("layout"):
+    sequence = stack(sequences, 1)
+    if is_batch_first:
         sequence = move_axis(sequence, 2, 0)
-    return [sequence, *(time_first(stack(parts)) for parts in zip(*final_states, strict=True))]
+    return [sequence, *map(convert_layout, stack_states(final_states))]
 
 
 REWRITES: dict[str, Rewrite] = dict.fromkeys(_DEFAULT_ACTIVATIONS, _recurrent)

@@ -6,23 +6,25 @@ from typing import TypeAlias
 
 import numpy as np
 
-from bridge.lowering.call import OperatorCall, Rewrite
+from bridge.lowering.call import OperatorCall, Rewrite, normalize_axis
 from bridge.lowering.dense import dense_along
 from bridge.lowering.gather import gather, storage_order
 from bridge.lowering.graph import check_size
-from bridge.lowering.rewrites.elementwise import (
-    absolute,
-    add,
-    divide,
-    exp,
-    log,
-    multiply,
-    negate,
-    sqrt,
-    subtract,
-)
+from bridge.lowering.rewrites.elementwise import absolute, add, divide, exp, log, multiply, negate, sqrt, subtract
 from bridge.lowering.rewrites.logic import equal
-from bridge.lowering.values import AgentRows, Value, View, as_rows, concatenate, move, move_axis, pick, reshape, retype
+from bridge.lowering.values import (
+    AgentRows,
+    Value,
+    View,
+    as_rows,
+    concatenate,
+    expand_dims,
+    move_axis,
+    pick,
+    pick_along,
+    reshape,
+    retype,
+)
 
 # Up to this many rows each get an ArgMax or a Softmax of their own, as the branches of an action must.
 _SEPARATE_ARGMAX_ROWS = 64
@@ -30,127 +32,171 @@ _SEPARATE_SOFTMAX_ROWS = 8
 Reduction: TypeAlias = Callable[[Value, Sequence[int]], Value]
 
 
-def _reduced(op: str, x: View, axes: Sequence[int]) -> Value:
-    """Neither the order of the rows nor that within a row matters, so both are taken as they are stored."""
+def _reduction_node(op: str, x: View, axes: Sequence[int]) -> Value:
+    """`x` reduced along `axes` by one node.
+
+    Neither the order of the rows nor that within a row matters, so both are taken as they are stored.
+    """
     rows, outer_shape = as_rows(x, axes)
     width = rows.shape[1]
     if width == 1:
         return reshape(rows, outer_shape)
     agent = AgentRows(rows)
-    cells = agent.rows[0][:, np.argsort(agent.rows[0][0], kind="stable")]
-    order = storage_order(cells[:, 0])
-    cells = cells[order]
+    (cells,) = agent.rows
+    cells = cells[:, np.argsort(cells[0], kind="stable")]
+    row_order = storage_order(cells[:, 0])
+    cells = cells[row_order]
     # If the reduced axis is not stored last, several rows begin before the first one goes on.
     inner = int((cells[:, 0] < cells[0, 1]).sum())
     if inner == 0 or len(cells) % inner:
         inner = 1
     source = gather(x.graph, cells.reshape(-1, inner, width).swapaxes(1, 2))
-    if op == "ReduceMean" and inner == 1 and len(source.shape) == 3 and math.prod(source.shape[1:]) == width:
+    is_over_pixels = inner == 1 and len(source.shape) == 3 and math.prod(source.shape[1:]) == width
+    if op == "ReduceMean" and is_over_pixels:
         reduced = x.graph.make("GlobalAveragePool", [source], (source.shape[0], 1, 1))
     else:
         source, axis = source.with_axis(width, inner)
         reduced = source.reduce(op, axis)
-    return agent.for_all_agents(reduced.cells[np.argsort(order)], outer_shape, x.dtype)
+    return agent.for_all_agents(reduced.cells[np.argsort(row_order)], outer_shape, x.dtype)
 
 
-def total(x: Value, axes: Sequence[int]) -> Value:
-    """The sum along `axes`, which are dropped. The other reductions are alike."""
+def reduce_sum(x: Value, axes: Sequence[int]) -> Value:
+    """The sum along `axes`, which are dropped."""
     if isinstance(x, View):
-        return _reduced("ReduceSum", x, axes)
+        return _reduction_node("ReduceSum", x, axes)
     return np.asarray(x.sum(tuple(axes)), x.dtype)
 
 
-def mean(x: Value, axes: Sequence[int]) -> Value:
+def reduce_mean(x: Value, axes: Sequence[int]) -> Value:
+    """The mean along `axes`, which are dropped."""
     if isinstance(x, View):
-        return _reduced("ReduceMean", x, axes)
+        return _reduction_node("ReduceMean", x, axes)
     return np.asarray(x.mean(tuple(axes)), x.dtype)
 
 
-def largest(x: Value, axes: Sequence[int]) -> Value:
+def reduce_max(x: Value, axes: Sequence[int]) -> Value:
+    """The largest value along `axes`, which are dropped."""
     if isinstance(x, View):
-        return _reduced("ReduceMax", x, axes)
+        return _reduction_node("ReduceMax", x, axes)
     return np.asarray(x.max(tuple(axes)))
 
 
-def smallest(x: Value, axes: Sequence[int]) -> Value:
-    return negate(largest(negate(x), axes)) if isinstance(x, View) else np.asarray(x.min(tuple(axes)))
+def reduce_min(x: Value, axes: Sequence[int]) -> Value:
+    """The smallest value along `axes`, which are dropped."""
+    if isinstance(x, View):
+        return negate(reduce_max(negate(x), axes))
+    return np.asarray(x.min(tuple(axes)))
 
 
-def product(x: Value, axes: Sequence[int]) -> Value:
+def reduce_prod(x: Value, axes: Sequence[int]) -> Value:
+    """The product along `axes`, which are dropped. No portable node does that, so halves are multiplied in turn."""
     if not isinstance(x, View):
         return np.asarray(x.prod(tuple(axes)), x.dtype)
     rows, outer_shape = as_rows(x, axes)
     while rows.shape[1] > 1:
         half = rows.shape[1] // 2
         products = multiply(pick(rows, np.s_[:, :half]), pick(rows, np.s_[:, half : 2 * half]))
-        rows = concatenate([products, pick(rows, np.s_[:, 2 * half :])], 1)
+        left_over = pick(rows, np.s_[:, 2 * half :])
+        rows = concatenate([products, left_over], 1)
     return reshape(rows, outer_shape)
 
 
-def keeping(reduction: Reduction, x: Value, axes: Sequence[int]) -> Value:
+def keep_dims(reduction: Reduction, x: Value, axes: Sequence[int]) -> Value:
     """The reduction with the reduced axes kept, at size one."""
-    return move(reduction(x, axes), lambda array: np.expand_dims(array, tuple(axes)))
+    return expand_dims(reduction(x, axes), tuple(axes))
+
+
+def sum_of_squares(x: Value, axes: Sequence[int]) -> Value:
+    """The sum of the squares along `axes`, which are dropped."""
+    return reduce_sum(multiply(x, x), axes)
+
+
+def l1_norm(x: Value, axes: Sequence[int]) -> Value:
+    """The sum of the magnitudes along `axes`, which are dropped."""
+    return reduce_sum(absolute(x), axes)
+
+
+def l2_norm(x: Value, axes: Sequence[int]) -> Value:
+    """The Euclidean length along `axes`, which are dropped."""
+    return sqrt(sum_of_squares(x, axes))
 
 
 def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
-    return add(log(total(exp(subtract(x, keeping(largest, x, axes))), axes)), largest(x, axes))
+    """`log(sum(exp(x)))` along `axes`. The largest value is taken off first, so that nothing overflows."""
+    shifted = subtract(x, keep_dims(reduce_max, x, axes))
+    return add(log(reduce_sum(exp(shifted), axes)), reduce_max(x, axes))
 
 
 def _reduce(reduction: Reduction) -> Rewrite:
+    """The rewrite of one of ONNX's Reduce operators."""
+
     def rewrite(call: OperatorCall) -> Value:
         x, axes = call[0], call.ints(1, "axes")
         if not axes and not call.get("noop_with_empty_axes"):
             axes = list(range(x.ndim))
-        axes = sorted({range(x.ndim)[axis] for axis in axes})
-        return keeping(reduction, x, axes) if call.get("keepdims", 1) else reduction(x, axes)
+        axes = sorted({normalize_axis(axis, x.ndim) for axis in axes})
+        if call.get("keepdims", 1):
+            return keep_dims(reduction, x, axes)
+        return reduction(x, axes)
 
     return rewrite
 
 
-def _softmax(call: OperatorCall) -> Value:
-    x, axis = call[0], call.axis(-1 if call.opset >= 13 else 1)
-    if call.opset >= 13:
-        rows = move_axis(x, axis, -1)
-        return move_axis(reshape(softmax_rows(call.op, reshape(rows, (-1, x.shape[axis]))), rows.shape), -1, axis)
-    return reshape(softmax_rows(call.op, reshape(x, (math.prod(x.shape[:axis]), -1))), x.shape)
-
-
-def softmax_rows(op: str, rows: Value) -> Value:
-    """Softmax or LogSoftmax of each of [rows, width]."""
-    if op == "LogSoftmax" or not isinstance(rows, View):
-        shifted = subtract(rows, keeping(largest, rows, [1]))
-        sums = keeping(total, exp(shifted), [1])
-        return divide(exp(shifted), sums) if op == "Softmax" else subtract(shifted, log(sums))
+def softmax(x: Value) -> Value:
+    """Softmax along the last axis."""
+    width = x.shape[-1]
+    rows = reshape(x, (-1, width))
+    if not isinstance(rows, View):
+        weights = exp(subtract(rows, keep_dims(reduce_max, rows, [1])))
+        return reshape(divide(weights, keep_dims(reduce_sum, weights, [1])), x.shape)
     agent = AgentRows(rows)
     (cells,) = agent.rows
-    width = cells.shape[1]
-    results = []
     groups = cells if len(cells) <= _SEPARATE_SOFTMAX_ROWS else [cells]
-    for part in groups:
-        scores = gather(rows.graph, part)
+    results = []
+    for group in groups:
+        scores = gather(rows.graph, group)
         if scores.shape[-1] != width or scores.size == width:
             scores = scores.reshape((width,))
         results.append(scores.apply("Softmax", axis=len(scores.shape)).cells)
-    return agent.for_all_agents(np.concatenate(results), rows.shape, rows.dtype)
+    return agent.for_all_agents(np.concatenate(results), x.shape, x.dtype)
 
 
-def arg_max(x: Value, axis: int, *, last: bool = False) -> Value:
-    """The index of the largest value, as a float that arithmetic can use. An output gets a real ArgMax instead."""
-    count = x.shape[axis]
-    if last:
-        return subtract(count - 1, arg_max(move(x, lambda array: np.flip(array, axis)), axis))
+def _log_softmax(x: Value) -> Value:
+    """LogSoftmax along the last axis."""
+    rows = reshape(x, (-1, x.shape[-1]))
+    shifted = subtract(rows, keep_dims(reduce_max, rows, [1]))
+    sums = keep_dims(reduce_sum, exp(shifted), [1])
+    return reshape(subtract(shifted, log(sums)), x.shape)
+
+
+def _softmax_operator(call: OperatorCall) -> Value:
+    function = softmax if call.op == "Softmax" else _log_softmax
+    x = call[0]
+    if call.opset >= 13:
+        axis = call.axis(-1)
+        return move_axis(function(move_axis(x, axis, -1)), -1, axis)
+    # Before opset 13, the axes from `axis` on count as one.
+    rows = reshape(x, (math.prod(x.shape[: call.axis(1)]), -1))
+    return reshape(function(rows), x.shape)
+
+
+def arg_max(x: Value, axis: int) -> Value:
+    """The index of the first largest value, as a float that arithmetic can use. An output gets a real ArgMax."""
     if not isinstance(x, View):
         return np.asarray(x.argmax(axis), np.int64)
+    count = x.shape[axis]
     rows, outer_shape = as_rows(x, [axis])
     agent = AgentRows(rows)
+    (cells,) = agent.rows
     # Of the values that equal the largest, the first has the highest of these.
     countdown = np.arange(count, 0, -1.0)
-    if len(agent.rows[0]) > _SEPARATE_ARGMAX_ROWS:
-        ranks = multiply(retype(equal(rows, keeping(largest, rows, [1])), np.int64), countdown)
-        return reshape(subtract(count, largest(ranks, [1])), outer_shape)
+    if len(cells) > _SEPARATE_ARGMAX_ROWS:
+        winners = equal(rows, keep_dims(reduce_max, rows, [1]))
+        ranks = multiply(retype(winners, np.int64), countdown)
+        return reshape(subtract(count, reduce_max(ranks, [1])), outer_shape)
     results = []
-    for cells in agent.rows[0]:
-        scores = gather(x.graph, cells).flat()
+    for row in cells:
+        scores = gather(x.graph, row).flat()
         is_largest = (scores - scores.reduce("ReduceMax")).apply("Sign") + 1.0
         index = count - (is_largest * countdown).reduce("ReduceMax")
         x.graph.argmax_scores[index] = scores
@@ -158,14 +204,19 @@ def arg_max(x: Value, axis: int, *, last: bool = False) -> Value:
     return agent.for_all_agents(np.stack(results), outer_shape, np.int64)
 
 
-def _arg(call: OperatorCall) -> Value:
+def _arg_max_or_min(call: OperatorCall) -> Value:
     axis = call.axis(0)
     scores = call[0] if call.op == "ArgMax" else negate(call[0])
-    index = arg_max(scores, axis, last=call.get("select_last_index", False))
-    return move(index, lambda array: np.expand_dims(array, axis)) if call.get("keepdims", 1) else index
+    if call.get("select_last_index"):
+        backward = pick_along(scores, axis, np.s_[::-1])
+        index = subtract(scores.shape[axis] - 1, arg_max(backward, axis))
+    else:
+        index = arg_max(scores, axis)
+    return expand_dims(index, axis) if call.get("keepdims", 1) else index
 
 
 def _cumulative_sum(call: OperatorCall) -> Value:
+    """A product with a triangle of ones."""
     (axis,) = call.ints(1, "axis")
     count = call[0].shape[axis]
     check_size([count, count])
@@ -174,21 +225,21 @@ def _cumulative_sum(call: OperatorCall) -> Value:
 
 
 REWRITES: dict[str, Rewrite] = {
-    "ArgMax": _arg,
-    "ArgMin": _arg,
+    "ArgMax": _arg_max_or_min,
+    "ArgMin": _arg_max_or_min,
     "CumSum": _cumulative_sum,
-    "GlobalAveragePool": lambda call: keeping(mean, call[0], range(2, call[0].ndim)),
-    "GlobalMaxPool": lambda call: keeping(largest, call[0], range(2, call[0].ndim)),
-    "LogSoftmax": _softmax,
-    "ReduceL1": _reduce(lambda x, axes: total(absolute(x), axes)),
-    "ReduceL2": _reduce(lambda x, axes: sqrt(total(multiply(x, x), axes))),
-    "ReduceLogSum": _reduce(lambda x, axes: log(total(x, axes))),
+    "GlobalAveragePool": lambda call: keep_dims(reduce_mean, call[0], range(2, call[0].ndim)),
+    "GlobalMaxPool": lambda call: keep_dims(reduce_max, call[0], range(2, call[0].ndim)),
+    "LogSoftmax": _softmax_operator,
+    "ReduceL1": _reduce(l1_norm),
+    "ReduceL2": _reduce(l2_norm),
+    "ReduceLogSum": _reduce(lambda x, axes: log(reduce_sum(x, axes))),
     "ReduceLogSumExp": _reduce(log_sum_exp),
-    "ReduceMax": _reduce(largest),
-    "ReduceMean": _reduce(mean),
-    "ReduceMin": _reduce(smallest),
-    "ReduceProd": _reduce(product),
-    "ReduceSum": _reduce(total),
-    "ReduceSumSquare": _reduce(lambda x, axes: total(multiply(x, x), axes)),
-    "Softmax": _softmax,
+    "ReduceMax": _reduce(reduce_max),
+    "ReduceMean": _reduce(reduce_mean),
+    "ReduceMin": _reduce(reduce_min),
+    "ReduceProd": _reduce(reduce_prod),
+    "ReduceSum": _reduce(reduce_sum),
+    "ReduceSumSquare": _reduce(sum_of_squares),
+    "Softmax": _softmax_operator,
 }

@@ -1,18 +1,18 @@
 """torch's ATen operators, in terms of lowering's rewrites.
 
 Each function takes the operator's arguments as torch passes them, with a lowering value for each tensor. It gives a
-value, or a list for several results, where a function stands for one that costs time and is seldom used. The caller
-gives each result torch's shape and type.
+value, or a list of them if the operator has several results. A result that is costly and seldom read may be given as a
+function that makes it. The caller gives each result torch's shape and type.
 """
 
 from typing import Any
 
-from bridge.builder.recorder.aten import along_axes, arithmetic, layers, recurrent
+from bridge.builder.recorder.aten import along_axes, arithmetic, images, layers, recurrent
 from bridge.builder.recorder.aten.moves import MOVES, any_computed, moved, only_moves, run_in_torch
 from bridge.builder.recorder.torch_internals import AtenOperator
 from bridge.lowering.graph import NoFormError
 
-_REWRITES = arithmetic.REWRITES | layers.REWRITES | along_axes.REWRITES | recurrent.REWRITES
+_REWRITES = arithmetic.REWRITES | layers.REWRITES | images.REWRITES | along_axes.REWRITES | recurrent.REWRITES
 
 
 def has_rewrite(name: str) -> bool:

@@ -11,44 +11,40 @@ from bridge.lowering.graph import NoFormError
 from bridge.lowering.rewrites import elementwise, logic
 from bridge.lowering.rewrites.elementwise import add, divide, multiply, negate, subtract
 from bridge.lowering.rewrites.table import onnx_operator
-from bridge.lowering.values import (
-    Value,
-    View,
-    broadcast,
-    concatenate,
-    move_axis,
-    retype,
-    stack,
-)
+from bridge.lowering.values import Value, View, as_value, broadcast, concatenate, retype, stack
 
 
 def _same_as(op: str) -> Callable[..., Any]:
+    """The rewrite of an operator that takes the same inputs as ONNX's `op`."""
     return functools.partial(onnx_operator, op)
 
 
 def _add(a: Value, b: Value | float, alpha: float = 1) -> Value:
-    total = add(a, b if alpha == 1 else multiply(b, alpha))
+    if alpha != 1:
+        b = multiply(b, alpha)
+    total = add(a, b)
     # Two booleans add up to 2, which the cast to the result's type must see.
     return retype(total, np.int64) if total.dtype.kind == "b" else total
 
 
 def _subtract(a: Value | float, b: Value | float, alpha: float = 1) -> Value:
-    return subtract(a, b if alpha == 1 else multiply(b, alpha))
+    if alpha != 1:
+        b = multiply(b, alpha)
+    return subtract(a, b)
 
 
 def _divide(a: Value, b: Value | float, rounding_mode: str | None = None) -> Value:
+    quotient = divide(a, b)
     if rounding_mode == "trunc":
-        return elementwise.truncate(divide(a, b))
-    return elementwise.floor(divide(a, b)) if rounding_mode == "floor" else divide(a, b)
+        return elementwise.truncate(quotient)
+    if rounding_mode == "floor":
+        return elementwise.floor(quotient)
+    return quotient
 
 
 def _round(x: Value, decimals: int = 0) -> Value:
-    return divide(onnx_operator("Round", multiply(x, 10.0**decimals)), 10.0**decimals)
-
-
-def _clamp(x: Value, low: Value | float | None = None, high: Value | float | None = None) -> Value:
-    clamped: Value = onnx_operator("Clip", x, low, high)
-    return clamped
+    scale = 10.0**decimals
+    return divide(onnx_operator("Round", multiply(x, scale)), scale)
 
 
 def _elu(x: Value, alpha: float = 1.0, scale: float = 1.0, input_scale: float = 1.0) -> Any:
@@ -68,12 +64,17 @@ def _softplus(x: Value, beta: float = 1.0, threshold: float = 20.0) -> Value:
 
 
 def _logical(op: str) -> Callable[..., Any]:
-    return lambda *operands: onnx_operator(
-        op, *(logic.cast(np.asarray(x) if np.isscalar(x) else x, np.dtype(bool)) for x in operands)
-    )
+    """The rewrite of a logical operator, which takes any value other than zero as true."""
+
+    def rewrite(*operands: Value | float) -> Any:
+        return onnx_operator(op, *map(logic.as_bool, operands))
+
+    return rewrite
 
 
 def _bitwise(op: str) -> Callable[..., Any]:
+    """The rewrite of `&`, `|`, `^` or `~`. On booleans, they are the logical operators."""
+
     def rewrite(*operands: Any) -> Any:
         if any(isinstance(x, View) and x.dtype.kind != "b" for x in operands):
             raise NoFormError("works on the bits of integers, but only booleans have a portable form")
@@ -83,26 +84,30 @@ def _bitwise(op: str) -> Callable[..., Any]:
 
 
 def _fill(target: Value, value: Value | float, *_: Any) -> Value:
-    return broadcast(value if isinstance(value, View) else np.asarray(value), target.shape)
+    return broadcast(as_value(value), target.shape)
 
 
 def _masked_fill(x: Value, mask: Value, value: Value | float) -> Value:
-    return logic.where(mask, value if isinstance(value, View) else np.asarray(value).astype(x.dtype), x)
+    if not isinstance(value, View):
+        value = np.asarray(value).astype(x.dtype)
+    return logic.where(mask, value, x)
 
 
+# torch's name for each of these ONNX operators is the same, in lower case.
 _SAME_NAME = (
     "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor Log Mish Mul Neg Pow Reciprocal Relu Sigmoid "
     "Sign Sin Sinh Sqrt Tan Tanh IsInf IsNaN"
 )
 REWRITES: dict[str, Callable[..., Any]] = {
     **{op.lower(): _same_as(op) for op in _SAME_NAME.split()},
+    # Copies.
     "_to_copy": lambda x, **_: x,
     "clone": lambda x, **_: x,
     "copy": _fill,
     "fill": _fill,
     "zero": lambda x: _fill(x, 0),
     "cat": lambda parts, dim=0: concatenate(parts, dim),
-    "stack": lambda parts, dim=0: move_axis(stack(parts), 0, dim),
+    "stack": stack,
     # Arithmetic.
     "add": _add,
     "sub": _subtract,
@@ -123,7 +128,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "erfc": lambda x: subtract(1.0, onnx_operator("Erf", x)),
     "maximum": elementwise.maximum,
     "minimum": elementwise.minimum,
-    "clamp": _clamp,
+    "clamp": elementwise.clip,
     "clamp_max": elementwise.minimum,
     "clamp_min": elementwise.maximum,
     # Activations.
@@ -133,7 +138,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "gelu": lambda x, approximate="none": onnx_operator("Gelu", x, approximate=approximate),
     "hardsigmoid": lambda x: onnx_operator("HardSigmoid", x, alpha=1 / 6),
     "hardswish": _same_as("HardSwish"),
-    "hardtanh": lambda x, low=-1.0, high=1.0: _clamp(x, low, high),
+    "hardtanh": lambda x, low=-1.0, high=1.0: elementwise.clip(x, low, high),
     "leaky_relu": lambda x, slope=0.01: onnx_operator("LeakyRelu", x, alpha=float(slope)),
     "log_sigmoid": lambda x: negate(onnx_operator("Softplus", negate(x))),
     "silu": _same_as("Swish"),
@@ -147,8 +152,14 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "ge": _same_as("GreaterOrEqual"),
     "lt": _same_as("Less"),
     "le": _same_as("LessOrEqual"),
-    **{f"logical_{op.lower()}": _logical(op) for op in ("And", "Not", "Or", "Xor")},
-    **{f"bitwise_{op.lower()}": _bitwise(op) for op in ("And", "Not", "Or", "Xor")},
+    "logical_and": _logical("And"),
+    "logical_not": _logical("Not"),
+    "logical_or": _logical("Or"),
+    "logical_xor": _logical("Xor"),
+    "bitwise_and": _bitwise("And"),
+    "bitwise_not": _bitwise("Not"),
+    "bitwise_or": _bitwise("Or"),
+    "bitwise_xor": _bitwise("Xor"),
     "masked_fill": _masked_fill,
     "where": _same_as("Where"),
 }
