@@ -1,5 +1,6 @@
 """Unity's own action mask in the place of a sensor, for a policy that reads the mask as an observation."""
 
+import contextlib
 from collections.abc import Sequence
 
 import torch
@@ -38,12 +39,13 @@ def observation_adapter(inputs: Sequence[Input], sensors: Sequence[Observation] 
         return ObservationAdapter(inputs, sensors)
     mask = inputs[mask_index]
     if sensors is None:
-        is_sensor = mask.action_mask == "sensor"
-    elif any(sensor.key == mask.key and not sensor.ignore for sensor in sensors):
-        is_sensor = True
+        has_sensor = mask.action_mask == "sensor"
     else:
-        try:
-            return ObservationAdapter(inputs, sensors)
-        except InputError:
-            is_sensor = False
-    return ObservationAdapter(inputs, sensors) if is_sensor else UnityMaskAdapter(inputs, sensors, mask_index)
+        has_sensor = any(sensor.key == mask.key and not sensor.ignore for sensor in sensors)
+        if not has_sensor:
+            # A sensor without that key may be the mask all the same, if the sensors fit the inputs with it.
+            with contextlib.suppress(InputError):
+                return ObservationAdapter(inputs, sensors)
+    if has_sensor:
+        return ObservationAdapter(inputs, sensors)
+    return UnityMaskAdapter(inputs, sensors, mask_index)

@@ -48,7 +48,10 @@ def doubt_numbered_keys(sensors: Sequence[Observation]) -> list[Finding]:
 
 
 def _in_unity_order(indices: list[int], inputs: Sequence[Input]) -> list[int]:
-    """Keys such as `obs_10` or `10` name Unity's own sensors, and a Dict space sorts them as text."""
+    """`indices` in the order of their keys' numbers, if all the keys are such as `obs_10` or `10`.
+
+    Those name Unity's own sensors, and a Dict space sorts them as text.
+    """
     numbers = {}
     for index in indices:
         match = _NUMBERED.fullmatch(inputs[index].key)
@@ -141,7 +144,7 @@ def _is_in_a_dict(policy_input: Input) -> bool:
 
 
 def _sorted_by_place(used: list[int], sensors: Sequence[Observation]) -> list[int]:
-    """The pieces of one flat observation. Keys, if given, are their places in it."""
+    """Order the sensors that are pieces of one flat observation. Keys, if given, are their places in it."""
     keys = [sensors[index].key for index in used]
     if len(used) == 1 or not any(keys):
         return used
@@ -195,6 +198,7 @@ def _link_in_order(
 
 
 def _ending_within(indices: list[int], ends: list[int], start: int, end: int) -> tuple[int, ...]:
+    """Those of `indices` whose values, which stop at `ends`, lie between `start` and `end` of the flat observation."""
     return tuple(index for index, own_end in zip(indices, ends, strict=True) if start < own_end <= end)
 
 

@@ -97,6 +97,7 @@ def group_branches(policy_branches: Sequence[int], agent_branches: Sequence[int]
 
 
 def _is_highest(scores: Tensor) -> Tensor:
+    """One at each row's highest scores, and zero elsewhere."""
     return torch.sign(scores - scores.amax(1, keepdim=True)) + 1
 
 

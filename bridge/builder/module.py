@@ -43,7 +43,8 @@ class ContractModule(nn.Module):
         super().__init__()
         self.policy = policy
         self.network = policy.network
-        self.observations = observation_adapter(_with_layouts(policy.inputs, observations or ()), observations)
+        inputs = _with_layouts(policy.inputs, observations or ())
+        self.observations = observation_adapter(inputs, observations)
         self.actions = ActionAdapter(
             policy.heads, actions or AgentActions.model_construct(), deterministic=deterministic
         )

@@ -100,6 +100,7 @@ class ObservationAdapter(nn.Module):
         return within_bounds(values, *self.bounds[index]).astype(np.float32)
 
     def _make_indices_legal(self, link: SensorLink, flat: list[Array], random: np.random.Generator) -> None:
+        """Put random indices, or their one-hots, in those columns of the sensors' `flat` values that feed indices."""
         if any(self.sensors[index].categories for index in link.sensors):
             return
         joined = np.concatenate([flat[index] for index in link.sensors], 1)
@@ -135,6 +136,7 @@ class ObservationAdapter(nn.Module):
         return link.one_hot and not self._passes_indices(link)
 
     def _sensor_step(self, index: int, link: SensorLink) -> nn.Module:
+        """What turns one sensor's values into its share of the link's inputs."""
         sensor = self.sensors[index]
         name = f"observations[{index}]"
         if len(sensor.shape) == 3 and not sensor.categories:
@@ -143,7 +145,9 @@ class ObservationAdapter(nn.Module):
             raise InputError(f"{name} has `range` or `layout`, which only an image, [C, H, W], takes. Remove the key.")
         if sensor.categories and sensor.shape != (len(sensor.categories),):
             raise InputError(f"{name}.categories needs one size for each of the sensor's values. Correct either.")
-        if len(sensor.shape) == 2 == len(self._input(link).shape) and sensor.shape[1] != self._input(link).shape[1]:
+        input_shape = self._input(link).shape
+        are_buffers = len(sensor.shape) == 2 and len(input_shape) == 2
+        if are_buffers and sensor.shape[1] != input_shape[1]:
             raise ObservationMismatchError(
                 f"{name} is {list(sensor.shape)}, but the policy reads {self._input(link)}. Correct the shape."
             )
@@ -152,6 +156,7 @@ class ObservationAdapter(nn.Module):
         return nn.Identity()
 
     def _image_step(self, index: int, link: SensorLink) -> nn.Module:
+        """What gives an image sensor the pixel order and range of training. Warns of whatever it assumes."""
         sensor, one = self.sensors[index], self._input(link)
         name = f"observations[{index}]"
         steps = nn.Sequential()
@@ -165,7 +170,8 @@ class ObservationAdapter(nn.Module):
         elif sensor.layout == "hwc":
             steps.append(Permute(1, 2, 0))
         known = sensor.range or one.pixel_range
-        low, high = self.pixel_ranges[index] = known or (0.0, 1.0)
+        low, high = known or (0.0, 1.0)
+        self.pixel_ranges[index] = (low, high)
         self.layouts[index] = sensor.layout or one.layout or "chw"
         if sensor.layout is None and one.layout_guessed and len(set(one.shape)) == 1 and one.size > 1:
             message = (
@@ -211,6 +217,7 @@ class _OneHotsToIndices(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         indices = []
-        for (size, count), part in zip(self.runs, split(x, [size * count for size, count in self.runs]), strict=True):
+        parts = split(x, [size * count for size, count in self.runs])
+        for (size, count), part in zip(self.runs, parts, strict=True):
             indices.append(part.reshape(-1, count, size) @ torch.arange(size, dtype=x.dtype))
         return join(indices)

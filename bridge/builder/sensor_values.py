@@ -54,9 +54,9 @@ def sensor_bounds(adapter: "ObservationAdapter") -> dict[int, tuple[Array, Array
                 continue
             low, high, whole = sensed[index]
             if sensor.low is not None:
-                low = _given(sensor.low, sensor.shape, f"observations[{index}].low")
+                low = _profile_bound(sensor.low, sensor.shape, f"observations[{index}].low")
             if sensor.high is not None:
-                high = _given(sensor.high, sensor.shape, f"observations[{index}].high")
+                high = _profile_bound(sensor.high, sensor.shape, f"observations[{index}].high")
             if np.isfinite(low).any() or np.isfinite(high).any():
                 bounds[index] = (low, high, whole == 1)
     return bounds
@@ -84,7 +84,8 @@ def _split_among_sensors(adapter: "ObservationAdapter", link: SensorLink, inputs
     return np.split(np.concatenate(parts, 1), np.cumsum(widths)[:-1], 1)
 
 
-def _given(values: float | Sequence[float], shape: tuple[int, ...], setting: str) -> Array:
+def _profile_bound(values: float | Sequence[float], shape: tuple[int, ...], setting: str) -> Array:
+    """A bound from the profile, in the sensor's `shape`."""
     flat = np.ravel(values)
     if len(flat) not in (1, math.prod(shape)):
         raise InputError(f"{setting} has {len(flat)} values. Give one, or one for each of the sensor's.")

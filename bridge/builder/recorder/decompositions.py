@@ -28,7 +28,9 @@ def _attention(
     if enable_gqa:
         key = key.repeat_interleave(query.shape[-3] // key.shape[-3], -3)
         value = value.repeat_interleave(query.shape[-3] // value.shape[-3], -3)
-    scores = (query * (query.shape[-1] ** -0.5 if scale is None else scale)) @ key.transpose(-1, -2)
+    if scale is None:
+        scale = query.shape[-1] ** -0.5
+    scores = (query * scale) @ key.transpose(-1, -2)
     if is_causal:
         attn_mask = torch.ones(scores.shape[-2:], dtype=torch.bool).tril()
     if attn_mask is None:
@@ -62,38 +64,63 @@ def _fused_attention(
     projected = []
     for x, weight, bias in zip((query, key, value), in_weight.chunk(3), in_bias.chunk(3), strict=True):
         projected.append(torch.unflatten(functional.linear(x, weight, bias), -1, (heads, -1)).transpose(1, 2))
-    scores = (projected[0] * (width // heads) ** -0.5) @ projected[1].transpose(-1, -2)
+    query, key, value = projected  # Each is [batch, heads, entities, width // heads].
+    scores = (query * (width // heads) ** -0.5) @ key.transpose(-1, -2)
     if mask is not None:
         is_padding_mask = mask_type == 1
-        scores = scores.masked_fill((mask[:, None, None] if is_padding_mask else mask).bool(), -math.inf)
+        if is_padding_mask:
+            mask = mask[:, None, None]
+        scores = scores.masked_fill(mask.bool(), -math.inf)
     weights = scores.softmax(-1)
-    mixed = functional.linear((weights @ projected[2]).transpose(1, 2).flatten(2), out_weight, out_bias)
-    return mixed, weights.mean(1) if average_weights else weights
+    mixed = functional.linear((weights @ value).transpose(1, 2).flatten(2), out_weight, out_bias)
+    if average_weights:
+        weights = weights.mean(1)
+    return mixed, weights
 
 
-def _fused_encoder_layer(x: Tensor, width: int, heads: int, *rest: Any) -> Tensor:
-    """The same for nn.TransformerEncoderLayer."""
-    attention_weights = rest[:4]
-    use_gelu, norm_first, epsilon = rest[4:7]
-    first_norm, second_norm, first_linear, second_linear = rest[7:9], rest[9:11], rest[11:13], rest[13:15]
-    mask, mask_type = (*rest[15:], None, None)[:2]
+def _fused_encoder_layer(
+    x: Tensor,
+    width: int,
+    heads: int,
+    in_weight: Tensor,
+    in_bias: Tensor,
+    out_weight: Tensor,
+    out_bias: Tensor,
+    use_gelu: bool,
+    norm_first: bool,
+    epsilon: float,
+    norm1_weight: Tensor,
+    norm1_bias: Tensor,
+    norm2_weight: Tensor,
+    norm2_bias: Tensor,
+    linear1_weight: Tensor,
+    linear1_bias: Tensor,
+    linear2_weight: Tensor,
+    linear2_bias: Tensor,
+    mask: Tensor | None = None,
+    mask_type: int | None = None,
+) -> Tensor:
+    """The inference path of nn.TransformerEncoderLayer, which TorchScript takes too."""
 
     def attend(x: Tensor) -> Tensor:
-        in_weight, in_bias, out_weight, out_bias = attention_weights
-        return _fused_attention(
+        mixed, _ = _fused_attention(
             x, x, x, width, heads, in_weight, in_bias, out_weight, out_bias, mask, mask_type=mask_type
-        )[0]
+        )
+        return mixed
 
     def feed_forward(x: Tensor) -> Tensor:
-        hidden = functional.linear(x, *first_linear)
-        return functional.linear(functional.gelu(hidden) if use_gelu else hidden.relu(), *second_linear)
+        hidden = functional.linear(x, linear1_weight, linear1_bias)
+        hidden = functional.gelu(hidden) if use_gelu else hidden.relu()
+        return functional.linear(hidden, linear2_weight, linear2_bias)
 
-    for block, (scale, shift) in ((attend, first_norm), (feed_forward, second_norm)):
-        if norm_first:
-            x = x + block(functional.layer_norm(x, [width], scale, shift, epsilon))
-        else:
-            x = functional.layer_norm(x + block(x), [width], scale, shift, epsilon)
-    return x
+    def norm(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        return functional.layer_norm(x, [width], weight, bias, epsilon)
+
+    if norm_first:
+        x = x + attend(norm(x, norm1_weight, norm1_bias))
+        return x + feed_forward(norm(x, norm2_weight, norm2_bias))
+    x = norm(x + attend(x), norm1_weight, norm1_bias)
+    return norm(x + feed_forward(x), norm2_weight, norm2_bias)
 
 
 def _rrelu(x: Tensor, lower: float = 1 / 8, upper: float = 1 / 3, training: bool = False, *_: Any) -> Tensor:

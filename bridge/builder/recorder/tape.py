@@ -105,7 +105,7 @@ def record(module: nn.Module, inputs: Sequence[Tensor]) -> Tape:
         ) from error
     recorder.tape.outputs = [recorder.describe(tensor) for tensor in outputs]
     for read in recorder.script_reads:
-        if not read.is_condition or not _only_checks(module, inputs, read.index):
+        if not read.is_condition or not _is_assertion(module, inputs, read.index):
             raise UnsupportedError(
                 f"The TorchScript code in {read.place} branches on the observations, or turns them into plain numbers, "
                 "so the graph would always do the same. Compute both sides and choose with torch.where.",
@@ -119,7 +119,7 @@ def _run_recorded(module: nn.Module, inputs: Sequence[Tensor], mode: DispatchMod
         return module(*inputs)
 
 
-def _only_checks(module: nn.Module, inputs: Sequence[Tensor], index: int) -> bool:
+def _is_assertion(module: nn.Module, inputs: Sequence[Tensor], index: int) -> bool:
     """Whether a condition in TorchScript is an assertion, which the graph can do without: its other side raises."""
     try:
         _run_recorded(module, [tensor.clone() for tensor in inputs], _ConditionFlipper(index))
@@ -141,6 +141,8 @@ class _ScriptRead:
 
 @dataclass(frozen=True)
 class _OperatorFacts:
+    """What the recorder asks of an operator. `written` is the position and name of each argument that it writes to."""
+
     name: str
     is_composite: bool
     is_view: bool
@@ -209,15 +211,16 @@ class _Recorder(DispatchMode):
         if not isinstance(value, Tensor):
             return value
         if value.layout != torch.strided:
-            return ConstantTensor(_numbers(value.to_dense()))
+            return ConstantTensor(_to_numpy(value.to_dense()))
         storage = value.untyped_storage()
         if storage in self._computed:
             return _window(value, self._computed[storage])
-        constant = ConstantTensor(_numbers(value))
+        constant = ConstantTensor(_to_numpy(value))
         self._constants.setdefault(storage, []).append(constant)
         return constant
 
     def mark_computed(self, tensor: Tensor) -> StorageWindow:
+        """Note that the storage of `tensor` now holds something that depends on the inputs."""
         storage = tensor.untyped_storage()
         computed = self._computed.setdefault(storage, ComputedStorage(0))
         computed.size = max(computed.size, storage.nbytes() // tensor.element_size())  # `out=` can grow a storage.
@@ -238,6 +241,7 @@ class _Recorder(DispatchMode):
     def _record(
         self, operator: AtenOperator, args: tuple[Any, ...], kwargs: dict[str, Any], reads: list[ComputedStorage]
     ) -> Any:
+        """Run `operator`, and add it to the tape."""
         facts = _facts(operator)
         described_args = self.describe(args)
         described_kwargs = {key: self.describe(value) for key, value in kwargs.items()}
@@ -246,9 +250,11 @@ class _Recorder(DispatchMode):
         for tensor in written:
             if tensor.untyped_storage() not in self._computed:
                 whole = tensor.as_strided([tensor.untyped_storage().nbytes() // tensor.element_size()], [1], 0)
-                self.mark_computed(tensor).storage.initial = _numbers(whole).copy()
+                self.mark_computed(tensor).storage.initial = _to_numpy(whole).copy()
         results = operator(*args, **kwargs)
-        windows = [self.mark_computed(tensor) for tensor in list(_tensors_in([results])) or written]
+        # Some operators that work in place return nothing.
+        result_tensors = list(_tensors_in([results])) or written
+        windows = [self.mark_computed(tensor) for tensor in result_tensors]
         called = _facts(self._open[0]).name if self._open else facts.name
         label = f"{called} in {self._places.current()}"
         self.tape.calls.append(
@@ -306,7 +312,9 @@ def _tensors_in(values: Sequence[Any]) -> Iterator[Tensor]:
 
 
 def _written_tensors(facts: _OperatorFacts, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Tensor]:
-    values = [args[position] if position < len(args) else kwargs.get(name) for position, name in facts.written]
+    values = []
+    for position, name in facts.written:
+        values.append(args[position] if position < len(args) else kwargs.get(name))
     return list(_tensors_in(values))
 
 
@@ -315,7 +323,7 @@ def _window(tensor: Tensor, storage: ComputedStorage) -> StorageWindow:
     return StorageWindow(storage, offset, tuple(tensor.shape), tensor.stride(), _numpy_type(tensor.dtype))
 
 
-def _numbers(tensor: Tensor) -> Array:
+def _to_numpy(tensor: Tensor) -> Array:
     if tensor.dtype in (torch.float16, torch.bfloat16):
         tensor = tensor.float()
     if not tensor.numel():
@@ -325,4 +333,4 @@ def _numbers(tensor: Tensor) -> Array:
 
 @functools.cache
 def _numpy_type(dtype: torch.dtype) -> np.dtype[Any]:
-    return _numbers(torch.empty(0, dtype=dtype)).dtype
+    return _to_numpy(torch.empty(0, dtype=dtype)).dtype
