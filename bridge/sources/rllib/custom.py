@@ -16,12 +16,12 @@ from bridge.profile import Source
 from bridge.sources.rllib.actions import LogStd, parameter_count
 from bridge.sources.rllib.adapters import ModelV2Adapter, ModelV2Trunk, RLModuleAdapter
 from bridge.sources.rllib.distributions import SQUASHED_GAUSSIAN, distribution_of
+from bridge.sources.rllib.new_files import MODULE_FAMILIES
 from bridge.sources.rllib.observations import Preprocessing
 from bridge.sources.rllib.old_network import actor_weights, old_network
 from bridge.sources.rllib.saved import RllibPolicy
 from bridge.sources.user_code import call_user_code, fill, gym_space, imported, revive, undisturbed
 
-_STOCK_ALGORITHMS = ("ppo", "appo", "impala", "marwil", "bc", "sac", "cql", "tqc", "dqn")
 # A learner's module has target networks, which a new one lacks.
 _TARGET_NETWORKS = ("_old_", "_target_", "target_")
 # What the old stack wraps round a custom model.
@@ -120,7 +120,7 @@ def _stock_module_class(saved: RllibPolicy, source: Source) -> Any:
             "class, and import the catalog in its file."
         )
     algorithm = saved.module_class.split(".")[3]
-    if algorithm in _STOCK_ALGORITHMS:
+    if algorithm in MODULE_FAMILIES:
         package = call_user_code(importlib.import_module, f"ray.rllib.algorithms.{algorithm}")
         config = getattr(package, f"{algorithm.upper()}Config")()
         return config.framework("torch").get_default_rl_module_spec().module_class

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from bridge.checkpoints.spaces import Box, flat_size, leaves
 from bridge.errors import InputError
 from bridge.policy.network import join
-from bridge.sources.rllib.saved import RllibPolicy, as_dict, name_of
+from bridge.sources.rllib.saved import RllibPolicy, as_dict, dotted_name
 
 # These add a reward, and leave the action to their `sub_exploration`.
 _INTRINSIC_REWARDS = ("Curiosity", "RE3")
@@ -79,7 +79,7 @@ def apply_exploration(saved: RllibPolicy, *, deterministic: bool) -> None:
 
 def _type_name(config: dict[str, object], default: str) -> str:
     """One of RLlib's own classes by its short name, and any other in full."""
-    name = name_of(config.get("type") or default)
+    name = dotted_name(config.get("type") or default)
     short_name = name.rpartition(".")[2]
     if name.startswith("ray.rllib."):
         return short_name

@@ -13,7 +13,7 @@ from bridge.messages import BLANK
 from bridge.policy.constants import Constants
 from bridge.policy.layers import Conv, Linear, PReLU, activation
 from bridge.policy.weights import Weights
-from bridge.sources.rllib.saved import RllibPolicy, name_of
+from bridge.sources.rllib.saved import RllibPolicy, dotted_name
 
 CONV_FILTERS_FORM = "depth, kernel and stride of each, as in [[16, [8, 8], 4], [32, [4, 4], 2]]"
 NOISY_LAYERS = "the noisy layers use their mean weights, without noise"
@@ -82,7 +82,7 @@ class ExpectedQValues(nn.Module):
 def activation_of(saved: RllibPolicy, kind: str, place: Weights) -> nn.Module:
     """The model config's `<kind>_activation`. `place` is where its own weights are, if it has any."""
     value = saved.model_config.get(f"{kind}_activation", _DEFAULT_ACTIVATIONS[kind])
-    name = name_of(value)
+    name = dotted_name(value)
     if not (value is None or isinstance(value, str) or name.startswith("torch.nn.modules.")):
         raise MissingKeyError(
             f"{saved.label} has code ({name}) as its {kind}_activation, and code is not run from a checkpoint.",

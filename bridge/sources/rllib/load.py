@@ -11,7 +11,8 @@ from bridge.profile import Profile, Source
 from bridge.sources.rllib.assemble import apply_profile, assemble
 from bridge.sources.rllib.custom import custom_network
 from bridge.sources.rllib.exploration import apply_exploration
-from bridge.sources.rllib.find import RllibCheckpoint, locate, policy_paths, ray_version
+from bridge.sources.rllib.find import locate, policy_paths, ray_version
+from bridge.sources.rllib.layouts import RllibCheckpoint
 from bridge.sources.rllib.masks import ExampleMaskNetwork, inside_example, is_masking_example
 from bridge.sources.rllib.new_files import read_new
 from bridge.sources.rllib.new_network import new_network

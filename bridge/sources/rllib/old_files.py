@@ -10,8 +10,9 @@ from bridge.checkpoints.spaces import CompositeSpace, DiscreteSpace, Space, flat
 from bridge.errors import MissingKeyError, UnsupportedError
 from bridge.policy.weights import Weights
 from bridge.profile import Source
-from bridge.sources.rllib.encoded import FILTER_EPSILON, read_algorithm_state, read_filter, read_state_file, space_of
-from bridge.sources.rllib.find import RllibCheckpoint, incomplete, parse_version, ray_version, state_file
+from bridge.sources.rllib.filters import FILTER_EPSILON, read_filter
+from bridge.sources.rllib.find import parse_version, ray_version
+from bridge.sources.rllib.layouts import RllibCheckpoint, incomplete, state_file
 from bridge.sources.rllib.masks import is_masking_example
 from bridge.sources.rllib.saved import (
     LATEST,
@@ -21,9 +22,11 @@ from bridge.sources.rllib.saved import (
     Preprocessor,
     RllibPolicy,
     as_dict,
-    name_of,
+    dotted_name,
     plain_config,
 )
+from bridge.sources.rllib.spaces import space_of
+from bridge.sources.rllib.state_files import read_algorithm_state, read_state_file
 from bridge.sources.rllib.tensorflow import to_torch_weights
 
 _POLICY = re.compile(r"(?:Async)?([A-Za-z0-9]+?)(?:Torch|TF[12]?)Policy(?:_eager|_traced)*")
@@ -44,7 +47,7 @@ _FAMILIES: dict[str, AlgorithmFamily] = {
 }
 _FILTERS = ("MeanStdObservationFilterAgentConnector", "ConcurrentMeanStdObservationFilterAgentConnector")
 # These change neither the observation that the network reads nor the action.
-_PLUMBING = (
+_PASS_THROUGH = (
     "ClipRewardAgentConnector",
     "ConvertToNumpyConnector",
     "EnvSamplingAgentConnector",
@@ -90,7 +93,7 @@ def read_old(checkpoint: RllibCheckpoint, name: str, file: Path, source: Source)
 
 def family_of(policy_class: Any, label: str) -> tuple[str, AlgorithmFamily]:
     """The algorithm's name and family. RLlib builds some of its policy classes at run time, so only names tell."""
-    module, _, name = name_of(policy_class).rpartition(".")
+    module, _, name = dotted_name(policy_class).rpartition(".")
     stock = _POLICY.fullmatch(name)
     by_value = isinstance(policy_class, Record) and policy_class.args is not None
     could_be_rllibs = by_value or not module or "ray.rllib." in module
@@ -157,7 +160,7 @@ def describe_policy(
         version=version,
         normalize_actions=bool(config["normalize_actions"]),
         clip_actions=bool(config["clip_actions"]),
-        custom_class=name_of(model["custom_model"]) if model.get("custom_model") else "",
+        custom_class=dotted_name(model["custom_model"]) if model.get("custom_model") else "",
     )
 
 
@@ -220,7 +223,7 @@ def _apply_connectors(saved: RllibPolicy, connectors: list[tuple[str, Any]]) -> 
             saved.normalize_actions = True
         elif name == "ClipActionsConnector":
             saved.clip_actions = True
-        elif name not in _PLUMBING:
+        elif name not in _PASS_THROUGH:
             raise UnsupportedError(
                 f"{saved.label} lists the connector {name}, and what that does to observations or actions cannot be "
                 "rebuilt. Train without it, and do its work in the game.",

@@ -95,7 +95,7 @@ class RllibPolicy:
             self.facts.append(fact)
 
 
-def name_of(value: Any) -> str:
+def dotted_name(value: Any) -> str:
     """The name of what a config gives as a class or as a string, such as a model. JSON has a class as printed."""
     return class_name(value) or str(value).removeprefix("<class '").removesuffix("'>")
 

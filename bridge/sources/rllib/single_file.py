@@ -17,8 +17,9 @@ from bridge.files import link_chain, read_json
 from bridge.files.tracking import find
 from bridge.profile import Profile
 from bridge.sources.questions import Questions
-from bridge.sources.rllib.encoded import FILTER_EPSILON
-from bridge.sources.rllib.find import RllibCheckpoint, parse_version, read_worker, too_old
+from bridge.sources.rllib.filters import FILTER_EPSILON
+from bridge.sources.rllib.find import parse_version, read_worker, too_old
+from bridge.sources.rllib.layouts import RllibCheckpoint
 from bridge.sources.rllib.old_files import apply_config, describe_policy, family_of, policy_weights
 from bridge.sources.rllib.saved import AlgorithmFamily, RllibPolicy, as_dict, plain_config
 from bridge.sources.rllib.space_text import parse_space

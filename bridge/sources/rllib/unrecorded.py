@@ -15,10 +15,10 @@ from bridge.checkpoints.spaces import Box, DiscreteSpace, Space, flat_size
 from bridge.messages import BLANK
 from bridge.profile import Observation, Profile
 from bridge.sources.questions import Questions
-from bridge.sources.rllib.encoded import space_of
 from bridge.sources.rllib.layers import CONV_FILTERS_FORM
 from bridge.sources.rllib.old_network import output_width
 from bridge.sources.rllib.saved import AlgorithmFamily, RllibPolicy, as_dict
+from bridge.sources.rllib.spaces import space_of
 
 _STOCK_TORCH_WEIGHT = re.compile(
     r"_hidden_layers\.|_logits|_convs\.|_value_branch|_append_free_log_std|lstm\.|advantage_module\.|value_module\."

@@ -5,7 +5,7 @@ import pytest
 
 import bridge
 from bridge.errors import InputError, MissingKeyError
-from bridge.sources.rllib.find import MODULES
+from bridge.sources.rllib.layouts import MODULES
 from tests.paths import CASES
 from tests.sources.rllib.playing import assert_plays, codes
 from tests.sources.rllib.training import BOUNDED, Replay, box, configure, new_algorithm, recorded, without_ray
