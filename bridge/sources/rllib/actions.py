@@ -1,5 +1,6 @@
 """RLlib's action distributions, and what it does to an action on its way to the environment."""
 
+import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
@@ -32,10 +33,15 @@ def action_heads(saved: RllibPolicy, log_std: LogStd, *, sac_tanh: bool | None) 
     has_names = not all(key.replace(".", "").isdigit() for key in spaces)
     if isinstance(saved.action_space, CompositeSpace) and has_names:
         saved.add_fact(f"actions are in the order {', '.join(spaces)}")
-    heads = tuple(_head(space, saved, log_std, sac_tanh) for space in spaces.values() if flat_size(space))
+    heads: list[Head] = []
+    for space in spaces.values():
+        if isinstance(space, DiscreteSpace):
+            heads.append(Discrete(space.sizes, samples=saved.samples))
+        elif flat_size(space):
+            heads.append(_continuous_head(space, saved, log_std, sac_tanh=sac_tanh))
     if not heads:
         raise UnsupportedError(f"{saved.label} has an action space with no actions in it. Train with at least one.")
-    return heads
+    return tuple(heads)
 
 
 def parameter_count(saved: RllibPolicy) -> int:
@@ -60,27 +66,28 @@ def initial_action(saved: RllibPolicy) -> Tensor:
     return torch.cat(parts)
 
 
-def _head(space: Leaf, saved: RllibPolicy, log_std: LogStd, sac_tanh: bool | None) -> Head:
-    if isinstance(space, DiscreteSpace):
-        return Discrete(space.sizes, samples=saved.samples)
+def _continuous_head(space: Leaf, saved: RllibPolicy, log_std: LogStd, *, sac_tanh: bool | None) -> Continuous:
     if not isinstance(space, Box) or space.dtype.kind != "f":
         kind = "Box of whole numbers" if isinstance(space, Box) else "MultiBinary space"
         raise UnsupportedError(f"{saved.label} acts in a {kind}, which we do not rebuild. Train with MultiDiscrete.")
     low, high = space.low.ravel(), space.high.ravel()
-    mapping = _mapping(space, saved)
-    values: Tensor | Literal["head"] = "head" if log_std.values is None else log_std.values
+    head = Continuous(low.size, mapping=_mapping(space, saved), bounds=(low, high))
     # The old stack squashes only when it rescales.
     squashes = saved.family == "sac" and (saved.stack == "new" or saved.normalize_actions)
+    if squashes:
+        head = dataclasses.replace(head, squash=nn.Tanh())
     if not saved.samples:
-        squash = nn.Tanh() if squashes else nn.Identity()
-        return Continuous(low.size, squash=squash, mapping=mapping, bounds=(low, high))
+        return head
+
+    values: Tensor | Literal["head"] = "head" if log_std.values is None else log_std.values
     if not squashes:
-        return Continuous(low.size, values, log_std.limits, mapping=mapping, bounds=(low, high))
+        return dataclasses.replace(head, log_std=values, log_std_range=log_std.limits)
     limits = _SAC_LOG_STD_RANGE_BEFORE_1_4 if saved.version < (1, 4) else _SAC_LOG_STD_RANGE
-    return Continuous(low.size, values, limits, nn.Tanh(), _greedy_squash(saved, sac_tanh), mapping, (low, high))
+    greedy_squash = _greedy_squash(saved, sac_tanh=sac_tanh)
+    return dataclasses.replace(head, log_std=values, log_std_range=limits, greedy_squash=greedy_squash)
 
 
-def _greedy_squash(saved: RllibPolicy, sac_tanh: bool | None) -> nn.Module | None:
+def _greedy_squash(saved: RllibPolicy, *, sac_tanh: bool | None) -> nn.Module | None:
     """What SAC's greedy action passes through in place of tanh, if it differs from the samples."""
     if saved.stack == "old" or sac_tanh:
         saved.add_fact("actions pass through tanh")
@@ -97,13 +104,13 @@ def _greedy_squash(saved: RllibPolicy, sac_tanh: bool | None) -> nn.Module | Non
 
 
 def _mapping(box: Box, saved: RllibPolicy) -> nn.Module:
+    low, high = box.low.ravel(), box.high.ravel()
     rescale = saved.normalize_actions and box.bounded and box.dtype != np.float16
     # With both keys set, the new stack never gets to its clip, even for a Box that it cannot rescale.
     clip = saved.clip_actions and not (saved.normalize_actions and saved.stack == "new")
     if rescale and clip and saved.version < (1, 5):
         # The sampler clipped to the environment's bounds, and only then did a wrapper rescale from -1..1.
         saved.add_fact("continuous actions are clipped to their bounds, rescaled from -1..1 to them and clipped again")
-        low, high = box.low.ravel(), box.high.ravel()
         return nn.Sequential(Clip(low, high), *action_steps(low, high, rescale=True, clip=True))
     if rescale:
         saved.add_fact("continuous actions are rescaled from -1..1 to their bounds and clipped")
@@ -111,4 +118,4 @@ def _mapping(box: Box, saved: RllibPolicy) -> nn.Module:
         saved.add_fact("continuous actions are clipped to their bounds")
     else:
         saved.add_fact("continuous actions are neither rescaled nor clipped, as in training")
-    return action_mapping(box.low.ravel(), box.high.ravel(), rescale=rescale, clip=rescale or clip)
+    return action_mapping(low, high, rescale=rescale, clip=rescale or clip)

@@ -26,11 +26,13 @@ class _StatefulAdapter(nn.Module):
         self.initial_state = torch.cat([start.flatten() for start in starts]) if starts else None
 
     def unpack(self, state: Tensor) -> Any:
+        """Turn [batch, size] into the model's nested state."""
         pieces = split(state, [shape.numel() for shape in self.state_shapes])
         shaped = [piece.reshape(-1, *shape) for piece, shape in zip(pieces, self.state_shapes, strict=True)]
         return _unflatten_state(self.structure, iter(shaped))
 
     def pack(self, state: Any) -> Tensor | None:
+        """Turn the model's nested state into [batch, size], or None if it has none."""
         if not self.state_shapes:
             return None
         pairs = zip(flatten_nested(state), self.state_shapes, strict=True)
@@ -96,15 +98,19 @@ def module_observation(
     A module with state takes a `time_axis` after the batch.
     """
     if observed[0].flat:
-        return join(inputs)[:, None] if time_axis else join(inputs)
+        vector = join(inputs)
+        return vector[:, None] if time_axis else vector
     tensors = {}
     for leaf, x in zip(observed, inputs, strict=True):
         if isinstance(leaf.space, DiscreteSpace):
             x = x.long() if leaf.space.multi else x.reshape(-1).long()
         tensors[leaf.key] = x[:, None] if time_axis else x
-    for key, empty in leaves(space).items():
-        if isinstance(empty, Box) and not flat_size(empty):
-            tensors[key] = torch.zeros(len(inputs[0]), *([1] if time_axis else []), *empty.shape)
+
+    # An empty Box has no sensor, but the module still looks it up.
+    leading_axes = (len(inputs[0]), 1) if time_axis else (len(inputs[0]),)
+    for key, part in leaves(space).items():
+        if isinstance(part, Box) and not flat_size(part):
+            tensors[key] = torch.zeros(leading_axes + part.shape)
     return _nest(space, tensors, "")
 
 
@@ -114,11 +120,13 @@ def _nest(space: Space, tensors: Mapping[str, Tensor], path: str) -> Any:
         return tensors[path]
     parts: dict[Any, Any] = {}
     for key, part in space.spaces.items():
-        parts[int(key) if space.numbered else key] = _nest(part, tensors, f"{path}.{key}" if path else key)
+        nested = _nest(part, tensors, f"{path}.{key}" if path else key)
+        parts[int(key) if space.numbered else key] = nested
     return tuple(parts.values()) if space.is_tuple else parts
 
 
 def _unflatten_state(structure: Any, tensors: Iterator[Tensor]) -> Any:
+    """The reverse of `flatten_nested`."""
     if isinstance(structure, Mapping):
         return {key: _unflatten_state(structure[key], tensors) for key in sorted(structure)}
     if isinstance(structure, list | tuple):

@@ -1,25 +1,22 @@
-"""From what was saved and its network to the whole policy."""
+"""What an env runner does, as a policy: the preprocessing, the network, and the action heads."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
 from bridge.errors import InputError
-from bridge.policy import Input, Policy, Reference
-from bridge.policy.inputs import input_of
-from bridge.policy.layers import Conv
+from bridge.policy import Policy, Reference
 from bridge.policy.steps import Step
 from bridge.profile import Source
 from bridge.sources.rllib.actions import LogStd, action_heads, initial_action
 from bridge.sources.rllib.exploration import ExploringNetwork
 from bridge.sources.rllib.masks import with_action_mask
-from bridge.sources.rllib.observations import Preprocessing
+from bridge.sources.rllib.observations import Preprocessing, policy_inputs
 from bridge.sources.rllib.saved import AtariRamPreprocessor, MeanStdFilter, RllibPolicy
 
 
-class _ObservingAction(nn.Module):
+class _WithPreviousAction(nn.Module):
     """A network that takes the previous action, after `steps` of its own, as one more observation."""
 
     def __init__(self, network: nn.Module, steps: Sequence[Step]) -> None:
@@ -44,7 +41,7 @@ def apply_profile(saved: RllibPolicy, source: Source) -> None:
         _leave_out(saved, AtariRamPreprocessor, "the rescaling of 128-wide observations")
 
 
-def assemble(
+def assemble_policy(
     saved: RllibPolicy,
     preprocessing: Preprocessing,
     network: nn.Module,
@@ -62,31 +59,24 @@ def assemble(
         )
     heads = action_heads(saved, log_std, sac_tanh=source.sac_tanh)
     initial_state = network.initial_state
-    if saved.temperature != 1 or (not saved.samples and saved.family != "dqn"):
+    has_unused_log_std = not saved.samples and saved.family != "dqn"
+    if saved.temperature != 1 or has_unused_log_std:
         network = ExploringNetwork(network, saved, gives_log_std=log_std.values is None)
     observed = list(preprocessing.leaves)
     previous_action = None
     if preprocessing.previous_action:
         action_leaf = observed.pop()
-        network = _ObservingAction(network, action_leaf.steps)
+        network = _WithPreviousAction(network, action_leaf.steps)
         previous_action = torch.zeros(action_leaf.size)
     elif saved.stack == "old" and saved.model_config.get("use_lstm") and saved.model_config.get("lstm_use_prev_action"):
         previous_action = initial_action(saved)
         saved.add_fact("the previous action is kept in memory")
 
-    # RLlib's own convolutions take HWC. What a flattened image or a user's network takes is told from the shape.
-    convolves = not saved.custom_class and (saved.stack == "old" or not any(leaf.flat for leaf in observed))
-    inputs: list[Input] = []
-    for leaf in observed:
-        one = input_of(leaf.key, leaf.space, "hwc" if convolves or preprocessing.frames > 1 else None)
-        if one.layout and not any(isinstance(layer, Conv) for layer in network.modules()):
-            one = dataclasses.replace(one, layout_guessed=preprocessing.frames == 1)
-        inputs.append(one)
     findings = saved.findings
     if source.atari_ram:
         findings = [finding for finding in findings if finding.code != "atari-ram-rescale"]
     policy = Policy(
-        inputs=tuple(inputs),
+        inputs=policy_inputs(saved, observed, network, frames=preprocessing.frames),
         network=network,
         heads=heads,
         initial_state=initial_state if isinstance(initial_state, Tensor) else None,

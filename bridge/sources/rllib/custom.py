@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from bridge.sources.rllib.distributions import SQUASHED_GAUSSIAN, distribution_o
 from bridge.sources.rllib.new_files import MODULE_FAMILIES
 from bridge.sources.rllib.observations import Preprocessing
 from bridge.sources.rllib.old_network import actor_weights, old_network
-from bridge.sources.rllib.saved import RllibPolicy
+from bridge.sources.rllib.saved import STOCK_PACKAGE, RllibPolicy
 from bridge.sources.user_code import call_user_code, fill, gym_space, imported, revive, undisturbed
 
 # A learner's module has target networks, which a new one lacks.
@@ -27,6 +28,7 @@ _TARGET_NETWORKS = ("_old_", "_target_", "target_")
 # What the old stack wraps round a custom model.
 _WRAPPER_WEIGHTS = ("advantage_module.", "value_module.", "_curiosity_", "_optimizer_variables")
 _LSTM_WRAPPER_WEIGHTS = ("lstm.", "_logits_branch.", "_value_branch.")
+_DQN_DEFAULT_FEATURES = 256
 
 
 def custom_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Source) -> tuple[nn.Module, LogStd]:
@@ -76,8 +78,10 @@ def _build_module(saved: RllibPolicy, factory: Any, source: Source) -> nn.Module
     if _is_catalog(factory):
         make = _stock_module_class(saved, source)
         options["catalog_class"] = factory
-    elif isinstance(factory, type) and _takes_catalog(factory) and (catalog := _find_catalog(saved, factory)):
-        options["catalog_class"] = catalog
+    elif isinstance(factory, type) and _accepts(factory, catalog_class=None):
+        catalog = _find_catalog(saved, factory)
+        if catalog is not None:
+            options["catalog_class"] = catalog
     module = call_user_code(make, *source.args, **options | source.kwargs)
     if not hasattr(module, "forward_inference"):
         raise InputError(f"{source.factory} gives no RLModule. Name its class, or a function that returns one.")
@@ -94,9 +98,10 @@ def _is_catalog(value: Any) -> bool:
     return any(class_name(base) == "ray.rllib.core.models.catalog.Catalog" for base in value.__mro__)
 
 
-def _takes_catalog(module_class: type) -> bool:
+def _accepts(function: Any, /, *args: Any, **kwargs: Any) -> bool:
+    """Whether `function` has parameters for these arguments."""
     try:
-        inspect.signature(module_class).bind_partial(catalog_class=None)
+        inspect.signature(function).bind_partial(*args, **kwargs)
     except TypeError:
         return False
     return True
@@ -114,14 +119,14 @@ def _find_catalog(saved: RllibPolicy, module_class: type) -> Any:
 
 def _stock_module_class(saved: RllibPolicy, source: Source) -> Any:
     """The installed Ray's module for the algorithm, which a custom catalog builds the parts of."""
-    if not saved.module_class.startswith("ray.rllib.algorithms."):
+    if not saved.module_class.startswith(STOCK_PACKAGE):
         raise InputError(
             f"{source.factory} is a catalog, but the module, {saved.module_class}, is your own too. Name the module's "
             "class, and import the catalog in its file."
         )
     algorithm = saved.module_class.split(".")[3]
     if algorithm in MODULE_FAMILIES:
-        package = call_user_code(importlib.import_module, f"ray.rllib.algorithms.{algorithm}")
+        package = call_user_code(importlib.import_module, STOCK_PACKAGE + algorithm)
         config = getattr(package, f"{algorithm.upper()}Config")()
         return config.framework("torch").get_default_rl_module_spec().module_class
     raise UnsupportedError(
@@ -133,8 +138,7 @@ def _stock_module_class(saved: RllibPolicy, source: Source) -> Any:
 def _check_catalog(saved: RllibPolicy, module: Any, source: Source) -> None:
     """Without the user's catalog a module takes RLlib's, whose layers may have the same shapes and act otherwise."""
     catalog = getattr(module, "catalog", None)
-    trained_with_own = saved.catalog_class and not saved.catalog_class.startswith("ray.rllib.algorithms.")
-    if trained_with_own and class_name(type(catalog)).startswith("ray.rllib.algorithms."):
+    if saved.has_own_catalog and class_name(type(catalog)).startswith(STOCK_PACKAGE):
         name = saved.catalog_class.rpartition(".")[2]
         raise InputError(
             f"{saved.label} was trained with the catalog {name}, but {source.factory} builds the module with RLlib's "
@@ -156,6 +160,13 @@ def _model_v2_network(
     views = model.view_requirements
     model = fill(model, actor_weights(saved), str(source.factory), optional=optional)
 
+    _refuse_extra_views(views, source)
+    if is_wrapped:
+        return old_network(saved, preprocessing, ModelV2Trunk(model, space.shape))
+    return ModelV2Adapter(model, space.shape), LogStd()
+
+
+def _refuse_extra_views(views: Mapping[str, Any], source: Source) -> None:
     extra_views = []
     for key, view in views.items():
         if key != "obs" or np.any(np.asarray(view.shift) != 0):
@@ -166,9 +177,6 @@ def _model_v2_network(
             "only the current observation. Train without them.",
             code="custom-policy",
         )
-    if is_wrapped:
-        return old_network(saved, preprocessing, ModelV2Trunk(model, space.shape))
-    return ModelV2Adapter(model, space.shape), LogStd()
 
 
 def _preprocessed_space(saved: RllibPolicy, preprocessing: Preprocessing) -> Any:
@@ -191,14 +199,13 @@ def _build_model_v2(saved: RllibPolicy, space: Any, factory: Any, source: Source
     config = defaults | revive(saved.model_config, factory)
     num_outputs = None if config.get("use_lstm") else parameter_count(saved)
     if saved.family == "dqn" and saved.config.get("hiddens"):
-        num_outputs = [256, *config["fcnet_hiddens"]][-1]
+        hiddens = config["fcnet_hiddens"]
+        num_outputs = hiddens[-1] if hiddens else _DQN_DEFAULT_FEATURES
         config["no_final_linear"] = True
-    arguments = space, gym_space(saved.declared_action_space), num_outputs, config, "default_model", *source.args
+    arguments = [space, gym_space(saved.declared_action_space), num_outputs, config, "default_model", *source.args]
     # RLlib offers custom_model_config as arguments, and passes none if one is refused. Its own wrappers refuse all.
-    options = {} if is_wrapped else config.get("custom_model_config", {})
-    try:
-        inspect.signature(factory).bind_partial(*arguments, **options)
-    except TypeError:
+    options = config.get("custom_model_config", {})
+    if is_wrapped or not isinstance(options, dict) or not _accepts(factory, *arguments, **options):
         options = {}
     model = call_user_code(factory, *arguments, **options | source.kwargs)
     if not (isinstance(model, nn.Module) and hasattr(model, "view_requirements")):

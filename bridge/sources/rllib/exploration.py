@@ -26,9 +26,11 @@ class ExploringNetwork(nn.Module):
         start = 0
         for space in leaves(saved.action_space).values():
             size = flat_size(space)
-            width = 2 * size if isinstance(space, Box) and gives_log_std else size
-            if size:
-                self.kept.append(slice(start, start + (width if saved.samples else size)))
+            has_log_std = gives_log_std and isinstance(space, Box)
+            width = 2 * size if has_log_std else size
+            kept_width = width if saved.samples else size
+            if kept_width:
+                self.kept.append(slice(start, start + kept_width))
             start += width
 
     def forward(
@@ -36,7 +38,9 @@ class ExploringNetwork(nn.Module):
     ) -> tuple[Tensor, Tensor | None]:
         parameters, next_state = self.network(inputs, state, previous)
         parameters = join([parameters[:, columns] for columns in self.kept])
-        return parameters if self.scale == 1 else parameters * self.scale, next_state
+        if self.scale != 1:
+            parameters = parameters * self.scale
+        return parameters, next_state
 
 
 def apply_exploration(saved: RllibPolicy, *, deterministic: bool) -> None:
@@ -52,13 +56,7 @@ def apply_exploration(saved: RllibPolicy, *, deterministic: bool) -> None:
     if name in ("StochasticSampling", "SoftQ"):
         saved.samples = True
         temperature = config.get("temperature", 1.0) if name == "SoftQ" else 1.0
-        if is_dqn:
-            temperature *= saved.config.get("categorical_distribution_temperature", 1.0)
-        if not 1e-12 < temperature < 1e12:
-            raise InputError(f"{saved.label} has an impossible temperature. Save it again.", code="damaged-file")
-        saved.temperature = float(temperature)
-        if is_dqn or temperature != 1:
-            saved.add_fact(f"actions are sampled from a softmax at a temperature of {temperature:g}, as in training")
+        _set_temperature(saved, temperature)
     elif name.removeprefix("PerWorker") in _NOISE:
         saved.samples = False
         if not is_dqn and not deterministic:  # Nobody expects DQN's epsilon in a game.
@@ -77,10 +75,20 @@ def apply_exploration(saved: RllibPolicy, *, deterministic: bool) -> None:
         )
 
 
+def _set_temperature(saved: RllibPolicy, temperature: float) -> None:
+    is_dqn = saved.family == "dqn"
+    if is_dqn:
+        temperature *= saved.config.get("categorical_distribution_temperature", 1.0)
+    if not 1e-12 < temperature < 1e12:
+        raise InputError(f"{saved.label} has an impossible temperature. Save it again.", code="damaged-file")
+    saved.temperature = float(temperature)
+    if is_dqn or temperature != 1:
+        saved.add_fact(f"actions are sampled from a softmax at a temperature of {temperature:g}, as in training")
+
+
 def _type_name(config: dict[str, object], default: str) -> str:
     """One of RLlib's own classes by its short name, and any other in full."""
     name = dotted_name(config.get("type") or default)
-    short_name = name.rpartition(".")[2]
     if name.startswith("ray.rllib."):
-        return short_name
+        return name.rpartition(".")[2]
     return name

@@ -37,10 +37,11 @@ class _ConvSettings(NamedTuple):
 
 
 class Crop(nn.Module):
-    """Negative padding: cuts this many rows and columns off the edges of a CHW image."""
+    """Cuts rows and columns off a CHW image, where `padding`, which is (left, right, top, bottom), is negative."""
 
-    def __init__(self, left: int, right: int, top: int, bottom: int) -> None:
+    def __init__(self, padding: Sequence[int]) -> None:
         super().__init__()
+        left, right, top, bottom = (max(-edge, 0) for edge in padding)
         self.rows = slice(top, -bottom or None)
         self.columns = slice(left, -right or None)
 
@@ -58,7 +59,11 @@ class TrainedSwish(Constants):
 
 
 class ExpectedQValues(nn.Module):
-    """Distributional DQN's Q-values, from the advantages, `centered` over the actions or not, plus any `value`."""
+    """Distributional DQN's Q-values: for each action, the mean of its distribution over the atoms.
+
+    `advantages` gives [batch, actions * atoms] logits. If `centered`, their mean over the actions is taken off, and
+    any `value`, [batch, atoms], is added.
+    """
 
     def __init__(self, saved: RllibPolicy, advantages: nn.Module, value: nn.Module | None, *, centered: bool) -> None:
         super().__init__()
@@ -97,7 +102,7 @@ def activation_of(saved: RllibPolicy, kind: str, place: Weights) -> nn.Module:
     return activation(name)
 
 
-def next_place(layer: Weights) -> Weights:
+def next_in_sequence(layer: Weights) -> Weights:
     """The weights of what follows `layer` in its Sequential."""
     parent, _, index = layer.prefix.removesuffix(".").rpartition(".")
     return Weights(layer.arrays, layer.label, f"{parent}.{int(index) + 1}.", layer.taken)
@@ -106,23 +111,24 @@ def next_place(layer: Weights) -> Weights:
 def convolutions(saved: RllibPolicy, layers: Sequence[Weights], shape: Sequence[int]) -> nn.Sequential:
     """Activated convolutions over a CHW image. `shape` is its HWC shape."""
     result = nn.Sequential()
-    size = list(shape[:2])
-    for layer, settings in zip(layers, _conv_settings(saved, shape, len(layers)), strict=True):
+    all_settings = _conv_settings(saved, shape, len(layers))
+    height, width = shape[:2]
+    for layer, settings in zip(layers, all_settings, strict=True):
         weight = layer.take("weight", 4)
-        edges: list[int] = []  # Left, right, top, bottom.
-        for axis in (1, 0):
-            kernel, stride = weight.shape[2 + axis], settings.strides[axis]
-            padding = 0
-            if settings.same_padding:
-                padding = (math.ceil(size[axis] / stride) - 1) * stride + kernel - size[axis]
-            if saved.tensorflow:
-                padding = max(padding, 0)
-            edges += [padding // 2, padding - padding // 2]
-            size[axis] = (size[axis] + padding - kernel) // stride + 1
-        if min(edges) < 0:  # Where a stride is longer than its kernel, torch's padding crops.
-            result.append(Crop(*(max(-edge, 0) for edge in edges)))
-        result.append(Conv(weight, layer.optional("bias"), settings.strides, [max(edge, 0) for edge in edges]))
-        result.append(activation_of(saved, "conv", next_place(layer)))
+        kernel_height, kernel_width = weight.shape[2:]
+        down, across = settings.strides
+        top = bottom = left = right = 0
+        if settings.same_padding:
+            top, bottom = _same_padding(height, kernel_height, down, tensorflow=saved.tensorflow)
+            left, right = _same_padding(width, kernel_width, across, tensorflow=saved.tensorflow)
+        height = (top + height + bottom - kernel_height) // down + 1
+        width = (left + width + right - kernel_width) // across + 1
+
+        padding = (left, right, top, bottom)
+        if min(padding) < 0:
+            result.append(Crop(padding))
+        result.append(Conv(weight, layer.optional("bias"), settings.strides, [max(edge, 0) for edge in padding]))
+        result.append(activation_of(saved, "conv", next_in_sequence(layer)))
     return result
 
 
@@ -141,6 +147,14 @@ def refuse_unused(saved: RllibPolicy, unneeded: Sequence[str]) -> None:
     )
 
 
+def _same_padding(size: int, kernel: int, stride: int, *, tensorflow: bool) -> tuple[int, int]:
+    """The "same" padding before and after one axis. On torch it is negative where a stride is longer than a kernel."""
+    total = (math.ceil(size / stride) - 1) * stride + kernel - size
+    if tensorflow:
+        total = max(total, 0)
+    return total // 2, total - total // 2
+
+
 def _conv_settings(saved: RllibPolicy, shape: Sequence[int], count: int) -> list[_ConvSettings]:
     filters = conv_filters(saved, shape)
     if len(filters) != count or len(shape) != 3:
@@ -151,7 +165,8 @@ def _conv_settings(saved: RllibPolicy, shape: Sequence[int], count: int) -> list
     settings = []
     for index, (_depth, _kernel, stride, *padding) in enumerate(filters):
         down, across = np.broadcast_to(stride, 2)
-        # The old stack pads all but its last convolution.
-        same_padding = index < count - 1 if saved.stack == "old" else padding in ([], ["same"])
+        same_padding = padding in ([], ["same"])
+        if saved.stack == "old":  # It pads all but its last convolution.
+            same_padding = index < count - 1
         settings.append(_ConvSettings((int(down), int(across)), same_padding))
     return settings

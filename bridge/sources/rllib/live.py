@@ -1,7 +1,7 @@
 """A policy from a live RLModule. Nothing of the user's is changed."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +15,7 @@ from bridge.errors import InputError
 from bridge.policy import Policy
 from bridge.profile import Profile
 from bridge.sources.rllib.adapters import module_observation
-from bridge.sources.rllib.assemble import apply_profile, assemble
+from bridge.sources.rllib.assemble import apply_profile, assemble_policy
 from bridge.sources.rllib.custom import module_network
 from bridge.sources.rllib.new_files import assume_connectors, describe_module
 from bridge.sources.rllib.new_network import new_network
@@ -45,7 +45,7 @@ def from_object(value: Any, profile: Profile) -> Policy:
     else:
         network, log_std = new_network(saved, preprocessing)
     reference = functools.partial(_play, original, saved, preprocessing, sac_tanh=bool(source.sac_tanh))
-    return assemble(saved, preprocessing, network, log_std, source, reference)
+    return assemble_policy(saved, preprocessing, network, log_std, source, reference)
 
 
 def _choose_module(value: Any, policy: str | None) -> Any:
@@ -68,9 +68,7 @@ def _play(
 ) -> tuple[Array | None, Array | None]:
     """The module's greedy actions for one episode, through RLlib's own distribution and rescaling."""
     import tree  # type: ignore[import-untyped]
-    from ray.rllib.utils.spaces import space_utils
 
-    action_space = space_utils.get_base_struct_from_space(module.action_space)
     state = tree.map_structure(lambda x: torch.as_tensor(x)[None], module.get_initial_state())
     actions = []
     with undisturbed():
@@ -81,18 +79,7 @@ def _play(
             )
             outputs = call_user_code(module.forward_inference, {"obs": observation, "state_in": state})
             state = outputs.get("state_out", state)
-            action = outputs.get("actions")
-            if action is None:
-                parameters = outputs["action_dist_inputs"].flatten(1)
-                action = module.get_inference_action_dist_cls().from_logits(parameters).to_deterministic().sample()
-            action = tree.map_structure(lambda x: x.numpy().ravel(), action)
-            if saved.family == "sac" and sac_tanh and not isinstance(saved.action_space, DiscreteSpace):
-                action = np.tanh(action)
-            if saved.normalize_actions:
-                action = space_utils.unsquash_action(action, action_space)
-            elif saved.clip_actions:
-                action = space_utils.clip_action(action, action_space)
-            actions.append(tree.flatten(action))
+            actions.append(_greedy_action(module, outputs, saved, sac_tanh=sac_tanh))
 
     continuous, discrete = [], []
     for index, space in enumerate(leaves(saved.action_space).values()):
@@ -101,4 +88,26 @@ def _play(
             discrete.append(column)
         else:
             continuous.append(column)
-    return np.hstack(continuous) if continuous else None, np.hstack(discrete) if discrete else None
+    continuous_actions = np.hstack(continuous) if continuous else None
+    discrete_actions = np.hstack(discrete) if discrete else None
+    return continuous_actions, discrete_actions
+
+
+def _greedy_action(module: Any, outputs: Mapping[str, Any], saved: RllibPolicy, *, sac_tanh: bool) -> list[Array]:
+    """What the environment would get for one step's `outputs`: a flat array for each leaf of the action space."""
+    import tree
+    from ray.rllib.utils.spaces import space_utils
+
+    action = outputs.get("actions")
+    if action is None:
+        parameters = outputs["action_dist_inputs"].flatten(1)
+        action = module.get_inference_action_dist_cls().from_logits(parameters).to_deterministic().sample()
+    action = tree.map_structure(lambda x: x.numpy().ravel(), action)
+    if saved.family == "sac" and sac_tanh and not isinstance(saved.action_space, DiscreteSpace):
+        action = np.tanh(action)
+    action_space = space_utils.get_base_struct_from_space(module.action_space)
+    if saved.normalize_actions:
+        action = space_utils.unsquash_action(action, action_space)
+    elif saved.clip_actions:
+        action = space_utils.clip_action(action, action_space)
+    return list(tree.flatten(action))

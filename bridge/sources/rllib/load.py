@@ -8,7 +8,8 @@ from bridge.checkpoints.contents import choose_policy
 from bridge.errors import InputError
 from bridge.policy import Policy
 from bridge.profile import Profile, Source
-from bridge.sources.rllib.assemble import apply_profile, assemble
+from bridge.sources.rllib.actions import LogStd
+from bridge.sources.rllib.assemble import apply_profile, assemble_policy
 from bridge.sources.rllib.custom import custom_network
 from bridge.sources.rllib.exploration import apply_exploration
 from bridge.sources.rllib.find import locate, policy_paths, ray_version
@@ -16,7 +17,7 @@ from bridge.sources.rllib.layouts import RllibCheckpoint
 from bridge.sources.rllib.masks import ExampleMaskNetwork, inside_example, is_masking_example
 from bridge.sources.rllib.new_files import read_new
 from bridge.sources.rllib.new_network import new_network
-from bridge.sources.rllib.observations import preprocessing_of
+from bridge.sources.rllib.observations import Preprocessing, preprocessing_of
 from bridge.sources.rllib.old_files import read_old
 from bridge.sources.rllib.old_network import old_network
 from bridge.sources.rllib.saved import RllibPolicy
@@ -38,28 +39,31 @@ def load(profile: Profile) -> Policy:
         saved = read_single_file(checkpoint, profile)
     else:
         saved = _read_folder(checkpoint, source)
-    _say_which_checkpoint(saved, checkpoint)
+    _note_chosen_checkpoint(saved, checkpoint)
     apply_profile(saved, source)
     if saved.stack == "old":
         apply_exploration(saved, deterministic=profile.deterministic)
     preprocessing = preprocessing_of(saved)
+    network, log_std = _build_network(saved, preprocessing, source)
+    return assemble_policy(saved, preprocessing, network, log_std, source)
+
+
+def _build_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Source) -> tuple[nn.Module, LogStd]:
     stock_network = new_network if saved.stack == "new" else old_network
-    network: nn.Module
     if is_masking_example(saved) and not source.factory:
-        inner, log_std = stock_network(*inside_example(saved, preprocessing))
-        network = ExampleMaskNetwork(inner, saved, preprocessing)
-        saved.custom_class = ""
-    elif saved.custom_class:
-        network, log_std = custom_network(saved, preprocessing, source)
-    elif source.factory or source.args or source.kwargs:
+        inner_policy, inner_preprocessing = inside_example(saved, preprocessing)
+        inner, log_std = stock_network(inner_policy, inner_preprocessing)
+        saved.custom_class = ""  # It is rebuilt, so none of its code runs.
+        return ExampleMaskNetwork(inner, saved, preprocessing), log_std
+    if saved.custom_class:
+        return custom_network(saved, preprocessing, source)
+    if source.factory or source.args or source.kwargs:
         raise InputError(
             f"{saved.label} has a stock network, so there is nothing for source.factory to build. Remove that key and "
             "its arguments.",
             code="bad-profile",
         )
-    else:
-        network, log_std = stock_network(saved, preprocessing)
-    return assemble(saved, preprocessing, network, log_std, source)
+    return stock_network(saved, preprocessing)
 
 
 def _read_folder(checkpoint: RllibCheckpoint, source: Source) -> RllibPolicy:
@@ -79,7 +83,7 @@ def _read_folder(checkpoint: RllibCheckpoint, source: Source) -> RllibPolicy:
     return saved
 
 
-def _say_which_checkpoint(saved: RllibPolicy, checkpoint: RllibCheckpoint) -> None:
+def _note_chosen_checkpoint(saved: RllibPolicy, checkpoint: RllibCheckpoint) -> None:
     if not checkpoint.among:
         return
     taken = checkpoint.among[-1]

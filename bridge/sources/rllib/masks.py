@@ -13,7 +13,7 @@ from bridge.sources.rllib.observations import Preprocessing
 from bridge.sources.rllib.saved import RllibPolicy
 from bridge.sources.user_code import running_user_code, undisturbed
 
-MASK_KEY = "action_mask"
+_MASK_KEY = "action_mask"
 _OBSERVATIONS_KEY = "observations"
 _EXAMPLE_CLASSES = ("ActionMaskingTorchRLModule", "TorchActionMaskModel", "ActionMaskModel")
 # RLlib's examples give a forbidden action the lowest float32. Unity's own mask must be able to go lower still.
@@ -39,7 +39,7 @@ class ExampleMaskNetwork(nn.Module):
         observations = [x for key, x in zip(self.keys, inputs, strict=True) if _is_observation(key)]
         logits, next_state = self.network(observations, state, previous)
         if self.applies_mask:
-            logits = logits + torch.log(inputs[self.keys.index(MASK_KEY)]).clamp(min=_LOWEST_LOGIT)
+            logits = logits + torch.log(inputs[self.keys.index(_MASK_KEY)]).clamp(min=_LOWEST_LOGIT)
         return logits, next_state
 
 
@@ -63,16 +63,18 @@ def is_masking_example(saved: RllibPolicy) -> bool:
     space = saved.observation_space
     if not (module.startswith("ray.rllib.examples.") and name in _EXAMPLE_CLASSES):
         return False
-    if not (isinstance(space, CompositeSpace) and {MASK_KEY, _OBSERVATIONS_KEY} <= space.spaces.keys()):
+    if not (isinstance(space, CompositeSpace) and {_MASK_KEY, _OBSERVATIONS_KEY} <= space.spaces.keys()):
         return False
     if saved.stack == "new":
-        return not saved.catalog_class or saved.catalog_class.startswith("ray.rllib.algorithms.")
-    is_wrapped = saved.family != "policy-gradient" or saved.model_config.get("use_lstm")
+        return not saved.has_own_catalog
+    if saved.family != "policy-gradient" or saved.model_config.get("use_lstm"):  # RLlib then wraps the model.
+        return False
     # The old stack cuts the flat observation up in the space's own order, which may not be the one that went in.
     declared = saved.declared_observation_space
     is_reordered = isinstance(declared, CompositeSpace) and list(declared.spaces) != list(space.spaces)
     sizes = {flat_size(part) for part in space.spaces.values()}
-    return not is_wrapped and not (is_reordered and len(sizes) < len(space.spaces))
+    sizes_tell_order = len(sizes) == len(space.spaces)
+    return sizes_tell_order or not is_reordered
 
 
 def inside_example(saved: RllibPolicy, preprocessing: Preprocessing) -> tuple[RllibPolicy, Preprocessing]:
@@ -83,34 +85,39 @@ def inside_example(saved: RllibPolicy, preprocessing: Preprocessing) -> tuple[Rl
 
 
 def with_action_mask(policy: Policy) -> Policy:
-    """Mark the input that is the action mask, if there is one, so that Unity's own mask can take its sensor's place.
-
-    It is the one called `action_mask`, or else one whose zeros are found to forbid actions.
-    """
+    """Mark the input that is the action mask, if there is one, so that Unity's own mask can take its sensor's place."""
     columns = _logit_columns(policy)
-    if not columns or len(policy.inputs) < 2:
-        return policy
-    candidates = [index for index, one in enumerate(policy.inputs) if one.shape == (len(columns),)]
-    masks = [index for index in candidates if policy.inputs[index].key == MASK_KEY]
-    if not masks and policy.user_code:
-        masks = [index for index in candidates if _forbids_actions(policy, index, columns)]
-    if len(masks) != 1 or policy.inputs[masks[0]].categories:
+    mask = _find_mask(policy, columns)
+    if mask is None:
         return policy
 
-    (mask,) = masks
     inputs = list(policy.inputs)
     # Only a model that copes with any number in its mask could be converted while the mask had to be a sensor. Such a
     # model keeps that sensor, unless the profile leaves it out.
     takes_any_number = bool(_run(policy, mask, -torch.ones(1, len(columns))).isfinite().all())
     inputs[mask] = dataclasses.replace(inputs[mask], action_mask="sensor" if takes_any_number else "unity")
-    lowest = _run(policy, mask, torch.zeros(1, len(columns))).min()
-    network = _FlooredLogits(policy.network) if lowest < _LOWEST_LOGIT else policy.network
+    network = policy.network
+    if _run(policy, mask, torch.zeros(1, len(columns))).min() < _LOWEST_LOGIT:
+        network = _FlooredLogits(network)
     policy = dataclasses.replace(policy, inputs=tuple(inputs), network=network)
     if takes_any_number:
         return policy
     steps: list[list[Step]] = [[] for _ in inputs]
     steps[mask].append(Clip(0, 1))
     return policy.with_steps(steps)
+
+
+def _find_mask(policy: Policy, columns: list[int]) -> int | None:
+    """The index of the input called `action_mask`, or else of the only one whose zeros are found to forbid actions."""
+    if not columns or len(policy.inputs) < 2:
+        return None
+    candidates = [index for index, one in enumerate(policy.inputs) if one.shape == (len(columns),)]
+    masks = [index for index in candidates if policy.inputs[index].key == _MASK_KEY]
+    if not masks and policy.user_code:
+        masks = [index for index in candidates if _forbids_actions(policy, index, columns)]
+    if len(masks) != 1 or policy.inputs[masks[0]].categories:
+        return None
+    return masks[0]
 
 
 def _is_observation(key: str) -> bool:

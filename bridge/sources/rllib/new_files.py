@@ -16,6 +16,7 @@ from bridge.sources.rllib.connectors import read_action_connectors, read_observa
 from bridge.sources.rllib.filters import read_filter
 from bridge.sources.rllib.layouts import RllibCheckpoint, incomplete
 from bridge.sources.rllib.saved import (
+    STOCK_PACKAGE,
     AlgorithmFamily,
     MeanStdFilter,
     Preprocessor,
@@ -27,7 +28,7 @@ from bridge.sources.rllib.spaces import space_of
 from bridge.sources.rllib.state_files import read_algorithm_config, read_constructor, read_state, read_state_file
 from bridge.sources.user_code import strip_compile_prefix
 
-_STOCK = re.compile(r"ray\.rllib\.algorithms\.(\w+)\.")
+_STOCK = re.compile(re.escape(STOCK_PACKAGE) + r"(\w+)\.")
 # By the name of the algorithm's package in `ray.rllib.algorithms`.
 MODULE_FAMILIES: dict[str, AlgorithmFamily] = {
     "ppo": "policy-gradient",

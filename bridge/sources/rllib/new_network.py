@@ -83,7 +83,7 @@ def _conv_layers(cnn: Weights) -> list[Weights]:
 
 
 def _mlp(saved: RllibPolicy, weights: Weights, kind: str, *, last_activation: str | None) -> nn.Sequential:
-    """`kind` and `last_activation` each name an activation in the model config, as "fcnet" does."""
+    """Rebuild a TorchMLP. `kind` and `last_activation` each name an activation in the model config, as "fcnet"."""
     mlp = weights.under("net.mlp")
     if not mlp:
         mlp.array("0.weight")  # Says that it is missing.
@@ -96,8 +96,9 @@ def _mlp(saved: RllibPolicy, weights: Weights, kind: str, *, last_activation: st
 
     def activation(place: Weights) -> nn.Module:
         index = int(place.prefix.split(".")[-2])
-        is_last = index >= mlp.indices[-1]
-        return activation_of(saved, last_activation if is_last and last_activation else kind, place)
+        if last_activation and index >= mlp.indices[-1]:
+            return activation_of(saved, last_activation, place)
+        return activation_of(saved, kind, place)
 
     return mlp.mlp(
         activation, activate_last=last_activation is not None, layer=linear, layer_norm_epsilon=_LAYER_NORM_EPSILON

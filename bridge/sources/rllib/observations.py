@@ -1,12 +1,17 @@
 """What RLlib does to an observation ahead of the network, as a list of steps for each leaf of the space."""
 
+import dataclasses
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+from torch import nn
 
 from bridge.checkpoints.spaces import Box, DiscreteSpace, Leaf, flat_size, leaves
 from bridge.errors import ObservationMismatchError, UnsupportedError
+from bridge.policy.inputs import Input, Layout, input_of
+from bridge.policy.layers import Conv
 from bridge.policy.steps import Affine, Flatten, Normalize, OneHot, Stack, Step
 from bridge.sources.rllib.saved import (
     AtariRamPreprocessor,
@@ -30,6 +35,7 @@ class ObservationLeaf:
 
     @property
     def size(self) -> int:
+        """How many values one frame has after `steps`."""
         return math.prod(self.shape)
 
     def flatten(self) -> None:
@@ -71,7 +77,8 @@ def preprocessing_of(saved: RllibPolicy) -> Preprocessing:
                 leaf.steps.append(Stack(preprocessor.count))
         elif isinstance(preprocessor, PreviousAction):
             size = flat_size(saved.action_space)
-            result.leaves.append(ObservationLeaf("", Box(np.zeros(size), np.ones(size), np.dtype(np.float32)), (size,)))
+            space = Box(np.zeros(size), np.ones(size), np.dtype(np.float32))
+            result.leaves.append(ObservationLeaf("", space, space.shape))
             result.previous_action = True
             saved.add_fact("the previous action is kept in memory")
     result.leaves = [leaf for leaf in result.leaves if leaf.size]  # Unity has no sensor of size 0.
@@ -81,6 +88,25 @@ def preprocessing_of(saved: RllibPolicy) -> Preprocessing:
             "least one sensor, so train with one."
         )
     return result
+
+
+def policy_inputs(
+    saved: RllibPolicy, observed: Sequence[ObservationLeaf], network: nn.Module, *, frames: int
+) -> tuple[Input, ...]:
+    """One input for each leaf. `frames` is how many of them the policy stacks."""
+    # RLlib's own convolutions take HWC. What a flattened image or a user's network takes is told from the shape.
+    flattens_images = saved.stack == "new" and any(leaf.flat for leaf in observed)
+    layout: Layout | None = None
+    if frames > 1 or not (saved.custom_class or flattens_images):
+        layout = "hwc"
+    has_convolutions = any(isinstance(layer, Conv) for layer in network.modules())
+    inputs = []
+    for leaf in observed:
+        policy_input = input_of(leaf.key, leaf.space, layout)
+        if policy_input.layout and not has_convolutions:
+            policy_input = dataclasses.replace(policy_input, layout_guessed=frames == 1)
+        inputs.append(policy_input)
+    return tuple(inputs)
 
 
 def _leaf(key: str, space: Leaf, saved: RllibPolicy) -> ObservationLeaf:
@@ -111,11 +137,13 @@ def _rescale_ram(observed: list[ObservationLeaf], saved: RllibPolicy) -> None:
 
 
 def _normalize(observed: list[ObservationLeaf], filtering: MeanStdFilter, saved: RllibPolicy) -> None:
+    """Add each leaf's share of the filter to its steps."""
     moments = list(filtering.moments)
     if len(moments) == 1 and all(leaf.flat for leaf in observed):  # One filter for the joined vector.
         mean, std = moments[0]
         ends = np.cumsum([leaf.size for leaf in observed])[:-1]
-        moments = list(zip(np.split(mean.ravel(), ends), np.split(std.ravel(), ends), strict=True))
+        means, stds = np.split(mean.ravel(), ends), np.split(std.ravel(), ends)
+        moments = list(zip(means, stds, strict=True))
     mismatch = ObservationMismatchError(
         f"The MeanStdFilter does not have the shape of the observations of {saved.label}. Check that it is this run's."
     )

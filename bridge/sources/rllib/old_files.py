@@ -15,7 +15,7 @@ from bridge.sources.rllib.find import parse_version, ray_version
 from bridge.sources.rllib.layouts import RllibCheckpoint, incomplete, state_file
 from bridge.sources.rllib.masks import is_masking_example
 from bridge.sources.rllib.saved import (
-    LATEST,
+    LATEST_VERSION,
     AlgorithmFamily,
     AtariRamPreprocessor,
     FlattenObservations,
@@ -74,9 +74,17 @@ def read_old(checkpoint: RllibCheckpoint, name: str, file: Path, source: Source)
     spec, label = state["policy_spec"], str(file)
     config = plain_config(spec["config"])
     algorithm, family = family_of(spec["policy_class"], label)
-    version = parse_version(ray_version(checkpoint)) or LATEST
-    spaces = spec["observation_space"], spec["action_space"]
-    saved = describe_policy(label, algorithm, family, config, source, *spaces, version=version)
+    version = parse_version(ray_version(checkpoint)) or LATEST_VERSION
+    saved = describe_policy(
+        label,
+        config,
+        source,
+        algorithm=algorithm,
+        family=family,
+        version=version,
+        observation_space=spec["observation_space"],
+        action_space=spec["action_space"],
+    )
     pipelines = state.get("connector_configs") or {}
     connectors = []
     for side in ("agent", "action"):
@@ -108,43 +116,21 @@ def family_of(policy_class: Any, label: str) -> tuple[str, AlgorithmFamily]:
 
 def describe_policy(
     label: str,
-    algorithm: str,
-    family: AlgorithmFamily,
     config: dict[str, Any],
     source: Source,
+    *,
+    algorithm: str,
+    family: AlgorithmFamily,
+    version: tuple[int, ...],
     observation_space: Any,
     action_space: Any,
-    *,
-    version: tuple[int, ...],
 ) -> RllibPolicy:
     """A policy from its config and its spaces as they were saved, as yet without weights and preprocessors."""
     model = as_dict(config.get("model"))
     if family == "sac":
-        if model.get("custom_model"):
-            raise UnsupportedError(
-                f"{label} replaces SAC's whole model, which we do not rebuild.", code="custom-policy"
-            )
-        if version < (2, 4):  # The actor did not yet start from `model`.
-            model = {}
-        model |= as_dict(config.get("policy_model_config"))
+        model = _sac_actor_config(config, version, label)
     model |= source.network_config
-    for key, (what, code) in _REFUSED.items():
-        if model.get(key) or config.get(key) is True:
-            raise UnsupportedError(
-                f"{label} uses {what} ({key}), which we cannot rebuild. Train without it, or wrap the model in a "
-                "torch module and convert that.",
-                code=code,
-            )
-    if family == "sac" and version < (1, 3) and config.get("use_state_preprocessor"):
-        message = f"{label} has a model ahead of SAC's own (use_state_preprocessor), which we do not rebuild."
-        raise UnsupportedError(message, code="custom-policy")
-    reads_reward = model.get("lstm_use_prev_reward") or model.get("lstm_use_prev_action_reward") is True
-    if model.get("use_lstm") and reads_reward:
-        raise UnsupportedError(
-            f"{label} feeds the previous reward to its LSTM (lstm_use_prev_reward), and ML-Agents never gives a model "
-            "its reward. Train without it.",
-            code="previous-reward",
-        )
+    _refuse_unsupported(config, model, label)
     return RllibPolicy(
         label=label,
         title=f"old API stack, {algorithm}".rstrip(", "),
@@ -198,6 +184,43 @@ def apply_config(saved: RllibPolicy, filtering: Any, epsilon: float = FILTER_EPS
     saved.preprocessors = tuple(preprocessors)
 
 
+def _sac_actor_config(config: Mapping[str, Any], version: tuple[int, ...], label: str) -> dict[str, Any]:
+    """The model config of SAC's actor."""
+    model = as_dict(config.get("model"))
+    if model.get("custom_model"):
+        raise UnsupportedError(
+            f"{label} replaces SAC's whole model, which we do not rebuild. Wrap its actor in a torch module and "
+            "convert that.",
+            code="custom-policy",
+        )
+    if version < (1, 3) and config.get("use_state_preprocessor"):
+        raise UnsupportedError(
+            f"{label} has a model ahead of SAC's own (use_state_preprocessor), which we do not rebuild. Wrap both in a "
+            "torch module and convert that.",
+            code="custom-policy",
+        )
+    if version < (2, 4):  # The actor did not yet start from `model`.
+        model = {}
+    return model | as_dict(config.get("policy_model_config"))
+
+
+def _refuse_unsupported(config: Mapping[str, Any], model: Mapping[str, Any], label: str) -> None:
+    for key, (what, code) in _REFUSED.items():
+        if model.get(key) or config.get(key) is True:
+            raise UnsupportedError(
+                f"{label} uses {what} ({key}), which we cannot rebuild. Train without it, or wrap the model in a "
+                "torch module and convert that.",
+                code=code,
+            )
+    reads_reward = model.get("lstm_use_prev_reward") or model.get("lstm_use_prev_action_reward") is True
+    if model.get("use_lstm") and reads_reward:
+        raise UnsupportedError(
+            f"{label} feeds the previous reward to its LSTM (lstm_use_prev_reward), and ML-Agents never gives a model "
+            "its reward. Train without it.",
+            code="previous-reward",
+        )
+
+
 def _has_preprocessors(saved: RllibPolicy) -> bool:
     reads_none_as_off = saved.version >= (2, 1) or saved.version == (1, 7)
     if reads_none_as_off and saved.config.get("preprocessor_pref", "deepmind") is None:
@@ -206,7 +229,7 @@ def _has_preprocessors(saved: RllibPolicy) -> bool:
 
 
 def _current_name(name: str) -> str:
-    """Until Ray 1.2, SAC's actor was a Sequential of its own, and not a FullyConnectedNetwork."""
+    """A weight's name in later versions. Until Ray 1.2, SAC's actor was a Sequential, not a FullyConnectedNetwork."""
     name = re.sub(r"^action_model\.action_out\.", "action_model._logits.", name)
     return re.sub(r"^action_model\.action_(\d+)\.", r"action_model._hidden_layers.\1.", name)
 
@@ -240,13 +263,16 @@ def _default_preprocessors(saved: RllibPolicy) -> list[Preprocessor]:
             "resizes. Train with another camera size."
         )
     if isinstance(saved.observation_space, CompositeSpace | DiscreteSpace):
-        _settle_order(saved, saved.declared_observation_space)
+        _choose_dict_order(saved, saved.declared_observation_space)
         return [AtariRamPreprocessor(), FlattenObservations()]
     return [AtariRamPreprocessor()]
 
 
-def _settle_order(saved: RllibPolicy, declared: Space) -> None:
-    """RLlib flattens a dict by sorted key and an OrderedDict as it comes, and which the environment sent is lost."""
+def _choose_dict_order(saved: RllibPolicy, declared: Space) -> None:
+    """Decide in which order a Dict's entries were flattened, or warn that it is a guess.
+
+    RLlib flattens a dict by sorted key and an OrderedDict as it comes, and which the environment sent is not saved.
+    """
     if not isinstance(declared, CompositeSpace) or list(leaves(declared)) == list(leaves(saved.observation_space)):
         return
     declared_sizes = [flat_size(leaf) for leaf in leaves(declared).values()]

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from bridge.arrays import Array
 from bridge.checkpoints.spaces import Box, DiscreteSpace, leaves
 from bridge.errors import UnsupportedError
 from bridge.policy import Network
 from bridge.policy.layers import Linear
+from bridge.policy.network import Cell
 from bridge.policy.steps import Permute
 from bridge.policy.weights import Weights
 from bridge.sources.rllib.actions import LogStd
@@ -18,7 +18,7 @@ from bridge.sources.rllib.layers import (
     ExpectedQValues,
     activation_of,
     convolutions,
-    next_place,
+    next_in_sequence,
     refuse_unused,
 )
 from bridge.sources.rllib.observations import ObservationLeaf, Preprocessing
@@ -37,7 +37,16 @@ _LAYER_NORM_EPSILON = 1e-5
 class _ReorderedNetwork(Network):
     """RLlib's ComplexInputNetwork joins its leaves by sorted key, whatever order the flat observation had."""
 
-    order: Sequence[int]
+    def __init__(
+        self,
+        order: Sequence[int],
+        encoders: Sequence[nn.Module],
+        trunk: nn.Module,
+        cells: Sequence[Cell],
+        head: nn.Module,
+    ) -> None:
+        super().__init__(encoders, trunk, cells, head)
+        self.order = order
 
     def forward(
         self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None
@@ -68,14 +77,7 @@ def old_network(
         encoders = [_vision_network(saved, weights, observed[0].shape)]
         trunk = nn.Sequential()
     elif any(name.startswith(_COMPLEX_INPUT_WEIGHTS) for name in weights.names):
-        keys = [leaf.key for leaf in observed]
-        if len(keys) < len(leaves(saved.observation_space)):
-            raise UnsupportedError(
-                f"{saved.label} has layers for an empty observation, which we do not rebuild. Train without it."
-            )
-        if observed[0].flat:  # The model cuts the flat observation up in the order of the space, whatever went in.
-            keys = list(leaves(saved.declared_observation_space))
-        order = [keys.index(key) for key in leaves(saved.observation_space, sort=True)]
+        order = _complex_input_order(saved, observed)
         encoders = [_leaf_encoder(saved, weights, place, observed[index]) for place, index in enumerate(order)]
         trunk = _fully_connected(saved, weights.under("post_fc_stack"), "post_fcnet")
         if weights.under("logits_layer"):
@@ -84,8 +86,12 @@ def old_network(
         kind = "fcnet" if saved.model_config.get("fcnet_hiddens", True) else "post_fcnet"
         trunk = _fully_connected(saved, weights, kind)
 
-    cells = weights.under("lstm").cells() if saved.model_config.get("use_lstm") else []
-    head: nn.Module = _linear(weights.under("_logits_branch")) if cells else nn.Identity()
+    cells = []
+    if saved.model_config.get("use_lstm"):
+        cells = weights.under("lstm").cells()
+    head: nn.Module = nn.Identity()
+    if cells:
+        head = _linear(weights.under("_logits_branch"))
     if saved.family == "dqn":
         head = nn.Sequential(head, _q_values(saved))
     log_std = weights.optional(_FREE_LOG_STD) if custom is None else None
@@ -95,9 +101,7 @@ def old_network(
         head = Linear(torch.eye(2 * size, size), torch.cat([torch.zeros(size), log_std]))
         log_std = None
     refuse_unused(saved, _UNNEEDED)
-    network = _ReorderedNetwork(encoders, trunk, cells, head)
-    network.order = order
-    return network, LogStd(log_std)
+    return _ReorderedNetwork(order, encoders, trunk, cells, head), LogStd(log_std)
 
 
 def output_width(saved: RllibPolicy) -> int:
@@ -106,23 +110,34 @@ def output_width(saved: RllibPolicy) -> int:
     candidates = ["advantage_module.A.b"]
     for layer in ("advantage_module.A", "_logits_branch", "logits_layer", "_logits"):
         candidates.append(f"{layer}._model.0.bias")
-    candidates += reversed(_hidden_weight_names(weights))
-    last: Array = weights.array(next((name for name in candidates if name in weights), candidates[-1]))
-    return 2 * len(last) if _FREE_LOG_STD in weights else len(last)
+    for index in reversed(weights.under("_hidden_layers").indices):
+        candidates.append(f"_hidden_layers.{index}._model.0.weight")
+    present = [name for name in candidates if name in weights]
+    # With none of them, taking the last says that it is missing.
+    width = len(weights.array(present[0] if present else candidates[-1]))
+    return 2 * width if _FREE_LOG_STD in weights else width
 
 
-def _hidden_weight_names(weights: Weights) -> list[str]:
-    return [f"_hidden_layers.{index}._model.0.weight" for index in weights.under("_hidden_layers").indices]
+def _complex_input_order(saved: RllibPolicy, observed: Sequence[ObservationLeaf]) -> list[int]:
+    """For each of a ComplexInputNetwork's encoders, the index of the leaf that it reads."""
+    keys = [leaf.key for leaf in observed]
+    if len(keys) < len(leaves(saved.observation_space)):
+        raise UnsupportedError(
+            f"{saved.label} has layers for an empty observation, which we do not rebuild. Train without it."
+        )
+    if observed[0].flat:  # The model cuts the flat observation up in the order of the space, whatever went in.
+        keys = list(leaves(saved.declared_observation_space))
+    return [keys.index(key) for key in leaves(saved.observation_space, sort=True)]
 
 
 def _unwrap(layer: Weights) -> Weights:
-    """RLlib's SlimFC and SlimConv2d wrap each layer in a Sequential with its padding and activation."""
+    """The layer inside a SlimFC or SlimConv2d, which is a Sequential of it with its padding and activation."""
     wrapped = layer.under("_model")
     return wrapped.under(min(wrapped.indices, default=0))
 
 
 def _linear(layer: Weights) -> Linear:
-    """A 1x1 convolution that ends a vision network has one pixel left to work on, so it is linear too."""
+    """Rebuild a SlimFC, or the 1x1 convolution that ends a vision network: on its one pixel, that is linear too."""
     inner = _unwrap(layer)
     return Linear(inner.take("weight").flatten(1), inner.optional("bias"))
 
@@ -133,14 +148,14 @@ def _fully_connected(saved: RllibPolicy, weights: Weights, kind: str) -> nn.Sequ
     for index in hidden.indices:
         layer = hidden.under(index)
         layers.append(_linear(layer))
-        layers.append(activation_of(saved, kind, next_place(_unwrap(layer))))
+        layers.append(activation_of(saved, kind, next_in_sequence(_unwrap(layer))))
     if weights.under("_logits"):
         layers.append(_linear(weights.under("_logits")))
     return layers
 
 
 def _vision_network(saved: RllibPolicy, weights: Weights, shape: Sequence[int]) -> nn.Sequential:
-    """`_convs` holds the convolutions, and then any `post_fcnet_hiddens`."""
+    """Rebuild a VisionNetwork. Its `_convs` holds the convolutions, and then any `post_fcnet_hiddens`."""
     conv_layers, dense_layers = [], []
     for index in weights.under("_convs").indices:
         layer = weights.under(f"_convs.{index}")
@@ -157,7 +172,7 @@ def _vision_network(saved: RllibPolicy, weights: Weights, shape: Sequence[int]) 
         layers.append(_linear(layer))
         # Torch's model leaves out the activation ahead of its logits.
         if saved.tensorflow or layer is not dense_layers[-1] or not logits:
-            layers.append(activation_of(saved, "post_fcnet", next_place(_unwrap(layer))))
+            layers.append(activation_of(saved, "post_fcnet", next_in_sequence(_unwrap(layer))))
     if logits:
         layers.append(_linear(logits))
     return layers
@@ -182,7 +197,7 @@ def _leaf_encoder(saved: RllibPolicy, weights: Weights, index: int, leaf: Observ
 
 
 def _q_values(saved: RllibPolicy) -> nn.Module:
-    """With one atom, the value branch moves all Q-values alike, so the advantages choose the action."""
+    """Rebuild DQN's heads. With one atom, the value branch moves all Q-values alike, so it is left out."""
     advantages = _q_branch(saved, saved.weights.under("advantage_module"), "A")
     if saved.config.get("num_atoms", 1) == 1:
         return advantages

@@ -10,7 +10,8 @@ from bridge.checkpoints.spaces import Space
 from bridge.findings import Finding
 from bridge.policy.weights import Weights
 
-LATEST = (3, 0)  # Stands for a version of Ray that is not recorded, but is at least 2.1.
+LATEST_VERSION = (3, 0)  # Stands for a version of Ray that is not recorded, but is at least 2.1.
+STOCK_PACKAGE = "ray.rllib.algorithms."
 AlgorithmFamily = Literal["policy-gradient", "sac", "dqn"]
 
 
@@ -72,7 +73,7 @@ class RllibPolicy:
     normalize_actions: bool = True
     clip_actions: bool = False
     tensorflow: bool = False
-    version: tuple[int, ...] = LATEST  # Ray's, or the nearest that the checkpoint shows.
+    version: tuple[int, ...] = LATEST_VERSION  # Ray's, or the nearest that the checkpoint shows.
     centers_advantages: bool = False
     custom_class: str = ""  # The user's class, if the network is one.
     wraps_stock_network: bool = False  # For the network inside one of RLlib's action-masking examples.
@@ -82,6 +83,11 @@ class RllibPolicy:
     temperature: float = 1.0  # What the logits were divided by for that.
     facts: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def has_own_catalog(self) -> bool:
+        """Whether an RLModule was built by a catalog of the user's."""
+        return bool(self.catalog_class) and not self.catalog_class.startswith(STOCK_PACKAGE)
 
     def warn(self, code: str, message: str) -> None:
         """Add a warning, once."""

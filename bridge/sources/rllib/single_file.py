@@ -3,6 +3,7 @@
 import contextlib
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,23 @@ _FILTER_EPSILON_BEFORE_1_10 = 1e-8
 _NOT_WEIGHTS = ("_optimizer_variables", "_exploration_state")
 
 
+@dataclass(frozen=True, kw_only=True)
+class _RecordedPolicy:
+    """What the file and its trial's config record of one policy. A space is pickled, printed, or None."""
+
+    algorithm: str
+    family: AlgorithmFamily
+    version: tuple[int, ...]
+    version_text: str
+    config: dict[str, Any]  # Whole, with defaults for what is not recorded.
+    own_config: dict[str, Any]  # What its PolicySpec changed of the trial's.
+    has_trial_config: bool
+    observation_space: Any
+    action_space: Any
+    weights: Any
+    observation_filter: Any
+
+
 def read_single_file(checkpoint: RllibCheckpoint, profile: Profile) -> RllibPolicy:
     """Read one policy. All that neither the file nor the trial's config records is asked for in one error."""
     file = checkpoint.path
@@ -60,63 +78,105 @@ def read_single_file(checkpoint: RllibCheckpoint, profile: Profile) -> RllibPoli
 def _read_policy(
     file: Path, worker: dict[str, Any], name: Any, profile: Profile, questions: Questions
 ) -> RllibPolicy | None:
-    """None if there are `questions` to answer first."""
+    """Read the policy with this id. The result is None if there are `questions` to answer first."""
+    recorded = _recorded_policy(file, worker, name)
+    action_space = _parsed(recorded.action_space)
+    observation_space = _parsed(recorded.observation_space)
+    saved = describe_policy(
+        str(file),
+        recorded.config,
+        profile.source,
+        algorithm=recorded.algorithm,
+        family=recorded.family,
+        version=recorded.version,
+        observation_space=observation_space or unbounded_box(1),
+        action_space=action_space or unbounded_box(1),
+    )
+    saved.title = f"{recorded.version_text}, {saved.title}"
+
+    if not recorded.has_trial_config:
+        ask_for_model_config(saved, recorded.own_config, recorded.weights, profile, questions)
+    if observation_space is None:
+        find_observation_space(saved, recorded.weights, profile, questions)
+    try:
+        saved.weights = policy_weights(saved, recorded.weights)
+    except InputError:
+        if not questions:  # Otherwise their answers may be what it takes.
+            raise
+    if not recorded.has_trial_config and saved.family == "dqn" and saved.weights:
+        find_atoms(saved, profile, action_is_recorded=action_space is not None)
+    is_printed = isinstance(recorded.action_space, str)
+    if action_space is None or (is_printed and profile.actions.low is not None):
+        find_action_space(saved, profile, questions)
+    elif is_printed:
+        _warn_of_printed_bounds(saved, recorded.action_space)
+    if questions:
+        return None
+
+    if not recorded.has_trial_config and profile.source.normalize_actions is None:
+        _warn_of_default_rescaling(saved)
+    epsilon = _FILTER_EPSILON_BEFORE_1_10 if saved.version < (1, 10) else FILTER_EPSILON
+    apply_config(saved, recorded.observation_filter, epsilon)
+    return saved
+
+
+def _recorded_policy(file: Path, worker: dict[str, Any], name: Any) -> _RecordedPolicy:
+    """Gather a policy's settings from the worker's state, the trial's config and the policy's own spec."""
     state = _policy_state(worker["state"][name], file)
     weights = state["weights"]
-    filtering = worker["filters"].get(name)
-    stated_version = _stated_version(file)
-    version = stated_version or _version_by_layout(worker, worker["state"][name], weights, filtering)
+    observation_filter = worker["filters"].get(name)
+    version = _stated_version(file)
+    if version:
+        version_text = f"{version[0]}.{version[1]}"
+    else:
+        version = _version_by_layout(worker, worker["state"][name], weights, observation_filter)
+        version_text = f"{version[0]}.x"
 
-    params = plain_config(worker.get("policy_config")) or _read_params(file)
-    listed = as_dict(as_dict(as_dict(params).get("multiagent")).get("policies")).get(name)
-    spec = _spec_fields(listed) | _spec_fields(as_dict(worker.get("policy_specs")).get(name))
-    given = _merged(params or {}, plain_config(spec.get("config")))
+    trial_config = plain_config(worker.get("policy_config")) or _read_params(file)
+    multiagent = as_dict(as_dict(trial_config).get("multiagent"))
+    spec = _spec_fields(as_dict(multiagent.get("policies")).get(name))
+    spec |= _spec_fields(as_dict(worker.get("policy_specs")).get(name))
+    own_config = plain_config(spec.get("config"))
+    given = _merged(trial_config or {}, own_config)
     if isinstance(spec.get("policy_class"), Record):
         algorithm, family = family_of(spec["policy_class"], str(file))
     else:
         family = _family_by_state(state, given, file)
         algorithm = "" if family == "policy-gradient" else family.upper()
-    if params is None:
+    if trial_config is None:
         given = _merged(config_from_weights(weights, family), given)
-    config = _with_defaults(given, family, version, weights)
 
-    printed_action = spec.get("action_space") or given.get("action_space")
-    action_space = _parsed(printed_action)
-    observation_space = _parsed(spec.get("observation_space") or given.get("observation_space"))
-    spaces = observation_space or unbounded_box(1), action_space or unbounded_box(1)
-    saved = describe_policy(str(file), algorithm, family, config, profile.source, *spaces, version=version)
-    saved.title = f"{'.'.join(map(str, stated_version or (version[0], 'x')))}, {saved.title}"
-    if params is None:
-        ask_for_model_config(saved, plain_config(spec.get("config")), weights, profile, questions)
-    if observation_space is None:
-        find_observation_space(saved, weights, profile, questions)
-    try:
-        saved.weights = policy_weights(saved, weights)
-    except InputError:
-        if not questions:  # Otherwise their answers may be what it takes.
-            raise
-    if params is None and family == "dqn" and saved.weights:
-        find_atoms(saved, profile, action_is_recorded=action_space is not None)
-    if action_space is None or (isinstance(printed_action, str) and profile.actions.low is not None):
-        find_action_space(saved, profile, questions)
-    elif isinstance(printed_action, str) and re.search(r"Box\([^\[]", printed_action):
+    return _RecordedPolicy(
+        algorithm=algorithm,
+        family=family,
+        version=version,
+        version_text=version_text,
+        config=_with_defaults(given, family, version, weights),
+        own_config=own_config,
+        has_trial_config=trial_config is not None,
+        observation_space=spec.get("observation_space") or given.get("observation_space"),
+        action_space=spec.get("action_space") or given.get("action_space"),
+        weights=weights,
+        observation_filter=observation_filter,
+    )
+
+
+def _warn_of_printed_bounds(saved: RllibPolicy, printed_space: str) -> None:
+    if re.search(r"Box\([^\[]", printed_space):  # Its bounds are numbers, and not arrays.
         saved.warn(
             "bounds-doubted",
-            f"params.json gives the action space as {printed_action}, and gym may have printed only its lowest "
+            f"params.json gives the action space as {printed_space}, and gym may have printed only its lowest "
             "and highest bound. If the actions had different bounds, give actions.low and actions.high.",
         )
-    if questions:
-        return None
 
-    is_continuous = not isinstance(saved.action_space, DiscreteSpace)
-    if params is None and profile.source.normalize_actions is None and is_continuous:
+
+def _warn_of_default_rescaling(saved: RllibPolicy) -> None:
+    if not isinstance(saved.action_space, DiscreteSpace):
         saved.warn(
             "normalize-actions-assumed",
             f"Without params.json, this Ray's default is taken: normalize_actions is {saved.normalize_actions}. If "
             "training changed that, set source.normalize_actions and source.clip_actions.",
         )
-    apply_config(saved, filtering, _FILTER_EPSILON_BEFORE_1_10 if version < (1, 10) else FILTER_EPSILON)
-    return saved
 
 
 def _policy_state(state: Any, file: Path) -> dict[str, Any]:
@@ -162,7 +222,9 @@ def _version_by_layout(worker: Mapping[str, Any], state: Any, weights: Any, filt
         return 2, 0
     if "policy_specs" in worker:
         attributes = as_dict(filtering)
-        return (1, 9) if "rs" in attributes and "no_preprocessor" not in attributes else (1, 13)
+        if "rs" in attributes and "no_preprocessor" not in attributes:
+            return 1, 9
+        return 1, 13
     if isinstance(state, dict) and "weights" in state:
         return 1, 5
     if isinstance(weights, dict) and any("action_out" in str(name) for name in weights):
@@ -210,7 +272,7 @@ def _merged(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, 
 
 
 def _family_by_state(state: Mapping[str, Any], config: Mapping[str, Any], file: Path) -> AlgorithmFamily:
-    """The algorithm is not recorded, but it leaves its mark on the weights and the exploration."""
+    """Tell the algorithm's family, which is not recorded, from the weights' names, the exploration and the config."""
     weights = state["weights"]
     names = " ".join(map(str, weights)) if isinstance(weights, dict) else ""
     if "actor_hidden_0" in names or "actor_out" in names or "policy_model.action_" in names:
@@ -219,7 +281,8 @@ def _family_by_state(state: Mapping[str, Any], config: Mapping[str, Any], file: 
             "it to ONNX, and convert that.",
             code="custom-policy",
         )
-    if "log_alpha" in names or "action_out" in names or (not names and np.ndim(weights[-1]) == 0):
+    ends_in_scalar = not names and np.ndim(weights[-1]) == 0  # In the list that `tf2` saves, that is log_alpha.
+    if "log_alpha" in names or "action_out" in names or ends_in_scalar:
         return "sac"
     if "cur_epsilon" in as_dict(state.get("_exploration_state")) or "dueling" in config or "hiddens" in config:
         return "dqn"

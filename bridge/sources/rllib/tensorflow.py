@@ -23,13 +23,14 @@ from bridge.sources.rllib.saved import RllibPolicy
 _PLAIN = {"/kernel": "._model.0.weight", "/bias": "._model.0.bias"}
 _NOISY = {"_sigma_w": ".sigma_w", "_sigma_b": ".sigma_b", "_fc_w": ".w", "_fc_b": ".b"}
 _LSTM = {"/kernel": ".weight_ih_l0", "/recurrent_kernel": ".weight_hh_l0", "/bias": ".bias_ih_l0"}
+_DEFAULT_HIDDENS = (256, 256)
 _CRITIC = "_value_branch"
 _UNNEEDED = re.compile("value|target|Adam|_power|timestep|global_step|kl_coeff|^lr$")
 
 
 @dataclass(frozen=True)
 class _KerasLayer:
-    """`as_linear` marks a 1x1 convolution that torch's model has as a linear layer."""
+    """A layer's name in Keras and in torch. `as_linear` marks a 1x1 convolution that is a linear layer in torch."""
 
     name: str
     torch_name: str
@@ -56,7 +57,7 @@ class _KerasModel(NamedTuple):
 
 
 class _Variable(NamedTuple):
-    """`array` is None if the checkpoint lacks it."""
+    """One of a layer's variables, with its saved `array`, or None if the checkpoint lacks it."""
 
     name: str
     layer: _KerasLayer
@@ -114,6 +115,7 @@ def _match_by_name(models: list[_KerasModel], weights: Mapping[str, Any]) -> tup
 
 
 def _match_by_order(models: list[_KerasModel], weights: Sequence[Any]) -> tuple[list[_Variable], list[str]]:
+    """The same for the list that `tf2` saves, where what is left over has no names."""
     remaining = iter(weights)
     variables = []
     for model in sorted(models, key=lambda model: model.place):
@@ -147,29 +149,13 @@ def _expected_models(saved: RllibPolicy, weight_count: int) -> list[_KerasModel]
 
 def _models(saved: RllibPolicy, *, shared: bool) -> list[_KerasModel]:
     """The Keras models that the config describes, in the order of their creation. `shared` is `vf_share_layers`."""
-    config, space = saved.model_config, saved.observation_space
-    prefix = "action_model." if saved.family == "sac" else ""
-    q_depth = len(saved.config.get("hiddens") or ()) if saved.family == "dqn" else 0
-    has_outputs = not config.get("use_lstm")
-    no_final_linear = bool(q_depth or config.get("no_final_linear"))
-    post_depth = len(config.get("post_fcnet_hiddens") or ())
-    depth = len(config.get("fcnet_hiddens", (256, 256)))
-    has_tables = any(len(getattr(leaf, "shape", ())) > 1 for leaf in leaves(space).values())
-    options = {"has_outputs": has_outputs, "no_final_linear": no_final_linear, "shared": shared}
-
+    config = saved.model_config
     if saved.family == "sac" and saved.version < (1, 3):
-        layers = [_KerasLayer(f"action_{index + 1}", f"{prefix}_hidden_layers.{index}") for index in range(depth)]
-        return [_KerasModel(_Place.MAIN, [*layers, _KerasLayer("action_out", f"{prefix}_logits")])]
-    if saved.custom_class:  # RLlib's action-masking example, which wraps one FullyConnectedNetwork.
-        return [_KerasModel(_Place.MAIN, _fully_connected("internal_model.", depth + post_depth, **options))]
-    if isinstance(space, Box) and len(space.shape) == 3:
-        layers = _vision_network(prefix, len(conv_filters(saved, space.shape)), post_depth, **options)
-        models = [_KerasModel(_Place.MAIN, layers)]
-    elif has_tables or (saved.config.get("_disable_preprocessor_api") and not isinstance(space, Box)):
-        models = _complex_input_network(saved, prefix, depth, post_depth, has_outputs=has_outputs)
-    else:
-        layers = _fully_connected(prefix, depth + post_depth, free_log_std=bool(config.get("free_log_std")), **options)
-        models = [_KerasModel(_Place.MAIN, layers)]
+        return [_early_sac_actor(len(config.get("fcnet_hiddens", _DEFAULT_HIDDENS)))]
+    q_depth = len(saved.config.get("hiddens") or ()) if saved.family == "dqn" else 0
+    models = _base_models(saved, shared=shared, no_final_linear=bool(q_depth or config.get("no_final_linear")))
+    if saved.custom_class:
+        return models
 
     if config.get("use_lstm"):
         layers = [
@@ -184,6 +170,35 @@ def _models(saved: RllibPolicy, *, shared: bool) -> list[_KerasModel]:
         if saved.config.get("dueling"):
             models.append(_KerasModel(_Place.VALUE, _q_branch("V", q_depth, noisy=noisy)))
     return models
+
+
+def _base_models(saved: RllibPolicy, *, shared: bool, no_final_linear: bool) -> list[_KerasModel]:
+    """The models that read the observation, ahead of any LSTM and Q-value heads."""
+    config, space = saved.model_config, saved.observation_space
+    prefix = "action_model." if saved.family == "sac" else ""
+    depth = len(config.get("fcnet_hiddens", _DEFAULT_HIDDENS))
+    post_depth = len(config.get("post_fcnet_hiddens") or ())
+    has_outputs = not config.get("use_lstm")
+    options = {"has_outputs": has_outputs, "no_final_linear": no_final_linear, "shared": shared}
+    has_tables = any(len(getattr(leaf, "shape", ())) > 1 for leaf in leaves(space).values())
+    stays_nested = saved.config.get("_disable_preprocessor_api") and not isinstance(space, Box)
+
+    if saved.custom_class:  # RLlib's action-masking example, which wraps one FullyConnectedNetwork.
+        layers = _fully_connected("internal_model.", depth + post_depth, **options)
+    elif isinstance(space, Box) and len(space.shape) == 3:
+        layers = _vision_network(prefix, len(conv_filters(saved, space.shape)), post_depth, **options)
+    elif has_tables or stays_nested:
+        return _complex_input_network(saved, prefix, depth, post_depth, has_outputs=has_outputs)
+    else:
+        layers = _fully_connected(prefix, depth + post_depth, free_log_std=bool(config.get("free_log_std")), **options)
+    return [_KerasModel(_Place.MAIN, layers)]
+
+
+def _early_sac_actor(depth: int) -> _KerasModel:
+    """Until Ray 1.2, SAC's actor was a Sequential of its own."""
+    layers = [_KerasLayer(f"action_{index + 1}", f"action_model._hidden_layers.{index}") for index in range(depth)]
+    layers.append(_KerasLayer("action_out", "action_model._logits"))
+    return _KerasModel(_Place.MAIN, layers)
 
 
 def _complex_input_network(
@@ -216,6 +231,7 @@ def _fully_connected(
     shared: bool = False,
     free_log_std: bool = False,
 ) -> list[_KerasLayer]:
+    """The layers of a FullyConnectedNetwork, in Keras's order."""
     actor = [_KerasLayer(f"fc_{index + 1}", f"{prefix}_hidden_layers.{index}") for index in range(depth)]
     if has_outputs and no_final_linear:
         actor[-1:] = [_KerasLayer("fc_out", f"{prefix}_hidden_layers.{max(depth - 1, 0)}")]
@@ -227,8 +243,10 @@ def _fully_connected(
         layers = [*actor, value_out]
     else:
         critic = [_KerasLayer(f"fc_value_{index + 1}", _CRITIC) for index in range(depth)]
-        # Appending the log-std is one more layer.
-        layers = _keras_order([*actor, None] if has_log_std else actor, [*critic, value_out])
+        actor_chain: list[_KerasLayer | None] = list(actor)
+        if has_log_std:
+            actor_chain.append(None)  # Appending the log-std is one more layer.
+        layers = _keras_order(actor_chain, [*critic, value_out])
     if has_log_std:
         layers.insert(0, _KerasLayer("log_std", f"{prefix}_append_free_log_std", {"": ".log_std"}))
     return layers
@@ -243,6 +261,7 @@ def _vision_network(
     no_final_linear: bool = False,
     shared: bool = False,
 ) -> list[_KerasLayer]:
+    """The layers of a VisionNetwork, in Keras's order."""
     has_logits = has_outputs and not no_final_linear
     names = [f"conv{index + 1}" for index in range(conv_count)]
     if has_logits:
@@ -261,7 +280,8 @@ def _vision_network(
     actor: list[_KerasLayer | None] = list(layers)
     if not has_outputs:
         actor.insert(conv_count, None)  # Flatten
-    critic = [_KerasLayer(f"conv_value_{ending}", _CRITIC) for ending in (*range(1, conv_count + 1), "out")]
+    critic = [_KerasLayer(f"conv_value_{index + 1}", _CRITIC) for index in range(conv_count)]
+    critic.append(_KerasLayer("conv_value_out", _CRITIC))
     return _keras_order(actor, [*critic, None])
 
 
@@ -284,11 +304,10 @@ def _q_branch(letter: str, depth: int, *, noisy: bool) -> list[_KerasLayer]:
 
 
 def _keras_order(*chains: Sequence[_KerasLayer | None]) -> list[_KerasLayer]:
-    """Keras lists layers by their distance from the outputs, the farthest first. None is a layer without weights."""
+    """Merge chains of layers as Keras does: the farthest from the outputs first. None is a layer without weights."""
     layers = []
     for distance in range(max(map(len, chains)), 0, -1):
         for chain in chains:
-            layer = chain[-distance] if distance <= len(chain) else None
-            if layer is not None:
+            if distance <= len(chain) and (layer := chain[-distance]):
                 layers.append(layer)
     return layers

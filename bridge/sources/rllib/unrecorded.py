@@ -40,29 +40,11 @@ def config_from_weights(weights: Any, family: AlgorithmFamily) -> dict[str, Any]
     if not isinstance(weights, Mapping):
         return {}
     names = [str(name) for name in weights]
-    if not any("/" in name for name in names):
-        model: dict[str, Any] = {"use_lstm": "lstm.weight_ih_l0" in names and "_logits_branch._model.0.bias" in names}
-        if not all(_STOCK_TORCH_WEIGHT.match(name) for name in names):
-            model["custom_model"] = "of an unknown name"
-        return {"model": model}
-
-    layers = {name.split("/")[-2] for name in names if "/" in name}
-    depth = sum(bool(re.fullmatch(r"(fc|action)_\d+", layer)) for layer in layers)
-    q_depth = len(set(re.findall(r"\bhidden_(\d+)", " ".join(names))))
-    if family == "dqn" and q_depth:
-        depth += 1  # Its last hidden layer is called fc_out.
-    model = {
-        "fcnet_hiddens": [1] * depth,
-        "use_lstm": any("/lstm" in name for name in names),
-        "free_log_std": any(name.endswith("/log_std") for name in names),
-    }
-    if family == "sac":
-        return {"policy_model_config": model}
-    if family == "dqn":
-        noisy = any("_sigma_w" in name for name in names)
-        dense_layers = sum(layer.startswith("dense") for layer in layers)
-        dueling = any("dueling_" in name for name in names) if noisy else dense_layers >= q_depth + 2
-        return {"model": model, "hiddens": [1] * q_depth, "noisy": noisy, "dueling": dueling}
+    if any("/" in name for name in names):
+        return _config_from_tensorflow_names(names, family)
+    model: dict[str, Any] = {"use_lstm": "lstm.weight_ih_l0" in names and "_logits_branch._model.0.bias" in names}
+    if not all(_STOCK_TORCH_WEIGHT.match(name) for name in names):
+        model["custom_model"] = "of an unknown name"
     return {"model": model}
 
 
@@ -155,29 +137,68 @@ def find_action_space(saved: RllibPolicy, profile: Profile, questions: Questions
     questions.add(reason, {"actions": f"{BLANK}  # {forms}"})
 
 
+def _config_from_tensorflow_names(names: Sequence[str], family: AlgorithmFamily) -> dict[str, Any]:
+    layers = {name.split("/")[-2] for name in names if "/" in name}
+    depth = len([layer for layer in layers if re.fullmatch(r"(fc|action)_\d+", layer)])
+    q_depth = len(set(re.findall(r"\bhidden_(\d+)", " ".join(names))))
+    if family == "dqn" and q_depth:
+        depth += 1  # Its last hidden layer is called fc_out.
+    model = {
+        "fcnet_hiddens": [1] * depth,
+        "use_lstm": any("/lstm" in name for name in names),
+        "free_log_std": any(name.endswith("/log_std") for name in names),
+    }
+    if family == "sac":
+        return {"policy_model_config": model}
+    if family != "dqn":
+        return {"model": model}
+
+    noisy = any("_sigma_w" in name for name in names)
+    if noisy:
+        dueling = any("dueling_" in name for name in names)
+    else:  # Unnamed layers: the advantages' output, and the value branch's hidden layers and output.
+        unnamed_layers = [layer for layer in layers if layer.startswith("dense")]
+        dueling = len(unnamed_layers) >= q_depth + 2
+    return {"model": model, "hiddens": [1] * q_depth, "noisy": noisy, "dueling": dueling}
+
+
 def _space_of_actions(saved: RllibPolicy, profile: Profile, width: int | None) -> Space | None:
+    """The space of the profile's actions, or None if they do not fit the network's output `width`, where known."""
     actions = profile.actions
-    branches = actions.branches or ()
     if saved.family == "dqn" and width is not None:
         return DiscreteSpace((width // saved.config.get("num_atoms", 1),), (0,), multi=False)
-    if branches and not actions.continuous:
-        if len(branches) > 1 and width in (sum(branches), None) and math.prod(branches) != width:
-            return DiscreteSpace(branches, (0,) * len(branches), multi=True)
-        if width in (math.prod(branches), None):
-            return DiscreteSpace((math.prod(branches),), (0,), multi=False)
-    size = actions.continuous if width is None else width // 2
-    if branches or not size or (width or 0) % 2 or actions.low is None or actions.high is None:
+    if actions.branches:
+        return None if actions.continuous else _space_of_branches(actions.branches, width)
+
+    size = actions.continuous
+    if width is not None:
+        size = 0 if width % 2 else width // 2  # A mean and a log-std for each action.
+    if not size or actions.low is None or actions.high is None:
         return None
     low = np.broadcast_to(np.asarray(actions.low, np.float64), size)
     high = np.broadcast_to(np.asarray(actions.high, np.float64), size)
     return Box(low, high, np.dtype(np.float32))
 
 
+def _space_of_branches(branches: tuple[int, ...], width: int | None) -> DiscreteSpace | None:
+    """A MultiDiscrete, or the one Discrete that the branches were flattened into."""
+    combinations = math.prod(branches)
+    if width == combinations or (width is None and len(branches) == 1):
+        return DiscreteSpace((combinations,), (0,), multi=False)
+    if width is None or width == sum(branches):
+        return DiscreteSpace(branches, (0,) * len(branches), multi=True)
+    return None
+
+
 def _space_of_sensors(sensors: Sequence[Observation], *, by_key: bool) -> Record:
+    """A Box for each sensor: alone, in a Tuple or, with `by_key` and a name for each, in a Dict."""
     boxes = []
     for sensor in sensors:
         shape = sensor.shape
-        boxes.append(unbounded_box(*shape[1:], shape[0]) if len(shape) == 3 else unbounded_box(*shape))
+        if len(shape) == 3:
+            channels, height, width = shape
+            shape = (height, width, channels)
+        boxes.append(unbounded_box(*shape))
     keys = [sensor.key for sensor in sensors if sensor.key and not sensor.key.isdigit()]
     if by_key and len(set(keys)) == len(sensors):
         return Record("Dict", (), state={"spaces": dict(zip(keys, boxes, strict=True))})
@@ -194,7 +215,8 @@ def _input_width(weights: Any) -> int | None:
     if _has_convolutions(weights):
         return None
     if not isinstance(weights, Mapping):
-        return next((len(array) for array in weights if np.ndim(array) == 2), None)
+        kernels = [array for array in weights if np.ndim(array) == 2]
+        return len(kernels[0]) if kernels else None
     if any(re.search(r"logits_layer|post_fc_stack", str(name)) for name in weights):
         return None
     # Sorted, so that a hidden layer comes before the output layer.
