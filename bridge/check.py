@@ -1,5 +1,6 @@
 """The `check` job: say what Unity would do with an ONNX file."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from bridge.checks.model import Verdict, run_checks, worst_first
 from bridge.checks.reference import AgentReference, read_reference
 from bridge.errors import InputError
 from bridge.files import read_bytes
-from bridge.findings import Result
+from bridge.findings import Finding, Result
 from bridge.messages import BLANK
 from bridge.runner.reading import MAX_MODEL_BYTES, parse_model
 from bridge.runtimes import resolve_target
@@ -57,19 +58,19 @@ def check(
         raise InputError("--behavior-name picks an agent from a file. Give that file with --behavior.")
     reference = behavior if isinstance(behavior, AgentReference) else read_reference(behavior, behavior_name)
     reference = reference.for_model(Path(model))
-    resolved = resolve_target(reference.target if target is None else target)
+    resolved_target = resolve_target(reference.target if target is None else target)
     proto = parse_model(read_bytes(Path(model), MAX_MODEL_BYTES), str(model))
     report = run_checks(
-        proto, resolved.runtimes, path=model, reference=reference, deterministic=deterministic, graph_only=graph_only
+        proto,
+        resolved_target.runtimes,
+        path=model,
+        reference=reference,
+        deterministic=deterministic,
+        graph_only=graph_only,
     )
 
-    findings = tuple(worst_first([*resolved.findings, *report.findings]))
-    verdicts = dict(report.verdicts)
-    for finding in resolved.findings:
-        # A doubt about the target itself, such as a stale lock file, is a doubt about its verdicts.
-        for runtime in finding.runtimes or verdicts:
-            if finding.severity == "warning" and verdicts.get(runtime) == "portable":
-                verdicts[runtime] = "warnings"
+    findings = tuple(worst_first([*resolved_target.findings, *report.findings]))
+    verdicts = _with_target_warnings(report.verdicts, resolved_target.findings)
     signature = report.signature
     if signature is None:
         return CheckResult(input=str(model), findings=findings, verdicts=verdicts, graph_only=True)
@@ -91,3 +92,16 @@ def check(
         deterministic=report.deterministic,
         advice=advice,
     )
+
+
+def _with_target_warnings(verdicts: dict[str, Verdict], target_findings: Iterable[Finding]) -> dict[str, Verdict]:
+    """A doubt about the target itself, such as a stale lock file, is a doubt about its verdicts."""
+    in_doubt: set[str] = set()
+    for finding in target_findings:
+        if finding.severity == "warning":
+            in_doubt.update(finding.runtimes or verdicts)
+    lowered = dict(verdicts)
+    for runtime, verdict in verdicts.items():
+        if runtime in in_doubt and verdict == "portable":
+            lowered[runtime] = "warnings"
+    return lowered

@@ -48,24 +48,32 @@ Shapes = dict[str, tuple[int, ...]]
 
 
 def observation(index: int) -> str:
+    """The name of the input that the sensor at `index` fills."""
     return f"{OBSERVATION_PREFIX}{index}"
 
 
 def input_shapes(behavior: Behavior, memory: int, noise: int) -> Shapes:
     """The inputs of a format 3 model, each with its shape for one agent."""
     shapes = {observation(index): sensor.shape for index, sensor in enumerate(behavior.sensors)}
-    optional: Shapes = {ACTION_MASKS: (sum(behavior.branches),), RECURRENT_IN: (1, memory), EPSILON: (noise,)}
-    return shapes | {name: shape for name, shape in optional.items() if all(shape)}
+    if sum(behavior.branches):
+        shapes[ACTION_MASKS] = (sum(behavior.branches),)
+    if memory:
+        shapes[RECURRENT_IN] = (1, memory)
+    if noise:
+        shapes[EPSILON] = (noise,)
+    return shapes
 
 
 def output_shapes(behavior: Behavior, memory: int) -> Shapes:
     """The computed outputs of a format 3 model, each with its shape for one agent."""
-    shapes: Shapes = {
-        **dict.fromkeys((CONTINUOUS, DETERMINISTIC_CONTINUOUS), (behavior.continuous,)),
-        **dict.fromkeys((DISCRETE, DETERMINISTIC_DISCRETE), (len(behavior.branches),)),
-        RECURRENT_OUT: (1, memory),
-    }
-    return {name: shape for name, shape in shapes.items() if all(shape)}
+    shapes: Shapes = {}
+    if behavior.continuous:
+        shapes[CONTINUOUS] = shapes[DETERMINISTIC_CONTINUOUS] = (behavior.continuous,)
+    if behavior.branches:
+        shapes[DISCRETE] = shapes[DETERMINISTIC_DISCRETE] = (len(behavior.branches),)
+    if memory:
+        shapes[RECURRENT_OUT] = (1, memory)
+    return shapes
 
 
 def constants(behavior: Behavior, memory: int) -> dict[str, list[int] | list[list[int]]]:

@@ -1,7 +1,8 @@
 """A fault in a model, and on which runtimes and in which inference mode it has an effect."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Literal
 
 from bridge import contract
@@ -32,6 +33,7 @@ class Fault:
     code: str
     severity: Severity
     message: str
+    _: KW_ONLY
     on: tuple[Loader, ...] = BARRACUDA + SENTIS
     output: str = ""
     advice: str = ""
@@ -55,20 +57,20 @@ def as_findings(
     faults: Iterable[Fault], runtimes: Sequence[Runtime], *, deterministic: bool, model_name: str = ANY_MODEL
 ) -> list[Finding]:
     """The faults as findings. One that needs Deterministic Inference set the other way becomes a warning."""
-    affected = {}
-    reported: dict[str, set[str]] = {}
+    runtimes_by_fault = {}
+    runtimes_by_code: dict[str, set[str]] = defaultdict(set)
     for fault in faults:
-        affected[fault] = _affected(fault, runtimes, deterministic=deterministic)
-        reported.setdefault(fault.code, set()).update(affected[fault])
+        runtimes_by_fault[fault] = _affected(fault, runtimes, deterministic=deterministic)
+        runtimes_by_code[fault.code].update(runtimes_by_fault[fault])
 
     findings = []
     other_setting = "unticked" if deterministic else "ticked"
-    for fault, names in affected.items():
+    for fault, names in runtimes_by_fault.items():
         message = f"{fault.message} {fault.advice.format(model=model_name)}".rstrip()
         if names:
             findings.append(Finding(fault.code, fault.severity, message, names))
         in_other_mode = _affected(fault, runtimes, deterministic=not deterministic)
-        further = tuple(name for name in in_other_mode if name not in reported[fault.code])
+        further = tuple(name for name in in_other_mode if name not in runtimes_by_code[fault.code])
         if further:
             message = f"If Deterministic Inference is {other_setting}: {message}"
             findings.append(Finding(fault.code, "warning", message, further))

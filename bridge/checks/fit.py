@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from bridge import contract
-from bridge.behavior import Behavior, Sensor, within
+from bridge.behavior import Behavior, Sensor, within, without_team
 from bridge.checks.faults import Fault
 from bridge.findings import Finding
 from bridge.messages import BLANK, shell_word
@@ -44,16 +44,6 @@ class Fit:
         """The differences, each with its effect and its fix."""
         return [Finding(fault.code, fault.severity, fault.message) for fault in self.faults]
 
-    @property
-    def both_sides(self) -> str:
-        """Two sentences for a message: what the agent has, and what the model has."""
-        return f"The agent has {self.agent}. The model has {self.model}."
-
-    @property
-    def advice(self) -> str:
-        """As `advice_for`, where it is not known what the agent was read from."""
-        return self.advice_for(BLANK)
-
     def advice_for(self, source: object) -> str:
         """Whole lines to end a message with: both sides, and what would mend the difference.
 
@@ -63,7 +53,7 @@ class Fit:
         if _sensors_can_be_regrouped(self.model, self.agent) and _actions_can_be_regrouped(self.model, self.agent):
             command = f"mlagents-bridge convert {BLANK} --behavior {shell_word(source)}"
             if self.agent.name:
-                command += f" --behavior-name {shell_word(self.agent.name.partition('?team=')[0])}"
+                command += f" --behavior-name {shell_word(without_team(self.agent.name))}"
             lines += [f"The sizes add up, so convert the checkpoint ({BLANK}) again, for this agent:", f"    {command}"]
         else:
             lines.append(changes_in_unity(self.model, self.agent))
@@ -79,15 +69,7 @@ def changes_in_unity(model: Behavior, agent: Behavior) -> str:
     """What to change on an agent that no conversion can fit the model to, in the Inspector's words."""
     changes = []
     if not _sensors_can_be_regrouped(model, agent):
-        only_vectors = all(len(side.sensors) == 1 and side.sensors[0].kind == "vector" for side in (model, agent))
-        if only_vectors and agent.sensors[0].stacked_frames == 1:
-            change = f"Vector Observation Space Size {model.sensors[0].size}"
-            frames, rest = divmod(model.sensors[0].size, agent.sensors[0].size or 1)
-            if agent.sensors[0].size and frames > 1 and not rest:
-                change += f", or else Stacked Vectors {frames}"
-            changes.append(change)
-        else:
-            changes.append(f"the sensors {', '.join(map(str, model.sensors))}")
+        changes.append(_sensor_change(model, agent))
     if model.continuous != agent.continuous:
         changes.append(f"Continuous Actions {model.continuous}")
     if not _branches_multiply_to(model.branches, agent.branches):
@@ -96,6 +78,24 @@ def changes_in_unity(model: Behavior, agent: Behavior) -> str:
     if not changes:
         return "Check that this is the agent that the policy was trained for."
     return f"If the policy was trained for this agent, give the agent what it had then: {'; '.join(changes)}."
+
+
+def _sensor_change(model: Behavior, agent: Behavior) -> str:
+    if not (_has_one_vector(model) and _has_one_vector(agent) and agent.sensors[0].stacked_frames == 1):
+        return f"the sensors {', '.join(map(str, model.sensors))}"
+    wanted, given = model.sensors[0].size, agent.sensors[0].size
+    change = f"Vector Observation Space Size {wanted}"
+    if _could_be_stacked_to(given, wanted):
+        change += f", or else Stacked Vectors {wanted // given}"
+    return change
+
+
+def _has_one_vector(behavior: Behavior) -> bool:
+    return len(behavior.sensors) == 1 and behavior.sensors[0].kind == "vector"
+
+
+def _could_be_stacked_to(size: int, stacked_size: int) -> bool:
+    return 0 < size < stacked_size and stacked_size % size == 0
 
 
 def _sensors_can_be_regrouped(model: Behavior, agent: Behavior) -> bool:
@@ -121,7 +121,7 @@ def _branches_multiply_to(flattened: tuple[int, ...], branches: tuple[int, ...])
 
 
 @dataclass(frozen=True)
-class _ModelSide:
+class _ModelNeeds:
     """What is compared of a model. `inputs` gives the shape of the sensor that each input needs."""
 
     behavior: Behavior
@@ -136,16 +136,16 @@ def compare_with_agent(model: Signature | Behavior, agent: Behavior) -> Fit:
 
     Where `agent` has gaps, a difference that further sensors or actions would explain is not called a mismatch.
     """
-    side = _model_side(model)
+    needs = _needs_of(model)
     faults: list[Fault] = []
     undecided = []
-    sensor_faults = list(_sensor_faults(side, agent))
-    if sensor_faults and agent.gaps and _could_have_more_sensors(side, agent):
+    sensor_faults = list(_sensor_faults(needs, agent))
+    if sensor_faults and agent.gaps and _could_have_more_sensors(needs, agent):
         undecided.append("sensors")
     else:
         faults += sensor_faults
-    action_faults = list(_action_faults(side, agent))
-    if action_faults and agent.gaps and _could_have_more_actions(side, agent):
+    action_faults = list(_action_faults(needs, agent))
+    if action_faults and agent.gaps and _could_have_more_actions(needs, agent):
         undecided.append("actions")
     else:
         faults += action_faults
@@ -154,21 +154,21 @@ def compare_with_agent(model: Signature | Behavior, agent: Behavior) -> Fit:
     if undecided:
         message = (
             f"The {' and '.join(undecided)} could not be compared, since the file does not show the whole agent: "
-            f"{gaps}. It shows {agent}. The model expects {side.behavior}. A .demo recorded from the agent shows all "
+            f"{gaps}. It shows {agent}. The model expects {needs.behavior}. A .demo recorded from the agent shows all "
             "of its sensors."
         )
         faults.append(Fault("behavior-incomplete", "warning", message))
     elif agent.gaps:
         faults.append(Fault("behavior-incomplete", "note", f"The agent may have more than the file shows: {gaps}."))
-    return Fit(side.behavior, agent, tuple(faults))
+    return Fit(needs.behavior, agent, tuple(faults))
 
 
-def _model_side(model: Signature | Behavior) -> _ModelSide:
+def _needs_of(model: Signature | Behavior) -> _ModelNeeds:
     if isinstance(model, Behavior):
         inputs = {contract.observation(index): sensor.shape for index, sensor in enumerate(model.sensors)}
-        return _ModelSide(model, inputs)
+        return _ModelNeeds(model, inputs)
     previous = model.inputs.get(contract.PREVIOUS_ACTION)
-    return _ModelSide(
+    return _ModelNeeds(
         model.behavior,
         {name: model.inputs[name].sensed for name in model.sensor_inputs},
         format_2=model.legacy,
@@ -185,7 +185,7 @@ def _vector_size(behavior: Behavior) -> int:
     return sum(sensor.size for sensor in behavior.sensors if sensor.kind == "vector")
 
 
-def _sensors_by_input(model: _ModelSide, agent: Behavior) -> dict[str, Sensor]:
+def _sensors_by_input(model: _ModelNeeds, agent: Behavior) -> dict[str, Sensor]:
     """The input that Unity fills from each sensor. Format 2 joins the vectors, and counts images apart."""
     inputs = {}
     images = 0
@@ -200,7 +200,7 @@ def _sensors_by_input(model: _ModelSide, agent: Behavior) -> dict[str, Sensor]:
     return inputs
 
 
-def _sensor_faults(model: _ModelSide, agent: Behavior) -> Iterator[Fault]:
+def _sensor_faults(model: _ModelNeeds, agent: Behavior) -> Iterator[Fault]:
     sensors = _sensors_by_input(model, agent)
     for name, shape in model.inputs.items():
         if name not in sensors:
@@ -235,12 +235,12 @@ def _shape_advice(model: Behavior, agent: Behavior, wanted: Sensor, given: Senso
     if len(agent.sensors) > 1 and wanted.size == sum(sensor.size for sensor in agent.sensors):
         return f"The model wants all sensors joined into one. {_SPLIT}"
     both_vectors = given.kind == "vector" and len(wanted.shape) == 1
-    if both_vectors and 0 < given.size < wanted.size and wanted.size % given.size == 0:
+    if both_vectors and _could_be_stacked_to(given.size, wanted.size):
         return f"If it was trained on stacked observations, set Stacked Vectors so that {wanted.size} values arrive."
     return "Give the agent the sensors that the policy was trained with."
 
 
-def _action_faults(model: _ModelSide, agent: Behavior) -> Iterator[Fault]:
+def _action_faults(model: _ModelNeeds, agent: Behavior) -> Iterator[Fault]:
     if not model.actions_known:
         # The missing constant is the fault, and leaves nothing to compare.
         return
@@ -273,7 +273,7 @@ def _size_fault(code: str, found: str, model_size: int, agent_size: int) -> Faul
     return Fault(code, "error", f"{found}, so actions and masks do not mean what they should. {fix}", inspector=True)
 
 
-def _could_have_more_sensors(model: _ModelSide, agent: Behavior) -> bool:
+def _could_have_more_sensors(model: _ModelNeeds, agent: Behavior) -> bool:
     if not model.format_2:
         return within(_shapes(agent), _shapes(model.behavior))
     return (
@@ -283,7 +283,7 @@ def _could_have_more_sensors(model: _ModelSide, agent: Behavior) -> bool:
     )
 
 
-def _could_have_more_actions(model: _ModelSide, agent: Behavior) -> bool:
+def _could_have_more_actions(model: _ModelNeeds, agent: Behavior) -> bool:
     if agent.continuous > model.behavior.continuous:
         return False
     if model.format_2:

@@ -66,9 +66,9 @@ def run_checks(
     # Unity sees the file as it is stored, so the graph is judged before any side file is read.
     graph = GraphAnalysis(model)
     graph_report = check_graph(graph, runtimes, name)
-    findings = [] if path is None else _read_side_files(model, Path(path), runtimes)
-    has_weights = not findings
+    side_file_findings = _read_side_files(model, path, runtimes)
 
+    findings = list(side_file_findings)
     signature = None
     agent = None
     unchecked: set[str] = set()
@@ -83,11 +83,8 @@ def run_checks(
             more = check_contract(signature, runtimes, behavior=stated, deterministic=deterministic, model_name=name)
             findings = _merge(findings, more)
         if unity_agent:
-            findings += check_image_sensors(unity_agent)
-        if unity_agent and reference.observations:
-            expected, demo = signature.behavior.sensors, str(reference.path)
-            findings += check_observations(model, expected, unity_agent.sensors, reference.observations, demo)
-        if has_weights:
+            findings += _check_sensor_values(model, signature, unity_agent, reference)
+        if not side_file_findings:
             faults = dynamic_faults(
                 model,
                 graph,
@@ -98,19 +95,14 @@ def run_checks(
             )
             findings += as_findings(faults, runtimes, deterministic=deterministic, model_name=name)
             not_run = [fault for fault in faults if fault.unchecked]
-            for finding in as_findings(not_run, runtimes, deterministic=deterministic):
-                unchecked.update(finding.runtimes)
+            unchecked = _runtimes_of(as_findings(not_run, runtimes, deterministic=deterministic))
 
     findings = _merge(findings, graph_report.findings)
-    # A rule that only warns has found a fault that depends on the values, so nothing is proven there either.
-    for finding in graph_report.findings:
-        unchecked.update(finding.runtimes)
-    unproven = {}
-    for runtime, reasons in graph_report.unproven.items():
-        if "error" not in _severities(findings, runtime):
-            unproven[runtime] = reasons
+    unproven = _where_nothing_fails(graph_report.unproven, findings)
     findings = _merge(findings, unproven_findings(unproven, name))
-    verdicts = {runtime.name: _verdict(findings, runtime.name, {*unproven, *unchecked}) for runtime in runtimes}
+    # A rule that only warns has found a fault that depends on the values, so nothing is proven there either.
+    in_doubt = unchecked | set(unproven) | _runtimes_of(graph_report.findings)
+    verdicts = {runtime.name: _verdict(findings, runtime.name, in_doubt) for runtime in runtimes}
     return ModelReport(findings, verdicts, graph_report.form_faults, signature, agent, deterministic)
 
 
@@ -119,13 +111,41 @@ def worst_first(findings: Sequence[Finding]) -> list[Finding]:
     return sorted(findings, key=lambda finding: _WORST_FIRST.index(finding.severity))
 
 
-def _read_side_files(model: onnx.ModelProto, path: Path, runtimes: Sequence[Runtime]) -> list[Finding]:
+def _read_side_files(model: onnx.ModelProto, path: str | Path | None, runtimes: Sequence[Runtime]) -> list[Finding]:
+    """Bring any weights from side files into `model`. Gives an error if they cannot be read."""
+    if path is None:
+        return []
     try:
-        inline_weights(model, path)
+        inline_weights(model, Path(path))
     except InputError as error:
         message = f"{error} Unity cannot import it, and it was not run."
         return [Finding(error.code, "error", message, tuple(runtime.name for runtime in runtimes))]
     return []
+
+
+def _check_sensor_values(
+    model: onnx.ModelProto, signature: Signature, agent: Behavior, reference: AgentReference
+) -> list[Finding]:
+    """Warn where the agent's sensors send other values than training saw."""
+    findings = check_image_sensors(agent)
+    if reference.observations:
+        demo = str(reference.path)
+        findings += check_observations(model, signature.behavior.sensors, agent.sensors, reference.observations, demo)
+    return findings
+
+
+def _where_nothing_fails(
+    unproven: dict[str, tuple[str, ...]], findings: Sequence[Finding]
+) -> dict[str, tuple[str, ...]]:
+    """`unproven` without the runtimes on which there is an error, since a doubt adds nothing to that."""
+    return {runtime: reasons for runtime, reasons in unproven.items() if "error" not in _severities(findings, runtime)}
+
+
+def _runtimes_of(findings: Sequence[Finding]) -> set[str]:
+    names: set[str] = set()
+    for finding in findings:
+        names.update(finding.runtimes)
+    return names
 
 
 def _merge(first: Sequence[Finding], second: Sequence[Finding]) -> list[Finding]:

@@ -136,7 +136,8 @@ def _feed(
     subject: ParitySubject, observations: Sequence[Array], memory: Array, random: np.random.Generator
 ) -> NamedArrays:
     feed = {contract.observation(index): values for index, values in enumerate(observations)}
-    rows, shapes = len(observations[0]), subject.input_shapes
+    rows = len(observations[0])
+    shapes = subject.input_shapes
     if contract.ACTION_MASKS in shapes:
         feed[contract.ACTION_MASKS] = np.ones((rows, *shapes[contract.ACTION_MASKS]), np.float32)
     if contract.RECURRENT_IN in shapes:
@@ -147,6 +148,7 @@ def _feed(
 
 
 def _compare(subject: ParitySubject, feed: NamedArrays, got: NamedArrays, wanted: Mapping[str, Array]) -> _Outcome:
+    """Compare what the file gave for `feed` with the `wanted` outputs, allowing for rounding and for ties."""
     for name, values in wanted.items():
         if got[name].shape != values.shape:
             return _Outcome(f"{name} has shape {list(got[name].shape)} instead of {list(values.shape)}")
@@ -157,14 +159,15 @@ def _compare(subject: ParitySubject, feed: NamedArrays, got: NamedArrays, wanted
         return _Outcome()
 
     rounding_errors, tied_rows = _rounding_errors(subject, feed)
-    indices = [name for name in excesses if got[name].dtype.kind == "i"]
+    index_outputs = [name for name in excesses if got[name].dtype.kind == "i"]
     other_choice = np.zeros(len(tied_rows), bool)
-    for name in indices:
+    for name in index_outputs:
         other_choice |= (excesses[name] > 0).any(axis=1) & tied_rows
     for name, excess in excesses.items():
-        wrong = excess > 0 if name in indices else excess > rounding_errors[name]
+        allowed = 0 if name in index_outputs else rounding_errors[name]
+        wrong = excess > allowed
         # The memory may hold the chosen action.
-        if name in indices or name == contract.RECURRENT_OUT:
+        if name in index_outputs or name == contract.RECURRENT_OUT:
             wrong[other_choice] = False
         if wrong.any():
             worst = np.unravel_index(np.where(wrong, excess, 0).argmax(), excess.shape)

@@ -92,6 +92,29 @@ class Runner:
         if not agents:
             return self._decode({}, 0)
         allowed = allowed_actions(masks, blocked, agents, self.behavior.branches)
+        feed |= self._other_feed(ids, allowed)
+        outputs = self._step(feed, agents)
+        actions = self._decode(outputs, agents)
+        self._carry(ids, outputs, actions)
+        return actions
+
+    def reset(self, agent_ids: AgentIds | None = None) -> None:
+        """Forget the memory of these agents, or of all. Call it when their episodes end."""
+        if agent_ids is None:
+            for kept in self._carried.values():
+                kept.clear()
+            return
+        for agent in _id_list(agent_ids):
+            for kept in self._carried.values():
+                kept.pop(agent, None)
+
+    def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
+        """Every output for these inputs, under their names in the file. Nothing is arranged, decoded or remembered."""
+        return dict(self._run(dict(feed)))
+
+    def _other_feed(self, ids: Sequence[Hashable], allowed: Array | None) -> dict[str, Array]:
+        """The inputs that no sensor fills: what is carried for each agent, the masks and the noise."""
+        feed = {}
         for name, target in self._other_inputs.items():
             if name in self._carried:
                 kept = self._carried[name]
@@ -100,30 +123,17 @@ class Runner:
             elif name == contract.ACTION_MASKS and allowed is not None:
                 feed[target.name] = allowed.astype(target.dtype, copy=False)
             else:
-                feed[target.name] = default_input(name, target, agents, self._noise)
+                feed[target.name] = default_input(name, target, len(ids), self._noise)
+        return feed
 
-        outputs = self._step(feed, agents)
-        actions = self._decode(outputs, agents)
+    def _carry(self, ids: Sequence[Hashable], outputs: Mapping[str, Array], actions: Actions) -> None:
+        """Keep each agent's memory and previous action for its next decision."""
         for name, kept in self._carried.items():
             if name == contract.RECURRENT_IN:
-                rows = self._output(outputs, contract.RECURRENT_OUT, (agents, *self._other_inputs[name].row))
+                rows = self._output(outputs, contract.RECURRENT_OUT, (len(ids), *self._other_inputs[name].row))
             else:
                 rows = actions.discrete.copy()
             kept.update(zip(ids, rows, strict=True))
-        return actions
-
-    def reset(self, agent_ids: AgentIds | None = None) -> None:
-        """Forget the memory of these agents, or of all. Call it when their episodes end."""
-        ids = [] if agent_ids is None else _id_list(agent_ids)
-        for kept in self._carried.values():
-            if agent_ids is None:
-                kept.clear()
-            for agent in ids:
-                kept.pop(agent, None)
-
-    def run(self, feed: Mapping[str, Array]) -> dict[str, Array]:
-        """Every output for these inputs, under their names in the file. Nothing is arranged, decoded or remembered."""
-        return dict(self._run(dict(feed)))
 
     def _step(self, feed: dict[str, Array], agents: int) -> Mapping[str, Array]:
         engine = self.engine or self._run
@@ -167,7 +177,7 @@ class Runner:
         if 0 in shape:
             return np.zeros(shape, np.float32)
         found = self._shape_of(outputs, name)
-        if found is None or shape not in (found, (*found, 1)):
+        if found is None or (found != shape and (*found, 1) != shape):
             raise InputError(
                 f"{self._name} gives `{name}` the shape {found and list(found)} for {shape[0]} agents, where Unity "
                 f"needs {list(shape)}. {_SEE_CHECK}",
@@ -176,6 +186,7 @@ class Runner:
         return outputs[self.signature.outputs[name]].reshape(shape)
 
     def _branches(self, model: onnx.ModelProto, given: Sequence[int] | None) -> tuple[int, ...]:
+        """The sizes of the discrete branches: those `given`, if they fit the model, or else those that it shows."""
         declared = self.signature.behavior.branches
         total = sum(declared)
         if given is None:

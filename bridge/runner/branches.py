@@ -31,9 +31,10 @@ def read_branches(model: onnx.ModelProto, signature: Signature) -> tuple[int, ..
     except InputError:
         return None
 
+    total = sum(signature.behavior.branches)
     for output, parts in parts_by_output.items():
         sizes = tuple(results[part].size for part in parts)
-        if not sum(sizes) == results[output].size == sum(signature.behavior.branches):
+        if sum(sizes) != total or results[output].size != total:
             continue
         with np.errstate(over="ignore"):
             probabilities = np.exp(results[output].ravel().astype(np.float64))

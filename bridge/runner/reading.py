@@ -51,7 +51,7 @@ def parse_model(data: bytes, name: str) -> onnx.ModelProto:
     if not (model.ir_version and model.graph.output and model.opset_import):
         raise _not_a_model(data, name)
     # Protobuf hands over bytes in place of a name that is not UTF-8.
-    if bytes in set(map(type, _names(model.graph))):
+    if any(isinstance(text, bytes) for text in _names(model.graph)):
         raise InputError(f"{name} is damaged: a name in it is not text. Copy or export it again.", code="damaged-file")
     return model
 

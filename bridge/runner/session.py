@@ -56,7 +56,7 @@ def open_engine(
     session = open_session(copy, optimize=optimize and any(node.op_type == "Conv" for node in copy.graph.node))
     names = [output.name for output in copy.graph.output]
 
-    def run(feed: dict[str, Array]) -> dict[str, Array]:
+    def run(feed: NamedArrays) -> NamedArrays:
         try:
             return dict(zip(names, session.run(names, feed), strict=True))
         except Exception as error:
@@ -89,21 +89,29 @@ def _control_noise(graph: onnx.GraphProto, seed: int | None, *, quiet: bool) -> 
     # Left unseeded, onnxruntime would give every session of a process the same numbers.
     # The attribute is a float32, which holds whole numbers up to 2**24.
     seeds = np.random.default_rng(seed).choice(1 << 24, len(nodes), replace=False)
+    # Last first, since a node that is inserted moves those after it.
     for (index, node), own_seed in zip(reversed(nodes), seeds, strict=True):
-        floats = {attribute.name: attribute.f for attribute in node.attribute}
-        integers = {attribute.name: attribute.i for attribute in node.attribute}
         _set_attributes(node, seed=float(own_seed))
-        if quiet and node.op_type.startswith("RandomNormal"):
-            _set_attributes(node, scale=1e-30)
-        elif quiet and node.op_type.startswith("RandomUniform"):
-            middle = (floats.get("low", 0.0) + floats.get("high", 1.0)) / 2
-            _set_attributes(node, low=middle, high=middle)
-        elif quiet and node.op_type == "Multinomial" and integers.get("sample_size", 1) == 1 and node.output:
-            best = f"{node.output[0]}/most_likely"
-            dtype = integers.get("dtype", onnx.TensorProto.INT32)
-            cast = onnx.helper.make_node("Cast", [best], node.output, to=dtype)
-            node.CopyFrom(onnx.helper.make_node("ArgMax", node.input, [best], axis=1, keepdims=1))
-            graph.node.insert(index + 1, cast)
+        if quiet:
+            _give_most_likely(graph, index)
+
+
+def _give_most_likely(graph: onnx.GraphProto, index: int) -> None:
+    """Make the random node at `index` give its most likely value."""
+    node = graph.node[index]
+    floats = {attribute.name: attribute.f for attribute in node.attribute}
+    integers = {attribute.name: attribute.i for attribute in node.attribute}
+    if node.op_type.startswith("RandomNormal"):
+        _set_attributes(node, scale=1e-30)
+    elif node.op_type.startswith("RandomUniform"):
+        middle = (floats.get("low", 0.0) + floats.get("high", 1.0)) / 2
+        _set_attributes(node, low=middle, high=middle)
+    elif node.op_type == "Multinomial" and integers.get("sample_size", 1) == 1 and node.output:
+        best = f"{node.output[0]}/most_likely"
+        dtype = integers.get("dtype", onnx.TensorProto.INT32)
+        cast = onnx.helper.make_node("Cast", [best], node.output, to=dtype)
+        node.CopyFrom(onnx.helper.make_node("ArgMax", node.input, [best], axis=1, keepdims=1))
+        graph.node.insert(index + 1, cast)
 
 
 def _set_attributes(node: onnx.NodeProto, **values: float) -> None:

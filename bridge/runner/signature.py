@@ -205,6 +205,7 @@ class Signature:
         return Behavior(tuple(sensors), max(continuous, 0), branches)
 
     def _declared_actions(self) -> tuple[int, tuple[int, ...]]:
+        """The number of continuous actions and the branch sizes, as the constants give them."""
         if self.single_output:
             size = self.number(contract.LEGACY_ACTION_SHAPE)
             if self.number(contract.LEGACY_IS_CONTINUOUS) > 0:
@@ -250,7 +251,8 @@ def read_signature(model: onnx.ModelProto, graph: GraphIndex | None = None) -> S
             values = _value_on_zeros(model, spelling, inputs.values())
             computed_by = graph.producer(spelling).op
         if values is not None and 0 < values.size <= MAX_ROW and values.dtype.kind in "biuf":
-            constants[name] = ContractConstant(_whole_numbers(values), values.dtype, name in outputs, computed_by)
+            numbers = _whole_numbers(values)
+            constants[name] = ContractConstant(numbers, values.dtype, listed=name in outputs, computed_by=computed_by)
 
     return Signature(
         inputs=inputs,
@@ -285,7 +287,7 @@ def _read_input(value: onnx.ValueInfoProto, graph: GraphIndex) -> ModelInput:
         layout = "channel_last"
     elif len(dims) == 3 and _is_swapped(graph, value.name):
         layout = "swapped"
-    return ModelInput(value.name, _dtype(value), tuple(dims), bool(graph.consumers(value.name)), layout)
+    return ModelInput(value.name, _dtype(value), tuple(dims), used=bool(graph.consumers(value.name)), layout=layout)
 
 
 def _is_channel_last(graph: GraphIndex, image: str) -> bool:

@@ -4,13 +4,11 @@ A hyphenated entry is the code of a rule in bridge.checks.graph.rules. `Operator
 importer ignores.
 """
 
-_POOLING = frozenset({"AveragePool.ceil_mode", "AveragePool.count_include_pad", "AveragePool.dilations"}) | {
-    "MaxPool.ceil_mode",
-    "MaxPool.dilations",
-}
+_AVERAGE_POOL = frozenset({"AveragePool.ceil_mode", "AveragePool.count_include_pad", "AveragePool.dilations"})
+_MAX_POOL = frozenset({"MaxPool.ceil_mode", "MaxPool.dilations"})
 _GEMM_SCALES = frozenset({"Gemm.alpha", "Gemm.beta"})
 _TRANSPOSED_CONV = frozenset({"ConvTranspose.dilations", "ConvTranspose.group"})
-_EVERYWHERE = _POOLING | {"ConvTranspose.output_shape", "softmax-trailing-axes"}
+_EVERYWHERE = _AVERAGE_POOL | _MAX_POOL | {"ConvTranspose.output_shape", "softmax-trailing-axes"}
 
 _BARRACUDA = (_EVERYWHERE | _GEMM_SCALES | _TRANSPOSED_CONV) | {
     "Flatten.axis",

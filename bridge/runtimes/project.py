@@ -81,6 +81,7 @@ def _package(project: Path, name: str, wanted: object) -> dict[str, Any]:
         return {}
     if re.fullmatch(VERSION, wanted):
         return {"version": wanted}
+    # As a URL, a path is `file:///C:/Game` on Windows and `file:///home/game` elsewhere.
     local = re.sub(r"^///(?=[A-Za-z]:)|^//(?=/)", "", wanted.removeprefix("file:").replace("\\", "/"))
     folders = []
     # A path that starts with two slashes would make Windows contact another machine.
@@ -90,6 +91,7 @@ def _package(project: Path, name: str, wanted: object) -> dict[str, Any]:
         package = _json(folder / "package.json")
         if package and package.get("name", name) == name:
             return package
+    # The version may be in a tarball's name, or in the tag that ends a Git address.
     label = re.search(r"-(\d[^/]{0,40})\.tgz$|#([^#]{1,40})$", wanted.lower())
     if not label:
         return {}
@@ -97,6 +99,7 @@ def _package(project: Path, name: str, wanted: object) -> dict[str, Any]:
 
 
 def _json(path: Path) -> dict[str, Any]:
+    """The JSON object in a file; empty if there is no such file. `find` notes that it was looked for."""
     if not (find(path.parent, path.name) and os.path.isfile(path)):  # noqa: PTH113
         return {}
     return _mapping(read_json(path, _MAX_JSON_BYTES))

@@ -55,12 +55,19 @@ def resolve_target(target: str | Path | None) -> Target:
     folder = os.path.expanduser(text)  # noqa: PTH111
     if text and os.path.exists(folder):  # noqa: PTH110
         return _from_project(Path(folder))
+    raise _unknown_target(text, name)
 
-    names = [runtime.name for runtime in RUNTIMES]
-    versions = [release for runtime in RUNTIMES for release in runtime.mlagents]
+
+def _unknown_target(text: str, name: str) -> InputError:
+    """The error for a target as it was typed (`text`). `name` is its normalized spelling."""
+    names = []
+    versions: list[str] = []
+    for runtime in RUNTIMES:
+        names.append(runtime.name)
+        versions += runtime.mlagents
     nearest = difflib.get_close_matches(name[:100], names + versions, n=1, cutoff=0.5)
     suggestion = f"Did you mean {nearest[0]}? " if nearest else ""
-    raise InputError(
+    return InputError(
         f"The target {text!r} is not a runtime, an ML-Agents version that we know, or a folder. {suggestion}"
         f"Give a runtime ({', '.join(names)}), a package version ({', '.join(versions)}) or your Unity project's "
         "folder.",
@@ -78,11 +85,12 @@ def project_engines(packages: ProjectPackages) -> dict[str, str]:
     # A project can hold a second engine for other uses; ML-Agents compiles against only one.
     used = set(packages.dependencies)
     if not used and MLAGENTS in packages.versions:
-        used = {releases.ENGINE_OF_MAJOR.get(version_numbers(packages.versions[MLAGENTS])[0], INFERENCE_ENGINE)}
+        major = version_numbers(packages.versions[MLAGENTS])[0]
+        used = {releases.ENGINE_OF_MAJOR.get(major, INFERENCE_ENGINE)}
     if used & engines.keys():
         return {name: version for name, version in engines.items() if name in used}
     # Without a lock file, an engine that the manifest lists says nothing of the one that ML-Agents brings with it.
-    if used and not packages.locked and not packages.dependencies & packages.versions.keys():
+    if used and not packages.locked and packages.dependencies.isdisjoint(packages.versions):
         return {}
     return engines
 
@@ -131,7 +139,9 @@ def _from_release(version: str) -> Target | None:
             possible += _neighbors(*releases.OTHER_ENGINE[release])
         runtimes += _as_driven_by(release, possible)
     # Of two releases that may get one runtime, the older decides whether it has the Deterministic Inference box.
-    by_name = {runtime.name: runtime for runtime in reversed(runtimes)}
+    by_name: dict[str, Runtime] = {}
+    for runtime in runtimes:
+        by_name.setdefault(runtime.name, runtime)
     chosen = tuple(by_name[row.name] for row in RUNTIMES if row.name in by_name)
 
     minimum = releases.MINIMUM_ENGINE[meant[-1]]
@@ -139,11 +149,12 @@ def _from_release(version: str) -> Target | None:
     if meant[-1] != version and not known:
         uses = f"ML-Agents {version} is taken to be like {meant[-1]}, which uses {package} {minimum} or later"
     if _is_newer_than_any_run(package, minimum) or not known:
-        return Target(chosen, (_not_run(uses, package, minimum, chosen),))
+        return Target(chosen, (_untested_version(uses, package, minimum, chosen),))
     return Target(chosen)
 
 
 def _from_project(folder: Path) -> Target:
+    """The runtimes that the Unity project at or above `folder` has installed, or may get."""
     project = find_project(folder)
     if project is None:
         raise InputError(
@@ -187,7 +198,7 @@ def _from_engine(package: str, version: str, found: str) -> Target:
     runtimes = tuple(_neighbors(package, version))
     if runtimes[0].version == _PUBLISHED_AS.get((package, version), version):
         return Target(runtimes)
-    return Target(runtimes, (_not_run(found, package, version, runtimes),))
+    return Target(runtimes, (_untested_version(found, package, version, runtimes),))
 
 
 def _rows(package: str, version: str) -> list[Runtime]:
@@ -204,13 +215,15 @@ def _neighbors(package: str, version: str) -> list[Runtime]:
     below = [row for row in rows if version_order(row.version) <= order]
     if below and version_order(below[-1].version) == order:
         return below[-1:]
-    return below[-1:] + rows[len(below) :][:1]
+    above = rows[len(below) :]
+    return below[-1:] + above[:1]
 
 
 def _from_minimum(package: str, version: str) -> list[Runtime]:
     """The rows for this version of an engine and every later one: the Editor raises a dependency as it sees fit."""
     rows = _rows(package, version)
-    return rows[rows.index(_neighbors(package, version)[0]) :]
+    oldest = _neighbors(package, version)[0]
+    return rows[rows.index(oldest) :]
 
 
 def _as_driven_by(mlagents: str, runtimes: list[Runtime]) -> list[Runtime]:
@@ -225,7 +238,7 @@ def _is_newer_than_any_run(package: str, version: str) -> bool:
     return version_order(version) > version_order(newest.version)
 
 
-def _not_run(found: str, package: str, version: str, runtimes: tuple[Runtime, ...]) -> Finding:
+def _untested_version(found: str, package: str, version: str, runtimes: tuple[Runtime, ...]) -> Finding:
     names = _names(runtimes)
     gap = "We have no results for exactly that"
     if _is_newer_than_any_run(package, version):

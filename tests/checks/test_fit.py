@@ -15,8 +15,8 @@ def codes(fit):
 def test_a_sensor_that_the_model_ignores_is_a_warning_that_shows_both_sides():
     fit = compare_with_agent(CAMERA, Behavior((Sensor((3, 8, 8)), Sensor((4,))), 2))
     assert (fit.ok, fit.exact, codes(fit)) == (True, False, [("sensor-ignored", "warning")])
-    assert "image [3, 8, 8], vector [4]; actions" in fit.both_sides
-    assert "image [3, 8, 8]; actions" in fit.both_sides
+    assert "image [3, 8, 8], vector [4]; actions" in fit.advice_for("simulated")
+    assert "image [3, 8, 8]; actions" in fit.advice_for("simulated")
 
 
 def test_a_sensor_ahead_of_the_models_own_is_an_error():

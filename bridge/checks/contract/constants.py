@@ -8,7 +8,8 @@ from bridge.checks.contract.names import near_miss, quoted
 from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2, Fault
 from bridge.runner import Signature
 
-_LEGACY = (contract.LEGACY_ACTION_SHAPE, contract.LEGACY_IS_CONTINUOUS)
+_LEGACY_CONSTANTS = (contract.LEGACY_ACTION_SHAPE, contract.LEGACY_IS_CONTINUOUS)
+# Barracuda may fold these into a stored value, and never folds any other operator.
 _REARRANGING = ("Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Concat")
 
 
@@ -66,20 +67,20 @@ def _missing(signature: Signature, name: str) -> Iterator[Fault]:
     found = f"The constant `{name}` is missing.{near_miss(signature, name)}"
     advice = f"Add it as a float32 output. {CONVERT}"
     message = f"{found} Unity throws when the agent starts."
-    throws = Fault("constant-missing", "error", message, advice=advice, inspector=True, throws="start")
+    throwing = Fault("constant-missing", "error", message, advice=advice, inspector=True, throws="start")
     message = f"{found} The game runs, but these actions stay 0."
     no_actions = Fault("constant-missing", "error", message, advice=advice, inspector=True)
     if name == contract.DISCRETE_SHAPE:
         yield no_actions
     elif name == contract.CONTINUOUS_SHAPE:
-        yield replace(throws, on=BARRACUDA + SENTIS_1)
+        yield replace(throwing, on=BARRACUDA + SENTIS_1)
         yield replace(no_actions, on=SENTIS_2)
     elif name == contract.MEMORY_SIZE:
-        yield replace(throws, on=BARRACUDA + SENTIS_1)
+        yield replace(throwing, on=BARRACUDA + SENTIS_1)
         message = f"{found} The Inspector warns, and Unity takes it as 0."
-        yield Fault("constant-missing", "warning", message, SENTIS_2, advice=advice, inspector=True)
+        yield Fault("constant-missing", "warning", message, on=SENTIS_2, advice=advice, inspector=True)
     else:
-        yield throws
+        yield throwing
 
 
 def check_storage(signature: Signature) -> Iterator[Fault]:
@@ -99,42 +100,44 @@ def check_storage(signature: Signature) -> Iterator[Fault]:
         )
         # Barracuda reads files from tf2onnx with its older importer, which keeps unused initializers.
         on = SENTIS if signature.tensorflow else BARRACUDA + SENTIS
-        yield Fault("constant-not-output", "error", message, on, advice=CONVERT, inspector=True, throws="start")
+        yield Fault("constant-not-output", "error", message, on=on, advice=CONVERT, inspector=True, throws="start")
     if computed:
         message = (
             f"The graph computes {quoted(computed)}, but before ML-Agents 3.0.0 only stored values are looked up, and "
             "Unity throws a NullReferenceException for any other. Store each as an initializer."
         )
-        never_folded = any(operator not in _REARRANGING for operator in computed.values())
-        if never_folded:
-            yield Fault("constant-computed", "error", message, BARRACUDA, inspector=True, throws="start")
+        uncertain_on = BARRACUDA + SENTIS_1
+        if any(operator not in _REARRANGING for operator in computed.values()):
+            yield Fault("constant-computed", "error", message, on=BARRACUDA, inspector=True, throws="start")
+            uncertain_on = SENTIS_1
         message = f"The graph computes {quoted(computed)}, which works only if the importer folds it. Store the value."
-        yield Fault("constant-computed", "warning", message, SENTIS_1 if never_folded else BARRACUDA + SENTIS_1)
+        yield Fault("constant-computed", "warning", message, on=uncertain_on)
 
 
 def check_types(signature: Signature) -> Iterator[Fault]:
     """Sentis casts each constant to one type, and throws on any other."""
     dtypes = {name: constant.dtype for name, constant in signature.constants.items()}
-    if signature.single_output and any(dtypes[name].kind == "f" for name in _LEGACY if name in dtypes):
+    if signature.single_output and any(dtypes[name].kind == "f" for name in _LEGACY_CONSTANTS if name in dtypes):
         message = (
             f"The model has only the oldest output, `{contract.LEGACY_ACTION}`. With Sentis, ML-Agents then reads "
             f"`{contract.LEGACY_IS_CONTINUOUS}` as an integer and throws an InvalidCastException. Export it again with "
             "a newer trainer, or stay on ML-Agents 2.x."
         )
-        yield Fault("constant-dtype", "error", message, SENTIS, inspector=True, throws="start")
-    integers = [name for name, dtype in dtypes.items() if dtype.kind != "f" and name not in _LEGACY]
+        yield Fault("constant-dtype", "error", message, on=SENTIS, inspector=True, throws="start")
+    integers = [name for name, dtype in dtypes.items() if dtype.kind != "f" and name not in _LEGACY_CONSTANTS]
     if integers:
         message = (
             f"{quoted(integers)} must be float32, not {dtypes[integers[0]]}. Unity throws an InvalidCastException in "
             f"the Inspector and when the agent starts."
         )
-        yield Fault("constant-dtype", "error", message, SENTIS, advice=CONVERT, inspector=True, throws="start")
+        yield Fault("constant-dtype", "error", message, on=SENTIS, advice=CONVERT, inspector=True, throws="start")
 
 
 def _needed(signature: Signature) -> list[str]:
+    """The constants that ML-Agents looks up in a model with these outputs."""
     needed = [contract.VERSION_NUMBER, contract.MEMORY_SIZE]
     if signature.single_output:
-        needed += _LEGACY
+        needed += _LEGACY_CONSTANTS
     for size, outputs in contract.SIZED_OUTPUTS.items():
         if signature.has_output(outputs):
             needed.append(size)

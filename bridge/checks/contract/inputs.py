@@ -9,20 +9,22 @@ from bridge.checks.faults import BARRACUDA, CONVERT, SENTIS, SENTIS_1, SENTIS_2,
 from bridge.runner import Signature
 from bridge.runner.signature import ModelInput
 
-_COUNTERS = (contract.SEQUENCE_LENGTH, contract.BATCH_SIZE)
-_INTEGER_FEEDS = (contract.PREVIOUS_ACTION, *_COUNTERS)
+_INTEGER_INPUTS = (contract.PREVIOUS_ACTION, contract.SEQUENCE_LENGTH, contract.BATCH_SIZE)
+_FLOAT_INPUTS = (contract.ACTION_MASKS, contract.RECURRENT_IN, contract.EPSILON)
 
 
 def check_names(signature: Signature) -> Iterator[Fault]:
     """Unity must know how to fill each input."""
     for name in signature.inputs:
-        if name in _INTEGER_FEEDS:
-            message = f"ML-Agents throws an InvalidCastException when it fills the input `{name}`. Remove the input"
-            fix = "; keep the previous action in memory instead." if name == contract.PREVIOUS_ACTION else "."
-            yield Fault("input-throws", "error", message + fix, SENTIS, throws="decision")
+        if name in _INTEGER_INPUTS:
+            fix = "Remove the input"
+            if name == contract.PREVIOUS_ACTION:
+                fix += "; keep the previous action in memory instead"
+            message = f"ML-Agents throws an InvalidCastException when it fills the input `{name}`. {fix}."
+            yield Fault("input-throws", "error", message, on=SENTIS, throws="decision")
             if name == contract.BATCH_SIZE:
                 message = f"The Inspector calls the input `{name}` unexpected, though Unity fills it. Remove it."
-                yield Fault("input-unknown", "warning", message, BARRACUDA, inspector=True)
+                yield Fault("input-unknown", "warning", message, on=BARRACUDA, inspector=True)
         elif name not in signature.sensor_inputs and name not in contract.OTHER_INPUTS:
             message = (
                 f"Unity has nothing to put into the input `{name}`, and throws a UnityAgentsException at the first "
@@ -41,7 +43,7 @@ def _renaming_advice(signature: Signature, name: str) -> str:
         return f"That is a format 2 name: call the observations `{contract.observation(0)}` and so on."
     sensors = [contract.observation(index) for index in range(min(len(signature.inputs), 100))]
     free = [other for other in (*sensors, *contract.OTHER_INPUTS) if other not in signature.inputs]
-    meant = closest(name, free, 0.7)
+    meant = closest(name, free, cutoff=0.7)
     if not meant and not signature.sensor_inputs and "obs" in name.lower():
         meant = sensors[0]
     return f"Did you mean `{meant}`?" if meant else ""
@@ -49,10 +51,11 @@ def _renaming_advice(signature: Signature, name: str) -> str:
 
 def _float_inputs(signature: Signature) -> dict[str, ModelInput]:
     """The inputs that get one row of floats for each agent."""
-    floats = (contract.ACTION_MASKS, contract.RECURRENT_IN, contract.EPSILON)
-    return {
-        name: value for name, value in signature.inputs.items() if name in signature.sensor_inputs or name in floats
-    }
+    inputs = {}
+    for name, value in signature.inputs.items():
+        if name in signature.sensor_inputs or name in _FLOAT_INPUTS:
+            inputs[name] = value
+    return inputs
 
 
 def check_types(signature: Signature) -> Iterator[Fault]:
@@ -61,9 +64,9 @@ def check_types(signature: Signature) -> Iterator[Fault]:
         if value.dtype.kind != "f":
             found = f"The input `{name}` is {value.dtype}, but Unity always feeds float32"
             message = f"{found}: an assertion fails in the Editor, and a release build misreads the numbers."
-            yield Fault("input-dtype", "error", f"{message} Declare it as float32.", SENTIS_2, throws="decision")
+            yield Fault("input-dtype", "error", f"{message} Declare it as float32.", on=SENTIS_2, throws="decision")
             message = f"{found}, and nothing rounds it. Declare it as float32."
-            yield Fault("input-dtype", "warning", message, BARRACUDA + SENTIS_1)
+            yield Fault("input-dtype", "warning", message, on=BARRACUDA + SENTIS_1)
 
 
 def check_axes(signature: Signature) -> Iterator[Fault]:
@@ -77,19 +80,7 @@ def check_axes(signature: Signature) -> Iterator[Fault]:
             )
             yield Fault("input-shape", "error", message, advice=CONVERT)
             continue
-        batch = value.dims[0]
-        fix = "Export it with a named dynamic first axis (`dynamic_axes` in torch.onnx.export)."
-        if isinstance(batch, int):
-            found = f"The inputs have a batch axis fixed at {batch}, but Unity sends a row for each agent that decides"
-            message = f"{found}. An assertion fails as soon as their number differs. {fix}"
-            yield Fault("fixed-batch", "error", message, SENTIS_2, throws="decision")
-            yield Fault(
-                "fixed-batch", "warning", f"{found}, and logs a warning when their number differs. {fix}", SENTIS_1
-            )
-        elif not batch:
-            found = "The batch axis of the inputs has no name"
-            yield Fault("unnamed-axis", "error", f"{found}, so an assertion fails. {fix}", SENTIS_1, throws="start")
-            yield Fault("unnamed-axis", "warning", f"{found}, which is untested on Barracuda. {fix}", BARRACUDA)
+        yield from _batch_axis_faults(value.dims[0])
         if not all(isinstance(size, int) for size in value.dims[1:]):
             message = (
                 f"The input `{name}` has a dynamic axis after the batch axis, and Unity does not size it to the data: "
@@ -103,7 +94,21 @@ def check_axes(signature: Signature) -> Iterator[Fault]:
                 f"The graph takes the image `{name}` as [batch, H, W, C], but Sentis fills it as [batch, C, H, W]. "
                 f"Declare it channel first, which suits every runtime."
             )
-            yield Fault("image-layout", "error", message, SENTIS, advice=CONVERT, inspector=True)
+            yield Fault("image-layout", "error", message, on=SENTIS, advice=CONVERT, inspector=True)
+
+
+def _batch_axis_faults(batch: int | str) -> Iterator[Fault]:
+    fix = "Export it with a named dynamic first axis (`dynamic_axes` in torch.onnx.export)."
+    if isinstance(batch, int):
+        found = f"The inputs have a batch axis fixed at {batch}, but Unity sends a row for each agent that decides"
+        message = f"{found}. An assertion fails as soon as their number differs. {fix}"
+        yield Fault("fixed-batch", "error", message, on=SENTIS_2, throws="decision")
+        message = f"{found}, and logs a warning when their number differs. {fix}"
+        yield Fault("fixed-batch", "warning", message, on=SENTIS_1)
+    elif not batch:
+        found = "The batch axis of the inputs has no name"
+        yield Fault("unnamed-axis", "error", f"{found}, so an assertion fails. {fix}", on=SENTIS_1, throws="start")
+        yield Fault("unnamed-axis", "warning", f"{found}, which is untested on Barracuda. {fix}", on=BARRACUDA)
 
 
 def check_masks(signature: Signature) -> Iterator[Fault]:
@@ -148,7 +153,7 @@ def check_memory(signature: Signature) -> Iterator[Fault]:
         message = f"{declared}, but there is no input `{name}`, so nothing is remembered. Add it, or set the size to 0."
         yield Fault("memory-missing", "warning", message, inspector=True)
     elif signature.legacy:
-        return
+        return  # `check_version` reports format 2 with memory.
     elif len(state.row) != 2 or state.row[0] != 1:
         message = (
             f"`{name}` is {list(state.dims)}, but Unity carries memory only as [batch, 1, {size}]: most or all of it "

@@ -11,11 +11,13 @@ from bridge.runner import Signature
 _KNOWN = frozenset((*contract.CONSTANTS, *contract.ACTION_OUTPUTS, *contract.OTHER_INPUTS, contract.RECURRENT_OUT))
 
 
-def closest(name: str, candidates: Iterable[str], cutoff: float = 0.8) -> str | None:
+def closest(name: str, candidates: Iterable[str], *, cutoff: float = 0.8) -> str | None:
     """The candidate that looks like a misspelling of `name`, if any does."""
-    by_key = {_key(candidate): candidate for candidate in reversed(list(candidates))}
-    found = difflib.get_close_matches(_key(name), by_key, n=1, cutoff=cutoff)
-    return by_key[found[0]] if found else None
+    by_spelling: dict[str, str] = {}
+    for candidate in candidates:
+        by_spelling.setdefault(_letters_and_digits(candidate), candidate)
+    found = difflib.get_close_matches(_letters_and_digits(name), by_spelling, n=1, cutoff=cutoff)
+    return by_spelling[found[0]] if found else None
 
 
 def near_miss(signature: Signature, name: str) -> str:
@@ -40,5 +42,5 @@ def quoted(names: Iterable[str]) -> str:
     return listing([f"`{name}`" for name in names], 8)
 
 
-def _key(name: str) -> str:
+def _letters_and_digits(name: str) -> str:
     return re.sub("[^a-z0-9]", "", name[:100].lower())

@@ -55,29 +55,30 @@ def _only_deterministic(signature: Signature, sampled: str, deterministic: str) 
     found = f"There is `{deterministic}` but no `{sampled}`"
     fix = f"Give the action under both names.{near_miss(signature, sampled)}"
     message = f"{found}, so Unity throws at the first decision, or in a release build reads another tensor. {fix}"
-    yield Fault("output-missing", "error", message, SENTIS_2, sampled, advice=CONVERT, throws="decision")
+    yield Fault("output-missing", "error", message, on=SENTIS_2, output=sampled, advice=CONVERT, throws="decision")
     older = BARRACUDA + SENTIS_1
     if signature.has_output((contract.CONTINUOUS, contract.DISCRETE)):
         message = f"{found}, so these actions stay 0. {fix}"
-        yield Fault("output-missing", "error", message, older, sampled, advice=CONVERT)
+        yield Fault("output-missing", "error", message, on=older, output=sampled, advice=CONVERT)
     else:
         message = f"{found}, so Unity takes the model for the oldest format and throws a NullReferenceException. {fix}"
-        yield Fault("output-missing", "error", message, older, advice=CONVERT, inspector=True, throws="start")
+        yield Fault("output-missing", "error", message, on=older, advice=CONVERT, inspector=True, throws="start")
 
 
 def check_types(signature: Signature) -> Iterator[Fault]:
     """Sentis casts discrete actions to integers and the other outputs to floats, and throws on any other type."""
-    indices = () if signature.legacy else contract.SIZED_OUTPUTS[contract.DISCRETE_SHAPE]
+    discrete_outputs = contract.SIZED_OUTPUTS[contract.DISCRETE_SHAPE]
     for name in (*contract.ACTION_OUTPUTS, contract.RECURRENT_OUT):
         dtype = signature.output_dtypes.get(name)
-        needs_floats = name not in indices
+        # The discrete output of format 2 holds log-probabilities.
+        needs_floats = signature.legacy or name not in discrete_outputs
         if dtype is not None and (dtype.kind == "f") != needs_floats:
             wanted = "float32" if needs_floats else "int64 indices"
             message = (
                 f"`{name}` must hold {wanted}, not {dtype}. The Inspector accepts it, but Unity throws an "
                 f"InvalidCastException at the first decision."
             )
-            yield Fault("output-dtype", "error", message, SENTIS, name, advice=CONVERT, throws="decision")
+            yield Fault("output-dtype", "error", message, on=SENTIS, output=name, advice=CONVERT, throws="decision")
 
 
 def check_extras(signature: Signature) -> Iterator[Fault]:
@@ -86,7 +87,7 @@ def check_extras(signature: Signature) -> Iterator[Fault]:
         lookalikes = [name for name in signature.outputs if wanted in name and name not in contract.ACTION_OUTPUTS]
         if lookalikes and wanted not in signature.outputs:
             message = f"ML-Agents matches output names by substring, and takes {quoted(lookalikes)} for `{wanted}`."
-            yield Fault("output-lookalike", "warning", f"{message} Rename or remove it.", SENTIS_2, inspector=True)
+            yield Fault("output-lookalike", "warning", f"{message} Rename or remove it.", on=SENTIS_2, inspector=True)
     if signature.unproduced:
         message = (
             f"Nothing in the graph produces the outputs {quoted(signature.unproduced)}. Sentis drops them, but most "

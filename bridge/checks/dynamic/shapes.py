@@ -30,23 +30,32 @@ def check_batches(trial: TrialModel) -> Iterator[Fault]:
 
     if failures:
         trial.outputs.clear()
-        agents, failure = next(iter(failures.items()))
-        if runs:
-            message = (
-                f"The model runs with a batch of {next(iter(runs))} but not of {agents}, and Unity sends a row for "
-                f"each agent that decides, plus one for each that has just finished. {failure} A batch size is baked "
-                "into the graph: reshape with -1 instead."
-            )
-            yield Fault("batch-size", "error", message, advice=CONVERT)
-        else:
-            message = f"{failure} It was given zeros of the declared shapes, as Unity gives at the start."
-            yield Fault("run-failed", "error", message, advice=CONVERT)
-        return
+        yield _run_failure(failures, working_batch=next(iter(runs), None))
+    else:
+        yield from _check_loading(trial)
+
+
+def _run_failure(failures: dict[int, InputError], *, working_batch: int | None) -> Fault:
+    """The fault of a model that did not run. `failures` holds the error for each number of agents."""
+    agents, error = next(iter(failures.items()))
+    if working_batch is None:
+        message = f"{error} It was given zeros of the declared shapes, as Unity gives at the start."
+        return Fault("run-failed", "error", message, advice=CONVERT)
+    message = (
+        f"The model runs with a batch of {working_batch} but not of {agents}, and Unity sends a row for each agent "
+        f"that decides, plus one for each that has just finished. {error} A batch size is baked into the graph: "
+        "reshape with -1 instead."
+    )
+    return Fault("batch-size", "error", message, advice=CONVERT)
+
+
+def _check_loading(trial: TrialModel) -> Iterator[Fault]:
+    all_zero = {name: np.zeros_like(array) for name, array in trial.zeros(1).items()}
     try:
-        trial.run({name: np.zeros_like(array) for name, array in trial.zeros(1).items()}, noisy=True)
+        trial.run(all_zero, noisy=True)
     except InputError as error:
         message = f"ML-Agents loads a model by running it with every input zero, the masks too. {error}"
-        yield Fault("run-failed", "error", f"{message} The graph must survive that.", SENTIS_2)
+        yield Fault("run-failed", "error", f"{message} The graph must survive that.", on=SENTIS_2)
 
 
 def _wrong_shape(trial: TrialModel, name: str, shape: tuple[int, ...], agents: int) -> Iterator[Fault]:
@@ -58,18 +67,21 @@ def _wrong_shape(trial: TrialModel, name: str, shape: tuple[int, ...], agents: i
         yield Fault("memory-shape", "error", message, advice=CONVERT)
     elif (*shape, 1) == (agents, *row):
         message = f"{found}. Sentis takes its width as 0, so these actions stay 0. Keep the axis (`keepdims=1`)."
-        yield Fault("action-shape", "error", message, SENTIS, name)
+        yield Fault("action-shape", "error", message, on=SENTIS, output=name)
     elif shape == (agents, 1, *row):
         if row != (1,):
             message = f"{found}, so only the first action reaches the agent. Remove the middle axis."
-            yield Fault("action-shape", "error", message, BARRACUDA, name)
-        yield Fault("action-shape", "warning", f"{found}, which is untested. Remove the middle axis.", SENTIS, name)
+            yield Fault("action-shape", "error", message, on=BARRACUDA, output=name)
+        yield Fault(
+            "action-shape", "warning", f"{found}, which is untested. Remove the middle axis.", on=SENTIS, output=name
+        )
     else:
         message = f"{found}. {_effect(trial, name, shape, agents)}"
         yield Fault("action-shape", "error", message, output=name, advice=CONVERT)
 
 
 def _effect(trial: TrialModel, name: str, shape: tuple[int, ...], agents: int) -> str:
+    """A sentence on what Unity does with an action output of the wrong shape."""
     width = trial.outputs[name][0]
     if name in trial.discrete and shape == (agents, sum(trial.branches)):
         return "It seems to hold logits, but format 3 needs the chosen index of each branch, so Unity throws."

@@ -59,13 +59,21 @@ class TrialModel:
         self.continuous, self.discrete = action_names(signature)
         self.outputs = {name: shape for name, shape in self._expected_shapes().items() if name not in skip}
 
-        self.recorded: NamedArrays = {}
-        count = 0 if observations is None else min(map(len, observations), default=0)
-        if observations is not None and count:
-            rows = self.random.permutation(count)[:RECORDED_ROWS]
+        self.recorded = self._recorded_feed(observations)
+
+    def _recorded_feed(self, observations: Sequence[Array] | None) -> NamedArrays:
+        """The sensor inputs for some of the recorded steps, picked at random."""
+        if observations is None:
+            return {}
+        steps = min(map(len, observations), default=0)
+        if not steps:
+            return {}
+        rows = self.random.permutation(steps)[:RECORDED_ROWS]
+        try:
+            return sensor_feed(self.signature, [np.asarray(array)[rows] for array in observations])
+        except InputError:
             # A demo that does not fit is reported by the contract; made-up observations then stand in.
-            with contextlib.suppress(InputError):
-                self.recorded = sensor_feed(signature, [np.asarray(array)[rows] for array in observations])
+            return {}
 
     def _expected_shapes(self) -> contract.Shapes:
         signature = self.signature
@@ -122,6 +130,7 @@ class TrialModel:
         """Varied agents on which the model runs, and its outputs for them."""
         if self.recorded:
             count = len(next(iter(self.recorded.values())))
+            # An even number of rows, since agents come in pairs.
             rows = np.arange(max(count + count % 2, SAMPLE_ROWS)) % count
             feed = self.random_feed(np.ones(len(rows)))
             for name, array in self.recorded.items():

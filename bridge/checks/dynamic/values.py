@@ -22,8 +22,9 @@ def check_finite(trial: TrialModel) -> Iterator[Fault]:
         runs["on the recorded observations"] = trial.sample.outputs
     for when, outputs in runs.items():
         for name, array in outputs.items():
-            # Minus infinity is a proper log-probability.
-            broken = np.isnan(array) if name in trial.discrete else ~np.isfinite(array)
+            broken = np.isnan(array)
+            if name not in trial.discrete:  # Minus infinity is a proper log-probability.
+                broken |= np.isinf(array)
             if broken.any():
                 message = (
                     f"`{name}` holds NaN or infinity {when}, and Unity passes that on unchecked. Look for a division, "
@@ -39,22 +40,28 @@ def check_independence(trial: TrialModel) -> Iterator[Fault]:
     differs and can tip a near tie, so only a large change for every agent does.
     """
     rows = np.arange(SAMPLE_ROWS)
-    before = trial.run(trial.sample_rows(rows)) if trial.recorded else trial.sample.outputs
+    before = trial.sample.outputs
+    if trial.recorded:  # That sample can be a larger batch.
+        before = trial.run(trial.sample_rows(rows))
     mixed = set()
     for half in np.split(rows, 2):
         # These agents keep their places, and copies of them take the places of the others.
         for name, array in trial.run(trial.sample_rows(np.tile(half, 2))).items():
-            if _rows_differ(before[name], array, half, half, 1e-4).any():
+            if _rows_differ(before[name], array, half, half, tolerance=1e-4).any():
                 mixed.add(name)
-    for name, array in trial.run(trial.sample_rows(rows[-3:])).items():
-        if array.dtype.kind == "f" and _rows_differ(before[name], array, rows[-3:], rows[:3], 1e-2).all():
+    last_three = rows[-3:]
+    for name, array in trial.run(trial.sample_rows(last_three)).items():
+        if (
+            array.dtype.kind == "f"
+            and _rows_differ(before[name], array, last_three, np.arange(3), tolerance=1e-2).all()
+        ):
             mixed.add(name)
     if not mixed:
         return
 
     again = trial.run(trial.sample_rows(rows))
     for name in sorted(mixed):
-        if _rows_differ(before[name], again[name], rows, rows, 0).any():
+        if _rows_differ(before[name], again[name], rows, rows, tolerance=0).any():
             message = f"`{name}` is random in a way that cannot be switched off, so agents' independence is unchecked."
             yield Fault("not-run", "warning", message, output=name, unchecked=True)
         else:
@@ -66,7 +73,7 @@ def check_independence(trial: TrialModel) -> Iterator[Fault]:
             yield Fault("mixes-agents", "error", message, output=name, advice=CONVERT)
 
 
-def _rows_differ(first: Array, second: Array, first_rows: Array, second_rows: Array, tolerance: float) -> Array:
+def _rows_differ(first: Array, second: Array, first_rows: Array, second_rows: Array, *, tolerance: float) -> Array:
     """For each pair of rows, whether they differ by more than `tolerance` of their size."""
     if len(first) <= first_rows.max() or len(second) <= second_rows.max() or first.shape[1:] != second.shape[1:]:
         return np.ones(len(first_rows), bool)

@@ -20,19 +20,19 @@ def _passes_values(node: Node) -> bool:
 
 
 class InputReach:
-    """Which tensors the observations and the memory can affect."""
+    """Which tensors the observations can affect (`from_observations`), and which the memory can (`from_memory`)."""
 
     def __init__(self, graph: GraphIndex, signature: Signature) -> None:
         self.graph = graph
         self.signature = signature
         sensors = [value.name for name, value in signature.inputs.items() if name not in contract.OTHER_INPUTS]
-        self.on_observations = graph.downstream(sensors, through=_passes_values)
-        self.on_memory: set[str] = set()
+        self.from_observations = graph.downstream(sensors, through=_passes_values)
+        self.from_memory: set[str] = set()
         if contract.RECURRENT_IN in signature.inputs:
-            self.on_memory = graph.downstream([signature.inputs[contract.RECURRENT_IN].name], through=_passes_values)
+            self.from_memory = graph.downstream([signature.inputs[contract.RECURRENT_IN].name], through=_passes_values)
         # An observation that reaches the next memory reaches, one step later, all that the memory does.
-        if signature.outputs.get(contract.RECURRENT_OUT) in self.on_observations:
-            self.on_observations |= self.on_memory
+        if signature.outputs.get(contract.RECURRENT_OUT) in self.from_observations:
+            self.from_observations |= self.from_memory
 
 
 def check_actions(reach: InputReach) -> Iterator[Fault]:
@@ -44,7 +44,7 @@ def check_actions(reach: InputReach) -> Iterator[Fault]:
     if max(signature.behavior.branches, default=0) <= 1:
         discrete = []
     for names in (continuous, discrete):
-        driven = [name for name in names if signature.outputs[name] in reach.on_observations]
+        driven = [name for name in names if signature.outputs[name] in reach.from_observations]
         for name in names:
             if name in driven:
                 continue
@@ -80,13 +80,13 @@ def check_memory(reach: InputReach) -> Iterator[Fault]:
         return
     continuous, discrete = action_names(signature)
     actions = [signature.outputs[name] for name in continuous + discrete]
-    if actions and reach.on_memory.isdisjoint(actions):
+    if actions and reach.from_memory.isdisjoint(actions):
         message = (
             f"No action depends on `{contract.RECURRENT_IN}`, so the agent's memory has no effect. Feed it to the "
             "recurrent cell as its state."
         )
         yield Fault("memory-unused", "warning", message, advice=CONVERT)
-    elif next_memory not in reach.on_observations:
+    elif next_memory not in reach.from_observations:
         message = (
             f"`{contract.RECURRENT_OUT}` does not depend on any observation, so the agent remembers nothing. It must "
             "hold the cell's new state."
@@ -107,7 +107,7 @@ def check_mask_product(reach: InputReach) -> Iterator[Fault]:
             if node.op in _REARRANGES or node.op in _READS_ONLY_SHAPE:
                 continue
             others = [name for name in node.inputs if name not in mask_parts]
-            if node.op != "Mul" or not others or others[0] not in reach.on_observations:
+            if node.op != "Mul" or not others or others[0] not in reach.from_observations:
                 return
             factors += others
     if not all(_is_probability(graph, name) for name in factors):
@@ -119,6 +119,7 @@ def check_mask_product(reach: InputReach) -> Iterator[Fault]:
 
 
 def _is_probability(graph: GraphIndex, name: str) -> bool:
+    """Whether a tensor comes from a Softmax or the like. Multiplying that by the mask is sound."""
     node = graph.producer(name)
     for _ in graph.nodes:  # A damaged graph may hold a circle.
         if node.op not in _KEEPS_SIGN:

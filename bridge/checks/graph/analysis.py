@@ -26,6 +26,11 @@ FLOATS = (onnx.TensorProto.FLOAT, onnx.TensorProto.DOUBLE, onnx.TensorProto.FLOA
 INTEGERS = (onnx.TensorProto.INT64, onnx.TensorProto.INT32, onnx.TensorProto.INT8, onnx.TensorProto.UINT8)
 
 
+def operation_key(node: Node) -> tuple[str, str]:
+    """Equal for two nodes that have the same operator and attributes."""
+    return node.op, repr(sorted(node.attrs.items()))
+
+
 class GraphAnalysis(GraphIndex):
     """A model's main graph. Each analysis is made when a rule first asks, so a portable graph pays for almost none.
 
@@ -35,7 +40,8 @@ class GraphAnalysis(GraphIndex):
     def __init__(self, model: onnx.ModelProto) -> None:
         super().__init__(model.graph)
         self.model = model
-        self.opset = next((entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")), 0)
+        opsets = [entry.version for entry in model.opset_import if entry.domain in ("", "ai.onnx")]
+        self.opset = opsets[0] if opsets else 0
         values, self.invalid = infer_types(model)
         self._types = {value.name: value.type.tensor_type for value in reversed(values)}
         self._shapes: dict[str, SymbolicShape | None] = {}
@@ -44,10 +50,13 @@ class GraphAnalysis(GraphIndex):
     def measure_shapes(self) -> bool:
         """Run the graph, and take each tensor's real shape and type for the inferred ones. False if it does not run."""
         runs = run_with_every_tensor(self.model, self)
-        if not runs or any(runs[0][name].ndim != runs[1][name].ndim for name in runs[0]):
+        if not runs:
             return False
-        for name, array in runs[0].items():
-            sizes = zip(array.shape, runs[1][name].shape, strict=True)
+        for_one, for_several = runs
+        if any(array.ndim != for_several[name].ndim for name, array in for_one.items()):
+            return False
+        for name, array in for_one.items():
+            sizes = zip(array.shape, for_several[name].shape, strict=True)
             self._shapes[name] = tuple(one if one == other else "batch" for one, other in sizes)
             self._dtypes[name] = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         return True
@@ -75,6 +84,11 @@ class GraphAnalysis(GraphIndex):
         """The number of axes, where it is known."""
         shape = self.shape(name)
         return None if shape is None else len(shape)
+
+    def width(self, name: str) -> int:
+        """The size of the last axis, or 0 where there is none or it is not fixed."""
+        dims = self.dims(name)
+        return dims[-1] if dims else 0
 
     def dims(self, name: str) -> tuple[int, ...]:
         """The shape with 0 for each size that is not fixed; empty where the rank is not known either."""
@@ -152,12 +166,19 @@ class GraphAnalysis(GraphIndex):
         """The nodes that read a tensor once plain copies are gone. A copy that makes an output stays."""
         return self._real_consumers.get(name, [])
 
-    def final_uses(self, name: str, through: Callable[[Node, str], bool] | None = None) -> Iterator[tuple[Node, str]]:
+    def real_neighbors(self, node: Node) -> list[Node]:
+        """The node that computes a node's first input, and those that read its result, once plain copies are gone."""
+        return [self.real_producer(node.input(0)), *self.real_consumers(node.output)]
+
+    def final_uses(
+        self, name: str, *, through: Callable[[Node, str], bool] | None = None
+    ) -> Iterator[tuple[Node, str]]:
         """Follow a tensor through copies and the nodes that `through` accepts, to the nodes that then use it.
 
         Yields each such node with the name under which it reads the tensor. For a graph output, the node is `NO_NODE`.
         """
-        pending, seen = [name], {name}
+        pending = [name]
+        seen = {name}
         while pending:
             name = pending.pop()
             if name in self.outputs:
@@ -217,3 +238,7 @@ class GraphAnalysis(GraphIndex):
         if self.is_constant(first):
             return second, first
         return first, second
+
+
+# Gives each objection to a node, as the rest of a sentence that begins with the node's name.
+NodeCheck = Callable[[GraphAnalysis, Node], Iterator[str]]

@@ -4,12 +4,12 @@ docs/reference/portable-form.md describes it.
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from onnx import TensorProto
 
 from bridge.checks.graph import hazards
-from bridge.checks.graph.analysis import GraphAnalysis
+from bridge.checks.graph.analysis import GraphAnalysis, NodeCheck
 from bridge.onnx_graph import Node
 
 OPSET = 9
@@ -44,7 +44,7 @@ def form_faults(graph: GraphAnalysis) -> list[str]:
 
 
 def _node_faults(graph: GraphAnalysis, node: Node) -> Iterator[str]:
-    if node.proto.domain or (node.op not in _OPERATORS and node.op != "Identity"):
+    if node.proto.domain or node.op not in _OPERATORS:
         yield "is not one of the form's operators"
         return
     if node.op == "Identity":
@@ -60,7 +60,7 @@ def _node_faults(graph: GraphAnalysis, node: Node) -> Iterator[str]:
         yield "computes with the result of an ArgMax"
     if hazards.shares_a_reordering(graph, node):
         yield f"shares the result of a {graph.producer(node.input(0)).op} with another node"
-    for check in _OPERATORS[node.op]:
+    for check in _CHECKS.get(node.op, ()):
         yield from check(graph, node)
 
 
@@ -150,8 +150,10 @@ def _conv(graph: GraphAnalysis, node: Node) -> Iterator[str]:
 
 
 def _axes(node: Node) -> list[int]:
+    if "axes" in node.attrs:
+        return list(node.attrs["axes"])
     default = 1 if node.op == "Softmax" else 0
-    return list(node.attrs.get("axes", [node.attrs.get("axis", default)]))
+    return [node.attrs.get("axis", default)]
 
 
 def _has_one_axis(graph: GraphAnalysis, node: Node) -> bool:
@@ -205,7 +207,7 @@ def _reshape(graph: GraphAnalysis, node: Node) -> Iterator[str]:
     shape = graph.value(node.input(1))
     if shape is None or shape.ndim != 1 or shape[0] != -1 or (shape[1:] < 1).any():
         yield "needs a constant shape of -1 and then fixed sizes"
-    elif graph.has_conv and hazards.rotation(graph, node):
+    elif graph.has_conv and hazards.layout_change(graph, node):
         yield "rotates the sizes of its input in a graph that has a Conv"
 
 
@@ -219,21 +221,25 @@ def _upsample(graph: GraphAnalysis, node: Node) -> Iterator[str]:
         yield "must be `nearest`, by constant whole factors of height and width"
 
 
-# The form's operators, each with the checks of how it may be used.
-_OPERATORS: dict[str, tuple[Callable[[GraphAnalysis, Node], Iterator[str]], ...]] = {
-    **dict.fromkeys(("Abs", "Neg", "Sign", "Floor", "Sqrt", "Exp", "Log", "Reciprocal", "Sin", "Cos"), ()),
-    **dict.fromkeys(("Tanh", "Sigmoid", "Relu", "LeakyRelu", "Elu", "Selu", "Clip", "GlobalAveragePool"), ()),
-    **dict.fromkeys(("Sub", "Div", "Min", "Max"), (_arithmetic,)),
-    **dict.fromkeys(("ReduceMean", "ReduceSum", "ReduceMax"), (_reduction,)),
-    **dict.fromkeys(("MaxPool", "AveragePool"), (_window,)),
+# The operators that the form limits, each with the checks of how it may be used.
+_CHECKS: dict[str, tuple[NodeCheck, ...]] = {
+    "Sub": (_arithmetic,),
+    "Div": (_arithmetic,),
+    "Min": (_arithmetic,),
+    "Max": (_arithmetic,),
     "Add": (_arithmetic, _width_constant),
     "Mul": (_arithmetic, _width_constant, _sigmoid_product),
     "Softplus": (_softplus,),
     "Softmax": (_softmax,),
+    "ReduceMean": (_reduction,),
+    "ReduceSum": (_reduction,),
+    "ReduceMax": (_reduction,),
     "ArgMax": (_argmax,),
     "Gemm": (_weights, _gemm),
     "MatMul": (_matmul,),
     "Conv": (_weights, _window, _conv),
+    "MaxPool": (_window,),
+    "AveragePool": (_window,),
     "Slice": (_one_axis, _slice),
     "Gather": (_one_axis, _gather),
     "Concat": (_one_axis, _concat),
@@ -241,11 +247,15 @@ _OPERATORS: dict[str, tuple[Callable[[GraphAnalysis, Node], Iterator[str]], ...]
     "Transpose": (_transpose,),
     "Upsample": (_upsample,),
 }
+_MATH = frozenset({"Abs", "Neg", "Sign", "Floor", "Sqrt", "Exp", "Log", "Reciprocal", "Sin", "Cos"})
+_ACTIVATIONS = frozenset({"Tanh", "Sigmoid", "Relu", "LeakyRelu", "Elu", "Selu", "Clip"})
+_OPERATORS = _MATH | _ACTIVATIONS | {"GlobalAveragePool", "Identity"} | set(_CHECKS)
 
 
 def _guard_floors(graph: GraphAnalysis, output: str) -> Iterator[float]:
     """The floor of the guard on each path into an output; infinity for a path that does not end in a constant Max."""
-    pending, seen = [output], set()
+    pending = [output]
+    seen = set()
     while pending:
         node = graph.producer(pending.pop())
         if node in seen:
@@ -256,8 +266,16 @@ def _guard_floors(graph: GraphAnalysis, output: str) -> Iterator[float]:
         elif node.op in ("Reshape", "Slice", "ArgMax"):
             pending.append(node.input(0))
         else:
-            floor = graph.value(node.input(1)) if node.op == "Max" else None
-            yield math.inf if floor is None or not floor.size else float(floor.max())
+            yield _floor_of(graph, node)
+
+
+def _floor_of(graph: GraphAnalysis, node: Node) -> float:
+    if node.op != "Max":
+        return math.inf
+    floor = graph.value(node.input(1))
+    if floor is None or not floor.size:
+        return math.inf
+    return float(floor.max())
 
 
 def _output_faults(graph: GraphAnalysis) -> Iterator[str]:
@@ -270,7 +288,8 @@ def _output_faults(graph: GraphAnalysis) -> Iterator[str]:
         if graph.producer(output).op == "Identity":
             continue
         for floor in _guard_floors(graph, output):
-            if not floor <= GUARD_CEILING or output_of_floor.setdefault(floor, output) != output:
+            is_guard = floor <= GUARD_CEILING
+            if not is_guard or output_of_floor.setdefault(floor, output) != output:
                 yield f"output {output!r} has no guard of its own"
 
 
@@ -297,8 +316,9 @@ def _initializer_faults(graph: GraphAnalysis) -> Iterator[str]:
 
 def _input_faults(graph: GraphAnalysis) -> Iterator[str]:
     for name in graph.inputs:
-        batch, *rest = graph.shape(name) or (None,)
-        if graph.dtype(name) != TensorProto.FLOAT or not isinstance(batch, str):
+        shape = graph.shape(name) or ()
+        has_named_batch = len(shape) > 0 and isinstance(shape[0], str)
+        if graph.dtype(name) != TensorProto.FLOAT or not has_named_batch:
             yield f"input {name!r} must be float32 with a named batch axis"
-        if not all(isinstance(size, int) and size > 0 for size in rest):
+        if not all(isinstance(size, int) and size > 0 for size in shape[1:]):
             yield f"input {name!r} must have fixed sizes after the batch axis"

@@ -48,7 +48,9 @@ def has_proven_groups(graph: GraphAnalysis, conv: Node) -> bool:
 def scales_by_whole_factors(graph: GraphAnalysis, resize: Node) -> bool:
     """Whether a resize scales only height and width, by stored whole numbers. Others round differently."""
     scales = graph.value(resize.inputs[-1])
-    return scales is not None and scales.shape == (4,) and bool((scales[:2] == 1).all()) and not (scales % 1).any()
+    if scales is None or scales.shape != (4,):
+        return False
+    return bool((scales[:2] == 1).all() and (scales % 1 == 0).all())
 
 
 def swaps_two_axes(transpose: Node) -> bool:
@@ -58,9 +60,12 @@ def swaps_two_axes(transpose: Node) -> bool:
     return len(moved) == 2 and 0 not in moved
 
 
-def rotation(graph: GraphAnalysis, reshape: Node) -> Literal["channels_last", "channels_first"] | None:
+def layout_change(graph: GraphAnalysis, reshape: Node) -> Literal["channels_last", "channels_first"] | None:
     """The change of layout that Barracuda takes a Reshape for: from (a, b, c) to (b, c, a), or to (c, a, b)."""
-    a, b, c = (*graph.dims(reshape.input(0))[1:], 1, 1, 1)[:3]
+    sizes = list(graph.dims(reshape.input(0))[1:4])
+    while len(sizes) < 3:
+        sizes.append(1)
+    a, b, c = sizes
     result = graph.dims(reshape.output)[1:]
     if result == (b, c, a):
         return "channels_last"
@@ -103,12 +108,13 @@ def has_width_constant(graph: GraphAnalysis, node: Node) -> bool:
     operands = graph.operands(node)
     if operands is None:
         return False
-    *others, width = (1, *graph.dims(operands[1]))
-    return width > 1 and set(others) == {1}
+    _, constant = operands
+    return graph.width(constant) > 1 and all(size == 1 for size in graph.dims(constant)[:-1])
 
 
 def is_width_constant_after_conv(graph: GraphAnalysis, node: Node) -> bool:
     """Whether an Add or Mul with such a constant would be merged into a Conv before it."""
     if not graph.has_conv or not has_width_constant(graph, node):
         return False
-    return linear_steps_before(graph, node.output)[1].op == "Conv"
+    _, before = linear_steps_before(graph, node.output)
+    return before.op == "Conv"

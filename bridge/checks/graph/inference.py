@@ -44,7 +44,8 @@ def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
     for node in source.node:
         if node.op_type == "Constant" and len(node.attribute) == 1 and node.attribute[0].HasField("t"):
             constant = graph.node.add(op_type="Constant", name=node.name, domain=node.domain, output=node.output)
-            _copy_if_small(node.attribute[0].t, constant.attribute.add(name="value", type=onnx.AttributeProto.TENSOR).t)
+            value = constant.attribute.add(name="value", type=onnx.AttributeProto.TENSOR)
+            _copy_if_small(node.attribute[0].t, value.t)
         else:
             graph.node.append(node)
     return copy
@@ -53,15 +54,21 @@ def _without_weights(model: onnx.ModelProto) -> onnx.ModelProto:
 def infer_types(model: onnx.ModelProto) -> tuple[list[onnx.ValueInfoProto], str]:
     """Every type and shape that can be inferred, and ONNX's complaint about the model ("" if it has none)."""
     graph = model.graph
+    complaint = ""
     try:
         copy = _without_weights(model)
         try:
             onnx.checker.check_model(copy)
             graph = onnx.shape_inference.infer_shapes(copy, check_type=True, strict_mode=True).graph
-            complaint = ""
         except ONNX_ERRORS as error:
-            complaint = str(error) or type(error).__name__  # Python 3.10 drops a message that is not UTF-8.
+            complaint = _first_line(error)
+            # The lenient inference still gives the rules most shapes.
             graph = onnx.shape_inference.infer_shapes(copy).graph
     except ONNX_ERRORS as error:
-        complaint = str(error) or type(error).__name__
-    return [*graph.input, *graph.output, *graph.value_info], complaint.strip().partition("\n")[0][:200]
+        complaint = _first_line(error)
+    return [*graph.input, *graph.output, *graph.value_info], complaint
+
+
+def _first_line(error: BaseException) -> str:
+    text = str(error) or type(error).__name__  # Python 3.10 drops a message that is not UTF-8.
+    return text.strip().partition("\n")[0][:200]

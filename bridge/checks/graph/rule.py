@@ -1,7 +1,7 @@
 """A rule: one fault, where to find it, what Unity then does, and the fix."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 
 from bridge.checks.graph.analysis import GraphAnalysis
 from bridge.findings import Severity
@@ -30,6 +30,7 @@ class Rule:
     effect: str
     fix: str
     find: Finder
+    _: KW_ONLY
     severity: Severity = "error"
     universal: bool = False
     # Whether `find` gives the same places on every runtime, so that one call serves them all.
@@ -45,22 +46,27 @@ class Rule:
 
 
 def runtime_rule(
-    code: str, effect: str, fix: str, severity: Severity = "error", *, universal: bool = False
+    code: str, effect: str, fix: str, *, severity: Severity = "error", universal: bool = False
 ) -> Callable[[Finder], Rule]:
     """Make a rule of a function that asks the runtime about itself."""
 
     def decorate(find: Finder) -> Rule:
-        return Rule(code, effect, fix, find, severity, universal=universal)
+        return Rule(code, effect, fix, find, severity=severity, universal=universal)
 
     return decorate
 
 
 def rule(
-    code: str, effect: str, fix: str, severity: Severity = "error", *, universal: bool = False
+    code: str, effect: str, fix: str, *, severity: Severity = "error", universal: bool = False
 ) -> Callable[[Callable[[GraphAnalysis], Places]], Rule]:
     """Make a rule of a function that looks only at the graph."""
 
     def decorate(find: Callable[[GraphAnalysis], Places]) -> Rule:
-        return Rule(code, effect, fix, lambda graph, _: find(graph), severity, universal, same_everywhere=True)
+        def find_on_any_runtime(graph: GraphAnalysis, runtime: Runtime) -> Places:
+            return find(graph)
+
+        return Rule(
+            code, effect, fix, find_on_any_runtime, severity=severity, universal=universal, same_everywhere=True
+        )
 
     return decorate

@@ -44,6 +44,7 @@ class SensorComparison:
 
     @property
     def label(self) -> str:
+        """The sensor as messages and plots call it, such as `obs_0 (Ball)`."""
         return f"{self.input} ({self.name})" if self.name else self.input
 
 
@@ -59,7 +60,8 @@ def check_observations(
     for index, (sensor, values) in enumerate(zip(expected, recorded, strict=False)):
         if index < len(agent) and values.shape[1:] == sensor.shape:
             observations[index] = values
-    return compare_observations(read_training(model, expected), agent, observations, game)[1]
+    _, findings = compare_observations(read_training(model, expected), agent, observations, game)
+    return findings
 
 
 def compare_observations(
@@ -77,7 +79,8 @@ def compare_observations(
     if not samples:
         return [], []
     expected = TrainingValues.of([training[index] for index in samples])
-    quantiles = np.concatenate([np.quantile(rows, QUANTILES, 0, method="nearest") for rows in samples.values()], 1)
+    sensor_quantiles = [np.quantile(rows, QUANTILES, axis=0, method="nearest") for rows in samples.values()]
+    quantiles = np.concatenate(sensor_quantiles, axis=1)
     labels: list[str] = []
     for index, rows in samples.items():
         labels += [f"{contract.observation(index)}[{column}]" for column in range(rows.shape[1])]
@@ -99,7 +102,8 @@ def _without_padding(rows: Array, sensor: Sensor) -> Array:
     """Unity fills a stack with zeros when an episode begins. Those steps are left out, unless that leaves too few."""
     if sensor.stacked_frames == 1:
         return rows
-    filled = rows[rows[:, : rows.shape[1] // sensor.stacked_frames].any(axis=1)]
+    oldest_frame = rows[:, : rows.shape[1] // sensor.stacked_frames]
+    filled = rows[oldest_frame.any(axis=1)]
     return filled if len(filled) >= MIN_STEPS else rows
 
 

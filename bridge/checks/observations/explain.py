@@ -7,7 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.checks.observations.rules import GOOD_FIT, TrainingValues, misfit, off_values, size_of, tells_scale
+from bridge.checks.observations.rules import (
+    GOOD_FIT,
+    TrainingValues,
+    can_show_factor,
+    misfit,
+    off_values,
+    root_mean_square,
+)
 
 # Orders are searched only among this many values, and for blocks as long as a quaternion.
 _MAX_REORDERED = 128
@@ -17,7 +24,8 @@ _MAX_SENSORS = 16
 # A guess explains nothing unless it leaves the values that it changes with at most this share of their misfit.
 _MUST_SHRINK_TO = 0.6
 # Where no value is off by itself, a guess must bring the mean misfit of so many values down to this.
-_MIN_CHANGED, _CLOSE_FIT = 3, 0.3
+_MIN_CHANGED = 3
+_CLOSE_FIT = 0.3
 # A mean of this many deviations is more than a distance or a speed has when it lies near zero.
 _CLEAR_OF_ZERO = 1.5
 _KNOWN_FACTORS = {180 / np.pi: "degrees for radians", np.pi / 180: "radians for degrees"}
@@ -40,7 +48,8 @@ def explain(game: Array, expected: TrainingValues, off: Array, labels: Sequence[
     guesses = [*_factors(game, expected, off), *_sensor_orders(game, expected, labels)]
     guesses += _orders(game, expected, off, labels)
     before = misfit(game, expected.mean, expected.std)
-    best, best_misfit = "", np.inf
+    best = ""
+    best_misfit = np.inf
     for guess in guesses:
         changed = guess.changed(game)
         after = misfit(guess.corrected, expected.mean, expected.std)
@@ -57,18 +66,7 @@ def off_by_one_change(game: Array, expected: TrainingValues, labels: Sequence[st
 
     A player who acts otherwise than in training could explain any one of them, but not that one change mends them all.
     """
-    guesses = list(_sensor_orders(game, expected, labels))
-    for sensor in np.unique(expected.sensor):
-        own = (expected.sensor == sensor) & tells_scale(game, expected)
-        # Another player may also change how much all values vary, but does not move their means by that factor.
-        clear = own & (np.abs(expected.mean) > _CLEAR_OF_ZERO * expected.std)
-        if not clear.any():
-            continue
-        factor = np.median(size_of(game)[own] / expected.size[own])
-        found, trained = game[1:-1, clear].mean(axis=0), expected.mean[clear]
-        if (3 * np.abs(found / factor - trained) < np.abs(found - trained)).all():
-            guesses.append(_Guess("", np.where(own, game / factor, game)))
-
+    guesses = [*_sensor_orders(game, expected, labels), *_sensor_factors(game, expected)]
     before = misfit(game, expected.mean, expected.std)
     off = np.zeros(len(before), bool)
     for guess in guesses:
@@ -81,7 +79,28 @@ def off_by_one_change(game: Array, expected: TrainingValues, labels: Sequence[st
     return off
 
 
+def _sensor_factors(game: Array, expected: TrainingValues) -> Iterator[_Guess]:
+    """A guess without a sentence for each sensor whose means come much nearer to training's by one factor."""
+    for sensor in np.unique(expected.sensor):
+        usable = (expected.sensor == sensor) & can_show_factor(game, expected)
+        # Another player may also change how much all values vary, but does not move their means by that factor.
+        clear_of_zero = usable & (np.abs(expected.mean) > _CLEAR_OF_ZERO * expected.std)
+        if not clear_of_zero.any():
+            continue
+        factor = _median_ratio(game, expected, usable)
+        game_mean = game[1:-1, clear_of_zero].mean(axis=0)
+        training_mean = expected.mean[clear_of_zero]
+        if (3 * np.abs(game_mean / factor - training_mean) < np.abs(game_mean - training_mean)).all():
+            yield _Guess("", np.where(usable, game / factor, game))
+
+
+def _median_ratio(game: Array, expected: TrainingValues, values: Array) -> float:
+    """How many times as large as in training the `values` (a mask) typically are."""
+    return float(np.median(root_mean_square(game)[values] / expected.size[values]))
+
+
 def _factors(game: Array, expected: TrainingValues, off: Array) -> Iterator[_Guess]:
+    """One factor for the whole of each sensor with a value that is `off`, and then one for only those values."""
     whole_sensors = np.isin(expected.sensor, expected.sensor[off])
     for scaled, subject in ((whole_sensors, "all values of the sensor"), (off, "these values")):
         factor = _factor(game, expected, scaled)
@@ -99,16 +118,16 @@ def _factors(game: Array, expected: TrainingValues, off: Array) -> Iterator[_Gue
 
 def _factor(game: Array, expected: TrainingValues, scaled: Array) -> float | None:
     """The factor from training's values to the game's, among the values that are `scaled`."""
-    telling = scaled & tells_scale(game, expected)
-    steady = telling & expected.steady  # These show a change of sign too.
+    usable = scaled & can_show_factor(game, expected)
+    steady = usable & expected.steady  # These show a change of sign too.
     if steady.any():
         return float(np.median(game[1:-1, steady].mean(axis=0) / expected.mean[steady])) or None
     # Where values that crossed zero in training keep far from it, they have been moved and not scaled.
-    moved = telling & (np.abs(game.mean(axis=0)) > 3 * game.std(axis=0)) & (np.abs(expected.mean) < expected.std)
-    if 2 * moved.sum() > telling.sum():
+    moved = usable & (np.abs(game.mean(axis=0)) > 3 * game.std(axis=0)) & (np.abs(expected.mean) < expected.std)
+    if 2 * moved.sum() > usable.sum():
         return None
-    if telling.any():
-        return float(np.median(size_of(game)[telling] / expected.size[telling]))
+    if usable.any():
+        return _median_ratio(game, expected, usable)
     bound = np.fmax(np.abs(expected.low), np.abs(expected.high))
     bounded = scaled & (bound > 0)
     if bounded.sum() < 2:  # Some factor brings any single value within its bounds.
@@ -134,10 +153,12 @@ def _sensor_orders(game: Array, expected: TrainingValues, labels: Sequence[str])
 
 
 def _orders(game: Array, expected: TrainingValues, off: Array, labels: Sequence[str]) -> Iterator[_Guess]:
+    """Swaps that move the values that are `off`, and then all sensors together begun from the middle."""
     for first, second, length in _swaps(off)[:_MAX_SWAPS_TRIED]:
         swap = _swap(game, first, second, length, labels)
         yield _Guess(f"{swap.text} Neighbors of a like size may have moved with them.", swap.corrected)
-    if expected.sensor.any() and len(off) <= _MAX_REORDERED:
+    has_several_sensors = expected.sensor.any()
+    if has_several_sensors and len(off) <= _MAX_REORDERED:
         yield from _rotations(game, 0, len(off), labels)
 
 
@@ -164,16 +185,15 @@ def _block(labels: Sequence[str], start: int, length: int) -> str:
 
 def _swaps(off: Array) -> list[tuple[int, int, int]]:
     """Pairs of blocks, (start, start, length), that between them hold every value that is off."""
-    count, wrong = len(off), np.flatnonzero(off)
-    pairs = []
+    count = len(off)
+    first_off = int(off.argmax())
+    off_count = off.sum()
+    swaps = []
     for length in range(1, _MAX_BLOCK + 1):
-        for first in range(max(0, wrong[0] - length + 1), min(wrong[0], count - length) + 1):
-            for second in range(count - length + 1):
-                if abs(first - second) >= length:
-                    pairs.append((min(first, second), max(first, second), length))
-
-    def holds_all(pair: tuple[int, int, int]) -> bool:
-        first, second, length = pair
-        return bool(off[first : first + length].sum() + off[second : second + length].sum() == len(wrong))
-
-    return list(filter(holds_all, dict.fromkeys(pairs)))
+        # One block must hold the first value that is off.
+        for one in range(max(0, first_off - length + 1), min(first_off, count - length) + 1):
+            for other in range(count - length + 1):
+                held = off[one : one + length].sum() + off[other : other + length].sum()
+                if abs(one - other) >= length and held == off_count:
+                    swaps.append((min(one, other), max(one, other), length))
+    return list(dict.fromkeys(swaps))

@@ -65,8 +65,9 @@ def read_training(model: onnx.ModelProto, sensors: Sequence[Sensor]) -> dict[int
         for index, sensor in enumerate(sensors):
             entry = record["sensors"].get(str(index))
             if entry:
-                arrays = [_array(entry.get(name), min(sensor.size, MAX_VALUES)) for name in _ARRAYS]
-                found[index] = TrainingSensor(str(entry.get("source", "")), *arrays)
+                size = min(sensor.size, MAX_VALUES)
+                arrays = {name: _array(entry.get(name), size) for name in _ARRAYS}
+                found[index] = TrainingSensor(source=str(entry.get("source", "")), **arrays)
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
         return {}
     return found

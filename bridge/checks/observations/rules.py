@@ -28,7 +28,8 @@ ALL_SMALLER = 10.0
 # How far apart the factors of a sensor's values may lie and still be one factor.
 FACTOR_SPREAD = 2.0
 # Values have changed places if each one's `misfit` is poor where it is, and good in the place of another.
-POOR_FIT, GOOD_FIT = 1.2, 0.7
+POOR_FIT = 1.2
+GOOD_FIT = 0.7
 _MAX_MISPLACED = 16
 
 
@@ -44,6 +45,7 @@ class TrainingValues:
 
     @staticmethod
     def of(sensors: Sequence[TrainingSensor]) -> "TrainingValues":
+        """The values of `sensors`, in their order."""
         mean = np.concatenate([sensor.mean for sensor in sensors])
         std = np.concatenate([_trusted_std(sensor) for sensor in sensors])
         # Spaces are often declared carelessly. A bound that training itself broke says nothing about the game.
@@ -68,12 +70,12 @@ class TrainingValues:
 def misfit(game: Array, mean: Array, std: Array) -> Array:
     """How unlike training each value is, by where it lies and how much it varies: 0 if alike, 1 at a factor of e."""
     spread = game[1:-1].std(axis=0)
-    floor = 0.01 * (np.hypot(mean, std) + size_of(game)) + 1e-12
+    floor = 0.01 * (np.hypot(mean, std) + root_mean_square(game)) + 1e-12
     apart = np.abs(game[1:-1].mean(axis=0) - mean) / (std + spread + floor)
     return np.asarray(np.log1p(apart) + np.abs(np.log((spread + floor) / (std + floor))))
 
 
-def size_of(game: Array) -> Array:
+def root_mean_square(game: Array) -> Array:
     """The root mean square of each value, without its extremes."""
     return np.asarray(np.sqrt(np.mean(game[1:-1] ** 2, axis=0)))
 
@@ -83,15 +85,15 @@ def off_values(game: Array, expected: TrainingValues) -> Array:
     off = _never_near(game, expected) | _far_larger(game, expected) | _outside_bounds(game, expected)
     off |= _changed_places(game, expected)
     for sensor in np.unique(expected.sensor):
-        telling = (expected.sensor == sensor) & tells_scale(game, expected)
-        if _on_another_scale(game[:, telling], expected.size[telling]):
-            off |= telling
+        usable = (expected.sensor == sensor) & can_show_factor(game, expected)
+        if _on_another_scale(game[:, usable], expected.size[usable]):
+            off |= usable
     return np.asarray(off)
 
 
-def tells_scale(game: Array, expected: TrainingValues) -> Array:
+def can_show_factor(game: Array, expected: TrainingValues) -> Array:
     """Which values can show a factor: those with statistics that are neither flags nor nearly always zero."""
-    return np.asarray((expected.size > 0) & (size_of(game) > 0) & ~_is_flag(game, expected))
+    return np.asarray((expected.size > 0) & (root_mean_square(game) > 0) & ~_is_flag(game, expected))
 
 
 def _trusted_std(sensor: TrainingSensor) -> Array:
@@ -121,8 +123,8 @@ def _never_near(game: Array, expected: TrainingValues) -> Array:
 
 def _far_larger(game: Array, expected: TrainingValues) -> Array:
     # A poor player makes most free values larger, and a product of two of them much larger.
-    free = tells_scale(game, expected) & ~expected.steady
-    ratios = size_of(game)[free] / expected.size[free]
+    free = can_show_factor(game, expected) & ~expected.steady
+    ratios = root_mean_square(game)[free] / expected.size[free]
     straying = np.quantile(ratios, 0.5, method="lower") if len(ratios) > 1 else 1.0
     if not 1 <= straying <= TIMES_LARGER:
         straying = 1.0
@@ -132,7 +134,7 @@ def _far_larger(game: Array, expected: TrainingValues) -> Array:
 
 def _outside_bounds(game: Array, expected: TrainingValues) -> Array:
     width = expected.high - expected.low
-    margin = OUTSIDE_BOUNDS * np.where(np.isnan(width), size_of(game), width)
+    margin = OUTSIDE_BOUNDS * np.where(np.isnan(width), root_mean_square(game), width)
     outside = (game < expected.low - margin) | (game > expected.high + margin)
     return np.asarray(outside.mean(axis=0) >= OUTSIDE_BOUNDS)
 
@@ -153,6 +155,6 @@ def _on_another_scale(game: Array, training_size: Array) -> bool:
         return False
     if (np.abs(game).max(axis=0) * ALL_SMALLER < training_size).mean() >= 0.8:
         return True
-    least, median, most = np.quantile(size_of(game) / training_size, [0.1, 0.5, 0.9])
+    least, median, most = np.quantile(root_mean_square(game) / training_size, [0.1, 0.5, 0.9])
     one_factor = len(training_size) >= 3 and most <= least * FACTOR_SPREAD
     return bool(least >= ALL_LARGER and (one_factor or median >= TIMES_LARGER))

@@ -4,10 +4,10 @@ It stores every tensor as [batch, height, width, channels] and tracks ranks and 
 vectors, and above rank 2 only in the ways that pass here.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from bridge.checks.graph import hazards
-from bridge.checks.graph.analysis import GraphAnalysis
+from bridge.checks.graph.analysis import GraphAnalysis, NodeCheck
 from bridge.checks.graph.proven.operators import ARITHMETIC, COMPARISONS, POOLING, REDUCTIONS, UNARY
 from bridge.onnx_graph import Node
 from bridge.runtimes import Runtime
@@ -47,11 +47,9 @@ def node_doubts(graph: GraphAnalysis, node: Node, runtime: Runtime) -> Iterator[
     if node.op not in OPERATORS:
         yield "is not proven on Barracuda"
         return
-    for name in tensors:
-        dims = graph.dims(name)
-        if not dims or dims[0] or 0 in dims[1:] or len(dims) > 4:
-            yield "works on a tensor that has more than four axes, or does not begin with the batch"
-            return
+    if not all(_is_batch_first(graph, name) for name in tensors):
+        yield "works on a tensor that has more than four axes, or does not begin with the batch"
+        return
     if "shared-reordering" in runtime.faults and _shares_a_reordering(graph, node):
         yield "reorders a result that was just reordered, and that another node reads too"
     if node.op not in _AFTER_SPLIT and any(name in graph.producer(name).outputs[1:] for name in node.inputs):
@@ -72,6 +70,12 @@ def _shares_a_reordering(graph: GraphAnalysis, node: Node) -> bool:
 
 def _reorders(graph: GraphAnalysis, node: Node) -> bool:
     return hazards.reorders(graph, node) or node.op in ("Flatten", "Squeeze", "Unsqueeze")
+
+
+def _is_batch_first(graph: GraphAnalysis, name: str) -> bool:
+    """Whether a tensor is the batch axis and then up to three fixed ones."""
+    dims = graph.dims(name)
+    return 1 <= len(dims) <= 4 and dims[0] == 0 and 0 not in dims[1:]
 
 
 def _is_time_major(graph: GraphAnalysis, name: str) -> bool:
@@ -108,7 +112,7 @@ def _stored_arguments(graph: GraphAnalysis, node: Node) -> Iterator[str]:
         yield "has weights or arguments that are not stored in the file"
 
 
-def _ranks(*ranks: int) -> Callable[[GraphAnalysis, Node], Iterator[str]]:
+def _ranks(*ranks: int) -> NodeCheck:
     def check(graph: GraphAnalysis, node: Node) -> Iterator[str]:
         if graph.rank(node.input(0)) not in ranks:
             yield f"works on a tensor of rank {graph.rank(node.input(0))}"
@@ -146,7 +150,7 @@ def _conv(graph: GraphAnalysis, node: Node) -> Iterator[str]:
 
 
 def _reshape(graph: GraphAnalysis, node: Node) -> Iterator[str]:
-    if graph.has_conv and hazards.rotation(graph, node):
+    if graph.has_conv and hazards.layout_change(graph, node):
         yield "rotates the sizes of its input in a graph that has a Conv"
 
 
@@ -156,7 +160,8 @@ def _transpose(graph: GraphAnalysis, node: Node) -> Iterator[str]:
 
 
 def _positive_axes(graph: GraphAnalysis, node: Node) -> Iterator[str]:
-    if min(graph.integers(node, "axes", 1) or [-1]) < 0:
+    axes = graph.integers(node, "axes", 1)
+    if not axes or min(axes) < 0:
         yield "counts its axes from the end"
     if graph.has_conv and (graph.rank(node.input(0)), graph.rank(node.output)) == (4, 2):
         yield "drops two axes in a graph that has a Conv"
@@ -168,8 +173,8 @@ def _where(graph: GraphAnalysis, node: Node) -> Iterator[str]:
 
 
 def _pad(graph: GraphAnalysis, node: Node) -> Iterator[str]:
-    pads = graph.integers(node, "pads", 1) or [-1]
-    if min(pads) < 0 or any(pads[0:2] + pads[4:6]):
+    pads = graph.integers(node, "pads", 1)
+    if not pads or min(pads) < 0 or any(pads[0:2] + pads[4:6]):
         yield "does more than pad height and width"
 
 
@@ -205,26 +210,39 @@ def _matmul(graph: GraphAnalysis, node: Node) -> Iterator[str]:
 
 
 # The operators that are proven on Barracuda, each with the checks of how it may be used.
-OPERATORS: dict[str, tuple[Callable[[GraphAnalysis, Node], Iterator[str]], ...]] = {
-    **dict.fromkeys((*UNARY, "Cast", "Identity", "Not", "RandomNormalLike"), ()),
-    **dict.fromkeys((*ARITHMETIC, *COMPARISONS), (_broadcast,)),
-    **dict.fromkeys(("Add", "Mul"), (_broadcast, _beside_conv)),
-    **dict.fromkeys(("Clip", "Slice", "Split", *REDUCTIONS), (_stored_arguments,)),
-    **dict.fromkeys(("Squeeze", "Unsqueeze"), (_stored_arguments, _positive_axes)),
-    **dict.fromkeys(("Resize", "Upsample"), (_ranks(4), _stored_arguments)),
-    **dict.fromkeys(("ArgMax", "LogSoftmax", "Multinomial"), (_ranks(2),)),
+OPERATORS: dict[str, tuple[NodeCheck, ...]] = {
+    # The families come first. A later entry for one of their operators replaces theirs.
+    **dict.fromkeys(UNARY, ()),
+    **dict.fromkeys(ARITHMETIC | COMPARISONS, (_broadcast,)),
+    **dict.fromkeys(REDUCTIONS, (_stored_arguments,)),
     **dict.fromkeys(POOLING, (_ranks(4),)),
+    "Add": (_broadcast, _beside_conv),
+    "ArgMax": (_ranks(2),),
     "BatchNormalization": (_ranks(2, 4),),
+    "Cast": (),
+    "Clip": (_stored_arguments,),
     "Concat": (_no_constant_part,),
     "Conv": (_ranks(4), _conv),
     "Flatten": (),
     "Gather": (_gather,),
     "Gemm": (),
+    "Identity": (),
+    "LogSoftmax": (_ranks(2),),
     "MatMul": (_matmul,),
+    "Mul": (_broadcast, _beside_conv),
+    "Multinomial": (_ranks(2),),
+    "Not": (),
     "OneHot": (_ranks(1), _stored_arguments),
     "Pad": (_ranks(4), _stored_arguments, _pad),
+    "RandomNormalLike": (),
     "Reshape": (_stored_arguments, _reshape),
+    "Resize": (_ranks(4), _stored_arguments),
+    "Slice": (_stored_arguments,),
     "Softmax": (_last_axis,),
+    "Split": (_stored_arguments,),
+    "Squeeze": (_stored_arguments, _positive_axes),
     "Transpose": (_transpose,),
+    "Unsqueeze": (_stored_arguments, _positive_axes),
+    "Upsample": (_ranks(4), _stored_arguments),
     "Where": (_broadcast, _where),
 }

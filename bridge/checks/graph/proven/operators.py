@@ -42,18 +42,27 @@ _FREE = """
 _FREE_ATTRIBUTES = frozenset(_FREE.split())
 # Attributes that are proven with these values only.
 _ATTRIBUTE_VALUES: dict[str, tuple[object, ...]] = {
-    **dict.fromkeys(("ceil_mode", "exclude_outside", "fmod", "input_forget", "layout", "noop_with_empty_axes"), (0,)),
-    **dict.fromkeys(("select_last_index", "storage_order", "training_mode", "transA"), (0,)),
-    **dict.fromkeys(("dtype", "to"), TYPES),
     "auto_pad": ("NOTSET",),
+    "ceil_mode": (0,),
     "coordinate_transformation_mode": ("asymmetric",),
     "cubic_coeff_a": (-0.75,),
     "dilations": ([1], [1, 1]),
     "direction": ("forward",),
+    "dtype": TYPES,
+    "exclude_outside": (0,),
+    "fmod": (0,),
+    "input_forget": (0,),
+    "layout": (0,),
     "mode": ("constant", "nearest"),
     "nearest_mode": ("floor",),
+    "noop_with_empty_axes": (0,),
     "sample_size": (1,),
+    "select_last_index": (0,),
     "stash_type": (1,),
+    "storage_order": (0,),
+    "to": TYPES,
+    "training_mode": (0,),
+    "transA": (0,),
 }
 
 
@@ -67,7 +76,7 @@ def operator_doubts(node: Node) -> Iterator[str]:
             yield f"has a value of `{name}` that is not proven"
     if len(node.outputs) > 1 and node.op not in ("LSTM", "Split"):
         yield "has optional outputs"
-    if any(map(node.input, _UNPROVEN_INPUTS.get(node.op, ()))):
+    if any(node.input(index) for index in _UNPROVEN_INPUTS.get(node.op, ())):
         yield "has an optional input that is not proven"
     if node.op == "Resize" and not {"coordinate_transformation_mode", "nearest_mode"} <= node.attrs.keys():
         yield "does not sample as torch's `nearest` does"

@@ -6,7 +6,7 @@ the runtimes that have it.
 
 from collections.abc import Hashable, Iterator
 
-from bridge.checks.graph.analysis import FLOATS, INTEGERS, GraphAnalysis
+from bridge.checks.graph.analysis import FLOATS, INTEGERS, GraphAnalysis, operation_key
 from bridge.checks.graph.proven.operators import REDUCTIONS
 from bridge.checks.graph.rules import patterns
 from bridge.onnx_graph import Node
@@ -43,13 +43,12 @@ def node_doubts(graph: GraphAnalysis, node: Node, runtime: Runtime) -> Iterator[
     """The doubts about one node, each as the rest of a sentence."""
     if len(graph.dims(node.output)) > _MAX_RANK:
         yield f"has more than {_MAX_RANK} axes"
-    if node.op == "BatchNormalization" and graph.rank(node.output) != 2:
-        neighbors = [graph.real_producer(node.input(0)), *graph.real_consumers(node.output)]
-        if any(neighbor.op == "MatMul" for neighbor in neighbors):
+    if node.op == "BatchNormalization":
+        beside_matmul = any(neighbor.op == "MatMul" for neighbor in graph.real_neighbors(node))
+        if beside_matmul and graph.rank(node.output) != 2:
             yield "may be merged with a MatMul along the wrong axis"
-    one_channel_norm = node.op == "BatchNormalization" and graph.size(node.input(1)) == 1
-    if "batch-norm-one-channel" in runtime.faults and one_channel_norm:
-        yield "has a single channel"
+        if "batch-norm-one-channel" in runtime.faults and graph.size(node.input(1)) == 1:
+            yield "has a single channel"
     if "layer-norm-pattern" in runtime.faults and _has_matrix_after_layer_norm(graph, node):
         yield "is a layer norm with a scale or bias that is not a vector"
     if "add-then-sub" in runtime.faults and _hides_a_merge(graph, node):
@@ -77,6 +76,7 @@ def _changes_nothing(graph: GraphAnalysis, node: Node) -> bool:
 
 
 def _unchanged_source(graph: GraphAnalysis, name: str) -> str:
+    """The tensor that `name` becomes once the nodes that change nothing are removed."""
     node = graph.producer(name)
     while _changes_nothing(graph, node) and name in graph.varying:
         name = next(source for source in node.inputs if source in graph.varying)
@@ -98,7 +98,8 @@ def _value_numbers(graph: GraphAnalysis) -> dict[str, int]:
         if node.output in graph.varying and _changes_nothing(graph, node):
             numbers[node.output] = numbers[_unchanged_source(graph, node.output)]
             continue
-        work: Hashable = (node.op, repr(sorted(node.attrs.items())), tuple(numbers[name] for name in node.inputs))
+        operands = tuple(numbers[name] for name in node.inputs)
+        work: Hashable = (operation_key(node), operands)
         if node.op in _RESHAPES:  # One shape has many spellings.
             work = (numbers[node.input(0)], graph.shape(node.output))
         for index, name in enumerate(node.outputs):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from bridge.checks.graph.analysis import GraphAnalysis
+from bridge.checks.graph.hazards import is_padded
 from bridge.checks.graph.rule import OR_CONVERT, Places, runtime_rule
 from bridge.onnx_graph import Node
 from bridge.runtimes import Runtime
@@ -11,7 +12,7 @@ from bridge.runtimes import Runtime
 ChangesResult = Callable[[GraphAnalysis, Node, Any], bool]
 
 
-def _unless(default: object) -> ChangesResult:
+def _differs_from(default: object) -> ChangesResult:
     return lambda graph, node, value: bool(value != default)
 
 
@@ -20,7 +21,7 @@ def _any_above_one(graph: GraphAnalysis, node: Node, value: list[int]) -> bool:
 
 
 def _padding_counts(graph: GraphAnalysis, node: Node, value: int) -> bool:
-    return bool(value) and (any(node.attrs.get("pads", ())) or node.attrs.get("auto_pad", "").startswith("SAME"))
+    return bool(value) and (is_padded(node) or node.attrs.get("auto_pad", "").startswith("SAME"))
 
 
 def _adds_a_window(graph: GraphAnalysis, node: Node, ceil_mode: int) -> bool:
@@ -31,7 +32,8 @@ def _adds_a_window(graph: GraphAnalysis, node: Node, ceil_mode: int) -> bool:
     pads = node.attrs.get("pads", [0, 0] * len(kernel))
     sizes = graph.dims(node.input(0))[2:] or (0,) * len(kernel)
     for axis, size in enumerate(sizes):
-        left_over = (size + sum(pads[axis :: len(kernel)]) - kernel[axis]) % strides[axis]
+        padded_size = size + sum(pads[axis :: len(kernel)])
+        left_over = (padded_size - kernel[axis]) % strides[axis]
         # Where the size is unknown, any stride may leave some pixels over.
         if strides[axis] > 1 and (left_over or not size):
             return True
@@ -57,23 +59,24 @@ def _scales_a_bias(graph: GraphAnalysis, node: Node, value: float) -> bool:
     return value != 1 and bool(node.input(2)) and not graph.is_all(node.input(2), 0)
 
 
+# For each attribute that some importer ignores: whether this value of it has an effect.
 CHANGES_RESULT: dict[str, ChangesResult] = {
     "AveragePool.ceil_mode": _adds_a_window,
     "AveragePool.count_include_pad": _padding_counts,
     "AveragePool.dilations": _any_above_one,
     "ConvTranspose.dilations": _any_above_one,
-    "ConvTranspose.group": _unless(1),
-    "ConvTranspose.output_shape": _unless([]),
+    "ConvTranspose.group": _differs_from(1),
+    "ConvTranspose.output_shape": _differs_from([]),
     "Flatten.axis": _not_after_the_batch,
-    "Gelu.approximate": _unless("none"),
-    "Gemm.alpha": _unless(1),
+    "Gelu.approximate": _differs_from("none"),
+    "Gemm.alpha": _differs_from(1),
     "Gemm.beta": _scales_a_bias,
-    "Gemm.transA": _unless(0),
-    "LSTM.activations": _unless([b"Sigmoid", b"Tanh", b"Tanh"]),
-    "LSTM.clip": _unless(None),
-    "LSTM.direction": _unless("forward"),
-    "LSTM.input_forget": _unless(0),
-    "LSTM.layout": _unless(0),
+    "Gemm.transA": _differs_from(0),
+    "LSTM.activations": _differs_from([b"Sigmoid", b"Tanh", b"Tanh"]),
+    "LSTM.clip": _differs_from(None),
+    "LSTM.direction": _differs_from("forward"),
+    "LSTM.input_forget": _differs_from(0),
+    "LSTM.layout": _differs_from(0),
     "LayerNormalization.axis": _not_the_last_axis,
     "LogSoftmax.axis": _above_rank_2,
     "MaxPool.ceil_mode": _adds_a_window,

@@ -28,9 +28,11 @@ def reduce_axes(graph: GraphAnalysis) -> Places:
     for node in graph.find(*REDUCTIONS):
         rank = len(graph.dims(node.input(0)))
         axes = graph.integers(node, "axes", 1)
-        if rank < 2 or (axes is None and node.input(1)):
+        axes_are_computed = axes is None and node.input(1)
+        if rank < 2 or axes_are_computed:
             continue
-        if not axes or (not node.attrs.get("keepdims", 1) and _drops_other_axes(axes, rank)):
+        drops_axes = not node.attrs.get("keepdims", 1)
+        if not axes or (drops_axes and _drops_other_axes(axes, rank)):
             yield node
 
 

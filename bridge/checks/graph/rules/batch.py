@@ -11,8 +11,10 @@ SIZED_BY = {"ConstantOfShape": 0, "Range": 0, "Expand": 1, "Tile": 1, "Reshape":
 
 def _selected(graph: GraphAnalysis, node: Node, sizes: list[bool]) -> list[bool]:
     """The entries of a shape that a node picks; all of them where that cannot be told."""
-    if node.op == "Gather" and (indices := graph.integers(node, "indices", 1)) is not None:
-        return [sizes[index] for index in indices]
+    if node.op == "Gather":
+        indices = graph.integers(node, "indices", 1)
+        if indices is not None:
+            return [sizes[index] for index in indices]
     if node.op == "Slice":
         starts, ends = graph.integers(node, "starts", 1), graph.integers(node, "ends", 2)
         if starts and ends:
@@ -21,7 +23,10 @@ def _selected(graph: GraphAnalysis, node: Node, sizes: list[bool]) -> list[bool]
 
 
 def _from_batch_size(graph: GraphAnalysis) -> tuple[set[str], set[str]]:
-    """Of the tensors computed from shapes alone: those that hold the batch size, and those with an axis that long."""
+    """Follow the batch size from each Shape node, through the tensors that are computed from shapes alone.
+
+    Returns those that hold it as a number, and those that have an axis of that length.
+    """
     dynamic_axes: dict[str, list[bool]] = {}
     holds_batch: set[str] = set()
     batch_long: set[str] = set()
@@ -72,7 +77,8 @@ def frozen_batch(graph: GraphAnalysis) -> Places:
 def fixed_batch(graph: GraphAnalysis) -> Places:
     if contract.VERSION_NUMBER in graph.outputs:
         for name in graph.inputs:
-            if graph.dims(name)[:1] > (0,) and graph.consumers(name):
+            dims = graph.dims(name)
+            if dims and dims[0] > 0 and graph.consumers(name):
                 yield f"input {name!r}"
 
 
@@ -83,6 +89,6 @@ def fixed_batch(graph: GraphAnalysis) -> Places:
 )
 def where_broadcast(graph: GraphAnalysis) -> Places:
     for node in graph.find("Where"):
-        condition, result = graph.dims(node.input(0)), graph.dims(node.output)
-        if node.input(0) in graph.observed and condition[-1:] == (1,) and result[-1:] > (1,):
+        condition = node.input(0)
+        if condition in graph.observed and graph.width(condition) == 1 and graph.width(node.output) > 1:
             yield node

@@ -13,13 +13,22 @@ from bridge.runtimes import Runtime
 SCALARS = ("Scale", "Shift", "Affine")
 # The pairs of steps that are merged, and the step that each becomes.
 MERGED = {
+    # Any two scalar steps make an Affine, unless a later entry says otherwise.
     **dict.fromkeys(itertools.product(SCALARS, SCALARS), "Affine"),
     ("Scale", "Scale"): "Scale",
     ("Shift", "Shift"): "Shift",
-    **dict.fromkeys([("Add", "Add"), ("Add", "Sub"), ("Sub", "Add"), ("Add", "Shift"), ("Shift", "Add")], "Add"),
-    **dict.fromkeys([("Sub", "Shift"), ("Shift", "Sub")], "Sub"),
-    **dict.fromkeys([("Mul", "Mul"), ("Mul", "Scale"), ("Scale", "Mul")], "Mul"),
-    **dict.fromkeys([("Dense", "Dense"), ("Norm", "Dense")], "Dense"),
+    ("Add", "Add"): "Add",
+    ("Add", "Sub"): "Add",
+    ("Sub", "Add"): "Add",
+    ("Add", "Shift"): "Add",
+    ("Shift", "Add"): "Add",
+    ("Sub", "Shift"): "Sub",
+    ("Shift", "Sub"): "Sub",
+    ("Mul", "Mul"): "Mul",
+    ("Mul", "Scale"): "Mul",
+    ("Scale", "Mul"): "Mul",
+    ("Dense", "Dense"): "Dense",
+    ("Norm", "Dense"): "Dense",
     ("Norm", "Norm"): "Norm",
     ("Conv", "Norm"): "Conv",
 }
@@ -33,6 +42,15 @@ class LinearStep:
     node: Node
     source: str
     constant_first: bool = False
+
+
+@dataclass(frozen=True)
+class _DenseLayer:
+    """A product that is merged with the one node after it, `addition`, whose constant becomes its `bias`."""
+
+    product: Node
+    addition: Node
+    bias: str
 
 
 def _is_scalar(graph: GraphAnalysis, name: str) -> bool:
@@ -59,15 +77,14 @@ def _bias(graph: GraphAnalysis, node: Node, runtime: Runtime) -> str:
     return constant if is_bias else ""
 
 
-def _dense_layers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[tuple[Node, Node, str]]:
-    """Each product that is merged with the one node after it, that node, and the bias."""
+def _dense_layers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[_DenseLayer]:
     for product in _products(graph):
         readers = graph.real_consumers(product.output)
         if len(readers) != 1:
             continue
         bias = _bias(graph, readers[0], runtime)
         if bias:
-            yield product, readers[0], bias
+            yield _DenseLayer(product, readers[0], bias)
 
 
 def _arithmetic(graph: GraphAnalysis, node: Node, runtime: Runtime) -> LinearStep | None:
@@ -104,9 +121,20 @@ def _step(graph: GraphAnalysis, node: Node, runtime: Runtime) -> LinearStep | No
     return LinearStep("Add", node, "")
 
 
+def _merged_step(before: LinearStep, step: LinearStep) -> LinearStep:
+    """The one step that takes the place of two."""
+    kept = step if before.kind in SCALARS else before
+    kind = MERGED[before.kind, step.kind]
+    if kept.kind == "Sub" and kept.constant_first:
+        kind = "Sub"
+    return replace(kept, kind=kind, node=step.node)
+
+
 def _merges(graph: GraphAnalysis, runtime: Runtime) -> Iterator[tuple[LinearStep, LinearStep]]:
     """Each pair of steps that the optimizer merges, in the order in which it does."""
-    dense = {add: LinearStep("Dense", add, product.input(0)) for product, add, _ in _dense_layers(graph, runtime)}
+    dense = {}
+    for layer in _dense_layers(graph, runtime):
+        dense[layer.addition] = LinearStep("Dense", layer.addition, layer.product.input(0))
     steps: dict[str, LinearStep] = {}
     for node in graph.find("Add", "Sub", "Mul", "Div", "Gemm", "Conv", "BatchNormalization"):
         step = dense.get(node) or _step(graph, node, runtime)
@@ -115,9 +143,7 @@ def _merges(graph: GraphAnalysis, runtime: Runtime) -> Iterator[tuple[LinearStep
         before = steps.get(graph.original(step.source))
         if before and (before.kind, step.kind) in MERGED and len(graph.real_consumers(before.node.output)) == 1:
             yield before, step
-            kept = step if before.kind in SCALARS else before
-            kind = "Sub" if kept.kind == "Sub" and kept.constant_first else MERGED[before.kind, step.kind]
-            step = replace(kept, kind=kind, node=node)
+            step = _merged_step(before, step)
         steps[node.output] = step
 
 
@@ -129,7 +155,7 @@ def _merges(graph: GraphAnalysis, runtime: Runtime) -> Iterator[tuple[LinearStep
 )
 def output_merged(graph: GraphAnalysis, runtime: Runtime) -> Places:
     merged = [before.node for before, _ in _merges(graph, runtime)]
-    merged += [product for product, _, _ in _dense_layers(graph, runtime)]
+    merged += [layer.product for layer in _dense_layers(graph, runtime)]
     for node in merged:
         if node.output in graph.outputs:
             yield f"output {node.output!r}"
@@ -154,10 +180,10 @@ def add_then_sub(graph: GraphAnalysis, runtime: Runtime) -> Places:
     "Write the layer as Gemm with a matrix and a bias of its width" + OR_CONVERT,
 )
 def dense_shape(graph: GraphAnalysis, runtime: Runtime) -> Places:
-    for product, _, bias in _dense_layers(graph, runtime):
-        widens = graph.dims(product.output)[-1:] == (1,) and graph.dims(bias) > (1,)
-        if widens or graph.rank(product.input(1)) == 1:
-            yield product
+    for layer in _dense_layers(graph, runtime):
+        widens = graph.width(layer.product.output) == 1 and graph.width(layer.bias) > 1
+        if widens or graph.rank(layer.product.input(1)) == 1:
+            yield layer.product
 
 
 @runtime_rule(

@@ -13,6 +13,7 @@ from bridge.runner.signature import is_buffer_swap
 from bridge.runtimes import Runtime
 
 CHANNELS_LAST = [0, 2, 3, 1]
+CHANNELS_FIRST = [0, 3, 1, 2]
 
 
 def _misread_buffers(graph: GraphAnalysis, runtime: Runtime) -> Iterator[str]:
@@ -45,12 +46,12 @@ def buffer_order(graph: GraphAnalysis, runtime: Runtime) -> Places:
 def _after_convolution(graph: GraphAnalysis) -> set[str]:
     """The tensors that the importer takes to be channel-first because a convolution came before."""
     seeds = {node.output for node in graph.find("Conv", "ConvTranspose")}
-    return graph.downstream(seeds, lambda node: node.attrs.get("perm") != CHANNELS_LAST)
+    return graph.downstream(seeds, through=lambda node: node.attrs.get("perm") != CHANNELS_LAST)
 
 
 def _next_steps(graph: GraphAnalysis, node: Node) -> set[str]:
     """The operators that read a node's result after any activations; "" stands for an output."""
-    return {end.op for end, _ in graph.final_uses(node.output, lambda user, _: user.op in ACTIVATIONS)}
+    return {end.op for end, _ in graph.final_uses(node.output, through=lambda user, _: user.op in ACTIVATIONS)}
 
 
 @rule(
@@ -76,7 +77,8 @@ def flatten_order(graph: GraphAnalysis) -> Places:
 
 def _connected(graph: GraphAnalysis, start: Node) -> set[str]:
     """The varying tensors joined to a node's result by any path, up or down, that does not cross it."""
-    reached, pending = {start.output}, [start.output]
+    reached = {start.output}
+    pending = [start.output]
     while pending:
         name = pending.pop()
         for node in (graph.producer(name), *graph.consumers(name)):
@@ -124,10 +126,10 @@ def legacy_lstm(graph: GraphAnalysis) -> Places:
 
 def _taken_for_a_change_of_layout(graph: GraphAnalysis, node: Node, *, after_conv: bool) -> bool:
     if node.op == "Transpose":
-        return node.attrs.get("perm") == (CHANNELS_LAST if after_conv else [0, 3, 1, 2])
+        return node.attrs.get("perm") == (CHANNELS_LAST if after_conv else CHANNELS_FIRST)
     if node.op != "Reshape" or graph.tensor(node.input(1)) is None:
         return False
-    return hazards.rotation(graph, node) == ("channels_last" if after_conv else "channels_first")
+    return hazards.layout_change(graph, node) == ("channels_last" if after_conv else "channels_first")
 
 
 def _really_changes_layout(graph: GraphAnalysis, node: Node) -> bool:
@@ -135,6 +137,17 @@ def _really_changes_layout(graph: GraphAnalysis, node: Node) -> bool:
     before = graph.dims(node.input(0))
     from_tensorflow = graph.model.producer_name in ("tf2onnx", "keras2onnx")
     return node.op == "Transpose" or from_tensorflow or before == graph.dims(node.output)
+
+
+def _neighbors(graph: GraphAnalysis, node: Node) -> Iterator[tuple[Node, bool]]:
+    """The nodes next to a node, each with whether it counts as lying after it. Readers of the same graph input do."""
+    for name in node.inputs:
+        if name in graph.varying:
+            yield graph.producer(name), False
+    graph_inputs = [name for name in node.inputs if name in graph.inputs]
+    for name in (*node.outputs, *graph_inputs):
+        for consumer in graph.consumers(name):
+            yield consumer, True
 
 
 @rule(
@@ -148,11 +161,7 @@ def reshape_dropped(graph: GraphAnalysis) -> Places:
     pending = deque(graph.find("Conv", "ConvTranspose"))
     reached = set(pending)
     while pending:
-        node = pending.popleft()
-        neighbors = [(graph.producer(name), False) for name in node.inputs if name in graph.varying]
-        for name in (*node.outputs, *(name for name in node.inputs if name in graph.inputs)):
-            neighbors += [(consumer, True) for consumer in graph.consumers(name)]
-        for neighbor, after_conv in neighbors:
+        for neighbor, after_conv in _neighbors(graph, pending.popleft()):
             if neighbor in reached:
                 continue
             reached.add(neighbor)

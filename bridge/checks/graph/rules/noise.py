@@ -24,7 +24,7 @@ def _skips_warm_up(graph: GraphAnalysis, reader: Node) -> bool:
 )
 def frozen_noise(graph: GraphAnalysis) -> Places:
     sources = {node.output for node in graph.find(*RANDOM) if not node.inputs}
-    at_each_step = graph.observed | graph.downstream(sources, lambda node: node.op != "Shape")
+    at_each_step = graph.observed | graph.downstream(sources, through=lambda node: node.op != "Shape")
     for node in graph.find(*RANDOM):
         if node.inputs and node.input(0) not in at_each_step:
             yield node
@@ -45,13 +45,12 @@ def biased_uniform_noise(graph: GraphAnalysis) -> Places:
     "first agent explores differently from training. Unity's own models share this, and deterministic actions are "
     "not affected",
     USE_EPSILON,
-    "warning",
+    severity="warning",
 )
 def biased_normal_noise(graph: GraphAnalysis) -> Places:
     for node in graph.find("RandomNormal", "RandomNormalLike"):
-        if node.output in graph.outputs or not all(
-            _skips_warm_up(graph, user) for user in graph.real_consumers(node.output)
-        ):
+        all_skip_warm_up = all(_skips_warm_up(graph, user) for user in graph.real_consumers(node.output))
+        if node.output in graph.outputs or not all_skip_warm_up:
             yield node
 
 
@@ -68,7 +67,8 @@ def noise_merged(graph: GraphAnalysis) -> Places:
     drawn = set()
     for node in unseeded:
         # Unity's trainer sampled a second time for the old `action` output. Only one of the two is ever read.
-        for_old_output = graph.downstream([node.output]) & set(graph.outputs) == {contract.LEGACY_ACTION}
+        outputs_reached = graph.downstream([node.output]).intersection(graph.outputs)
+        for_old_output = outputs_reached == {contract.LEGACY_ACTION}
         draw = (repeats.get(node.output, node), for_old_output)
         if draw in drawn:
             yield node
@@ -79,7 +79,7 @@ def noise_merged(graph: GraphAnalysis) -> Places:
     "shared-noise",
     "This random node has no batch axis, so all agents that decide together get the same draw",
     USE_EPSILON,
-    "warning",
+    severity="warning",
     universal=True,
 )
 def shared_noise(graph: GraphAnalysis) -> Places:
@@ -92,7 +92,7 @@ def shared_noise(graph: GraphAnalysis) -> Places:
     "sampled-probabilities",
     "Multinomial takes logits but is given probabilities, so it samples almost evenly and can pick a masked action",
     "Feed it the logits, or the Log of the probabilities",
-    "warning",
+    severity="warning",
     universal=True,
 )
 def sampled_probabilities(graph: GraphAnalysis) -> Places:

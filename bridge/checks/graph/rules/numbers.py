@@ -1,5 +1,7 @@
 """Barracuda holds every number as a float, and Sentis as a float or a 32-bit integer."""
 
+from collections.abc import Iterator
+
 import numpy as np
 from onnx import TensorProto
 
@@ -10,6 +12,8 @@ from bridge.checks.graph.rule import OR_CONVERT, Places, rule
 from bridge.onnx_graph import Node
 
 LOGIC = ("Where", "Not", "And", "Or", "Xor")
+# The input that these take as indices, and so round by themselves.
+INDEX_INPUT = {"Gather": 1, "OneHot": 0}
 ROUNDING = ("Floor", "Ceil", "Round", "Sign")
 KEEP_WHOLE = ("Add", "Sub", "Mul", "Neg", "Abs", "Relu", "Min", "Max", "Concat", "Cast", "ReduceSum", "ReduceMax")
 
@@ -46,15 +50,22 @@ def _is_flag(graph: GraphAnalysis, name: str) -> bool:
     return name in graph.downstream([contract.ACTION_MASKS, *booleans], through=keeps_flags)
 
 
-def _used_only(graph: GraphAnalysis, cast: Node, positions: dict[str, slice]) -> bool:
-    """Whether a result goes only to the given inputs of the given operators."""
-    uses = graph.final_uses(cast.output, lambda node, name: node.op in MOVES and name == node.input(0))
-    return all(node.op in positions and name in node.inputs[positions[node.op]] for node, name in uses)
+def _uses(graph: GraphAnalysis, cast: Node) -> Iterator[tuple[Node, str]]:
+    """The nodes that compute with a cast's result, however it is moved first, each with the name that it reads."""
+    return graph.final_uses(cast.output, through=lambda node, name: node.op in MOVES and name == node.input(0))
+
+
+def _used_only_as_index(graph: GraphAnalysis, cast: Node) -> bool:
+    for node, name in _uses(graph, cast):
+        if node.op not in INDEX_INPUT or name != node.input(INDEX_INPUT[node.op]):
+            return False
+    return True
 
 
 def _counts_as_a_number(graph: GraphAnalysis, cast: Node) -> bool:
     """Whether a cast to bool must really give 0 or 1. Logic takes anything but 0 as true."""
-    return not _used_only(graph, cast, dict.fromkeys(LOGIC, slice(None))) and not _is_flag(graph, cast.input(0))
+    only_in_logic = all(node.op in LOGIC for node, _ in _uses(graph, cast))
+    return not only_in_logic and not _is_flag(graph, cast.input(0))
 
 
 def _casts(graph: GraphAnalysis, *types: int) -> list[Node]:
@@ -70,10 +81,9 @@ def cast_ignored(graph: GraphAnalysis) -> Places:
     for node in _casts(graph, TensorProto.BOOL):
         if _counts_as_a_number(graph, node):
             yield node
-    as_index = {"Gather": slice(1, 2), "OneHot": slice(0, 1)}
     whole = _whole_tensors(graph)
     for node in _casts(graph, *INTEGERS):
-        if node.input(0) not in whole and not _used_only(graph, node, as_index):
+        if node.input(0) not in whole and not _used_only_as_index(graph, node):
             yield node
 
 
@@ -124,7 +134,7 @@ def integer_range(graph: GraphAnalysis) -> Places:
         value = graph.value(name)
         if value is not None and np.any((value < limits.min) | (value > limits.max)):
             # As a bound, the nearest 32-bit integer does as well.
-            uses = graph.final_uses(name, lambda node, _: node.op != "Slice" and graph.is_constant(node.output))
+            uses = graph.final_uses(name, through=lambda node, _: node.op != "Slice" and graph.is_constant(node.output))
             if any(node.op not in ("Slice", "Clip", "Min", "Max") for node, _ in uses):
                 yield f"tensor {name!r}"
 
@@ -145,7 +155,7 @@ def one_hot_values(graph: GraphAnalysis) -> Places:
     "softplus-overflow",
     "Softplus returns infinity once its input is above about 88",
     "If it can get that large, write Relu(x) + Softplus(-Abs(x))" + OR_CONVERT,
-    "warning",
+    severity="warning",
 )
 def softplus_overflow(graph: GraphAnalysis) -> Places:
     for node in graph.find("Softplus"):

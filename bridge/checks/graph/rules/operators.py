@@ -7,14 +7,16 @@ from bridge.runtimes import Runtime
 MAX_RANK = 8
 # What Sentis assumes when no opset entry has the empty domain.
 ASSUMED_OPSET = 15
-REDUCTIONS = (
-    *("ReduceMax", "ReduceMin", "ReduceMean", "ReduceSum", "ReduceProd"),
-    *("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceSumSquare"),
-)
+_REDUCTIONS = """
+    ReduceMax ReduceMin ReduceMean ReduceSum ReduceProd ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceSumSquare
+"""
+REDUCTIONS = tuple(_REDUCTIONS.split())
 # The opset at which an operator's attributes became inputs, and those attributes.
 MOVED_TO_INPUTS = {
     **dict.fromkeys(REDUCTIONS, (18, ("axes",))),
-    **dict.fromkeys(("ReduceSum", "Squeeze", "Unsqueeze"), (13, ("axes",))),
+    "ReduceSum": (13, ("axes",)),  # Earlier than the other reductions.
+    "Squeeze": (13, ("axes",)),
+    "Unsqueeze": (13, ("axes",)),
     "Clip": (11, ("min", "max")),
     "Pad": (11, ("pads",)),
     "Slice": (10, ("starts",)),
@@ -55,7 +57,8 @@ def unknown_operator(graph: GraphAnalysis, runtime: Runtime) -> Places:
     "Give the file one opset entry with an empty domain, and write every node for that opset",
 )
 def opset_form(graph: GraphAnalysis) -> Places:
-    opset = next((entry.version for entry in graph.model.opset_import if not entry.domain), ASSUMED_OPSET)
+    opsets = [entry.version for entry in graph.model.opset_import if not entry.domain]
+    opset = opsets[0] if opsets else ASSUMED_OPSET
     for node in graph.find(*MOVED_TO_INPUTS):
         since, names = MOVED_TO_INPUTS[node.op]
         has_inputs = any(node.inputs[1:])
@@ -204,7 +207,8 @@ def rank_limit(graph: GraphAnalysis) -> Places:
 def name_collision(graph: GraphAnalysis) -> Places:
     for node in graph.nodes:
         name = f"c{node.output}"
-        if node.op in ("Add", "Mul") and (graph.producer(name).op or name in graph.inputs) and graph.operands(node):
+        is_taken = name in graph.producers or name in graph.inputs
+        if node.op in ("Add", "Mul") and is_taken and graph.operands(node):
             yield f"tensor {name!r}"
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Hashable
 
-from bridge.checks.graph.analysis import INTEGERS, GraphAnalysis
+from bridge.checks.graph.analysis import INTEGERS, GraphAnalysis, operation_key
 from bridge.checks.graph.rule import OR_CONVERT, Places, rule
 from bridge.onnx_graph import Node
 from bridge.runtimes.operators import RANDOM
@@ -15,7 +15,9 @@ SCALAR_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 def _contents(graph: GraphAnalysis, name: str) -> Hashable:
     """Equal for two small constants of equal shape and numbers; None for anything else."""
     value = graph.small_value(name)
-    return None if value is None else (value.shape, *value.ravel().tolist())
+    if value is None:
+        return None
+    return value.shape, tuple(value.ravel().tolist())
 
 
 def duplicates(graph: GraphAnalysis, *, random_too: bool) -> dict[str, Node]:
@@ -38,7 +40,7 @@ def duplicates(graph: GraphAnalysis, *, random_too: bool) -> dict[str, Node]:
             continue
         if node.op in RANDOM and "seed" not in node.attrs and not random_too:
             continue
-        work = "Identity" if graph.is_copy(node) else (node.op, repr(sorted(node.attrs.items())))
+        work = "Identity" if graph.is_copy(node) else operation_key(node)
         operands = tuple(operand_key(node, name) for name in node.inputs)
         first = kept.setdefault((work, operands), node)
         if first is not node:
@@ -56,9 +58,12 @@ def duplicates(graph: GraphAnalysis, *, random_too: bool) -> dict[str, Node]:
 def twin_outputs(graph: GraphAnalysis) -> Places:
     repeats = duplicates(graph, random_too=False)
     owners: dict[Hashable, str] = {}
-    for name in filter(lambda name: graph.producer(name).op, graph.outputs):
+    for name in graph.outputs:
+        if name not in graph.producers:
+            continue
         node = graph.producer(name)
-        owner = owners.setdefault((repeats.get(name, node), node.outputs.index(name)), name)
+        kept_node = repeats.get(name, node)
+        owner = owners.setdefault((kept_node, node.outputs.index(name)), name)
         if owner != name:
             yield f"outputs {owner!r} and {name!r}"
 
@@ -88,7 +93,8 @@ def integer_output_merged(graph: GraphAnalysis) -> Places:
         if node.output in graph.varying:
             kept.update(node.inputs)
     first_of_shape: dict[Hashable, str] = {}
-    for name in (*graph.initializers, *(node.output for node in graph.live_nodes)):
+    results = [node.output for node in graph.live_nodes]
+    for name in (*graph.initializers, *results):
         if name in kept and graph.dtype(name) in INTEGERS and _contents(graph, name):
             # The optimizer compares each constant only with the first that it met of the same shape.
             first = first_of_shape.setdefault(graph.shape(name), name)

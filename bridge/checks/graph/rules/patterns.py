@@ -75,11 +75,11 @@ def shared_sigmoid(graph: GraphAnalysis) -> Places:
 )
 def layer_norm_pattern(graph: GraphAnalysis) -> Places:
     for node in graph.find("Add"):
-        affine = (graph.real_producer(node.input(0)).input(1), node.input(1))
-        width = graph.dims(node.output)[-1:]
-        if all(map(graph.is_constant, affine)) and matches(graph, node.output, LAYER_NORM):
-            for name in affine:
-                broadcasts = graph.dims(name) == (1,) and width > (1,)
+        scale = graph.real_producer(node.input(0)).input(1)
+        bias = node.input(1)
+        if graph.is_constant(scale) and graph.is_constant(bias) and matches(graph, node.output, LAYER_NORM):
+            for name in (scale, bias):
+                broadcasts = graph.dims(name) == (1,) and graph.width(node.output) > 1
                 if graph.rank(name) not in (1, None) or broadcasts:
                     yield node
 

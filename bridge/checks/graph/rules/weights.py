@@ -160,8 +160,6 @@ def computed_slice(graph: GraphAnalysis) -> Places:
 def batch_norm_one_channel(graph: GraphAnalysis) -> Places:
     for node in graph.find("BatchNormalization"):
         # Beside a linear layer it may be merged away before it does harm.
-        neighbors = {
-            neighbor.op for neighbor in (graph.real_producer(node.input(0)), *graph.real_consumers(node.output))
-        }
+        neighbors = {neighbor.op for neighbor in graph.real_neighbors(node)}
         if graph.size(node.input(1)) == 1 and neighbors.isdisjoint(("Conv", "Gemm", "Add")):
             yield node

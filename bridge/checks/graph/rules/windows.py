@@ -33,7 +33,9 @@ def uneven_window(graph: GraphAnalysis) -> Places:
 )
 def grouped_convolution(graph: GraphAnalysis) -> Places:
     for node in graph.find("Conv"):
-        if node.attrs.get("group", 1) > 1 and graph.dims(node.input(1))[1:2] > (1,):
+        weights = graph.dims(node.input(1))
+        has_several_channels_in_a_group = len(weights) > 1 and weights[1] > 1
+        if node.attrs.get("group", 1) > 1 and has_several_channels_in_a_group:
             yield node
 
 
@@ -58,7 +60,7 @@ def add_before_padding(graph: GraphAnalysis) -> Places:
     for conv in graph.find("Conv"):
         add = graph.real_producer(scaled_from.get(graph.original(conv.input(0)), conv.input(0)))
         operands = graph.operands(add)
-        padded = any(conv.attrs.get("pads", ())) or _auto_padded(graph, conv)
+        padded = hazards.is_padded(conv) or _auto_padded(graph, conv)
         if not padded or add.op not in ("Add", "Sum") or operands is None:
             continue
         # The optimizer merges one number, or one for each channel where the Conv keeps the number of channels.
@@ -75,11 +77,8 @@ def add_before_padding(graph: GraphAnalysis) -> Places:
 def batch_norm_before_padding(graph: GraphAnalysis) -> Places:
     for conv in graph.find("Conv"):
         norm = graph.real_producer(conv.input(0))
-        if (
-            norm.op == "BatchNormalization"
-            and _auto_padded(graph, conv)
-            and len(graph.real_consumers(norm.output)) == 1
-        ):
+        feeds_only_this = len(graph.real_consumers(norm.output)) == 1
+        if norm.op == "BatchNormalization" and feeds_only_this and _auto_padded(graph, conv):
             yield norm
 
 
@@ -91,7 +90,8 @@ def batch_norm_before_padding(graph: GraphAnalysis) -> Places:
 )
 def pad_form(graph: GraphAnalysis) -> Places:
     for node in graph.find("Pad"):
-        if "" in node.inputs[2:3] or graph.rank(node.input(0)) == 2:
+        has_empty_third_input = len(node.inputs) > 2 and not node.inputs[2]
+        if has_empty_third_input or graph.rank(node.input(0)) == 2:
             yield node
 
 
@@ -114,7 +114,7 @@ def pad_value(graph: GraphAnalysis) -> Places:
 )
 def narrow_convolution(graph: GraphAnalysis) -> Places:
     for conv in graph.find("Conv"):
-        sized = graph.rank(conv.input(0)) == graph.rank(conv.input(1)) == 4 and graph.dims(conv.input(0))[3]
+        sized = graph.rank(conv.input(0)) == graph.rank(conv.input(1)) == 4 and graph.width(conv.input(0)) > 0
         # Barracuda 3 computes most convolutions of stride 1 in another way.
         strided = max(conv.attrs.get("strides", [1])) > 1
         if sized and strided and conv.attrs.get("group", 1) == 1 and hazards.has_column_in_padding(graph, conv):
