@@ -11,37 +11,23 @@ from bridge.behavior import Behavior, Sensor
 from bridge.check import check
 from bridge.cli.check import check as command
 from bridge.errors import InputError
-from bridge.runtimes import RUNTIMES
 from tests.checks.probes import probes
+from tests.checks.runtimes import (
+    ALL,
+)
 from tests.paths import ROOT, SHARED, needs_shared
 from tests.runner.sketch import AGENT, Sketch, floats, legacy, sound
-
-NAMES = [runtime.name for runtime in RUNTIMES]
-PREFAB_AGENT = """--- !u!1 &{n}0
-GameObject:
-  m_Component:
-  - component: {{fileID: {n}1}}
-  m_IsActive: 1
---- !u!114 &{n}1
-MonoBehaviour:
-  m_GameObject: {{fileID: {n}0}}
-  m_Script: {{fileID: 11500000, guid: 5d1c4e0b1822b495aa52bc52839ecb30, type: 3}}
-  m_BrainParameters:
-    VectorObservationSize: {size}
-    NumStackedVectorObservations: 1
-    m_ActionSpec:
-      m_NumContinuousActions: 2
-      BranchSizes: 0200000003000000
-    hasUpgradedBrainParametersWithActionSpec: 1
-  m_BehaviorName: {name}
-  m_DeterministicInference: {ticked}
-"""
+from tests.unity.assets import writing
 
 
 def prefab(path, ticked=0, **sizes):
-    agents = (PREFAB_AGENT.format(n=n + 1, name=k, size=v, ticked=ticked) for n, (k, v) in enumerate(sizes.items()))
-    path.write_text("%YAML 1.1\n%TAG !u! tag:unity3d.com,2011:\n" + "".join(agents))
-    return path
+    """A prefab with the actions of AGENT, and one agent for each name in `sizes`, which gives its vector's size."""
+    documents = []
+    for number, (name, size) in enumerate(sizes.items(), start=1):
+        owner = 10 * number
+        fields = {"branches": "0200000003000000", "extra": f"m_DeterministicInference: {ticked}"}
+        documents += [writing.game_object(owner), writing.parameters(owner + 2, owner, name, size, **fields)]
+    return writing.save(path, *documents)
 
 
 def portable():
@@ -65,7 +51,7 @@ def errors(result):
 
 def test_gives_the_expected_behavior_and_a_verdict_for_each_runtime(tmp_path):
     result = check(portable().save(tmp_path / "a.onnx"))
-    assert (result.findings, result.format, result.verdicts) == ((), 3, dict.fromkeys(NAMES, "portable"))
+    assert (result.findings, result.format, result.verdicts) == ((), 3, dict.fromkeys(ALL, "portable"))
     assert result.behavior.fits(Behavior((Sensor((2,)),), 2))
 
     result = check(portable().drop("deterministic_continuous_actions").save(tmp_path / "b.onnx"))
@@ -138,7 +124,7 @@ def test_compares_only_what_a_profile_states(tmp_path, sketch, keys, wanted):
 def test_the_command_prints_the_behavior_the_findings_and_the_verdicts(tmp_path):
     outcome = run(sound().output("continuous_actions", floats([0, 0])).save(tmp_path / "[red]m.onnx"))
     assert outcome.exit_code == 1
-    for words in ("[red]m.onnx", "vector [6]", "2 continuous and discrete branches [2, 3]", "never drives", *NAMES):
+    for words in ("[red]m.onnx", "vector [6]", "2 continuous and discrete branches [2, 3]", "never drives", *ALL):
         assert words in outcome.stdout
     assert outcome.stdout.count("fails: constant-action") == 7
 
@@ -160,7 +146,7 @@ def test_the_command_expands_globs_and_folders_and_exits_with_the_worst(tmp_path
         False,
         [False, False, True],
     )
-    assert report["results"][0]["findings"][0]["runtimes"] == NAMES
+    assert report["results"][0]["findings"][0]["runtimes"] == ALL
 
 
 def test_the_command_imports_nothing_heavy(tmp_path):

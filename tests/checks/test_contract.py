@@ -10,17 +10,21 @@ from bridge.behavior import Behavior, Sensor
 from bridge.checks.contract import check_contract, contract_faults
 from bridge.runner import read_model, read_signature
 from bridge.runtimes import RUNTIMES
+from tests.checks.runtimes import (
+    ALL,
+    BARRACUDA,
+    BEFORE_3_0,
+    FROM_3_0,
+    S12,
+    SENTIS,
+    WITH_BOX,
+    affected,
+)
 from tests.paths import SHARED, needs_shared
 from tests.runner.sketch import AGENT, Sketch, echo, floats, legacy, legacy_tensorflow, sound
 
 BY_NAME = {runtime.name: runtime for runtime in RUNTIMES}
-ALL = set(BY_NAME)
-BARRACUDA = {"barracuda-2.0.0", "barracuda-3.0.0"}
-SENTIS = ALL - BARRACUDA
-BEFORE_3_0 = BARRACUDA | {"sentis-1.2.0"}
-FROM_3_0 = ALL - BEFORE_3_0
-WITH_BOX = ALL - {"barracuda-2.0.0"}
-NONE = set()
+NONE = []
 SAMPLED = ("continuous_actions", "discrete_actions")
 GREEDY = tuple(f"deterministic_{name}" for name in SAMPLED)
 
@@ -40,10 +44,6 @@ def runner_findings(signature, runtime, behavior=None, deterministic=False):
 
 def findings(model, **options):
     return check_contract(read_signature(model.model() if isinstance(model, Sketch) else model), RUNTIMES, **options)
-
-
-def affected(found, code, severity):
-    return {name for f in found if (f.code, f.severity) == (code, severity) for name in f.runtimes}
 
 
 def text(found):
@@ -90,7 +90,7 @@ def test_a_sound_model_has_no_finding(sketch, deterministic):
             "constant-computed",
             sound().set("version_number", "Add", floats([1]), floats([2])),
             BARRACUDA,
-            {"sentis-1.2.0"},
+            [S12],
         ),
         ("constant-dtype", sound().output("version_number", np.array([3]), dtype=TensorProto.INT64), SENTIS, NONE),
         ("constant-dtype", oldest_format(), SENTIS, NONE),
@@ -113,8 +113,8 @@ def test_a_sound_model_has_no_finding(sketch, deterministic):
         ("no-observations", echo(2).drop("obs_0").set("seen", floats([[1, 2]])), ALL, NONE),
         ("input-dtype", sound().input("obs_0", "batch", 6, dtype=TensorProto.INT64), FROM_3_0, BEFORE_3_0),
         ("input-shape", sound().input("obs_0", 6), ALL, NONE),
-        ("fixed-batch", sound().input("obs_0", 1, 6), FROM_3_0, {"sentis-1.2.0"}),
-        ("unnamed-axis", sound().input("obs_0", None, 6), {"sentis-1.2.0"}, BARRACUDA),
+        ("fixed-batch", sound().input("obs_0", 1, 6), FROM_3_0, [S12]),
+        ("unnamed-axis", sound().input("obs_0", None, 6), [S12], BARRACUDA),
         ("dynamic-axis", sound().input("obs_0", "batch", "features"), ALL, NONE),
         ("dynamic-axis", sound().input("recurrent_in", "batch", "time", 4), NONE, ALL),
         ("image-layout", echo(4, 5, 3).set("seen", "Transpose", "obs_0", perm=[0, 3, 1, 2]), SENTIS, NONE),
@@ -143,7 +143,8 @@ def test_the_mode_decides_which_missing_output_matters():
 
 def test_format_2_is_explained():
     assert affected(findings(legacy()), "log-probabilities", "note") == ALL
-    assert not {name for f in findings(legacy_tensorflow()) if f.severity == "error" for name in f.runtimes} & BARRACUDA
+    errors = [finding for finding in findings(legacy_tensorflow()) if finding.severity == "error"]
+    assert all(set(finding.runtimes).isdisjoint(BARRACUDA) for finding in errors)
 
 
 @pytest.mark.parametrize(

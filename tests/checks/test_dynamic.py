@@ -9,6 +9,15 @@ from bridge.checks.model import run_checks
 from bridge.onnx_graph import GraphIndex
 from bridge.runner import Runner, read_signature
 from bridge.runtimes import RUNTIMES
+from tests.checks.runtimes import (
+    ALL,
+    B2,
+    BARRACUDA,
+    FROM_3_0,
+    SENTIS,
+    WITH_BOX,
+    affected,
+)
 from tests.runner.sketch import (
     Sketch,
     echo,
@@ -21,9 +30,6 @@ from tests.runner.sketch import (
     with_random_operators,
 )
 
-ALL = {runtime.name for runtime in RUNTIMES}
-BARRACUDA = {"barracuda-2.0.0", "barracuda-3.0.0"}
-SENTIS = ALL - BARRACUDA
 ACTIONS = "continuous_actions"
 
 
@@ -32,10 +38,6 @@ def findings(model, **options):
     deterministic = options.pop("deterministic", False)
     faults = dynamic_faults(model, GraphIndex(model.graph), read_signature(model), **options)
     return as_findings(faults, RUNTIMES, deterministic=deterministic)
-
-
-def affected(found, code, severity="error"):
-    return {name for f in found if (f.code, f.severity) == (code, severity) for name in f.runtimes}
 
 
 def indexed():
@@ -124,14 +126,14 @@ def test_a_saturated_head_is_only_noted():
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_rejects_a_model_that_misbehaves(code, sketch, errors):
-    assert affected(findings(sketch), code) == errors
+    assert affected(findings(sketch), code, "error") == errors
 
 
 def test_a_graph_must_survive_a_mask_of_zeros_while_it_loads():
     sketch = sound().set("open", "ReduceMax", "action_masks", axes=[1]).set("far", "Sub", floats(9), "nine")
     sketch.set("nine", "Mul", "open", floats(9)).set("index", "Cast", "far", to=TensorProto.INT64)
     sketch.set("shift", "Gather", floats([0]), "index").set("seen", "Add", "obs_0", "shift")
-    assert affected(findings(sketch), "run-failed") == SENTIS - {"sentis-1.2.0"}
+    assert affected(findings(sketch), "run-failed", "error") == FROM_3_0
 
 
 @pytest.mark.parametrize(
@@ -172,24 +174,27 @@ def test_the_forum_recipe_works_only_with_the_box_ticked():
     assert "never drives the agent" in finding.message
     assert "only in `deterministic_continuous_actions`" in finding.message
     ticked = findings(sketch, deterministic=True)
-    assert affected(ticked, "constant-action") == {"barracuda-2.0.0"}
-    assert affected(ticked, "constant-action", "warning") == ALL - {"barracuda-2.0.0"}
+    assert affected(ticked, "constant-action", "error") == [B2]
+    assert affected(ticked, "constant-action", "warning") == WITH_BOX
 
 
 def test_real_observations_show_what_made_up_ones_do_not():
     real = [floats(np.linspace(50, 100, 60).reshape(10, 6))]
     overflowing = echo(6).set("seen", "Exp", "obs_0")
     assert findings(overflowing) == findings(sound(), observations=real) == []
-    assert affected(findings(overflowing, observations=real), "not-finite") == ALL
-    assert affected(findings(indexed(), observations=real), "run-failed") == ALL
-    assert affected(findings(centered(sound()), observations=real), "mixes-agents") == ALL
+    assert affected(findings(overflowing, observations=real), "not-finite", "error") == ALL
+    assert affected(findings(indexed(), observations=real), "run-failed", "error") == ALL
+    assert affected(findings(centered(sound()), observations=real), "mixes-agents", "error") == ALL
 
 
 def test_format_2_is_held_to_the_agents_branch_sizes():
     assert findings(legacy(), branches=(2, 3)) == []
-    assert affected(findings(legacy(), branches=(3, 2)), "discrete-size") == ALL
+    assert affected(findings(legacy(), branches=(3, 2)), "discrete-size", "error") == ALL
     assert (
-        affected(findings(legacy().set("scores", "Abs", "vector_observation"), branches=(2, 3)), "mask-ignored") == ALL
+        affected(
+            findings(legacy().set("scores", "Abs", "vector_observation"), branches=(2, 3)), "mask-ignored", "error"
+        )
+        == ALL
     )
 
 

@@ -36,7 +36,8 @@ class Sketch:
         return self
 
     def output(self, name, *definition, dtype=None, **attributes):
-        self.outputs += [name] * (name not in self.outputs)
+        if name not in self.outputs:
+            self.outputs.append(name)
         if dtype:
             self.dtypes[name] = dtype
         return self.set(name, *definition, **attributes)

@@ -8,14 +8,13 @@ from onnx import TensorProto, helper, numpy_helper, parser
 
 from bridge.checks.model import run_checks
 from bridge.runtimes import RUNTIMES
+from tests.checks.runtimes import (
+    affected,
+)
 
 UNPROVEN = "unproven-graph"
 BATCH = "batch"
 VECTOR, BUFFER, IMAGE = (BATCH, 4), (BATCH, 5, 4), (BATCH, 3, 6, 6)
-
-ALL = [runtime.name for runtime in RUNTIMES]
-B2, B3, S12, S210, S213, E22, E24 = ALL
-BARRACUDA, SENTIS, UNTIL_2_2 = [B2, B3], ALL[2:], [S12, S210, S213, E22]
 
 
 def floats(*shape):
@@ -58,8 +57,7 @@ def check_graph(model, runtimes):
 
 
 def runtimes_with(code, model):
-    found = {name for finding in check_graph(model, RUNTIMES) if finding.code == code for name in finding.runtimes}
-    return [name for name in ALL if name in found]
+    return affected(check_graph(model, RUNTIMES), code)
 
 
 def policy(extra="", **changes):

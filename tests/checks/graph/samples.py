@@ -7,22 +7,24 @@ import onnx
 from onnx import TensorProto, helper
 
 from tests.checks.graph.building import (
+    BATCH,
+    BUFFER,
+    IMAGE,
+    build,
+    floats,
+    ints,
+)
+from tests.checks.runtimes import (
     ALL,
     B2,
     B3,
     BARRACUDA,
-    BATCH,
-    BUFFER,
     E22,
-    IMAGE,
     S12,
     S210,
     S213,
     SENTIS,
     UNTIL_2_2,
-    build,
-    floats,
-    ints,
 )
 
 TENSORS = {

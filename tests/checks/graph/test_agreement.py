@@ -13,9 +13,11 @@ from bridge.checks.reference import read_reference
 from bridge.runtimes import RUNTIMES, resolve_target
 from tests.checks.graph.building import check_graph
 from tests.checks.probes import probes
+from tests.checks.runtimes import (
+    ALL,
+)
 from tests.paths import SHARED, needs_shared
 
-NAMES = [runtime.name for runtime in RUNTIMES]
 # The other probes were picked because they fail in ways that at first no rule named.
 KNOWN_FAULTS = ("barracuda/", "sentis/", "exports/torch_")
 THROUGH_MLAGENTS = ("barracuda/a_", "sentis/mla_")
@@ -52,7 +54,7 @@ def test_no_failing_pair_is_reported_clean(pairs):
     assert [pair for pair in pairs if not pair.works and pair.verdict in ("portable", "warnings")] == []
 
 
-@pytest.mark.parametrize("runtime", NAMES)
+@pytest.mark.parametrize("runtime", ALL)
 def test_nine_in_ten_failing_pairs_get_an_error(pairs, runtime):
     failing = [
         pair for pair in pairs if pair.probe.startswith(KNOWN_FAULTS) and not pair.works and pair.runtime == runtime
@@ -61,14 +63,14 @@ def test_nine_in_ten_failing_pairs_get_an_error(pairs, runtime):
     assert len(missed) < 0.1 * len(failing), missed
 
 
-@pytest.mark.parametrize("runtime", NAMES)
+@pytest.mark.parametrize("runtime", ALL)
 def test_at_most_one_in_fifty_working_pairs_gets_an_error(pairs, runtime):
     working = [pair for pair in pairs if pair.works and pair.runtime == runtime]
     accused = [pair.probe for pair in working if pair.verdict == "fails"]
     assert len(accused) < 0.02 * len(working), accused
 
 
-@pytest.mark.parametrize("runtime", NAMES)
+@pytest.mark.parametrize("runtime", ALL)
 def test_most_ordinary_exports_that_work_are_clean(pairs, runtime):
     exports = [pair for pair in pairs if pair.probe.startswith("exports/torch_")]
     verdicts = [pair.verdict for pair in exports if pair.works and pair.runtime == runtime]
@@ -96,7 +98,7 @@ def test_the_operator_table_is_the_importers_own():
     listed = {}
     for family in ("barracuda", "sentis"):
         listed |= json.loads((SHARED / "probes" / family / "operators.json").read_text(encoding="utf-8"))
-    assert {runtime.name: runtime.operators for runtime in RUNTIMES} == {name: set(listed[name]) for name in NAMES}
+    assert {runtime.name: runtime.operators for runtime in RUNTIMES} == {name: set(listed[name]) for name in ALL}
 
 
 @needs_shared

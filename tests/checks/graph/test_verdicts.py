@@ -11,12 +11,8 @@ from bridge.runner.reading import side_weights
 from bridge.runner.session import open_engine
 from bridge.runtimes import RUNTIMES
 from tests.checks.graph.building import (
-    ALL,
-    B2,
-    BARRACUDA,
     BATCH,
     IMAGE,
-    SENTIS,
     UNPROVEN,
     build,
     check_graph,
@@ -27,6 +23,12 @@ from tests.checks.graph.building import (
 )
 from tests.checks.graph.mutation import mutants
 from tests.checks.graph.samples import SAMPLES, graph
+from tests.checks.runtimes import (
+    ALL,
+    B2,
+    BARRACUDA,
+    SENTIS,
+)
 
 
 def verdicts(model):
