@@ -91,7 +91,7 @@
       fix: Make them agree
     output-missing:
       severity: error
-      meaning: An action output is missing or misspelt
+      meaning: An action output is missing or misspelled
       fix: Name it `continuous_actions` or `discrete_actions`
     output-dtype:
       severity: error

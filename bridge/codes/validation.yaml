@@ -63,7 +63,7 @@
       fix: Set Max Step, call `EndEpisode`, or raise `--max-steps`
     episodes-replaced:
       severity: warning
-      meaning: Episodes that had not ended were replaced by later ones, which favours short episodes
+      meaning: Episodes that had not ended were replaced by later ones, which favors short episodes
       fix: Set Max Step, or raise `--max-steps`
     behavior-not-played:
       severity: warning
