@@ -37,8 +37,7 @@ class ScoredResult(Result):
     @property
     def below_minimum(self) -> bool:
         """Whether its only fault is a mean reward below the minimum."""
-        errors = {finding.code for finding in self.findings if finding.severity == "error"}
-        return errors == {"low-reward"} and self.mean_reward is not None
+        return {finding.code for finding in self.errors} == {"low-reward"} and self.mean_reward is not None
 
 
 ScoredT = TypeVar("ScoredT", bound=ScoredResult)
@@ -59,6 +58,8 @@ def rank_results(results: Sequence[ScoredT]) -> list[ScoredT]:
     for indices in contests.values():
         indices.sort(key=lambda index: (-_mean(results[index]), _spread(results[index]), -index))
         best = results[indices[0]]
+        # Bonferroni's correction, since the best is tested against each of the others.
+        threshold = FALSE_LEAD_RATE / max(1, len(indices) - 1)
         rank_of_mean: dict[float, int] = {}
         for place, index in enumerate(indices, 1):
             result = results[index]
@@ -66,7 +67,7 @@ def rank_results(results: Sequence[ScoredT]) -> list[ScoredT]:
                 result,
                 rank=rank_of_mean.setdefault(_mean(result), place),
                 winner=place == 1 and not result.below_minimum,
-                leader=place == 1 or chance_of_lead(best, result) > FALSE_LEAD_RATE / (len(indices) - 1),
+                leader=place == 1 or chance_of_lead(best, result) > threshold,
             )
     return ranked
 
@@ -85,15 +86,18 @@ def chance_of_lead(first: ScoredResult, second: ScoredResult) -> float:
         # With no spread there is no t. Of all the ways to deal out these episodes, two part them so cleanly.
         return 2 / math.comb(first_count + second_count, first_count)
     share = first_variance / variance
+    # The Welch-Satterthwaite degrees of freedom, rounded down.
     freedom = 1 / (share**2 / (first_count - 1) + (1 - share) ** 2 / (second_count - 1))
-    return _student_tails(lead / math.sqrt(variance), min(math.floor(freedom + 1e-9), _MAX_DEGREES_OF_FREEDOM))
+    whole_freedom = min(math.floor(freedom + 1e-9), _MAX_DEGREES_OF_FREEDOM)
+    return _student_tails(lead / math.sqrt(variance), whole_freedom)
 
 
 def _student_tails(t: float, freedom: int) -> float:
     """P(|T| > t) for Student's T, by the finite series that it has for whole degrees of freedom."""
     angle = math.atan(t / math.sqrt(freedom))
     first_power = freedom % 2
-    term, total = math.cos(angle) ** first_power, 0.0
+    term = math.cos(angle) ** first_power
+    total = 0.0
     for power in range(first_power, freedom - 1, 2):
         total += term
         term *= math.cos(angle) ** 2 * (power + 1) / (power + 2)

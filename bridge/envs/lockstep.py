@@ -52,8 +52,10 @@ class LockstepAgents:
         self.count = 0
         with self.closing_on_error():
             for index in range(players):
-                own = {"seed": settings.seed + index, "port": settings.port and settings.port + index}
-                group = _PlayerRows(RunningPlayer(settings.model_copy(update=own)), behavior_name, self.count)
+                changes = {"seed": settings.seed + index}
+                if settings.port:
+                    changes["port"] = settings.port + index
+                group = _PlayerRows(RunningPlayer(settings.model_copy(update=changes)), behavior_name, self.count)
                 self._groups.append(group)
                 group.begin()
                 self.count += len(group.rows)
@@ -112,7 +114,8 @@ class LockstepAgents:
 
     def _common_spaces(self, images: ImageFormat) -> BehaviorSpaces:
         first = self._groups[0]
-        spaces = first.player.spaces_of(min(first.rows)[0], images)
+        first_behavior, _ = min(first.rows)
+        spaces = first.player.spaces_of(first_behavior, images)
         for group in self._groups:
             for name in {name for name, _ in group.rows}:
                 other = group.player.behaviors[name]
@@ -128,7 +131,8 @@ class LockstepAgents:
         for group in self._groups:
             group.read_decisions(step)
         step.sensors = self.spaces.convert_sensors(step.sensors)
-        step.rewards[:] = step.group_rewards[:] = 0
+        step.rewards[:] = 0
+        step.group_rewards[:] = 0
         return step
 
     def _empty_step(self) -> BatchStep:

@@ -60,8 +60,10 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]
 
     def __init__(self, settings: PlayerSettings, *, max_agents: int | None, survey_steps: int, images: ImageFormat):
         check_image_format(images)
-        if (max_agents is not None and max_agents < 1) or survey_steps < 0:
-            raise InputError(f"`max_agents` is {max_agents} and `survey_steps` {survey_steps}. Neither may be so low.")
+        if max_agents is not None and max_agents < 1:
+            raise InputError(f"`max_agents` is {max_agents}. It should be 1 or more, or None.")
+        if survey_steps < 0:
+            raise InputError(f"`survey_steps` is {survey_steps}. It should be 0 or more.")
         self.metadata = {"name": "unity", "render_modes": []}
         self.render_mode = None
         self.agents: list[str] = []
@@ -264,16 +266,19 @@ class UnityParallelEnv(ParallelEnv[str, Any, Any]):  # type: ignore[misc]
                     agent = self._names[key]
                     step.add(agent, report.deciding.own[row], report.deciding.group[row], deciding=True)
                 elif self._may_join(key):
-                    agent = self._names[key] = self._possible_agent(behavior, self._names_used[behavior])
+                    agent = self._possible_agent(behavior, self._names_used[behavior])
+                    self._names[key] = agent
                     self._names_used[behavior] += 1
                     # As in Unity's trainer, a reward before an episode's first action belongs to no step.
                     step.add(agent, deciding=True)
                 else:
                     self._sit_out(key)
                     continue
-                step.observations[agent] = self._latest_observations[agent] = spaces.observation(sensors, row)
+                self._latest_observations[agent] = spaces.observation(sensors, row)
+                step.observations[agent] = self._latest_observations[agent]
                 if report.masks is not None:
-                    step.infos[agent]["action_mask"] = self._latest_masks[agent] = spaces.action_mask(report.masks[row])
+                    self._latest_masks[agent] = spaces.action_mask(report.masks[row])
+                    step.infos[agent]["action_mask"] = self._latest_masks[agent]
 
     def _sit_out(self, key: AgentKey) -> None:
         """Leave an agent idle. Among other teams or behaviors, that changes the game which they learn."""

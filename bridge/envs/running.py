@@ -68,7 +68,8 @@ class RunningPlayer:
         self._require_open()
         if seed is not None:
             seed %= _SEED_RANGE
-        is_first, self._was_reset = not self._was_reset, True
+        is_first = not self._was_reset
+        self._was_reset = True
         if is_first and seed in (None, self._seed):
             return False
         if seed is not None and not self.settings.editor:

@@ -39,6 +39,10 @@ class EditorReport:
     runtime: str
     findings: tuple[tuple[int, Finding], ...]
 
+    def findings_of(self, model: int, model_count: int) -> list[Finding]:
+        """The findings about the model at this position, and those about the whole job."""
+        return [finding for about, finding in self.findings if about == model or not 0 <= about < model_count]
+
 
 def run_editor(
     editor: Path, project: Path, method: str, job: Mapping[str, object], timeout: float, *arguments: str
@@ -75,6 +79,7 @@ def run_editor(
 
 
 def read_report(file: Path) -> EditorReport:
+    """The report that our Editor code wrote. Anything else in the file raises `PlayerError`."""
     try:
         report = read_json(file, 16 << 20)
         if report["protocol"] != PROTOCOL:

@@ -125,7 +125,7 @@ class Demonstration:
 
     def observations_at(self, index: int) -> list[NDArray[np.float32]]:
         """What each sensor gave in one record. Images are [C, H, W], from 0 to 1."""
-        self._values_in_step()
+        self._values_in_step()  # Refuses a step that is too large.
         with self._reading():
             return self._decode_observations(self._record(index))
 
@@ -136,7 +136,7 @@ class Demonstration:
                 yield _read_record(self._record(index), behavior)
 
     def _values_in_step(self) -> int:
-        """Shapes are only claims until the data is read, and we allocate by them."""
+        """The size of one step's observations. It is limited, since we allocate by shapes before data is read."""
         size = 0
         for sensor in self._sensors:
             size += math.prod(max(side, 1) for side in sensor.shape)
@@ -162,9 +162,9 @@ class Demonstration:
     def _decode_observations(self, record: Any) -> list[NDArray[np.float32]]:
         observations = record.agent_info.observations
         shapes = [sensor.shape for sensor in self._sensors]
-        if len(observations) != len(shapes) or [_sensor(one).shape for one in observations] != shapes:
+        if len(observations) != len(shapes) or [_sensor(sent).shape for sent in observations] != shapes:
             raise ValueError("its sensors change from one step to another")
-        arrays = [self._decode(one, shape) for one, shape in zip(observations, shapes, strict=True)]
+        arrays = [self._decode(sent, shape) for sent, shape in zip(observations, shapes, strict=True)]
         if not all(np.isfinite(array).all() for array in arrays):
             raise ValueError("it holds observations that are NaN or infinite")
         return arrays

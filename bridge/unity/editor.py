@@ -15,11 +15,21 @@ from bridge.unity.install import is_installed, open_project
 from bridge.unity.player.builds import is_il2cpp
 
 TIMEOUT = 3600.0
-# For each system: Unity's BuildTarget, its name on the Editor's command line, and the suffix of a player.
+
+
+@dataclass(frozen=True)
+class _Platform:
+    """Unity's `BuildTarget` for a system, its name on the Editor's command line, and the suffix of a player."""
+
+    build_target: str
+    command_line_name: str
+    suffix: str
+
+
 PLATFORMS = {
-    "linux": ("StandaloneLinux64", "Linux64", ".x86_64"),
-    "macos": ("StandaloneOSX", "OSXUniversal", ".app"),
-    "windows": ("StandaloneWindows64", "Win64", ".exe"),
+    "linux": _Platform("StandaloneLinux64", "Linux64", ".x86_64"),
+    "macos": _Platform("StandaloneOSX", "OSXUniversal", ".app"),
+    "windows": _Platform("StandaloneWindows64", "Win64", ".exe"),
 }
 _HOST = {"darwin": "macos", "win32": "windows"}.get(sys.platform, "linux")
 
@@ -44,23 +54,20 @@ def check_in_editor(
 
     `behaviors` are prefabs or scenes of the project; without them, the scenes of Build Settings are searched.
     """
-    root, editor = _open(project, unity, timeout)
-    assets = [_asset(root, Path(path), (".prefab", ".unity")) for path in behaviors]
+    root, editor = _project_and_editor(project, unity, timeout)
+    assets = [_asset_path(root, Path(path), (".prefab", ".unity")) for path in behaviors]
     results: dict[int, Result] = {}
     files: dict[int, str] = {}
     for position, model in enumerate(models):
         try:
-            files[position] = _model(Path(model))
+            files[position] = _model_path(Path(model))
         except InputError as error:
             results[position] = Result.from_error(model, error)
     if files:
         job = {"models": list(files.values()), "assets": assets, "behaviorName": behavior_name or ""}
         report = run_editor(editor, root, "Check", job, timeout)
         for index, position in enumerate(files):
-            findings = []
-            for model_index, finding in report.findings:
-                if model_index == index or not 0 <= model_index < len(files):
-                    findings.append(finding)
+            findings = report.findings_of(index, len(files))
             # A pass is a finding too, so silence means that the check did not run.
             if not any(finding.severity == "error" or finding.code == "unity-model-check" for finding in findings):
                 findings.append(Finding("editor-failed", "error", "The Editor did not run its check on this model."))
@@ -88,18 +95,18 @@ def build_player(
     system = (platform or _HOST).lower()
     if system not in PLATFORMS:
         raise InputError(f"--platform is {platform!r}. Choose one of {', '.join(PLATFORMS)}.")
-    target, flag, _ = PLATFORMS[system]
-    root, editor = _open(project, unity, timeout)
-    program = _program(root, output, system)
+    root, editor = _project_and_editor(project, unity, timeout)
+    program = _player_path(root, output, system)
     job = {
-        "models": [_model(Path(model)) for model in models],
-        "assets": [_asset(root, Path(scene), (".unity",)) for scene in scenes],
+        "models": [_model_path(Path(model)) for model in models],
+        "assets": [_asset_path(root, Path(scene), (".unity",)) for scene in scenes],
         "output": str(program),
-        "target": target,
+        "target": PLATFORMS[system].build_target,
         "development": development,
     }
-    report = run_editor(editor, root, "Build", job, timeout, "-buildTarget", flag)
-    result = EditorResult(input=str(project), findings=tuple(row[1] for row in report.findings), runtime=report.runtime)
+    report = run_editor(editor, root, "Build", job, timeout, "-buildTarget", PLATFORMS[system].command_line_name)
+    findings = tuple(finding for _, finding in report.findings)
+    result = EditorResult(input=str(project), findings=findings, runtime=report.runtime)
     if not result.ok:
         return result
     if not program.exists():
@@ -107,18 +114,20 @@ def build_player(
             f"The Editor reported no error, but {program} is not there. See its log in {root / 'Logs'}.",
             code="unity-build-failed",
         )
-    findings = result.findings
     if not models:
         modes = "--shipped" if report.runtime.startswith("barracuda") else "--shipped or --in-engine"
         message = f"The player holds no model. For `validate {modes}`, build again with --model MODEL."
         findings += (Finding("unity-no-models", "note", message),)
-    if is_il2cpp(program / "Contents" / "MacOS" / program.stem if system == "macos" else program):
+    executable = program
+    if system == "macos":
+        executable = program / "Contents" / "MacOS" / program.stem
+    if is_il2cpp(executable):
         message = "The project builds with IL2CPP, from which ML-Agents cannot reach Python. Validate with --shipped."
         findings += (Finding("unity-il2cpp", "note", message),)
     return dataclasses.replace(result, output=str(program), findings=findings)
 
 
-def _open(project: str | Path, unity: str | Path | None, timeout: float) -> tuple[Path, Path]:
+def _project_and_editor(project: str | Path, unity: str | Path | None, timeout: float) -> tuple[Path, Path]:
     if not 0 < timeout < 1e6:
         raise InputError(f"--timeout is {timeout:g}. Give a number of seconds above 0 and below a million.")
     root = open_project(Path(project))
@@ -130,14 +139,14 @@ def _open(project: str | Path, unity: str | Path | None, timeout: float) -> tupl
     return root, find_editor(root, None if unity is None else Path(unity))
 
 
-def _model(path: Path) -> str:
+def _model_path(path: Path) -> str:
     read_bytes(path)
     if path.suffix.lower() != ".onnx":
         raise InputError(f"{path} is not an .onnx file. Make one with `mlagents-bridge convert`.")
     return str(path.absolute())
 
 
-def _asset(project: Path, path: Path, suffixes: tuple[str, ...]) -> str:
+def _asset_path(project: Path, path: Path, suffixes: tuple[str, ...]) -> str:
     """Unity's name for a file that is given from here or from the project's folder."""
     if path.suffix.lower() not in suffixes:
         raise InputError(f"{path} is not a {' or '.join(suffixes)} file.")
@@ -149,11 +158,11 @@ def _asset(project: Path, path: Path, suffixes: tuple[str, ...]) -> str:
     raise InputError(f"{path} is not a file in the project {project}. Check the path.", code="missing-file")
 
 
-def _program(project: Path, output: str | Path | None, system: str) -> Path:
-    suffix = PLATFORMS[system][2]
+def _player_path(project: Path, output: str | Path | None, system: str) -> Path:
+    suffix = PLATFORMS[system].suffix
     path = (project / "Builds" / system if output is None else Path(output)).resolve()
     if path.suffix.lower() != suffix:
-        if path.is_file() or path.suffix.lower() in (row[2] for row in PLATFORMS.values()):
+        if path.is_file() or path.suffix.lower() in (other.suffix for other in PLATFORMS.values()):
             raise InputError(f"{output} cannot be a player for {system}. Give a folder, or a name ending in {suffix}.")
         path /= f"{project.name}{suffix}"
     if path.parent == project or any(path.is_relative_to(project / own) for own in ("Assets", "Packages", "Library")):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bridge.errors import InputError
 from bridge.files import read_json, read_text
+from bridge.files.globs import list_folder
 
 # The program, from a version's folder, its Editor folder or its macOS bundle.
 _PROGRAMS = (
@@ -36,7 +37,7 @@ def find_editor(project: Path, given: Path | None = None, platform: str = sys.pl
     roots = hub_folders(platform)
     installed = _located_editors(platform)
     for root in roots:
-        for folder in _children(root):
+        for folder in list_folder(root):
             program = _program(folder)
             if program:
                 installed[folder.name] = program
@@ -53,6 +54,7 @@ def find_editor(project: Path, given: Path | None = None, platform: str = sys.pl
 
 
 def project_version(project: Path) -> str:
+    """The version of Unity that last saved the project."""
     file = project / "ProjectSettings" / "ProjectVersion.txt"
     if file.is_file():
         found = re.search(r"m_EditorVersion:[ \t]*([\w.]+)", read_text(file, 1 << 20))
@@ -81,9 +83,10 @@ def hub_folders(platform: str) -> list[Path]:
 def _located_editors(platform: str) -> dict[str, Path]:
     """The Editors that the user has shown to Hub with Locate, by version."""
     listed = _hub_setting("editors-v2.json", platform)
-    entries = listed.get("data") if isinstance(listed, dict) else None
+    if not isinstance(listed, dict) or not isinstance(listed.get("data"), list):
+        return {}
     editors = {}
-    for entry in entries if isinstance(entries, list) else []:
+    for entry in listed["data"]:
         match entry:
             case {"version": str(version), "location": str(location) | [str(location), *_]}:
                 program = _program(Path(location))
@@ -106,14 +109,9 @@ def _hub_setting(name: str, platform: str) -> object:
         return None
 
 
-def _children(folder: Path) -> list[Path]:
-    try:
-        return sorted(folder.iterdir())
-    except (OSError, ValueError):
-        return []
-
-
 def _program(path: Path) -> Path | None:
-    candidates = (path, *(path / program for program in _PROGRAMS))
-    # os.path, unlike pathlib, does not raise on a folder that we may not read.
-    return next((file.absolute() for file in candidates if os.path.isfile(file)), None)  # noqa: PTH113
+    """The Editor's program, if `path` is that or a folder around it."""
+    for file in [path, *(path / program for program in _PROGRAMS)]:
+        if os.path.isfile(file):  # noqa: PTH113 (never raises)
+            return file.absolute()
+    return None

@@ -1,7 +1,6 @@
 """Putting our Unity package into a project. Safe to repeat: nothing that the user wrote is lost."""
 
 import hashlib
-import itertools
 import json
 import re
 from dataclasses import dataclass
@@ -55,6 +54,7 @@ def open_project(path: Path) -> Path:
 
 
 def is_installed(project: Path) -> bool:
+    """Whether the project has our package, as a copy or through its manifest."""
     return (project / "Packages" / PACKAGE / "package.json").is_file() or _in_manifest(project)
 
 
@@ -100,19 +100,19 @@ def install(project: str | Path, *, sample: bool = False) -> InstallResult:
 
 
 def _update(folder: Path, findings: list[Finding]) -> list[Path]:
+    """Bring the package in `folder` up to this release, and return the files that changed."""
     shipped = _files(templates())
     present = _files(folder)
     recorded = _read_record(folder)
     changed = []
     # Only files found in the folder are touched, so no name in the record can lead outside it.
     for name in sorted(shipped.keys() | (recorded.keys() & present.keys())):
-        path, new, old = folder / name, shipped.get(name), present.get(name)
+        path = folder / name
+        new, old = shipped.get(name), present.get(name)
         if new is not None and old is not None and _identity(name, old) == _identity(name, new):
             continue
         if old is not None and _identity(name, old) != recorded.get(name):
-            # Unity skips names that end in a tilde, so the copy is not compiled.
-            copies = (path.with_name(f"{path.name}.{number}~") for number in itertools.count(1))
-            copy = next(copy for copy in copies if not copy.exists())
+            copy = _free_backup_path(path)
             write_atomically(copy, old)
             findings.append(Finding("unity-file-kept", "warning", f"{path} had been changed. Your version is {copy}."))
         if new is None:
@@ -124,6 +124,14 @@ def _update(folder: Path, findings: list[Finding]) -> list[Path]:
     if record != recorded:
         write_atomically(folder / _RECORD, json.dumps(record, indent=1).encode())
     return changed
+
+
+def _free_backup_path(path: Path) -> Path:
+    """Unity skips names that end in a tilde, so a copy there is not compiled."""
+    number = 1
+    while path.with_name(f"{path.name}.{number}~").exists():
+        number += 1
+    return path.with_name(f"{path.name}.{number}~")
 
 
 def _add_sample(project: Path, changed: list[Path]) -> str:

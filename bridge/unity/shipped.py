@@ -55,6 +55,7 @@ class ShippedJob:
     models: Sequence[JobModel]
 
     def write(self, folder: Path) -> Path:
+        """Save the job in `folder`, and return its file."""
         values = {"protocol": PROTOCOL, **dataclasses.asdict(self)}
         values["timeScale"] = values.pop("time_scale")
         write_atomically(folder / "job.json", json.dumps(values).encode())
@@ -115,6 +116,7 @@ class ShippedEvents:
                 raise protocol_error(f"it wrote the line {line[:200]!r}") from error
 
     def ask_to_stop(self) -> None:
+        """Tell the player to close its demos and quit."""
         (self._folder / STOP_FILE).touch()
 
     def _take(self, kind: str, fields: list[str]) -> None:
@@ -123,9 +125,10 @@ class ShippedEvents:
                 raise protocol_error(f"it speaks version {fields[0]} of the protocol, and this release {PROTOCOL}")
             self.package_version, self.runtime = fields[1], fields[2]
         elif kind == "agent":
-            number = int(fields[0])
-            agent = RecordedAgent(self._folder / f"{number}.demo", fields[1], fields[3] == "1", int(fields[4]))
-            self.agents[number] = agent
+            number, behavior, _digest, deterministic, period = fields[:5]
+            demo = self._folder / f"{int(number)}.demo"
+            agent = RecordedAgent(demo, behavior, deterministic=deterministic == "1", decision_period=int(period))
+            self.agents[int(number)] = agent
             self.started.setdefault(agent.behavior, []).append((agent, 0))
         elif kind == "episode":
             agent = self.agents[int(fields[0])]
@@ -144,6 +147,7 @@ class ShippedEvents:
 
 
 def protocol_error(problem: str) -> PlayerError:
+    """The error for events that this release cannot follow."""
     return PlayerError(
         f"The player cannot be understood: {problem}. Run `mlagents-bridge unity install PROJECT` and build it again.",
         code="probe-protocol",

@@ -41,10 +41,10 @@ def play_connected(models: Mapping[str | None, LoadedModel], settings: Validatio
             if settings.baseline:
                 _play_at_random(player, models, settings, run, lambda done, total: progress(total + done, 2 * total))
     except (PlayerError, CheckError) as error:
-        run.findings.append(Finding(error.code, "error", str(error)))
+        run.fail(error)
         mismatch = rollout.mismatch()
         if isinstance(error, PlayerError) and mismatch:
-            run.findings.append(Finding(mismatch.code, "error", str(mismatch)))
+            run.fail(mismatch)
 
     run.steps = rollout.steps
     run.behaviors = rollout.behaviors

@@ -38,23 +38,18 @@ def play_demos(models: Mapping[str | None, LoadedModel], settings: Validation, p
             raise assignment.why_absent(run.behaviors)
         for position, (name, model) in enumerate(assigned.items()):
             progress(position, len(assigned))
-            log = start_log(name, run.behaviors[name], demos[name][0], model)
-            run.logs[name] = log
-            episodes = []
-            for demo in demos[name]:
-                episodes += read_episodes(demo, log.behavior)
-            # The replay comes first, since it can show that a first episode was not recorded from its start.
-            findings = judge_recording(run, log, episodes, settings, RecordingConditions())
-            log.episodes.finished = [episode.score for episode in episodes if episode.is_whole]
-            run.findings += [*_partial_episodes(name, episodes), *findings]
-        progress(len(assigned), len(assigned))
-        unplayed = [name for name in demos if name not in assigned]
-        if unplayed:
-            message = f"No model was given for {', '.join(unplayed)}, so those demos were left out. Add NAME=MODEL."
-            run.findings.append(Finding("behavior-not-played", "warning", message))
-        run.findings += scores.low_rewards(run.logs.values(), settings)
+            run.logs[name] = start_log(name, run.behaviors[name], demos[name][0], model)
+            _judge_behavior(run, run.logs[name], demos[name], settings)
     except CheckError as error:
-        run.findings.append(Finding(error.code, "error", str(error)))
+        run.fail(error)
+        return run
+
+    progress(len(assigned), len(assigned))
+    unplayed = [name for name in demos if name not in assigned]
+    if unplayed:
+        message = f"No model was given for {', '.join(unplayed)}, so those demos were left out. Add NAME=MODEL."
+        run.findings.append(Finding("behavior-not-played", "warning", message))
+    run.findings += scores.low_rewards(run.logs.values(), settings)
     return run
 
 
@@ -72,7 +67,7 @@ def recorded_behavior(demos: Sequence[Demonstration]) -> Behavior:
 
 
 def start_log(name: str, behavior: Behavior, demo: Demonstration, model: LoadedModel) -> BehaviorLog:
-    """A demo does not record the branches of actuator components. The records are then read with the model's."""
+    """An empty log for a recorded behavior. Demos lack actuator components' branches, so the model's are taken."""
     if behavior.gaps:
         branches = model.signature.behavior.branches
         if not demo.has_branches(branches):
@@ -97,9 +92,7 @@ def judge_recording(
     for episode in episodes:
         for decision in episode.decisions:
             demos.add(decision.demo)
-            log.actions.record(
-                decision.actions, None if decision.blocked is None else 1 - decision.blocked.astype("f4")
-            )
+            log.actions.record(decision.actions, decision.masks())
             if log.observations.wants_step():
                 log.observations.add(decision.observations())
             run.steps += 1
@@ -135,6 +128,17 @@ def find_demos(given: Sequence[str]) -> list[Path]:
         else:
             files.append(path)
     return list({real_path(file): file for file in files}.values())
+
+
+def _judge_behavior(run: ValidationRun, log: BehaviorLog, demos: Sequence[Demonstration], settings: Validation) -> None:
+    episodes = []
+    for demo in demos:
+        episodes += read_episodes(demo, log.behavior)
+    # The replay comes first, since it can show that a first episode was not recorded from its start.
+    replay_findings = judge_recording(run, log, episodes, settings, RecordingConditions())
+    log.episodes.finished = [episode.score for episode in episodes if episode.is_whole]
+    run.findings += _partial_episodes(log.name, episodes)
+    run.findings += replay_findings
 
 
 def _partial_episodes(name: str, episodes: Sequence[RecordedEpisode]) -> list[Finding]:

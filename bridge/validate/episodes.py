@@ -36,7 +36,7 @@ class EpisodeLog:
         self.spare: list[EpisodeScore] = []
         self.replaced = 0
         self.decides_late = False
-        self._resting: set[int] = set()
+        self._ended_without_deciding: set[int] = set()
         self._running: dict[int, EpisodeScore] = {}
         self._started = 0
 
@@ -48,9 +48,9 @@ class EpisodeLog:
         """Add one step's rewards. An agent that both ends and decides on it has ended first."""
         ended, deciding = report.ended, report.deciding
         if not self.decides_late:
-            self.decides_late = not self._resting.isdisjoint(deciding.agent_ids)
+            self.decides_late = not self._ended_without_deciding.isdisjoint(deciding.agent_ids)
             if ended.agent_ids:
-                self._resting.update(set(ended.agent_ids) - set(deciding.agent_ids))
+                self._ended_without_deciding.update(set(ended.agent_ids) - set(deciding.agent_ids))
         for row, agent in enumerate(ended.agent_ids):
             episode = self._running.pop(agent, None)
             if episode is None:  # An agent that was removed before its first decision had no episode.

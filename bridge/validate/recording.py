@@ -29,7 +29,14 @@ class RecordedDecision:
     actions: Actions
 
     def observations(self) -> list[Array]:
+        """[1, *shape] for each sensor. They are decoded on each call, since images would fill memory."""
         return [values[None] for values in self.demo.observations_at(self.record)]
+
+    def masks(self) -> Array | None:
+        """[1, sum of branches], with 1 for an allowed action, as a model takes it."""
+        if self.blocked is None:
+            return None
+        return 1 - self.blocked.astype(np.float32)
 
 
 @dataclass(eq=False)
@@ -86,13 +93,17 @@ def read_episodes(demo: Demonstration, behavior: Behavior, *, from_start: bool =
         previous = record
 
     # A reward that no later episode has before its first decision was earned by an action that was not recorded.
-    if episodes[0].whole_start is None and len(first_rewards) > 1 and first_rewards[0] and not any(first_rewards[1:]):
+    only_first_has_one = len(first_rewards) > 1 and first_rewards[0] != 0 and not any(first_rewards[1:])
+    if episodes[0].whole_start is None and only_first_has_one:
         episodes[0].whole_start = False
     return episodes
 
 
 def _is_start(first: DemoRecord) -> bool | None:
-    """The recorder starts in Update, usually after the agent's first decision. Until then its stored action is zero."""
+    """Whether a demo's first record begins an episode; None if that cannot be told.
+
+    The recorder starts in Update, usually after the agent's first decision. Until then its stored action is zero.
+    """
     if np.any(first.continuous) or np.any(first.discrete):
         return False
     if len(first.continuous):

@@ -23,7 +23,7 @@ Progress = Callable[[int, int], None]
 PolicyFactory = Callable[[LoadedModel, Behavior, int], Runner | RandomPolicy]
 
 # How long a model with no behavior named waits for one that fits. Usually none will come: it is the wrong model.
-UNNAMED_PATIENCE = 300
+UNNAMED_WAIT_STEPS = 300
 
 
 class Rollout:
@@ -44,7 +44,8 @@ class Rollout:
         """Play until every model has its episodes. `reports` are those of the reset that starts them."""
         episodes = self._settings.episodes
         done = -1
-        step_of_progress, time_of_progress = 0, 0.0
+        step_of_progress = 0
+        time_of_progress = 0.0
         while True:
             if not reports.keys() <= self.behaviors.keys():
                 self._add_behaviors(player.behaviors)
@@ -52,7 +53,9 @@ class Rollout:
 
             finished = sum(len(log.episodes.finished) for log in self.logs.values())
             if finished != done:
-                done, step_of_progress, time_of_progress = finished, self.steps, time.monotonic()
+                done = finished
+                step_of_progress = self.steps
+                time_of_progress = time.monotonic()
                 progress(done, (len(self.logs) + len(self._assignment.waiting)) * episodes)
             if self._is_over(self.steps - step_of_progress, time.monotonic() - time_of_progress):
                 return
@@ -102,8 +105,9 @@ class Rollout:
         waiting = self._assignment.waiting
         if not waiting:
             return True
-        patience = min(UNNAMED_PATIENCE, max_steps) if None in waiting else max_steps
-        if idle_steps >= patience or idle_seconds >= self._settings.timeout:
+        if None in waiting:
+            max_steps = min(UNNAMED_WAIT_STEPS, max_steps)
+        if idle_steps >= max_steps or idle_seconds >= self._settings.timeout:
             raise self._assignment.why_waiting(self.behaviors, self.steps)
         return False
 
@@ -112,9 +116,16 @@ class Rollout:
             log.episodes.use_spares()
         for log in self.logs.values():
             if log.episodes.missing:
-                raise CheckError(
-                    f"Only {len(log.episodes.finished)} of {log.episodes.wanted} episodes of {log.name} ended, and "
-                    f"then none in {self._settings.max_steps} steps. Set Max Step on the agent or call EndEpisode; if "
-                    f"its episodes are just long, raise {self._settings.option('max_steps')}.",
-                    code="episodes-unfinished",
-                )
+                raise unfinished_error(log.name, len(log.episodes.finished), self._settings)
+
+
+def unfinished_error(behavior: str, ended: int, settings: Validation) -> CheckError:
+    """The error for a behavior whose episodes stopped ending after `ended` of them."""
+    fix = "Set Max Step on the agent or call EndEpisode"
+    if settings.shipped:
+        fix += " (disabling an agent is not recorded)"
+    return CheckError(
+        f"Only {ended} of {settings.episodes} episodes of {behavior} ended, and then none in {settings.max_steps} "
+        f"steps. {fix}; if its episodes are just long, raise {settings.option('max_steps')}.",
+        code="episodes-unfinished",
+    )

@@ -7,7 +7,8 @@ from typing import Literal
 from bridge.behavior import Behavior, without_team
 from bridge.checks.images import check_image_sensors
 from bridge.checks.observations import compare_observations
-from bridge.findings import Finding
+from bridge.errors import BridgeError
+from bridge.findings import Finding, Severity
 from bridge.profile.validation import Validation
 from bridge.runtimes.releases import version_numbers
 from bridge.unity import simulated
@@ -33,6 +34,10 @@ class ValidationRun:
     replays: list[ReplayResult] = field(default_factory=list)
     engine: str | None = None
     engine_differences: list[EngineDifference] = field(default_factory=list)
+
+    def fail(self, error: BridgeError) -> None:
+        """Keep `error` as a finding, so that what was played before it is still reported."""
+        self.findings.append(Finding(error.code, "error", str(error)))
 
 
 def summarize(run: ValidationRun, models: Mapping[str | None, LoadedModel], settings: Validation) -> ValidationResult:
@@ -102,24 +107,32 @@ def _played(run: ValidationRun, settings: Validation) -> str:
 def _mode(settings: Validation) -> Literal["connected", "shipped", "demo"]:
     if settings.demo:
         return "demo"
-    return "shipped" if settings.shipped else "connected"
+    if settings.shipped:
+        return "shipped"
+    return "connected"
 
 
 def _memory_not_reset(log: BehaviorLog, run: ValidationRun) -> Iterator[Finding]:
     """The sign of memory that survives an episode's end: an agent ends on a step on which it does not also decide."""
-    if not (log.model.signature.memory_size and log.episodes.decides_late):
+    if not log.model.has_memory or not log.episodes.decides_late:
         return
-    sign = f"{log.model.path} has memory, and agents of {log.name} do not decide in the step in which they end"
     replay = next((replay for replay in run.replays if replay.behavior == log.name), None)
+    severity: Severity = "warning"
     if replay is None:
-        effect = "so the shipped game will differ from this run, in which memory was cleared as in training"
-        yield Finding("memory-not-reset", "warning", f"{sign}, {effect}. {scores.MEMORY_FIX}")
+        effect = "the shipped game will differ from this run, in which memory was cleared as in training"
     elif replay.compared and not replay.differing:
-        effect = "so their episodes begin with memory left over, although that changed no action in this run"
-        yield Finding("memory-not-reset", "warning", f"{sign}, {effect}. {scores.MEMORY_FIX}")
-    elif replay.cause != "memory":
-        effect = "so memory is kept across episodes, and they do not begin as in training"
-        yield Finding("memory-not-reset", "error", f"{sign}, {effect}. {scores.MEMORY_FIX}")
+        effect = "their episodes begin with memory left over, although that changed no action in this run"
+    elif replay.cause == "memory":
+        return  # The replay's own finding says it.
+    else:
+        severity = "error"
+        effect = "memory is kept across episodes, and they do not begin as in training"
+    yield Finding(
+        "memory-not-reset",
+        severity,
+        f"{log.model.path} has memory, and agents of {log.name} do not decide in the step in which they end, "
+        f"so {effect}. {scores.MEMORY_FIX}",
+    )
 
 
 def _no_deterministic_box(log: BehaviorLog, run: ValidationRun, settings: Validation) -> Iterator[Finding]:

@@ -50,14 +50,17 @@ class BehaviorLog:
 
 
 def mean(values: Sequence[float]) -> float | None:
+    """The mean, or None of no values."""
     return statistics.fmean(values) if values else None
 
 
 def std(values: Sequence[float]) -> float | None:
+    """The standard deviation, dividing by n, or None of no values."""
     return statistics.pstdev(values) if values else None
 
 
 def rewards_of(logs: Iterable[BehaviorLog]) -> list[float]:
+    """The reward of every scored episode."""
     rewards: list[float] = []
     for log in logs:
         rewards.extend(episode.reward for episode in log.episodes.finished)

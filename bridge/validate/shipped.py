@@ -33,7 +33,6 @@ def play_shipped(models: Mapping[str | None, LoadedModel], settings: Validation,
         job = _write_job(folder, models, settings)
         events = ShippedEvents(folder)
         watcher = PlayerWatcher(events, models, settings, progress)
-        failed = False
         arguments = [shipped.SHIPPED_FLAG, str(job), *settings.player_args]
         with launch(command, arguments, port=None, graphics=settings.graphics) as process:
             try:
@@ -42,17 +41,15 @@ def play_shipped(models: Mapping[str | None, LoadedModel], settings: Validation,
                 finally:
                     watcher.stop(process)
             except PlayerError as error:
-                failed = True
-                run.findings.append(Finding(error.code, "error", f"{error}\n{process.describe_end()}"))
+                run.fail(PlayerError(f"{error}\n{process.describe_end()}", code=error.code))
             except CheckError as error:
-                failed = True
-                run.findings.append(Finding(error.code, "error", str(error)))
+                run.fail(error)
 
         run.simulated |= events.runtime == simulated.RUNTIME
         run.package_version = events.package_version or None
         run.engine = events.runtime
         try:
-            _judge(run, events, watcher, models, settings, failed=failed)
+            _judge(run, events, watcher, models, settings, failed=bool(run.findings))
         except CheckError as error:
             if error.code == "behavior-mismatch":  # That is why the engine failed, if it did.
                 run.findings = [finding for finding in run.findings if finding.code != "engine-failed"]

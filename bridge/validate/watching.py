@@ -5,21 +5,24 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from bridge.behavior import without_team
-from bridge.errors import BridgeError, CheckError, InputError, PlayerError
+from bridge.errors import BridgeError, InputError, PlayerError
 from bridge.messages import shell_word
 from bridge.profile.validation import Validation
 from bridge.unity import shipped
 from bridge.unity.player.process import PlayerProcess
 from bridge.unity.shipped import RecordedAgent, ShippedEvents
 from bridge.validate.models import LoadedModel
-from bridge.validate.rollout import Progress
+from bridge.validate.rollout import Progress, unfinished_error
 
 _POLL_SECONDS = 0.05
 
 
 @dataclass
 class EpisodeSelection:
-    """The episodes of one behavior that are scored, each as its agent and its position among that agent's."""
+    """The episodes of one behavior that are scored, each as its agent and its position among that agent's.
+
+    `replaced` counts those that stand in for one that never ended, and `lost` the episodes whose agent went away.
+    """
 
     ended: list[tuple[RecordedAgent, int]] = field(default_factory=list)
     replaced: int = 0
@@ -36,14 +39,18 @@ class PlayerWatcher:
         settings: Validation,
         progress: Progress,
     ) -> None:
-        self._events, self._models, self._settings, self._progress = events, models, settings, progress
+        self._events = events
+        self._models = models
+        self._settings = settings
+        self._progress = progress
         self._use_later_episodes = False
         self._hung = False
 
     def select(self, name: str) -> EpisodeSelection:
-        """The first episodes to start that have ended: the first to end would be the shortest."""
+        """The behavior's episodes to score: the first to start, since the first to end would be the shortest."""
         wanted = self._settings.episodes
-        selection, running = EpisodeSelection(), 0
+        selection = EpisodeSelection()
+        running = 0
         for agent, position in self._events.started[name]:
             if len(selection.ended) >= wanted:
                 break
@@ -52,7 +59,8 @@ class PlayerWatcher:
                 break
             if position < agent.episodes:
                 selection.ended.append((agent, position))
-                selection.replaced += is_later
+                if is_later:
+                    selection.replaced += 1
             elif agent.gone:
                 selection.lost += 1
             else:
@@ -60,9 +68,12 @@ class PlayerWatcher:
         return selection
 
     def watch(self, process: PlayerProcess) -> None:
+        """Return once every model has its episodes."""
         events, settings = self._events, self._settings
-        done, step_of_progress = -1, 0
-        last_step, time_of_step = -1, time.monotonic()
+        done = -1
+        step_of_progress = 0
+        last_step = -1
+        time_of_step = time.monotonic()
         while True:
             has_exited = process.has_exited()  # Asked first, so that its last events are not missed.
             events.read()
@@ -83,7 +94,7 @@ class PlayerWatcher:
                 self._hung = True
                 raise self._timeout_error()
             # The player counts every step of the Academy, and `max_steps` only those on which agents decide.
-            period = max([1, *(agent.decision_period for agent in events.agents.values())])
+            period = max((agent.decision_period or 1 for agent in events.agents.values()), default=1)
             if events.step - step_of_progress >= settings.max_steps * period:
                 if self._use_later_episodes:
                     raise self._unfinished_error(ended)
@@ -151,19 +162,14 @@ class PlayerWatcher:
 
     def _unfinished_error(self, ended: Mapping[str, int]) -> BridgeError:
         events, settings = self._events, self._settings
-        raise_limit = f"raise {settings.option('max_steps')}"
         for name, count in ended.items():
             if count < settings.episodes:
-                return CheckError(
-                    f"Only {count} of {settings.episodes} episodes of {name} ended, and then none in "
-                    f"{settings.max_steps} steps. Set Max Step on the agent or call EndEpisode (disabling an agent is "
-                    f"not recorded); if its episodes are just long, {raise_limit}.",
-                    code="episodes-unfinished",
-                )
+                return unfinished_error(name, count, settings)
         if not events.agents and not events.others:
             return PlayerError(f"The player took {events.step} steps, but no agent appeared.", code="player-no-agents")
         return InputError(
             f"The player showed no behavior named {self._waiting()[0]}. It has: "
-            f"{', '.join([*events.started, *events.others])}. Use one of these; if it appears later, {raise_limit}.",
+            f"{', '.join([*events.started, *events.others])}. Use one of these; if it appears later, "
+            f"raise {settings.option('max_steps')}.",
             code="unknown-behavior",
         )

@@ -1,14 +1,14 @@
 """Simulated games for the environments' tests: one that follows a script, and one with many sensors and masks."""
 
 import json
-import os
 import sys
 from pathlib import Path
 
 import numpy as np
 
 from bridge.unity.simulated.client import Client
-from tests.unity.simulated.scripted import floats, pngs
+from tests.unity.simulated.faulty import program_for
+from tests.unity.simulated.scripted import announce, floats, pngs
 
 BEHAVIOR = "Agent?team=0"
 
@@ -20,15 +20,6 @@ def decides(agent, value=0.0, reward=0.0, *, behavior=BEHAVIOR, **more):
 
 def ends(agent, value=0.0, reward=0.0, **more):
     return decides(agent, value, reward, done=True, **more)
-
-
-def announce(output, behavior, continuous, branches):
-    spec = {
-        "num_continuous_actions": continuous,
-        "num_discrete_actions": len(branches),
-        "discrete_branch_sizes": branches,
-    }
-    output.rl_initialization_output.brain_parameters.add(brain_name=behavior, action_spec=spec)
 
 
 class PlayedBack:
@@ -135,15 +126,7 @@ class SensorGame:
 def build(folder, **game):
     """A program in `folder` that plays a `SensorGame` with these arguments."""
     (folder / "game.json").write_text(json.dumps(game))
-    root = Path(__file__).resolve().parents[2]
-    command = f'"{sys.executable}" -m {__name__} "{folder / "game.json"}"'
-    if os.name == "nt":
-        path, text = folder / "Game.cmd", f"@set PYTHONPATH={root}\n@{command} %*\n"
-    else:
-        path, text = folder / "Game", f'#!/bin/sh\nPYTHONPATH="{root}" exec {command} "$@"\n'
-    path.write_text(text)
-    path.chmod(0o755)
-    return path
+    return program_for(folder / "Game", __name__, folder / "game.json")
 
 
 if __name__ == "__main__":

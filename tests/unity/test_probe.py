@@ -70,7 +70,7 @@ def test_a_player_without_the_probe_is_told_how_to_add_it():
 
 
 def test_what_the_engine_throws_is_reported():
-    with pytest.raises(PlayerError, match=r"could not load broken\.onnx: InvalidProtobuf") as caught:
+    with pytest.raises(PlayerError, match=r"could not load broken\.onnx: .*not valid ONNX") as caught:
         Probe(Responder().reply).load(b"not a model", "broken.onnx")
     assert caught.value.code == "engine-failed"
 

@@ -13,7 +13,8 @@ from bridge.cli import app
 from bridge.errors import InputError
 from bridge.profile import Validation
 from bridge.unity.player import envs
-from bridge.unity.simulated.client import Client, side_messages
+from bridge.unity.probe.wire import side_messages
+from bridge.unity.simulated.client import Client
 from bridge.validate import validate
 from bridge.validate.models import LoadedModel
 from bridge.validate.run import ValidationRun, summarize

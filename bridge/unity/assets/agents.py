@@ -52,12 +52,8 @@ def read_agents(path: Path, model_guid: str | None = None) -> list[Behavior]:
         behavior = agent.behavior
         if not agent.active and behavior.name in playing:
             continue
-        key = (
-            behavior.name,
-            tuple(sensor.shape for sensor in behavior.sensors),
-            behavior.continuous,
-            behavior.branches,
-        )
+        shapes = tuple(sensor.shape for sensor in behavior.sensors)
+        key = (behavior.name, shapes, behavior.continuous, behavior.branches)
         distinct[key] = _merge(distinct.get(key, behavior), behavior)
     return list(distinct.values())
 
@@ -87,10 +83,13 @@ class _AgentReader:
         for key in self.asset.scripts_of_kind(BEHAVIOR_PARAMETERS):
             ancestors = self._ancestors(key)
             document = self.asset.document(key)
-            if document and not any(map(self.asset.is_removed, ancestors)):
-                parameters = self._fields(key, document, "m_BehaviorName")
-                behavior = self._with_decision_timing(self._behavior(ancestors[0], parameters), ancestors[0])
-                yield _Agent(behavior, all(map(self._is_active, ancestors)), parameters.text("m_Model.guid").lower())
+            if document is None or any(map(self.asset.is_removed, ancestors)):
+                continue
+            game_object = ancestors[0]
+            parameters = self._fields(key, document, "m_BehaviorName")
+            behavior = self._with_decision_timing(self._behavior(game_object, parameters), game_object)
+            is_active = all(map(self._is_active, ancestors))
+            yield _Agent(behavior, is_active, model=parameters.text("m_Model.guid").lower())
 
     def _ancestors(self, component: ObjectKey) -> list[ObjectKey]:
         """The GameObject that a component is on, then its parent, and so on."""
@@ -217,6 +216,7 @@ class _AgentReader:
         return True
 
     def _fields(self, key: ObjectKey, document: Document, late_field: str) -> Fields:
+        """A component's values, with its overrides. `late_field` is one that Unity writes near its end."""
         # Absent fields take their defaults, which must not hide a file that stops in the middle of a component.
         source = self.asset.source(key)
         is_last = isinstance(source, Asset) and next(reversed(source.documents)) == document.file_id

@@ -35,6 +35,7 @@ def own_actions(parameters: Fields) -> tuple[int, tuple[int, ...]]:
 
 
 def render_texture(fields: Fields, texture: Fields) -> Sensor:
+    """The sensor of a RenderTextureSensorComponent, which has the size of its `texture`."""
     return _image(fields, texture, "RenderTextureSensor", 256)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -25,6 +26,13 @@ _CONFLICT = re.compile(r"\n<{7} ")
 _LOADER = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 
 
+class ObjectReference(NamedTuple):
+    """A `file_id` of 0 refers to nothing, and an empty `guid` to the same file."""
+
+    file_id: int
+    guid: str
+
+
 @dataclass(frozen=True)
 class Document:
     """One object. A `stripped` one only stands in for an object of a prefab instance."""
@@ -36,12 +44,12 @@ class Document:
     stripped: bool
     text: str
 
-    def link(self, field: str) -> tuple[int, str]:
-        """The file id and guid that `field`, a pattern, refers to; 0 and "" where there are none."""
+    def link(self, field: str) -> ObjectReference:
+        """What `field`, a pattern, refers to."""
         found = _link_pattern(field).search(self.text)
         if not found:
-            return 0, ""
-        return int(found[1]), (found[2] or "").lower()
+            return ObjectReference(0, "")
+        return ObjectReference(int(found[1]), (found[2] or "").lower())
 
     @cached_property
     def values(self) -> dict[str, str]:
@@ -54,6 +62,7 @@ class Document:
             raise self.error(f"is not valid YAML ({getattr(error, 'problem', None) or 'bad character'})") from error
 
     def error(self, problem: str, code: str = "damaged-file") -> InputError:
+        """The error for this object. `problem` follows "the object at line N"."""
         message = f"{self.path}: the object at line {self.line} {problem}. Restore the file, or save it again in Unity."
         return InputError(message, code=code)
 
@@ -112,6 +121,7 @@ class Fields:
     layers: tuple[dict[str, str], ...]
 
     def text(self, path: str, default: str = "") -> str:
+        """The value of a field, such as `m_GridSize.x`, in the outermost layer that sets it."""
         key = property_path(path)
         for layer in reversed(self.layers):
             if key in layer:
@@ -119,6 +129,7 @@ class Fields:
         return default
 
     def number(self, path: str, default: int = 0) -> int:
+        """A field that holds a whole number or a bool."""
         return self._whole(path, self.text(path, str(default)))
 
     def numbers(self, path: str, default: Sequence[int] = ()) -> list[int]:
@@ -134,8 +145,10 @@ class Fields:
             if size > MAX_ARRAY:
                 raise self.document.error(f"has {size} entries in {path}; the limit is {MAX_ARRAY}", "too-large")
             # Unity grows an array by repeating its last element.
-            array = (array + (array[-1:] or [0]) * size)[:size]
-            array = [self._whole(path, layer.get(f"{key}.array.data[{i}]", str(old))) for i, old in enumerate(array)]
+            filler = array[-1] if array else 0
+            array = array[:size] + [filler] * (size - len(array))
+            for index, old in enumerate(array):
+                array[index] = self._whole(path, layer.get(f"{key}.array.data[{index}]", str(old)))
         return array
 
     def _whole(self, path: str, text: str) -> int:

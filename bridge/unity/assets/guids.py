@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 
 from bridge.errors import InputError
@@ -44,7 +44,7 @@ class Guids:
         for root, limit in self._roots:
             # Assets can be both a nearby folder and a project's root, with a different limit as each.
             if (root, limit) not in self._listed:
-                self._listed[root, limit] = list(chain.from_iterable(islice(_walk(root), limit)))
+                self._listed[root, limit] = _list_files(root, limit)
             for file in self._listed[root, limit]:
                 if file.lower().endswith(suffixes):
                     yield Path(file)
@@ -75,8 +75,10 @@ def guid_of(asset: Path) -> str | None:
     return found[1].lower() if found else None
 
 
-def _walk(root: Path) -> Iterator[list[str]]:
-    """The files of each folder, nearest first, leaving out the folders that Unity ignores."""
-    for folder, folders, files in os.walk(root):
-        folders[:] = sorted(name for name in folders if not name.startswith(".") and not name.endswith("~"))
-        yield [f"{folder}{os.sep}{name}" for name in sorted(files) if not name.endswith(".meta")]
+def _list_files(root: Path, max_folders: int) -> list[str]:
+    """The files under `root`, its own first, leaving out .meta files and the folders that Unity ignores."""
+    found = []
+    for folder, subfolders, files in islice(os.walk(root), max_folders):
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith(".") and not name.endswith("~"))
+        found += [f"{folder}{os.sep}{name}" for name in sorted(files) if not name.endswith(".meta")]
+    return found

@@ -36,10 +36,13 @@ class OpaqueSource:
     size = 1
 
     def __init__(self, guid: str, *, missing: bool) -> None:
-        self.guid, self.missing, self.root = guid, missing, _ROOT
+        self.guid = guid
+        self.missing = missing
+        self.root = _ROOT
         self.parts: dict[ObjectKey, None] = {}
 
     def resolve(self, file_id: int) -> ObjectKey:
+        """The object with this id. All that we know of `parts` is that a file has referred to them."""
         if file_id & _ID_BITS in _MODEL_ROOTS:
             return _ROOT
         key = (file_id & _ID_BITS,)
@@ -91,7 +94,7 @@ class Asset:
         for document in self.documents.values():
             if document.class_id != _INSTANCE:
                 continue
-            _, guid = document.link("m_SourcePrefab|m_ParentPrefab")
+            guid = document.link("m_SourcePrefab|m_ParentPrefab").guid
             if guid:
                 if guid not in sources:
                     sources[guid] = _read_source(guid, guids, sources, (*chain, path))
@@ -108,21 +111,28 @@ class Asset:
         self._transforms: dict[ObjectKey, Document] = {}
         self._by_guid: dict[str, list[ObjectKey]] = defaultdict(list)
         self._link()
-        self.script_guids: set[str] = set(self._by_guid).union(*(source.script_guids for source in prefabs))
+        self.script_guids: set[str] = set(self._by_guid)
+        for prefab in prefabs:
+            self.script_guids |= prefab.script_guids
         self.root: ObjectKey = next(iter(self._children[None]), _ROOT)
 
     def _link(self) -> None:
+        """Note each object's scripts, parent and children, as far as this file gives them."""
         for document in self.documents.values():
             if document.stripped:
                 continue
+            key = (document.file_id,)
             if document.class_id == _SCRIPT:
-                self._scripts[self.owner((document.file_id,))].append((document.file_id,))
-                self._by_guid[document.link("m_Script")[1]].append((document.file_id,))
-            elif document.class_id in _TRANSFORMS and (owner := self.owner((document.file_id,))):
-                self._transforms[owner] = document
-                self._attach(owner, document.link("m_Father")[0])
-            elif instance := self.instances.get(document.file_id):
-                self._attach((document.file_id, *instance.source.root), document.link("m_TransformParent")[0])
+                self._scripts[self.owner(key)].append(key)
+                self._by_guid[document.link("m_Script").guid].append(key)
+            elif document.class_id in _TRANSFORMS:
+                owner = self.owner(key)
+                if owner:
+                    self._transforms[owner] = document
+                    self._attach(owner, document.link("m_Father").file_id)
+            elif document.file_id in self.instances:
+                root = key + self.instances[document.file_id].source.root
+                self._attach(root, document.link("m_TransformParent").file_id)
 
     def _attach(self, child: ObjectKey, transform_id: int) -> None:
         transform = self.resolve(transform_id)
@@ -137,8 +147,8 @@ class Asset:
         if document and not document.stripped:
             return (document.file_id,)
         if document:
-            instance_id = document.link("m_PrefabInstance|m_PrefabInternal")[0]
-            source_id = document.link("m_CorrespondingSourceObject|m_PrefabParentObject")[0]
+            instance_id = document.link("m_PrefabInstance|m_PrefabInternal").file_id
+            source_id = document.link("m_CorrespondingSourceObject|m_PrefabParentObject").file_id
         elif file_id:
             instance_id = self._nested_ids.get(file_id & _ID_BITS, self._opaque_base)
             source_id = (file_id ^ instance_id) & _ID_BITS
@@ -162,7 +172,7 @@ class Asset:
     def _opaque_base(self) -> int:
         """In a variant of a model, the instance to which any id that we cannot place must belong; else 0."""
         for instance_id, instance in self.instances.items():
-            if isinstance(instance.source, OpaqueSource) and not instance.document.link("m_TransformParent")[0]:
+            if isinstance(instance.source, OpaqueSource) and not instance.document.link("m_TransformParent").file_id:
                 return instance_id
         return 0
 
@@ -182,14 +192,17 @@ class Asset:
         return source.source(key[1:]) if isinstance(source, Asset) else source
 
     def document(self, key: ObjectKey) -> Document | None:
+        """What defines an object, unless that is in a source that we cannot look into."""
         source = self.source(key)
         return source.documents.get(key[-1]) if isinstance(source, Asset) else None
 
     def overrides(self, key: ObjectKey) -> tuple[dict[str, str], ...]:
         """The changes to an object, the outermost last."""
-        return tuple(reversed([instance.overrides.get(inner, {}) for instance, inner in self._levels(key)]))
+        outermost_first = [instance.overrides.get(inner, {}) for instance, inner in self._levels(key)]
+        return tuple(reversed(outermost_first))
 
     def is_removed(self, key: ObjectKey) -> bool:
+        """Whether any of the instances that lead to an object removes it."""
         return any(inner in instance.removed for instance, inner in self._levels(key))
 
     def owner(self, key: ObjectKey) -> ObjectKey | None:
@@ -198,7 +211,7 @@ class Asset:
         if isinstance(source, OpaqueSource):
             return key
         document = source.documents.get(key[-1])
-        inner = source.resolve(document.link("m_GameObject")[0]) if document else None
+        inner = source.resolve(document.link("m_GameObject").file_id) if document else None
         return key[:-1] + inner if inner else None
 
     def parent(self, key: ObjectKey) -> ObjectKey | None:
@@ -246,6 +259,7 @@ class Asset:
             yield key[:depth], instance.source, inner
 
     def _levels(self, key: ObjectKey) -> Iterator[tuple[Instance, ObjectKey]]:
+        """Each instance that leads to an object, from the outermost in, with the object's key in its source."""
         asset: Asset | OpaqueSource = self
         while len(key) > 1 and isinstance(asset, Asset):
             instance, key = asset.instances[key[0]], key[1:]

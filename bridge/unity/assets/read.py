@@ -48,8 +48,9 @@ def choose_behavior(behaviors: Sequence[Behavior], name: str | None, path: objec
     listing = "".join(f"\n  {behavior.name!r}: {behavior}" for behavior in chosen or behaviors)
     if not chosen:
         raise InputError(f"{path} has no behavior called {name!r}. It has:{listing}", code="unknown-behavior")
-    namesakes = len({behavior.name for behavior in chosen}) == 1
-    fix = "They share a name, so give" if namesakes else "Name one with --behavior-name, or give"
+    fix = "Name one with --behavior-name, or give"
+    if len({behavior.name for behavior in chosen}) == 1:
+        fix = "They share a name, so give"
     raise InputError(
         f"{path} has {len(chosen)} behaviors. {fix} a prefab that holds only one:{listing}", code="several-behaviors"
     )

@@ -46,11 +46,14 @@ class Script:
 
 
 class Scripts:
+    """Identifies the scripts of one project, each once."""
+
     def __init__(self, guids: Guids) -> None:
         self._guids = guids
         self._known: dict[str, Script] = {guid: Script.of_stock(name) for guid, name in STOCK_SCRIPTS.items()}
 
     def identify(self, document: Document) -> Script:
+        """The script that a component runs."""
         file_id, guid = document.link("m_Script")
         if guid in STOCK_SCRIPTS:
             return self._known[guid]
@@ -78,7 +81,8 @@ class Scripts:
             return Script(name, observable=observable, resizes=resizes, decides_at_start=_decides_at_start(source))
         if base is None:
             return Script(name, adds_sensors=True, adds_actions=True, resizes=resizes)
-        adds_sensors, adds_actions = "SensorComponent" in base, "ActuatorComponent" in base
+        adds_sensors = "SensorComponent" in base
+        adds_actions = "ActuatorComponent" in base
         return Script(
             name,
             adds_sensors=adds_sensors,
@@ -98,8 +102,9 @@ class Scripts:
             bases = dict(_CLASS.findall(source))
             if name not in bases and not re.search(rf"\bclass\s+{re.escape(name)}\b", source):
                 # From Unity 2022.2, a file's one component may have any name.
-                leaves = [one for one in bases if one not in bases.values()]
-                name = leaves[0] if len(leaves) == 1 else name
+                most_derived = [derived for derived in bases if derived not in bases.values()]
+                if len(most_derived) == 1:
+                    name = most_derived[0]
             if name not in bases:
                 break
             name = bases[name]
@@ -130,10 +135,10 @@ def _decides_at_start(source: str) -> bool:
         return False
     depth = 0
     for statement in re.finditer(r"([^;{}]*)([;{}])", source[method.end() :]):
-        text, ending = "".join(statement[1].split()), statement[2]
+        text = "".join(statement[1].split())
         if depth == 0 and text in ("RequestDecision()", "this.RequestDecision()"):
             return True
-        depth += {"{": 1, "}": -1, ";": 0}[ending]
+        depth += {"{": 1, "}": -1, ";": 0}[statement[2]]
         if depth < 0 or method[1] == "=>" or text.endswith("return"):
             break
     return False

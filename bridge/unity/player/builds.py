@@ -34,9 +34,7 @@ def find_program(build: Path, platform: str = sys.platform) -> Path:
     """`build` is the player's program, with or without its suffix, a macOS bundle, or the folder that holds either."""
     system = {"darwin": "macOS", "win32": "Windows"}.get(platform, "Linux")
     try:
-        path = _choose(build, _candidates(build.absolute()), system)
-        if path.is_dir():
-            path = _choose(build, _programs_in_bundle(path), system)
+        path = _program_among(build, _candidates(build.absolute()), system)
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read the build {build}: {error}. Check the path.", code="bad-build") from error
     if system != "Windows" and not os.access(path, os.X_OK):
@@ -59,18 +57,23 @@ def find_any_program(build: Path) -> tuple[Path, str]:
     """The program of a build that `holds_player`, and the system that it is for, which need not be this one."""
     candidates = _candidates(build)
     system = _SYSTEMS.get(candidates[0].suffix.lower(), "Linux")
-    program = _choose(build, candidates, system)
-    if program.is_dir():
-        program = _choose(build, _programs_in_bundle(program), system)
-    return program, system
+    return _program_among(build, candidates, system), system
 
 
 def is_il2cpp(program: Path) -> bool:
     """Whether a player was built with IL2CPP, which puts the game's code into a native library."""
-    folders = (program.parent, program.parent.parent / "Frameworks")
-    return any(
-        (folder / f"GameAssembly{suffix}").is_file() for folder in folders for suffix in (".so", ".dll", ".dylib")
-    )
+    for folder in (program.parent, program.parent.parent / "Frameworks"):
+        if any((folder / f"GameAssembly{suffix}").is_file() for suffix in (".so", ".dll", ".dylib")):
+            return True
+    return False
+
+
+def _program_among(build: Path, candidates: list[Path], system: str) -> Path:
+    """The one of `candidates` that is for `system` or, if that is a macOS bundle, the program in it."""
+    chosen = _choose(build, candidates, system)
+    if chosen.is_dir():
+        return _choose(build, _programs_in_bundle(chosen), system)
+    return chosen
 
 
 def _programs_in_bundle(bundle: Path) -> list[Path]:

@@ -166,7 +166,8 @@ class _LoopbackCommunicator(rpc_communicator.RpcCommunicator):  # type: ignore[m
 
 def _decode_pngs(layout: ImageLayout, sensor: Sensor, observations: Sequence[Any]) -> Array:
     """One compressed sensor of several agents, as [agents, C, H, W]."""
-    pictures = [
-        layout.from_png(one.compressed_data, list(one.compressed_channel_mapping), sensor) for one in observations
-    ]
+    pictures = []
+    for observation in observations:
+        mapping = list(observation.compressed_channel_mapping)
+        pictures.append(layout.from_png(observation.compressed_data, mapping, sensor))
     return np.array(pictures, np.float32).reshape(len(pictures), *layout.shape)

@@ -67,20 +67,22 @@ class ImageLayout:
         # The count is checked first, since `channels` is only a claim.
         if not mapping and channels <= 3 * len(files):
             mapping = _usual_mapping(channels, 3 * len(files))
-        blank = _missing_files(len(files), len(mapping), sensor.stacked_frames)
-        if not channels <= len(mapping) == 3 * (blank + len(files)) or set(mapping) - {-1} != set(range(channels)):
+        missing = _missing_files(len(files), len(mapping), sensor.stacked_frames)
+        maps_every_plane = len(mapping) == 3 * (missing + len(files))
+        if not maps_every_plane or channels > len(mapping) or set(mapping) - {-1} != set(range(channels)):
             raise ValueError(f"{len(files)} PNGs with the channel map {mapping[:30]} do not give {channels} channels")
         if sensor.is_one_channel_grid:
             # A grid fills only the red plane, and gives a model that value. mlagents-envs takes the mean of all three.
             mapping = [channel if plane % 3 == 0 else -1 for plane, channel in enumerate(mapping)]
         picture = np.zeros(self.shape, np.float32)
-        shares = np.zeros((channels, 1, 1), np.float32)
+        # Planes that share a channel are averaged.
+        divisors = np.zeros((channels, 1, 1), np.float32)
         planes = np.concatenate([self._planes(file) for file in files])
-        for plane, channel in zip(planes, mapping[3 * blank :], strict=True):
+        for plane, channel in zip(planes, mapping[3 * missing :], strict=True):
             if channel >= 0:
                 picture[channel] += plane
-                shares[channel] += 255
-        picture /= np.maximum(shares, 1)
+                divisors[channel] += 255
+        picture /= np.maximum(divisors, 1)
         return picture
 
     def _planes(self, file: bytes) -> NDArray[np.uint8]:
@@ -101,9 +103,10 @@ def has_camera(behavior: Behavior) -> bool:
 
 
 def _missing_files(files: int, planes: int, frames: int) -> int:
-    """Before 4.1.0, a stack sends one black PNG for each frame from before the episode, however many a frame needs.
+    """How many black PNGs to assume ahead of the `files` that came, for a channel map of so many `planes`.
 
-    Those frames are the oldest, so what is missing is so many black PNGs at the start.
+    Before 4.1.0, a stack sends one black PNG for each frame from before the episode, however many a frame needs.
+    Those frames are the oldest, so they come first.
     """
     files_per_frame = planes // (3 * frames)
     missing = planes // 3 - files
@@ -120,7 +123,7 @@ def _usual_mapping(channels: int, planes: int) -> list[int]:
 
 
 def _split(data: bytes) -> Iterator[bytes]:
-    """Follows the chunk lengths, since compressed pixels can spell a PNG's signature by chance."""
+    """Each PNG in `data`, found by chunk lengths, since compressed pixels can spell a signature by chance."""
     start, end = 0, len(_PNG_SIGNATURE)
     while end + 8 <= len(data):
         length, kind = struct.unpack_from(">I4s", data, end)

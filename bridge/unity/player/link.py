@@ -16,6 +16,8 @@ import grpc  # isort: skip  (envs quietens it first)
 LOOPBACK = "127.0.0.1"
 MAX_MESSAGE_BYTES = 1 << 30
 _POLL_SECONDS = 0.1
+# How far a player has come, by the number of its calls so far.
+_STAGES = {0: "before it connected", 1: "during the handshake", 2: "before any agent had reported"}
 _FAREWELL: bytes = envs.UnityMessageProto(header={"status": envs.STATUS_CLOSED}).SerializeToString()
 
 
@@ -54,12 +56,14 @@ class Link:
         self._server.start()
 
     def initialize(self, inputs: Any, poll_callback: object = None) -> Any:
+        """The handshake. Returns the player's first message, whose name and versions stay in `greeting`."""
         greeting = self.receive()
         self.greeting = greeting.rl_initialization_output
         self.exchange(inputs)
         return greeting
 
     def exchange(self, inputs: Any, poll_callback: object = None) -> Any:
+        """Answer the player's call, and wait for its next one."""
         self.send(inputs)
         return self.receive()
 
@@ -73,6 +77,7 @@ class Link:
         self._answers.put(_FAREWELL)
 
     def stop(self) -> None:
+        """Ask the player to quit, and free the port."""
         self.close()
         self._server.stop(_POLL_SECONDS).wait()
         self._workers.shutdown()
@@ -106,8 +111,8 @@ class Link:
             if self._received == 0:
                 self.check_connecting()
             if self.has_exited():
-                when = ("before it connected", "during the handshake", "before any agent had reported", "in mid-play")
-                raise PlayerError(f"The player exited {when[min(self._received, 3)]}.", code="player-exited")
+                stage = _STAGES.get(self._received, "in mid-play")
+                raise PlayerError(f"The player exited {stage}.", code="player-exited")
             if time.monotonic() >= deadline:
                 raise PlayerError(self._timeout_message(), code="player-timeout")
 

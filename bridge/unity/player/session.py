@@ -26,9 +26,10 @@ class Player:
     """Call `reset` first. It and `step` return the reports of the behaviors that had something to say, by name."""
 
     def __init__(self, link: Link, settings: PlayerSettings) -> None:
-        engine, parameters = envs.EngineConfigurationChannel(), envs.EnvironmentParametersChannel()
+        engine = envs.EngineConfigurationChannel()
         # The frame rates are those of Unity's trainer: game time then passes alike on a slow and a fast machine.
         engine.set_configuration_parameters(time_scale=settings.time_scale, target_frame_rate=-1, capture_frame_rate=60)
+        parameters = envs.EnvironmentParametersChannel()
         for name, value in settings.environment_parameters.items():
             parameters.set_float_parameter(name, value)
         # Without a channel of ours, mlagents-envs adds one, and reports a training run to Unity's analytics.
@@ -45,6 +46,7 @@ class Player:
         return {name: reader.behavior for name, reader in self._environment.readers.items()}
 
     def scrambled_images(self, behavior: str) -> list[Sensor]:
+        """The behavior's images that a trainer on mlagents-envs gets with their pixels out of place."""
         return self._environment.readers[behavior].scrambled
 
     def reset(self) -> dict[str, StepReport]:
@@ -115,17 +117,18 @@ def _check_connecting(process: PlayerProcess, program: Path) -> None:
 @contextlib.contextmanager
 def _asking_to_quit(link: Link, process: PlayerProcess) -> Iterator[None]:
     """Give a player that still answers a moment to quit in its own way, which completes its log."""
-    fault, patience = None, min(_QUIT_SECONDS, link.timeout)
+    fault = None
+    seconds = min(_QUIT_SECONDS, link.timeout)
     try:
         yield
     except PlayerError as error:
         fault = error
     except (KeyboardInterrupt, SystemExit):
-        patience /= 4
+        seconds /= 4
         raise
     finally:
-        if not (fault and fault.code in ("player-timeout", "player-cannot-connect")):
+        if fault is None or fault.code not in ("player-timeout", "player-cannot-connect"):
             link.close()
-            process.wait(patience)
+            process.wait(seconds)
     if fault:
         raise PlayerError(f"{fault}\n{process.describe_end()}", code=fault.code) from fault

@@ -30,6 +30,8 @@ MAX_MESSAGE_BYTES = 256 << 20
 PART_BYTES = 3 << 20
 MAX_ITEMS = 1024
 MAX_RANK = 8
+# Before each side-channel message: its channel's id, and its length.
+_SIDE_HEADER_BYTES = 20
 
 ProbeTensors = Mapping[str, NDArray[np.float32]]
 E = TypeVar("E", bound=enum.IntEnum)
@@ -65,7 +67,10 @@ class Request:
     @staticmethod
     def decode(data: bytes) -> "Request":
         reader = _MessageReader(data)
-        kind, model, onnx, inputs = reader.choice(Kind), reader.text(), reader.sized(), reader.tensors()
+        kind = reader.choice(Kind)
+        model = reader.text()
+        onnx = reader.sized()
+        inputs = reader.tensors()
         outputs = tuple(reader.text() for _ in range(reader.count(MAX_ITEMS)))
         reader.end()
         return Request(kind, model, onnx, inputs, outputs)
@@ -88,12 +93,19 @@ class Answer:
     @staticmethod
     def decode(data: bytes) -> "Answer":
         reader = _MessageReader(data)
-        answer = Answer(reader.choice(Status), reader.text(), reader.text(), reader.text(), reader.tensors())
+        answer = Answer(
+            status=reader.choice(Status),
+            runtime=reader.text(),
+            model=reader.text(),
+            error=reader.text(),
+            outputs=reader.tensors(),
+        )
         reader.end()
         return answer
 
 
 def parts(request: bytes) -> Iterator[bytes]:
+    """An encoded request in pieces that a player accepts."""
     for start in range(0, len(request), PART_BYTES):
         end = start + PART_BYTES
         more_follow = b"\x01" if end < len(request) else b"\x00"
@@ -107,19 +119,26 @@ def frame(message: bytes) -> bytes:
 
 def unframe(side_channel: bytes) -> bytes | None:
     """The probe's message among those of every side channel, if there is one."""
-    offset = 0
-    while offset < len(side_channel):
-        start = offset + 20
-        size = int.from_bytes(side_channel[start - 4 : start], "little")
-        if start + size > len(side_channel):
-            raise damaged("its side-channel data is cut short")
-        if side_channel[offset : offset + 16] == CHANNEL_ID.bytes_le:
-            return bytes(side_channel[start : start + size])
-        offset = start + size
+    for channel, message in side_messages(side_channel):
+        if channel == CHANNEL_ID:
+            return message
     return None
 
 
+def side_messages(data: bytes) -> Iterator[tuple[uuid.UUID, bytes]]:
+    """Each message in ML-Agents' side-channel data, with the id of its channel."""
+    offset = 0
+    while offset < len(data):
+        start = offset + _SIDE_HEADER_BYTES
+        end = start + int.from_bytes(data[offset + 16 : start], "little")
+        if end > len(data):
+            raise damaged("its side-channel data is cut short")
+        yield uuid.UUID(bytes_le=bytes(data[offset : offset + 16])), bytes(data[start:end])
+        offset = end
+
+
 def damaged(problem: str) -> PlayerError:
+    """The error for a message that breaks the protocol."""
     return PlayerError(
         f"A message of the probe cannot be read: {problem}. "
         "Run `mlagents-bridge unity install PROJECT` and build the player again.",

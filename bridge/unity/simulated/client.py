@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from uuid import UUID
 
 from bridge.unity.player import envs
+from bridge.unity.probe.wire import side_messages
 from bridge.unity.simulated import PACKAGE_VERSION, PLAYER_NAME
 
 import grpc  # isort: skip  (envs quietens it first)
@@ -14,11 +15,13 @@ if TYPE_CHECKING:
     from bridge.unity.simulated.responder import Responder
 
 _PARAMETERS: UUID = envs.EnvironmentParametersChannel().channel_id
-_HEADER = struct.Struct("<16si")
 
 
 class Game(Protocol):
-    def reset(self, seed: int, parameters: Mapping[str, float]) -> None: ...
+    """What a `Client` plays."""
+
+    def reset(self, seed: int, parameters: Mapping[str, float]) -> None:
+        """Begin every episode afresh, with these environment parameters."""
 
     def report(self, output: Any) -> None:
         """Fill in this step's `UnityOutputProto`: agents, and the action spec of any behavior that is new."""
@@ -49,44 +52,37 @@ class Client:
         parameters: dict[str, float] = {}
         try:
             seed = self.exchange(_message(rl_initialization_output=self._greeting)).rl_initialization_input.seed
-            order = self.exchange(_message()).rl_input
+            request = self.exchange(_message()).rl_input
             while True:
                 if probe:
-                    order = self._answer_probe(probe, order)
-                parameters.update(_float_parameters(order.side_channel))
-                if order.command == envs.RESET:
+                    request = self._answer_probe(probe, request)
+                parameters.update(_float_parameters(request.side_channel))
+                if request.command == envs.RESET:
                     game.reset(seed, parameters)
                 else:
-                    game.act({name: actions.value for name, actions in order.agent_actions.items()})
+                    game.act({name: actions.value for name, actions in request.agent_actions.items()})
                 message = _message()
                 game.report(message.unity_output)
-                order = self.exchange(message).rl_input
+                request = self.exchange(message).rl_input
         except Dismissed:
             pass
         finally:
             self._channel.close()
 
-    def _answer_probe(self, probe: "Responder", order: Any) -> Any:
-        """Answer the probe's requests while the game stands still. Returns the first order that is for the game."""
+    def _answer_probe(self, probe: "Responder", request: Any) -> Any:
+        """Answer the probe while the game stands still. Returns the first request that is for the game."""
         while True:
-            answer = probe.reply(order.side_channel)
+            answer = probe.reply(request.side_channel)
             if answer is None:
-                return order
-            order = self.exchange(_message(rl_output={"side_channel": answer})).rl_input
+                return request
+            request = self.exchange(_message(rl_output={"side_channel": answer})).rl_input
 
     def exchange(self, message: Any) -> Any:
+        """Send a `UnityMessageProto`, and return Python's `UnityInputProto`."""
         answer = envs.UnityMessageProto.FromString(self.call(message.SerializeToString()))
         if answer.header.status != envs.STATUS_OPEN:
             raise Dismissed
         return answer.unity_input
-
-
-def side_messages(data: bytes) -> Iterator[tuple[UUID, bytes]]:
-    """Each side-channel message is a channel's id, a length and that many bytes."""
-    while data:
-        channel, length = _HEADER.unpack_from(data)
-        yield UUID(bytes_le=channel), data[_HEADER.size :][:length]
-        data = data[_HEADER.size :][length:]
 
 
 def _message(**output: Any) -> Any:

@@ -48,19 +48,19 @@ class BalanceGame:
         rewards = [0.0] * self._agents
         outcome = self._outcome
         if outcome:
-            ended = outcome.fell | outcome.timed_out
-            rewards = np.where(ended, 0.0, outcome.rewards).tolist()
+            rewards = np.where(outcome.ended, 0.0, outcome.rewards).tolist()
             if not self._between_decisions:
                 self._report_ends(outcome, agents)
-            self._between_decisions = self._decides_late and bool(ended.any()) and not self._between_decisions
-            if self._between_decisions:
-                return
+                if self._decides_late and outcome.ended.any():
+                    self._between_decisions = True
+                    return
+            self._between_decisions = False
         for index, values in enumerate(self._task.observe().tolist()):
             agents.add(id=index, reward=rewards[index]).observations.add(**SENSOR).float_data.data.extend(values)
 
     @staticmethod
     def _report_ends(outcome: task.Outcome, agents: Any) -> None:
-        for index in np.flatnonzero(outcome.fell | outcome.timed_out).tolist():
+        for index in np.flatnonzero(outcome.ended).tolist():
             timed_out = bool(outcome.timed_out[index])
             agent = agents.add(id=index, reward=float(outcome.rewards[index]), done=True, max_step_reached=timed_out)
             agent.observations.add(**SENSOR).float_data.data.extend(outcome.observations[index].tolist())

@@ -47,7 +47,9 @@ class Responder:
 
     def _answer(self, request: Request) -> Answer:
         if request.kind == Kind.LOAD and request.onnx:
-            self._sessions[hashlib.sha256(request.onnx).hexdigest()] = _open(request.onnx)
+            from bridge.runner.session import open_session  # Most runs of the simulated player need no onnxruntime.
+
+            self._sessions[hashlib.sha256(request.onnx).hexdigest()] = open_session(request.onnx, optimize=True)
         if request.kind == Kind.LOAD and request.model not in self._sessions:
             return Answer(Status.NEEDS_ONNX, self.runtime, request.model)
         outputs = self._run(request) if request.kind == Kind.RUN else {}
@@ -77,12 +79,3 @@ class Responder:
         if self._error and rows.dtype.kind == "i":
             return np.asarray(rows == 0, np.float32)
         return np.asarray(rows + self._error, np.float32)
-
-
-def _open(onnx: bytes) -> Any:
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(onnx, options, providers=["CPUExecutionProvider"])

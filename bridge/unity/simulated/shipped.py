@@ -74,7 +74,7 @@ class ShippedGame:
             actions = self._fitted(runner.act([observations]).continuous)
             outcome = self._task.step(actions)
             rewards = outcome.rewards.copy()
-            for agent in np.flatnonzero(outcome.fell | outcome.timed_out).tolist():
+            for agent in np.flatnonzero(outcome.ended).tolist():
                 end = {"reward": rewards[agent], "done": True, "max_step_reached": bool(outcome.timed_out[agent])}
                 self._record(agent, outcome.observations[agent], actions[agent], **end)
                 actions[agent], rewards[agent] = 0, 0

@@ -41,6 +41,10 @@ class Outcome:
     fell: NDArray[np.bool_]
     timed_out: NDArray[np.bool_]
 
+    @property
+    def ended(self) -> NDArray[np.bool_]:
+        return self.fell | self.timed_out
+
 
 class BalanceTask:
     """`agents` independent platforms. An agent whose episode ends starts the next one at once."""
@@ -65,9 +69,9 @@ class BalanceTask:
         slope = -_DOWNHILL * np.tan(self._tilt)
         observations = np.empty((len(slope), OBSERVATIONS), np.float32)
         observations[:, :2] = np.sin(self._tilt / 2)
-        observations[:, 2:5:2] = self._position
+        observations[:, [2, 4]] = self._position
         observations[:, 3] = BALL_HEIGHT + (slope * self._position).sum(axis=1)
-        observations[:, 5:8:2] = self._velocity
+        observations[:, [5, 7]] = self._velocity
         observations[:, 6] = (slope * self._velocity).sum(axis=1)
         return observations
 
@@ -82,7 +86,7 @@ class BalanceTask:
         timed_out = ~fell & (self._decisions >= MAX_DECISIONS)
         rewards = np.where(fell, FALL_REWARD, STAY_REWARD).astype(np.float32)
         outcome = Outcome(self.observe(), rewards, fell, timed_out)
-        self._restart(np.flatnonzero(fell | timed_out))
+        self._restart(np.flatnonzero(outcome.ended))
         return outcome
 
     def _restart(self, agents: NDArray[np.intp]) -> None:

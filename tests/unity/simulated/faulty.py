@@ -17,12 +17,18 @@ SLEEP = [sys.executable, "-I", "-S", "-c", "import time; time.sleep(120)"]
 
 def build(folder: Path, name: str = "Game") -> Path:
     """A program in `folder` that starts this player."""
-    folder.mkdir(parents=True, exist_ok=True)
+    return program_for(folder / name, __name__)
+
+
+def program_for(path: Path, module: str, *arguments) -> Path:
+    """A program at `path` that runs a module of these tests, with `arguments` ahead of its own."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     root = Path(__file__).resolve().parents[3]
+    command = " ".join(f'"{word}"' for word in (sys.executable, "-m", module, *arguments))
     if os.name == "nt":
-        path, text = folder / f"{name}.cmd", f'@set PYTHONPATH={root}\n@"{sys.executable}" -m {__name__} %*\n'
+        path, text = path.with_name(f"{path.name}.cmd"), f"@set PYTHONPATH={root}\n@{command} %*\n"
     else:
-        path, text = folder / name, f'#!/bin/sh\nPYTHONPATH="{root}" exec "{sys.executable}" -m {__name__} "$@"\n'
+        text = f'#!/bin/sh\nPYTHONPATH="{root}" exec {command} "$@"\n'
     path.write_text(text)
     path.chmod(0o755)
     return path

@@ -37,6 +37,15 @@ def pngs(planes, shape, properties=(), mapping=()):
     }
 
 
+def announce(output, behavior, continuous, branches):
+    spec = {
+        "num_continuous_actions": continuous,
+        "num_discrete_actions": len(branches),
+        "discrete_branch_sizes": branches,
+    }
+    output.rl_initialization_output.brain_parameters.add(brain_name=behavior, action_spec=spec)
+
+
 @dataclass
 class Team:
     """Agent i plays episodes of `lengths[i]` decisions (None: endless), from step `start` on.
@@ -80,12 +89,7 @@ class ScriptedGame:
                 continue
             if team.name not in self._announced:
                 self._announced.add(team.name)
-                spec = {
-                    "num_continuous_actions": team.continuous,
-                    "num_discrete_actions": len(team.branches),
-                    "discrete_branch_sizes": team.branches,
-                }
-                output.rl_initialization_output.brain_parameters.add(brain_name=team.name, action_spec=spec)
+                announce(output, team.name, team.continuous, team.branches)
             # The order changes from step to step, as it may in Unity, so rows cannot stand for agents.
             agents = list(range(len(team.lengths)))[:: -1 if self._step % 2 else 1]
             for agent in agents:

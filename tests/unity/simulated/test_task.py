@@ -12,7 +12,7 @@ def first_returns(policy, agents=200):
     for _ in range(MAX_DECISIONS):
         outcome = task.step(policy(task.observe()))
         totals += outcome.rewards * running
-        running &= ~(outcome.fell | outcome.timed_out)
+        running &= ~outcome.ended
     assert not running.any()
     return totals
 
