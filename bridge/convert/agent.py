@@ -32,21 +32,10 @@ def read_agent(profile: Profile) -> Behavior | None:
     """
     if profile.behavior is None:
         return None
-    from bridge.unity.assets.read import choose_behavior, read_behavior, read_behaviors
-
-    name = profile.behavior_name
-    behaviors: Sequence[Behavior] = ()
     if is_game(profile.behavior):
-        settings, name = game_settings(profile.behavior, profile.validation), profile.game_behavior_name
-        behaviors = profile.game_agents or read_game(settings, name)
-    elif name is None and profile.source.policy is not None:
-        behaviors = read_behaviors(profile.behavior)
-    if name is None and profile.source.policy in [behavior.name for behavior in behaviors]:
-        name = profile.source.policy
-    if is_game(profile.behavior):
-        agent = choose_behavior(behaviors, name, game_label(profile.behavior))
+        agent = _agent_in_game(profile, profile.behavior)
     else:
-        agent = read_behavior(profile.behavior, name, model=profile.output)
+        agent = _agent_in_file(profile, profile.behavior)
     # Old demos end in an empty vector sensor, which no supported version of ML-Agents gives an agent.
     sensors = tuple(sensor for sensor in agent.sensors if sensor.size)
     if sensors != agent.sensors[: len(sensors)]:
@@ -57,13 +46,38 @@ def read_agent(profile: Profile) -> Behavior | None:
     return dataclasses.replace(agent, sensors=sensors)
 
 
+def _agent_in_game(profile: Profile, game: Path) -> Behavior:
+    from bridge.unity.assets.read import choose_behavior
+
+    name = profile.game_behavior_name
+    behaviors = profile.game_agents or read_game(game_settings(game, profile.validation), name)
+    if name is None:
+        name = _name_like_policy(behaviors, profile)
+    return choose_behavior(behaviors, name, game_label(game))
+
+
+def _agent_in_file(profile: Profile, file: Path) -> Behavior:
+    from bridge.unity.assets.read import read_behavior, read_behaviors
+
+    name = profile.behavior_name
+    if name is None and profile.source.policy is not None:
+        name = _name_like_policy(read_behaviors(file), profile)
+    return read_behavior(file, name, model=profile.output)
+
+
+def _name_like_policy(behaviors: Sequence[Behavior], profile: Profile) -> str | None:
+    if any(behavior.name == profile.source.policy for behavior in behaviors):
+        return profile.source.policy
+    return None
+
+
 def with_agent(profile: Profile, agent: Behavior) -> Profile:
     """`profile` with the agent's sensors and actions wherever it gives none."""
-    given = profile.actions.model_dump(exclude_none=True)
-    shown = {"continuous": agent.continuous, "branches": agent.branches}
+    actions = {"continuous": agent.continuous, "branches": agent.branches}
     if agent.gaps:  # An actuator that the file cannot show may add what is missing.
-        shown = {key: value for key, value in shown.items() if value}
-    changes: dict[str, object] = {"actions": profile.actions.model_copy(update=shown | given)}
+        actions = {key: value for key, value in actions.items() if value}
+    actions.update(profile.actions.model_dump(exclude_none=True))
+    changes: dict[str, object] = {"actions": profile.actions.model_copy(update=actions)}
     if profile.observations is None:
         changes["observations"] = tuple(
             Observation.model_construct(shape=sensor.shape, goal=sensor.goal) for sensor in agent.sensors
@@ -88,36 +102,39 @@ def build_for_agent(profile: Profile, agent: Behavior, build: ModuleBuilder) -> 
 def _build_after_misfit(profile: Profile, agent: Behavior, build: ModuleBuilder, error: InputError) -> "ContractModule":
     """Learn what the policy reads by building it alone, and then share the agent's sensors out among its inputs."""
     filled = with_agent(profile, agent)
-    with_actions = _try_build(build, profile.model_copy(update={"actions": filled.actions}))
-    if with_actions is None and agent.gaps:
+    # With the agent's actions, but with the sensors that the policy itself asks for.
+    with_own_sensors = _try_build(build, profile.model_copy(update={"actions": filled.actions}))
+    if with_own_sensors is None and agent.gaps:
         # What the agent's file cannot show may be just what is missing: a sensor, or else an actuator too.
         return build(profile)
+
     offer = ""
-    if with_actions and profile.observations is None:
-        arrangement = arrange_sensors(agent.sensors, with_actions.observations.sensors)
-        if arrangement:
-            module = _try_build(build, filled.model_copy(update={"observations": arrangement.observations}))
-            if module and arrangement.certain:
-                return module
-            if module:
-                offer = "If training left out the sensors that are marked `ignore` here, add to a profile:\n"
-                offer += arrangement.as_lines()
-    if with_actions and agent.gaps and compare_with_agent(with_actions.behavior, agent).ok:
-        return with_actions
+    arrangement = None
+    if with_own_sensors and profile.observations is None:
+        arrangement = arrange_sensors(agent.sensors, with_own_sensors.observations.sensors)
+    if arrangement:
+        arranged = _try_build(build, filled.model_copy(update={"observations": arrangement.observations}))
+        if arranged and arrangement.certain:
+            return arranged
+        if arranged:
+            offer = "If training left out the sensors that are marked `ignore` here, add to a profile:\n"
+            offer += arrangement.as_lines()
+    if with_own_sensors and agent.gaps and compare_with_agent(with_own_sensors.behavior, agent).ok:
+        return with_own_sensors
     if isinstance(error, MissingKeyError):
         raise error
 
     where = game_label(profile.behavior or Path())
-    alone = with_actions or _try_build(build, profile)
-    if alone is None:
+    unfitted = with_own_sensors or _try_build(build, profile)
+    if unfitted is None:
         raise InputError(f"{error}\n    The agent in {where} has {agent}.", code="behavior-mismatch") from error
-    lines = [f"The policy does not fit the agent in {where}.", side_by_side(alone.behavior, agent)]
+    lines = [f"The policy does not fit the agent in {where}.", side_by_side(unfitted.behavior, agent)]
     # The builder's own words for a misfit would only repeat both sides.
     if not str(error).startswith("The agent's"):
         lines.append(str(error))
-    lines.append(changes_in_unity(alone.behavior, agent))
-    offer = offer or _frame_stack_offer(filled, alone.behavior, agent, build)
-    raise InputError("\n".join([*lines, offer]).rstrip(), code="behavior-mismatch") from error
+    lines.append(changes_in_unity(unfitted.behavior, agent))
+    lines.append(offer or _frame_stack_offer(filled, unfitted.behavior, agent, build))
+    raise InputError("\n".join(lines).rstrip(), code="behavior-mismatch") from error
 
 
 def _try_build(build: ModuleBuilder, profile: Profile) -> "ContractModule | None":
@@ -132,8 +149,7 @@ def _frame_stack_offer(filled: Profile, model: Behavior, agent: Behavior, build:
     frames, rest = divmod(sum(sensor.size for sensor in model.sensors), sent or 1)
     if rest or frames < 2:
         return ""
-    source = filled.source.model_copy(update={"frame_stack": frames})
-    if _try_build(build, filled.model_copy(update={"source": source})) is None:
+    if _try_build(build, filled.with_source(frame_stack=frames)) is None:
         return ""
     return f"If training stacked {frames} frames, add to a profile:\n    source:\n      frame_stack: {frames}"
 

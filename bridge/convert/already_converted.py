@@ -42,9 +42,13 @@ def copy_if_converted(profile: Profile, output: Path, target: Target, label: str
         return None
     report = run_checks(model, target.runtimes)
     fact = "the file was converted already and passes its checks, so it is copied unchanged"
-    if report.form_faults and (mended := _mended(model)):
+    if report.form_faults:
+        mended = _mended(model)
+        if mended is None:
+            return None
         fact = f"the file was converted already, but is mended: {report.form_faults[0]}"
-        model, data = mended, mended.SerializeToString(deterministic=True)
+        model = mended
+        data = mended.SerializeToString(deterministic=True)
         report = run_checks(model, target.runtimes)
     if report.form_faults or "fails" in report.verdicts.values():
         return None

@@ -59,15 +59,7 @@ def recorded_episode(module: ContractModule, path: Path) -> ReferenceEpisode:
 
 def _episode_from_arrays(origin: str, module: ContractModule, arrays: dict[str, Array]) -> ReferenceEpisode:
     behavior = module.behavior
-    observations = []
-    keys = [str(key) for key in arrays.get("keys", ())]
-    if all(one.key in keys for one in module.observations.inputs):
-        observations = _from_inputs(
-            module, [arrays[f"obs_{keys.index(one.key)}"] for one in module.observations.inputs]
-        )
-    else:
-        for index in range(len(behavior.sensors)):
-            observations.append(_as_unity_sends(arrays[f"obs_{index}"], index, module))
+    observations = _recorded_observations(module, arrays)
     continuous = discrete = masks = None
     if behavior.continuous:
         continuous = arrays["continuous"]
@@ -80,6 +72,15 @@ def _episode_from_arrays(origin: str, module: ContractModule, arrays: dict[str, 
     if masks is not None:
         masks = masks.reshape(len(masks), sum(behavior.branches))
     return _episode(origin, module, observations, continuous, discrete, masks)
+
+
+def _recorded_observations(module: ContractModule, arrays: dict[str, Array]) -> list[Array]:
+    """Each sensor's values. A recording has an `obs_i` for each sensor or, if it has `keys`, for each of those."""
+    keys = [str(key) for key in arrays.get("keys", ())]
+    inputs = module.observations.inputs
+    if all(one.key in keys for one in inputs):
+        return _from_inputs(module, [arrays[f"obs_{keys.index(one.key)}"] for one in inputs])
+    return [_as_unity_sends(arrays[f"obs_{index}"], index, module) for index in range(len(module.behavior.sensors))]
 
 
 def _from_inputs(module: ContractModule, arrays: list[Array]) -> list[Array]:
@@ -113,6 +114,7 @@ def _episode(
     discrete: Array | None,
     masks: Array | None = None,
 ) -> ReferenceEpisode:
+    """Bring training's actions into the form of the model's: [steps, n], with a column for each of Unity's branches."""
     steps = len(observations[0])
     if continuous is not None:
         continuous = np.asarray(continuous, np.float64).reshape(steps, -1)

@@ -56,11 +56,16 @@ def parity_subject(module: ContractModule, runner: Runner) -> ParitySubject:
         inputs = {name: torch.tensor(values) for name, values in feed.items()}
         with torch.no_grad(), running_network(module):
             outputs, scores = module.step(inputs)
-        return {name: values.numpy() for name, values in outputs.items()}, [values.numpy() for values in scores]
+        arrays = {name: values.numpy() for name, values in outputs.items()}
+        return arrays, [values.numpy() for values in scores]
 
-    rounded = functools.partial(_with_rounding_noise, module)
     return ParitySubject(
-        run_file, run_module, rounded, module.observations.examples, module.input_shapes, module.behavior.branches
+        run_file=run_file,
+        run_module=run_module,
+        rounded=functools.partial(_with_rounding_noise, module),
+        examples=module.observations.examples,
+        input_shapes=module.input_shapes,
+        branches=module.behavior.branches,
     )
 
 

@@ -18,8 +18,8 @@ from bridge.convert.agent import build_for_agent, check_sensors, demo_observatio
 from bridge.convert.already_converted import copy_if_converted
 from bridge.convert.episodes import recorded_episode, reference_episode
 from bridge.convert.naming import output_fields, output_path
+from bridge.convert.normalized_recording import note_if_normalized
 from bridge.convert.parity import parity_subject, run_once, runner_within_bounds
-from bridge.convert.recording_side import with_side_doubted
 from bridge.convert.result import ConversionResult
 from bridge.convert.training_observations import recorded_in_source, training_observations
 from bridge.errors import ActionMismatchError, CheckError, MissingKeyError, ObservationMismatchError
@@ -45,6 +45,15 @@ class Assembly:
     findings: tuple[Finding, ...]
 
 
+@dataclass(frozen=True)
+class ExportedModel:
+    """A file's bytes, what a decision costs, and what the checks found in those very bytes."""
+
+    data: bytes
+    cost: DecisionCost
+    findings: list[Finding]
+
+
 def convert_profile(
     profile: Profile, given: object | None, label: str, *, env: object = None, identify: bool = False
 ) -> ConversionResult:
@@ -62,8 +71,10 @@ def convert_profile(
             return _write(assemble(profile, given, env), profile, output, target, label)
 
     output = output_path(profile, given)
-    result = copy_if_converted(profile, output, target, label) if env is None else None
+    result = None
     contents = None
+    if env is None:
+        result = copy_if_converted(profile, output, target, label)
     if result is None:
         assembly = assemble(profile, given, env)
         contents = assembly.module.policy.contents
@@ -77,12 +88,12 @@ def convert_profile(
 def _write(assembly: Assembly, profile: Profile, output: Path, target: Target, label: str) -> ConversionResult:
     """Export and check the module, and write the file only if every check passed."""
     module = assembly.module
-    data, cost, findings = export(module, target.runtimes, profile, assembly.agent)
-    errors = [finding for finding in findings if finding.severity == "error"]
+    exported = export(module, target.runtimes, profile, assembly.agent)
+    errors = [finding for finding in exported.findings if finding.severity == "error"]
     if errors:
         problems = " ".join(finding.message for finding in errors)
         raise CheckError(f"{output} was not written. {problems}", code=errors[0].code)
-    write_atomically(output, data)
+    write_atomically(output, exported.data)
 
     behavior = module.behavior
     if assembly.agent and assembly.agent.fits(behavior):
@@ -90,11 +101,11 @@ def _write(assembly: Assembly, profile: Profile, output: Path, target: Target, l
     return ConversionResult(
         input=label,
         output=str(output),
-        findings=(*target.findings, *assembly.findings, *findings),
+        findings=(*target.findings, *assembly.findings, *exported.findings),
         checkpoint=str(profile.source.checkpoint),
         policy=profile.source.policy,
         description=module.policy.description,
-        facts=(*module.policy.facts, *module.observations.facts, *module.actions.facts, cost.as_fact()),
+        facts=(*module.policy.facts, *module.observations.facts, *module.actions.facts, exported.cost.as_fact()),
         compared_with=_compared_with(module.policy, profile),
         behavior=behavior,
         memory_size=module.memory_size,
@@ -133,13 +144,17 @@ def assemble(profile: Profile, given: object | None, env: object = None) -> Asse
 
 def export(
     module: ContractModule, runtimes: Sequence[Runtime], profile: Profile, agent: Behavior | None = None
-) -> tuple[bytes, DecisionCost, list[Finding]]:
-    """The file's bytes, what a decision costs, and what the checks found in those very bytes."""
+) -> ExportedModel:
+    """Lower the module to ONNX, and check the result. Nothing is written."""
     run_once(module)
     lowered, findings = lower_module(module, runtimes)
-    recording = recorded_episode(module, profile.recording) if profile.recording else None
+    recording = None
+    recorded_observations = None
+    if profile.recording:
+        recording = recorded_episode(module, profile.recording)
+        recorded_observations = recording.observations
     earlier = recorded_in_source(profile.source.checkpoint)
-    write_training(lowered, training_observations(module, recording.observations if recording else None, earlier))
+    write_training(lowered, training_observations(module, recorded_observations, earlier))
     data = lowered.SerializeToString(deterministic=True)
     del lowered  # A large model is not held twice.
 
@@ -157,12 +172,12 @@ def export(
     if reference := reference_episode(module):
         findings += check_episode(subject, reference)
     if recording:
-        findings += with_side_doubted(check_episode(subject, recording), module, recording)
+        findings += note_if_normalized(check_episode(subject, recording), module, recording)
     findings += report.findings
     findings += check_memory_reset(module.memory_size, agent)
     if agent:
         findings += check_sensors(model, module.behavior, agent, profile)
-    return data, decision_cost(model), findings
+    return ExportedModel(data, decision_cost(model), findings)
 
 
 def _build_module(profile: Profile, given: object, env: object) -> ContractModule:

@@ -15,7 +15,10 @@ _MAX_SENSORS = 12
 
 @dataclass(frozen=True)
 class SensorArrangement:
-    """`observations` for a profile. Unless it is `certain`, only sizes speak for it, and the user must confirm it."""
+    """The `observations` with which a profile would fit the agent.
+
+    Unless it is `certain`, only sizes speak for it, and the user must confirm it.
+    """
 
     observations: tuple[Observation, ...]
     certain: bool
@@ -24,7 +27,7 @@ class SensorArrangement:
         """The indented lines to put in a profile."""
         lines = ["    observations:"]
         for one in self.observations:
-            entry = {key: value for key in ("shape", "key", "goal", "ignore") if (value := getattr(one, key))}
+            entry = {key: getattr(one, key) for key in ("shape", "key", "goal", "ignore") if getattr(one, key)}
             lines.append(f"      - {flow_yaml(entry)}")
         return "\n".join(lines)
 
@@ -35,7 +38,7 @@ def arrange_sensors(sensors: Sequence[Sensor], wanted: Sequence[Observation]) ->
     `wanted` has one entry for each input of the policy. Vectors are joined in the agent's order, as Unity's gym wrapper
     joins them. Sensors that are left over are ignored. None means that the sizes do not add up.
     """
-    keys: dict[int, str | None] = {}
+    keys: dict[int, str | None] = {}  # For each sensor that is read, the key of its input.
     certain = True
     for kind in ("vector", "buffer", "image"):
         inputs = [one for one in wanted if Sensor(one.shape).kind == kind]
@@ -53,10 +56,9 @@ def arrange_sensors(sensors: Sequence[Sensor], wanted: Sequence[Observation]) ->
             keys[index] = inputs[0].key if len(inputs) == 1 else None
     observations = []
     for index, sensor in enumerate(sensors):
+        unread = index not in keys
         observations.append(
-            Observation.model_construct(
-                shape=sensor.shape, goal=sensor.goal, key=keys.get(index), ignore=index not in keys
-            )
+            Observation.model_construct(shape=sensor.shape, goal=sensor.goal, key=keys.get(index), ignore=unread)
         )
     return SensorArrangement(tuple(observations), certain)
 
@@ -68,8 +70,9 @@ def _choices(available: list[int], sensors: Sequence[Sensor], inputs: Sequence[O
         return [tuple(available)]
     if len(available) > _MAX_SENSORS:
         return []
-    picture_sizes = {one.shape[1:] for one in inputs}
-    alike = [index for index in available if sensors[index].shape[1:] in picture_sizes]
+    # Sensors are joined on their first axis, so the others must match.
+    trailing_shapes = {one.shape[1:] for one in inputs}
+    alike = [index for index in available if sensors[index].shape[1:] in trailing_shapes]
     choices = []
     for count in range(1, len(alike) + 1):
         for chosen in itertools.combinations(alike, count):

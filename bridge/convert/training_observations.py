@@ -1,6 +1,7 @@
 """What a policy knows of the observations that it was trained on, traced back to Unity's sensors."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,40 @@ MIN_RECORDED_STEPS = 8
 _MAX_PROBED_VALUES = 1 << 16
 
 
+@dataclass(frozen=True)
+class _TrainingValues:
+    """What is known of each sensor value, with all sensors in one row. NaN stands for not known.
+
+    `sources` says where each value's mean and deviation come from.
+    """
+
+    mean: Array
+    std: Array
+    low: Array
+    high: Array
+    sources: Array
+
+    @staticmethod
+    def unknown(count: int) -> "_TrainingValues":
+        mean, std, low, high = np.full((4, count), np.nan)
+        return _TrainingValues(mean, std, low, high, sources=np.full(count, "normalizer", object))
+
+
+@dataclass(frozen=True)
+class _Traced:
+    """Where values came from: value `cells[i]` is sensor value `origins[i]` times `scales[i]` plus `offsets[i]`."""
+
+    cells: Array
+    origins: Array
+    scales: Array
+    offsets: Array
+
+    @property
+    def unchanged(self) -> Array:
+        """Which of the cells are plain copies."""
+        return np.asarray((self.scales == 1) & (self.offsets == 0))
+
+
 def recorded_in_source(checkpoint: Path) -> dict[str, TrainingSensor]:
     """What a model that this tool wrote records of training, by the key of each input when it is read as a policy."""
     if not is_converted(checkpoint):
@@ -29,45 +64,63 @@ def recorded_in_source(checkpoint: Path) -> dict[str, TrainingSensor]:
     sensors = read_signature(model).behavior.sensors
     recorded = {}
     for index, sensor in read_training(model, sensors).items():
-        recorded[contract.observation(index) if len(sensors) > 1 else ""] = sensor
+        key = contract.observation(index) if len(sensors) > 1 else ""
+        recorded[key] = sensor
     return recorded
 
 
 def training_observations(
     module: ContractModule, recording: Sequence[Array] | None, earlier: Mapping[str, TrainingSensor]
 ) -> dict[int, TrainingSensor]:
-    """By sensor: a normalizer's statistics or else the `recording`'s, and the space's bounds. Images are left out.
+    """What each sensor sent in training, by its index, so that `validate` can compare the game with it.
 
+    That is a normalizer's statistics or else the `recording`'s, and the space's bounds. Images are left out.
     `earlier` is what `recorded_in_source` gave, and is kept wherever the profile now puts those values.
     """
     sizes = [0 if sensor.kind == "image" else sensor.size for sensor in module.behavior.sensors]
-    mean, std, low, high = known = np.full((4, sum(sizes)), np.nan)
+    known = _known_to_policy(module, sizes, earlier)
+    sensors = {}
+    start = 0
+    for index, size in enumerate(sizes):
+        own = slice(start, start + size)
+        start += size
+        mean, std, low, high = known.mean[own], known.std[own], known.low[own], known.high[own]
+        source = ""
+        if np.isfinite(mean).any():
+            source = known.sources[own][np.isfinite(mean)][0]
+        if not source and size and recording and len(recording[index]) >= MIN_RECORDED_STEPS:
+            rows = recording[index].reshape(len(recording[index]), -1).astype(np.float64)
+            source = "recording"
+            mean = rows.mean(axis=0)
+            std = rows.std(axis=0)
+        if np.isfinite([mean, std, low, high]).any():
+            sensors[index] = TrainingSensor(source, mean, std, low, high)
+    return sensors
+
+
+def _known_to_policy(
+    module: ContractModule, sizes: Sequence[int], earlier: Mapping[str, TrainingSensor]
+) -> _TrainingValues:
+    """Send probes from the sensors to the policy, to learn which statistics and bounds belong to which value."""
+    count = sum(sizes)
+    known = _TrainingValues.unknown(count)
     policy = module.policy
     has_bounds = any(one.bounds is not None for one in policy.inputs)
-    sources = np.full(sum(sizes), "normalizer", object)
-    if (has_bounds or earlier or isinstance(policy.network, SteppedNetwork)) and 0 < sum(sizes) <= _MAX_PROBED_VALUES:
-        probes = _probes(sum(sizes))
-        fed = _feed(module, probes, sizes)
-        for normalizer, arrived in _reach_normalizers(policy.network, fed):
-            _add_statistics(normalizer, arrived, probes, mean, std)
-        for one, steps, values in zip(policy.inputs, policy.steps, fed, strict=True):
-            # A wrapper that rescales or clips may or may not have changed the space that was saved.
-            if one.bounds is not None and not any(isinstance(step, Affine | Clip) for step in steps):
-                _add_bounds(one.bounds, values, probes, low, high)
-            if one.key in earlier and not steps:
-                _add_earlier(earlier[one.key], values, probes, known, sources)
+    may_know = has_bounds or earlier or isinstance(policy.network, SteppedNetwork)
+    if not may_know or not 0 < count <= _MAX_PROBED_VALUES:
+        return known
 
-    sensors = {}
-    starts = np.cumsum([0, *sizes])
-    for index, own in enumerate(np.split(known, starts[1:-1], axis=1)):
-        with_statistics = np.flatnonzero(np.isfinite(own[0]))
-        source = sources[starts[index] + with_statistics[0]] if len(with_statistics) else ""
-        if not source and sizes[index] and recording and len(recording[index]) >= MIN_RECORDED_STEPS:
-            rows = recording[index].reshape(len(recording[index]), -1).astype(np.float64)
-            source, own[0], own[1] = "recording", rows.mean(axis=0), rows.std(axis=0)
-        if np.isfinite(own).any():
-            sensors[index] = TrainingSensor(source, *own)
-    return sensors
+    probes = _probes(count)
+    fed = _feed(module, probes, sizes)
+    for normalizer, arrived in _reach_normalizers(policy.network, fed):
+        _add_statistics(known, normalizer, arrived, probes)
+    for one, steps, values in zip(policy.inputs, policy.steps, fed, strict=True):
+        # A wrapper that rescales or clips may or may not have changed the space that was saved.
+        if one.bounds is not None and not any(isinstance(step, Affine | Clip) for step in steps):
+            _add_bounds(known, one.bounds, values, probes)
+        if one.key in earlier and not steps:
+            _add_earlier(known, earlier[one.key], values, probes)
+    return known
 
 
 def _probes(count: int) -> Array:
@@ -88,18 +141,19 @@ def _feed(module: ContractModule, probes: Array, sizes: Sequence[int]) -> list[A
         return [values.numpy().astype(np.float64) for values in module.observations(observations)]
 
 
-def _trace(arrived: Array, probes: Array) -> tuple[Array, Array, Array, Array]:
-    """Find the cells of `arrived` that are one sensor value times a scale plus an offset.
-
-    Returns those cells, the index of each one's sensor value, the scales and the offsets.
-    """
-    offset, one, numbered, noise = arrived.reshape(len(probes), -1)
-    scale = one - offset
+def _trace(arrived: Array, probes: Array) -> _Traced:
+    """Find the values of `arrived` [4, ...] that are one sensor value times a scale plus an offset."""
+    count = probes.shape[1]
+    from_zeros, from_ones, from_numbers, from_noise = arrived.reshape(len(probes), -1)
+    offsets = from_zeros
+    scales = from_ones - from_zeros
     with np.errstate(all="ignore"):
-        origin = np.nan_to_num(np.round((numbered - offset) / scale), nan=-1).clip(-1, probes.shape[1]).astype(int)
-        confirmed = np.abs((noise - offset) / scale - probes[3, origin % probes.shape[1]]) < 1e-5
-    cells = np.flatnonzero(confirmed & (origin >= 0) & (origin < probes.shape[1]))
-    return cells, origin[cells], scale[cells], offset[cells]
+        numbers = np.round((from_numbers - offsets) / scales)
+        origins = np.nan_to_num(numbers, nan=-1).clip(-1, count).astype(int)
+        noise = (from_noise - offsets) / scales
+        confirmed = np.abs(noise - probes[3, origins % count]) < 1e-5
+    cells = np.flatnonzero(confirmed & (origins >= 0) & (origins < count))
+    return _Traced(cells, origins[cells], scales[cells], offsets[cells])
 
 
 def _reach_normalizers(network: nn.Module, fed: list[Array]) -> Iterator[tuple[Normalize, Array]]:
@@ -122,28 +176,37 @@ def _reach_normalizers(network: nn.Module, fed: list[Array]) -> Iterator[tuple[N
         fed, network = results, network.network
 
 
-def _add_statistics(normalizer: Normalize, arrived: Array, probes: Array, mean: Array, std: Array) -> None:
-    """Write a normalizer's statistics into `mean` and `std`, undoing the steps ahead of it."""
-    cells, origin, scale, offset = _trace(arrived, probes)
-    step_mean, step_std = (np.broadcast_to(part, arrived[:1].shape).ravel()[cells] for part in normalizer.statistics)
+def _add_statistics(known: _TrainingValues, normalizer: Normalize, arrived: Array, probes: Array) -> None:
+    """Write a normalizer's statistics into `known`, undoing the steps ahead of it."""
+    traced = _trace(arrived, probes)
+    mean, std = normalizer.statistics
+    mean = np.broadcast_to(mean, arrived[:1].shape).ravel()[traced.cells]
+    std = np.broadcast_to(std, arrived[:1].shape).ravel()[traced.cells]
     # Where a stack holds a value several times, the newest frame is written last. Only it is never padding.
-    mean[origin] = (step_mean - offset) / scale
-    std[origin] = step_std / np.abs(scale)
+    known.mean[traced.origins] = (mean - traced.offsets) / traced.scales
+    known.std[traced.origins] = std / np.abs(traced.scales)
 
 
-def _add_bounds(bounds: tuple[Array, Array], fed: Array, probes: Array, low: Array, high: Array) -> None:
-    cells, origin, scale, offset = _trace(fed, probes)
-    copied = (scale == 1) & (offset == 0)
-    for target, values in zip((low, high), bounds, strict=True):
+def _add_bounds(known: _TrainingValues, bounds: tuple[Array, Array], fed: Array, probes: Array) -> None:
+    """Write the bounds of an input's space into `known`, for the values that reach the input unchanged."""
+    traced = _trace(fed, probes)
+    cells = traced.cells[traced.unchanged]
+    origins = traced.origins[traced.unchanged]
+    for target, values in zip((known.low, known.high), bounds, strict=True):
         if values.size in (1, fed[0].size):
-            flat = np.resize(values.astype(np.float64), fed[0].size)[cells[copied]]
+            flat = np.resize(values.astype(np.float64), fed[0].size)[cells]
             # Gym writes an open bound as the largest float32.
-            target[origin[copied]] = np.where(np.abs(flat) < 1e30, flat, np.nan)
+            target[origins] = np.where(np.abs(flat) < 1e30, flat, np.nan)
 
 
-def _add_earlier(earlier: TrainingSensor, fed: Array, probes: Array, known: Array, sources: Array) -> None:
-    """Copy a record into `known`, which is the mean, deviation, low and high of every sensor value."""
-    cells, origin, scale, offset = _trace(fed, probes)
-    copied = (scale == 1) & (offset == 0) & (cells < len(earlier.mean))
-    known[:, origin[copied]] = np.array([earlier.mean, earlier.std, earlier.low, earlier.high])[:, cells[copied]]
-    sources[origin[copied]] = earlier.source
+def _add_earlier(known: _TrainingValues, earlier: TrainingSensor, fed: Array, probes: Array) -> None:
+    """Copy an earlier model's record of an input into `known`, for the values that reach the input unchanged."""
+    traced = _trace(fed, probes)
+    copied = traced.unchanged & (traced.cells < len(earlier.mean))
+    cells = traced.cells[copied]
+    origins = traced.origins[copied]
+    known.mean[origins] = earlier.mean[cells]
+    known.std[origins] = earlier.std[cells]
+    known.low[origins] = earlier.low[cells]
+    known.high[origins] = earlier.high[cells]
+    known.sources[origins] = earlier.source

@@ -16,8 +16,7 @@ from bridge.policy.network import Cell
 from bridge.policy.steps import Clip
 from tests.paths import CASES
 from tests.policies import linear, simple_policy
-
-PPO = CASES / "sb3_ppo_mlp/model.zip"
+from tests.sweeps import PPO
 
 
 def recurrent_hybrid():
@@ -34,10 +33,8 @@ def scale_a_weight(model):
 
 def weaken_the_mask(model):
     for one in model.graph.initializer:
-        if (
-            one.data_type == onnx.TensorProto.FLOAT
-            and (np.abs(values := onnx.numpy_helper.to_array(one)) == np.float32(1e30)).all()
-        ):
+        values = onnx.numpy_helper.to_array(one)
+        if one.data_type == onnx.TensorProto.FLOAT and (np.abs(values) == np.float32(1e30)).all():
             one.raw_data = (values * 0).tobytes()
 
 

@@ -17,10 +17,10 @@ from bridge.behavior import Behavior, Sensor
 from bridge.cli import app
 from bridge.convert import agent as agent_module
 from bridge.policy import Continuous, Discrete, Input
-from tests.paths import ROOT
+from tests.paths import CASES
 from tests.policies import File, echo_policy, simple_policy
 
-BALL = ROOT / "tests/cases/rllib_new261_ppo_ball/checkpoint_000000"
+BALL = CASES / "rllib_new261_ppo_ball/checkpoint_000000"
 CAMERA = (3, 6, 6)
 
 

@@ -10,9 +10,8 @@ from typer.testing import CliRunner
 import bridge
 from bridge.cli import app
 from bridge.errors import HOW_TO_REPORT
-from tests.paths import CASES
+from tests.sweeps import PPO
 
-PPO = CASES / "sb3_ppo_mlp/model.zip"
 IN_LOWERING = "bridge.lowering.graph:PortableGraph.make"
 IN_A_CHECK = "bridge.checks.parity:check_parity"
 

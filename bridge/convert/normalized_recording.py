@@ -16,8 +16,8 @@ _MIN_STEPS = 16
 _ADVICE = "It may have been taken at the policy's side of the wrappers. bridge.record takes one at the game's side."
 
 
-def with_side_doubted(findings: list[Finding], module: ContractModule, recording: ReferenceEpisode) -> list[Finding]:
-    """Add the doubt, if there is one, to what comparing with the recording found."""
+def note_if_normalized(findings: list[Finding], module: ContractModule, recording: ReferenceEpisode) -> list[Finding]:
+    """`findings`, from comparing with the recording, with a hint or a warning if its observations look normalized."""
     with torch.no_grad():
         inputs = module.observations([torch.tensor(values) for values in recording.observations])
     for one, steps, values in zip(module.policy.inputs, module.policy.steps, inputs, strict=True):
@@ -41,13 +41,20 @@ def _looks_normalized(values: Array) -> bool:
         return False
     sizes = np.sqrt(np.mean(values.astype(np.float64) ** 2, 0))
     both_signs = (values.min(0) < 0) & (values.max(0) > 0)
-    return bool(np.mean((sizes > 0.3) & (sizes < 2)) > 0.8 and 0.6 < np.median(sizes) < 1.4 and both_signs.mean() > 0.5)
+    near_one = (sizes > 0.3) & (sizes < 2)
+    return bool(near_one.mean() > 0.8 and 0.6 < np.median(sizes) < 1.4 and both_signs.mean() > 0.5)
 
 
 def _is_unexpected(one: Input, steps: tuple[Step, ...], values: Array) -> bool:
-    """A model that normalizes and still matches was given raw values. So was one whose space allows only such."""
+    """Whether the game is unlikely to send such `values` itself.
+
+    A model that normalizes and still matches was given raw values. So was one whose space allows only such.
+    """
     if any(isinstance(step, Normalize) for step in steps):
         return False
-    if one.bounds is None or not (np.isfinite(one.bounds[0]).any() or np.isfinite(one.bounds[1]).any()):
+    if one.bounds is None:
         return True
-    return bool((values < one.bounds[0]).any() or (values > one.bounds[1]).any())
+    low, high = one.bounds
+    if not (np.isfinite(low).any() or np.isfinite(high).any()):
+        return True
+    return bool((values < low).any() or (values > high).any())
