@@ -8,6 +8,7 @@ import typer
 
 from bridge.cli.options import Json, Verbose
 from bridge.cli.outcome import attempt, finish
+from bridge.findings import Result
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -31,16 +32,14 @@ def demo(
     from bridge.report.validation import show_validation
     from bridge.validate import ValidationResult
 
-    conversions = []
+    outcome = attempt("demo", lambda: run_demo(output), verbose=verbose)
+    if isinstance(outcome, Result):
+        finish([outcome], ValidationResult, show_validation, json=json)
+    converted, played = outcome
 
-    def job() -> ValidationResult:
-        converted, played = run_demo(output)
-        conversions.append(converted)
-        return played
-
-    def show(console: "Console", played: ValidationResult) -> None:
-        show_conversion(console, dataclasses.replace(conversions[0], checkpoint="the demo's checkpoint"))
+    def show(console: "Console", result: ValidationResult) -> None:
+        show_conversion(console, dataclasses.replace(converted, checkpoint="the demo's checkpoint"))
         console.print()
-        show_validation(console, played)
+        show_validation(console, result)
 
-    finish([attempt("demo", job, verbose=verbose)], ValidationResult, show, json=json)
+    finish([played], ValidationResult, show, json=json)

@@ -17,7 +17,8 @@ class CommandWithHelp(TyperCommand):
     """A command whose help is plain text."""
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return [*(_name(one) for one in self.params if _is_argument(one)), "[OPTIONS]"]
+        arguments = [_name(one) for one in self.params if _is_argument(one)]
+        return [*arguments, "[OPTIONS]"]
 
     def format_help(self, ctx: Any, formatter: Any) -> None:
         self.format_usage(ctx, formatter)
@@ -47,9 +48,18 @@ def _write_paragraphs(formatter: Any, text: str | None) -> None:
 
 
 def _write_parameters(formatter: Any, parameters: Sequence[Any]) -> None:
-    shown = [one for one in parameters if not one.hidden]
-    _write_rows(formatter, "Arguments", [(_name(one), _meaning(one)) for one in shown if _is_argument(one)])
-    _write_rows(formatter, "Options", [(_name(one), _meaning(one)) for one in shown if not _is_argument(one)])
+    arguments = []
+    options = []
+    for parameter in parameters:
+        if parameter.hidden:
+            continue
+        row = (_name(parameter), _meaning(parameter))
+        if _is_argument(parameter):
+            arguments.append(row)
+        else:
+            options.append(row)
+    _write_rows(formatter, "Arguments", arguments)
+    _write_rows(formatter, "Options", options)
 
 
 def _write_rows(formatter: Any, title: str, rows: Sequence[tuple[str, str]]) -> None:

@@ -4,7 +4,7 @@ import contextlib
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NoReturn
+from typing import TYPE_CHECKING, NoReturn, TypeVar
 
 import typer
 
@@ -13,8 +13,10 @@ from bridge.findings import Result, ResultT
 if TYPE_CHECKING:
     from rich.console import Console
 
+T = TypeVar("T")
 
-def attempt(input: object, job: Callable[[], ResultT], *, verbose: bool) -> ResultT | Result:
+
+def attempt(input: object, job: Callable[[], T], *, verbose: bool) -> T | Result:
     """Run `job`, turning any error into a failed result. What the job prints goes to standard error."""
     try:
         with contextlib.redirect_stdout(sys.stderr):

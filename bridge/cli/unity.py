@@ -42,9 +42,10 @@ def install(
 
     Example: mlagents-bridge unity install MyGame
     """
-    from bridge.unity import install as job
+    from bridge.unity.install import InstallResult
+    from bridge.unity.install import install as install_package
 
-    def show(console: "Console", result: job.InstallResult) -> None:
+    def show(console: "Console", result: InstallResult) -> None:
         lines = [f"Changed {len(result.changed)} files." if result.changed else "Nothing needed changing."]
         if result.output:
             lines.append(f"The package is in {result.output}")
@@ -52,8 +53,8 @@ def install(
             lines.append(f"The sample scene is {result.sample_scene}")
         _print(console, result, "\n".join(lines))
 
-    result = attempt(project, lambda: job.install(project, sample=sample), verbose=verbose)
-    finish([result], job.InstallResult, show, json=json)
+    result = attempt(project, lambda: install_package(project, sample=sample), verbose=verbose)
+    finish([result], InstallResult, show, json=json)
 
 
 @unity.command()
@@ -85,21 +86,18 @@ def check(
     """
     from bridge.unity.editor import EditorResult, check_in_editor
 
-    results: list[Result] = []
-
-    def job() -> Result:
-        results.extend(
-            check_in_editor(
-                project, models, behaviors=behavior or (), behavior_name=behavior_name, unity=editor, timeout=timeout
-            )
+    def job() -> list[Result]:
+        return check_in_editor(
+            project, models, behaviors=behavior or (), behavior_name=behavior_name, unity=editor, timeout=timeout
         )
-        return results[0]
 
     def show(console: "Console", result: EditorResult) -> None:
-        _print(console, result, f"{result.input}: {'passed' if result.ok else 'FAILED'} on {result.runtime}")
+        verdict = "passed" if result.ok else "FAILED"
+        _print(console, result, f"{result.input}: {verdict} on {result.runtime}")
 
-    first = attempt(project, job, verbose=verbose)
-    finish(results or [first], EditorResult, show, json=json)
+    outcome = attempt(project, job, verbose=verbose)
+    results = [outcome] if isinstance(outcome, Result) else outcome
+    finish(results, EditorResult, show, json=json)
 
 
 @unity.command()
@@ -149,7 +147,8 @@ def build(
         )
 
     def show(console: "Console", result: EditorResult) -> None:
-        _print(console, result, f"Built {result.output} with {result.runtime}" if result.ok else "No player was built.")
+        verdict = f"Built {result.output} with {result.runtime}" if result.ok else "No player was built."
+        _print(console, result, verdict)
 
     finish([attempt(project, job, verbose=verbose)], EditorResult, show, json=json)
 

@@ -18,7 +18,8 @@ from bridge.ranking import ScoredResult
 if TYPE_CHECKING:
     from bridge.validate.result import ValidationResult
 
-_NAMED_MODEL = re.compile(r"([^=/\\]+?(?:\?team=-?\d+)?)(?<!\?team)=(.+)")
+# NAME=FILE, where NAME may end in ?team=N.
+_NAMED_MODEL = re.compile(r"(?P<name>[^=/\\]+?(?:\?team=-?\d+)?)(?<!\?team)=(?P<path>.+)")
 
 
 def validate(
@@ -90,29 +91,26 @@ def validate(
     from bridge.validate import ValidationResult, run_validation
     from bridge.validate.many import play_each
 
-    many: list[ScoredResult] = []
-
-    def job() -> Result:
+    def job() -> Result | list[ScoredResult]:
         if report and report.suffix.lower() not in (".html", ".htm"):
             raise InputError(f"--report is {report}. Give a file name that ends in .html.")
         arguments = dict(context.params)
         arguments["environment_parameters"] = dict(map(_parameter, env_param or ()))
         arguments["player_args"] = player_arg
-        rivals, arguments["behavior_name"] = _rivals(models, behavior_name)
+        to_rank, arguments["behavior_name"] = _models_to_rank(models, behavior_name)
         settings = Validation.from_arguments(arguments, command_line=True)
         with progress_bar("Behaviors" if demo else "Episodes") as progress:
-            if rivals:
-                many.extend(play_each(rivals, settings, progress))
-                return many[0]
+            if to_rank:
+                return play_each(to_rank, settings, progress)
             result = run_validation(_models(models), settings, progress)
         if report:
             return _with_report(result, report)
         return result
 
-    result = attempt(", ".join(models), job, verbose=verbose)
-    if many:
-        _finish_many(many, report, json=json)
-    finish([result], ValidationResult, show_validation, json=json)
+    outcome = attempt(", ".join(models), job, verbose=verbose)
+    if isinstance(outcome, list):
+        _finish_many(outcome, report, json=json)
+    finish([outcome], ValidationResult, show_validation, json=json)
 
 
 def _finish_many(results: list[ScoredResult], report: Path | None, *, json: bool) -> NoReturn:
@@ -124,7 +122,9 @@ def _finish_many(results: list[ScoredResult], report: Path | None, *, json: bool
     from bridge.validate import ValidationResult
 
     played = [result for result in results if isinstance(result, ValidationResult) and result.steps]
-    remarks = [f"Each model: {conditions(played[0])}. {scope(played[0])}"] if played else []
+    remarks = []
+    if played:
+        remarks.append(f"Each model: {conditions(played[0])}. {scope(played[0])}")
     if report:
         try:
             write_batch_page(report, results, "Validation", remarks)
@@ -137,19 +137,20 @@ def _finish_many(results: list[ScoredResult], report: Path | None, *, json: bool
     exit_with_worst(results)
 
 
-def _rivals(arguments: list[str], behavior_name: str | None) -> tuple[list[Path], str | None]:
+def _models_to_rank(arguments: list[str], behavior_name: str | None) -> tuple[list[Path], str | None]:
     """The files, folders and globs whose models are to be ranked, if any, and the behavior that they play."""
     from bridge.validate.many import holds_many
 
     named = [match for match in map(_as_named, arguments) if match]
     if not named:
         paths = list(map(Path, arguments))
-        return (paths if len(paths) > 1 or holds_many(paths[0]) else []), behavior_name
+        if len(paths) > 1 or holds_many(paths[0]):
+            return paths, behavior_name
     for match in named:
-        if holds_many(Path(match[2])):
+        if holds_many(Path(match["path"])):
             if len(arguments) > 1 or behavior_name:
                 raise InputError(f"{match[0]} names many models, to be ranked. Give it alone, or name one file.")
-            return [Path(match[2])], match[1]
+            return [Path(match["path"])], match["name"]
     return [], behavior_name
 
 
@@ -171,9 +172,10 @@ def _models(arguments: list[str]) -> str | dict[str, str]:
             raise InputError(
                 f"Models that play together each need their behavior's name. Write {argument} as NAME={argument}"
             )
-        if match[1] in named:
-            raise InputError(f"{match[1]} is given two models. Keep one, or name their teams as {match[1]}?team=N.")
-        named[match[1]] = match[2]
+        name = match["name"]
+        if name in named:
+            raise InputError(f"{name} is given two models. Keep one, or name their teams as {name}?team=N.")
+        named[name] = match["path"]
     return named
 
 

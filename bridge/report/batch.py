@@ -56,7 +56,8 @@ def _print_unranked(console: Console, rows: Sequence[ModelRow]) -> None:
     """Where an input and its output do not fit on one line, the output goes under it."""
     table = [["status", "input", "output"]]
     for row in rows:
-        table.append([row.status, row.title, row.model if row.model and row.model != row.title else ""])
+        output = "" if row.name == row.title else row.name
+        table.append([row.status, row.title, output])
     if not any(cells[2] for cells in table[1:]):
         table[0][2] = ""
     folders = _shorten(console, table, columns=[1, 2])

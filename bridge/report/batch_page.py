@@ -35,7 +35,8 @@ def write_batch_page(path: Path, results: Sequence[ScoredResult], job: str, rema
     standings = Standings(results)
     rankings = []
     for index, ranking in enumerate(standings.rankings):
-        rankings.append((ranking, _charts(ranking) if index < MAX_PLOTTED_RANKINGS else []))
+        charts = _charts(ranking) if index < MAX_PLOTTED_RANKINGS else []
+        rankings.append((ranking, charts))
     page = render_page(
         "batch.html",
         title=f"{job} of {counted(len(results), 'model')}",
@@ -75,13 +76,15 @@ def _draw_by_step(ranking: Ranking, runs: Sequence[Sequence[ModelRow]], axes: "A
     from matplotlib.ticker import EngFormatter
 
     for index, rows in enumerate(runs):
-        steps, rewards = [row.step or 0 for row in rows], [row.reward for row in rows]
+        steps = [row.step or 0 for row in rows]
+        rewards = [row.reward for row in rows]
         if index >= len(SERIES_COLORS):
             axes.plot(steps, rewards, ".-", color=PALE_GRAY, linewidth=1, zorder=0)
             continue
         color = SERIES_COLORS[index]
         axes.plot(steps, rewards, "o-", color=color, linewidth=1.4, markersize=3.5)
-        low, high = [row.reward - _std(row) for row in rows], [row.reward + _std(row) for row in rows]
+        low = [row.reward - _std(row) for row in rows]
+        high = [row.reward + _std(row) for row in rows]
         axes.fill_between(steps, low, high, color=color, alpha=0.12, linewidth=0)
     best = ranking.rows[0]
     if best.step is not None and ranking.mark(best):
@@ -95,10 +98,13 @@ def _draw_by_step(ranking: Ranking, runs: Sequence[Sequence[ModelRow]], axes: "A
 
 def _draw_by_rank(ranking: Ranking, axes: "Axes") -> None:
     for kind, color in _RANK_COLORS.items():
-        places = [place for place, row in enumerate(ranking.rows, 1) if _kind(row) == kind]
-        rows = [ranking.rows[place - 1] for place in places]
-        if rows:
-            rewards, deviations = [row.reward for row in rows], list(map(_std, rows))
+        places, rewards, deviations = [], [], []
+        for place, row in enumerate(ranking.rows, 1):
+            if _kind(row) == kind:
+                places.append(place)
+                rewards.append(row.reward)
+                deviations.append(_std(row))
+        if places:
             axes.errorbar(places, rewards, deviations, fmt="o", color=color, linewidth=1, markersize=4)
     axes.set_xlim(0.4, len(ranking.rows) + 0.6)
     _label_axes(axes, ranking, "place in the ranking")

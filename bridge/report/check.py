@@ -7,7 +7,7 @@ from rich.console import Console
 from bridge import contract
 from bridge.behavior import Behavior
 from bridge.check import CheckResult
-from bridge.report.text import STYLES, plain, print_findings, print_rows, print_wrapped
+from bridge.report.text import STYLES, error_codes, plain, print_findings, print_rows, print_verdict, print_wrapped
 from bridge.runtimes import RUNTIMES
 
 _VERDICTS = {
@@ -34,13 +34,12 @@ def show_check(console: Console, result: CheckResult) -> None:
         print_wrapped(console, f"The model and the agent differ.\n{result.advice}")
     console.print()
     _show_verdicts(console, result)
-    print_wrapped(console, _verdict(result), "bold green" if result.ok else "bold red", hang=2)
+    print_verdict(console, _verdict(result), ok=result.ok, hang=2)
 
 
 def _verdict(result: CheckResult) -> str:
     if not result.ok:
-        codes = dict.fromkeys(finding.code for finding in result.findings if finding.severity == "error")
-        return f"Failed ({', '.join(codes)})."
+        return f"Failed ({error_codes(result)})."
     if "unproven" in result.verdicts.values():
         return "Passed. Where it is unproven, no fault is known, but one cannot be ruled out."
     if any(finding.severity == "warning" for finding in result.findings):
@@ -51,11 +50,9 @@ def _verdict(result: CheckResult) -> str:
 def _show_verdicts(console: Console, result: CheckResult) -> None:
     rows = []
     for name, verdict in result.verdicts.items():
-        codes = []
-        for finding in result.findings:
-            if finding.severity == "error" and name in finding.runtimes and finding.code not in codes:
-                codes.append(finding.code)
-        line = plain(*_VERDICTS[verdict])
+        codes = dict.fromkeys(error.code for error in result.errors if name in error.runtimes)
+        words, style = _VERDICTS[verdict]
+        line = plain(words, style)
         if codes:
             line += plain(f": {', '.join(codes)}")
         rows.append((_runtime_label(name), line))

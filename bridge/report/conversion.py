@@ -7,7 +7,7 @@ from rich.console import Console
 from bridge.behavior import Behavior
 from bridge.convert.result import ConversionResult
 from bridge.report.scores import counted, score_text
-from bridge.report.text import print_findings, print_rows, print_wrapped
+from bridge.report.text import print_findings, print_rows, print_verdict, print_wrapped
 from bridge.runtimes import RUNTIMES
 
 _COMPARISONS = {
@@ -37,7 +37,7 @@ def show_conversion(console: Console, result: ConversionResult) -> None:
         player = "the simulated player" if result.simulated else "the game"
         score = f"{score_text(result.mean_reward, result.reward_std)} over {counted(result.episodes or 0, 'episode')}"
         print_wrapped(console, f"Played in {player}: mean reward {score}", hang=2)
-    print_wrapped(console, _verdict(result), "bold green" if result.ok else "bold red", hang=2)
+    print_verdict(console, _verdict(result), ok=result.ok, hang=2)
 
 
 def _verdict(result: ConversionResult) -> str:

@@ -17,7 +17,8 @@ def show_inspection(console: Console, result: InspectionResult) -> None:
     if result.kind == "game":
         print_wrapped(console, f"The agents in {result.details['seen_in']}", "bold", hang=2)
     else:
-        print_wrapped(console, f"{result.input} is {_KINDS.get(result.kind, f'a {result.kind}')}", "bold", hang=2)
+        kind = _KINDS.get(result.kind, f"a {result.kind}")
+        print_wrapped(console, f"{result.input} is {kind}", "bold", hang=2)
         print_rows(console, _rows(result.details))
     only_sum = result.details.get("format") == f"ML-Agents model format {contract.LEGACY_FORMAT}"
     for one in result.behaviors:

@@ -12,7 +12,8 @@ from bridge.findings import Result
 def render_json(results: Sequence[Result]) -> str:
     """`{"ok": ..., "results": [...]}`, with every field of each result."""
     rows = [{"input": result.input, "ok": result.ok, **dataclasses.asdict(result)} for result in results]
-    return json.dumps({"ok": all(result.ok for result in results), "results": _finite(rows)}, default=str)
+    ok = all(result.ok for result in results)
+    return json.dumps({"ok": ok, "results": _finite(rows)}, default=str)
 
 
 def _finite(value: Any) -> Any:

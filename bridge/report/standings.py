@@ -13,6 +13,7 @@ from bridge.findings import Finding
 from bridge.messages import listing
 from bridge.ranking import ScoredResult
 from bridge.report.scores import counted, figure, score_text, spread_text
+from bridge.report.text import SEVERITIES
 
 BELOW_MINIMUM = "below minimum"
 _NUMBER = re.compile(r"-?\d+(\.\d+)?(e[-+]?\d+)?")
@@ -33,17 +34,20 @@ class ModelRow:
     @staticmethod
     def of(result: ScoredResult) -> "ModelRow":
         """The row for a conversion or a validation."""
+        status = _status(result)
         if isinstance(result, ConversionResult):
             title = f"{result.input} [{result.policy}]" if result.policy else result.input
             run = " / ".join(filter(None, (result.run, result.policy)))
-            return ModelRow(result, _status(result), title, result.output, run, result.step)
+            return ModelRow(result, status, title=title, model=result.output, run=run, step=result.step)
         # Of a model that was only played, all that is known is its name: out/walker-5000.onnx.
         path = Path(result.input)
-        numbered = _LAST_NUMBER.fullmatch(path.stem)
-        if numbered is None:
-            return ModelRow(result, _status(result), result.input, result.input, str(path.with_suffix("")), None)
-        run = str(path.parent / f"{numbered[1]}*{numbered[3]}")
-        return ModelRow(result, _status(result), result.input, result.input, run, int(numbered[2]))
+        run = str(path.with_suffix(""))
+        step = None
+        if numbered := _LAST_NUMBER.fullmatch(path.stem):
+            before, number, after = numbered.groups()
+            run = str(path.parent / f"{before}*{after}")
+            step = int(number)
+        return ModelRow(result, status, title=result.input, model=result.input, run=run, step=step)
 
     @property
     def name(self) -> str:
@@ -116,55 +120,77 @@ class Ranking:
         return f"{winner} But it cannot be told apart from {rivals}. {advice}"
 
 
+@dataclass(frozen=True)
+class _FindingOfModel:
+    row: ModelRow
+    finding: Finding
+
+
 class Standings:
-    """`rows` holds all models in their own order. Each is in one of the `rankings`, or else `unranked`."""
+    """The results of many models, arranged for a report.
+
+    `rows` holds all models in their own order. Each is in one of the `rankings`, or else `unranked`.
+    """
 
     def __init__(self, results: Sequence[ScoredResult]) -> None:
         self.rows = [ModelRow.of(result) for result in results]
         self.unranked = [row for row in self.rows if row.result.rank is None]
-        contests = defaultdict(list)
+        rows_by_game = defaultdict(list)
         for row in self.rows:
             if row.result.rank is not None:
-                contests[row.result.played].append(row)
+                rows_by_game[row.result.played].append(row)
         self.rankings = []
-        for rows in contests.values():
-            self.rankings.append(Ranking(sorted(rows, key=lambda row: (row.result.rank, not row.result.winner))))
+        for rows in rows_by_game.values():
+            rows.sort(key=lambda row: (row.result.rank, not row.result.winner))
+            self.rankings.append(Ranking(rows))
 
     @property
     def summary(self) -> str:
         """A sentence that counts the models of each status."""
         counts = Counter(row.status for row in self.rows)
-        below = "below the minimum"
+        words = {
+            "converted": "converted",
+            "passed": "passed",
+            "planned": "planned",
+            "skipped": "skipped as unchanged (--force converts them again)",
+            BELOW_MINIMUM: "below the minimum",
+            "failed": "failed",
+        }
         if any(isinstance(row.result, ConversionResult) for row in self.rows):
-            below = "written, but below the minimum"
-        words = {"skipped": "skipped as unchanged (--force converts them again)", BELOW_MINIMUM: below}
-        order = ("converted", "passed", "planned", "skipped", BELOW_MINIMUM, "failed")
-        text = "; ".join(f"{counts[status]} {words.get(status, status)}" for status in order if counts[status])
+            words[BELOW_MINIMUM] = "written, but below the minimum"
+        text = "; ".join(f"{counts[status]} {words[status]}" for status in words if counts[status])
         if any(row.result.simulated for row in self.rows):
             text += ". Rewards are from the simulated player"
         return f"{text}."
 
     def folded_findings(self) -> list[tuple[str, Finding]]:
-        """Like findings once, each after the models that have it. Errors come last, where they are seen."""
-        alike: defaultdict[tuple[object, ...], list[tuple[ModelRow, Finding]]] = defaultdict(list)
-        for severity in ("note", "warning", "error"):
-            for row in self.rows:
-                for finding in row.result.findings:
-                    if finding.severity == severity:
-                        alike[severity, finding.code, finding.runtimes, _gist(row, finding)].append((row, finding))
-        return [(self._owners(group), group[0][1]) for group in alike.values()]
+        """One of each group of like findings, with words for the models that have it. Errors come last."""
+        groups: defaultdict[tuple[object, ...], list[_FindingOfModel]] = defaultdict(list)
+        for row in self.rows:
+            for finding in row.result.findings:
+                key = (finding.severity, finding.code, finding.runtimes, _shared_part(row, finding))
+                groups[key].append(_FindingOfModel(row, finding))
+        folded = [(self._affected_models(group), group[0].finding) for group in groups.values()]
+        return sorted(folded, key=lambda pair: SEVERITIES.index(pair[1].severity))
 
-    def _owners(self, group: Sequence[tuple[ModelRow, Finding]]) -> str:
-        if group[0][1].code == PASSED_OVER:
+    def _affected_models(self, group: Sequence[_FindingOfModel]) -> str:
+        """Words for the models of a group; none where its message names the only one, or concerns the whole batch."""
+        shown = group[0].finding
+        if shown.code == PASSED_OVER:
             return ""
-        titles = list({id(row): row.name for row, _ in group}.values())
-        names_itself = titles[0] in group[0][1].message
-        if len(titles) == 1:
-            return "" if names_itself else titles[0]
-        count = f"All {len(titles)} models" if len(titles) == len(self.rows) else f"{len(titles)} models"
-        if len({finding.message for _, finding in group}) > 1:
-            return f"{count}, for example" if names_itself else f"{count}, such as {titles[0]}"
-        return count if len(titles) == len(self.rows) else listing(titles, limit=2)
+        names_by_row = {id(one.row): one.row.name for one in group}
+        names = list(names_by_row.values())
+        message_names_model = names[0] in shown.message
+        if len(names) == 1:
+            return "" if message_names_model else names[0]
+
+        is_all = len(names) == len(self.rows)
+        count = f"All {len(names)} models" if is_all else f"{len(names)} models"
+        if all(one.finding.message == shown.message for one in group):
+            return count if is_all else listing(names, limit=2)
+        if message_names_model:
+            return f"{count}, for example"
+        return f"{count}, such as {names[0]}"
 
 
 def common_folder(paths: Sequence[str]) -> str:
@@ -185,7 +211,7 @@ def _status(result: ScoredResult) -> str:
     return "converted" if result.behavior else "planned"
 
 
-def _gist(row: ModelRow, finding: Finding) -> object:
+def _shared_part(row: ModelRow, finding: Finding) -> object:
     """A message without what is particular to its model. An error keeps its figures, since its fix needs them."""
     if finding.code == PASSED_OVER:
         return finding.message

@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from rich.console import Console
 from rich.text import Text
 
-from bridge.findings import Finding
+from bridge.findings import Finding, Result
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
+# In the order in which they are printed: what comes last is seen first.
+SEVERITIES = ("note", "warning", "error")
 STYLES = {"error": "bold red", "warning": "yellow", "note": "cyan"}
 _WIDEST = 120
 _MAX_LIKE_NOTES = 3
@@ -46,14 +48,14 @@ def print_wrapped(console: Console, text: str | Text, style: str = "", *, indent
         text = plain(text, style)
     for number, line in enumerate(text.split("\n", allow_blank=True)):
         own_indent = len(line.plain) - len(line.plain.lstrip(" "))
-        if number and _LINE_TO_COPY.match(line.plain):
+        if number == 0:
+            _print_line(console, line, indent=indent, further_indent=indent + hang)
+        elif _LINE_TO_COPY.match(line.plain):
             console.print(line, soft_wrap=True)
-        elif number and own_indent:
-            _print_line(console, line, 0, own_indent + 2)
-        elif number:
-            _print_line(console, line, indent + hang, indent + hang)
+        elif own_indent:
+            _print_line(console, line, indent=0, further_indent=own_indent + 2)
         else:
-            _print_line(console, line, indent, indent + hang)
+            _print_line(console, line, indent=indent + hang, further_indent=indent + hang)
 
 
 def line_width(console: Console) -> int:
@@ -63,15 +65,17 @@ def line_width(console: Console) -> int:
     return sys.maxsize
 
 
-def _print_line(console: Console, line: Text, indent: int, further_indent: int) -> None:
+def _print_line(console: Console, line: Text, *, indent: int, further_indent: int) -> None:
+    """Print one line of text, on several if it is too long. textwrap would lose its styles."""
     width = line_width(console)
     start = end = 0
     for word in _WORD.finditer(line.plain):
         # A word that no line can hold, such as a long path, stays where it is.
-        helps = end > start and further_indent + len(word.group()) <= width
-        if helps and indent + word.end() - start > width:
+        breaking_helps = end > start and further_indent + len(word.group()) <= width
+        if breaking_helps and indent + word.end() - start > width:
             console.print(Text(" " * indent) + line[start:end], soft_wrap=True)
-            start, indent = word.start(), further_indent
+            start = word.start()
+            indent = further_indent
         end = word.end()
     console.print(Text(" " * indent) + line[start:end], soft_wrap=True)
 
@@ -85,14 +89,23 @@ def print_rows(console: Console, rows: Sequence[tuple[str, str | Text]], *, inde
         print_wrapped(console, plain(printable(label).ljust(width)) + value, indent=indent, hang=width)
 
 
+def error_codes(result: Result) -> str:
+    """The codes of a result's errors, each once, for its verdict."""
+    return ", ".join(dict.fromkeys(error.code for error in result.errors))
+
+
+def print_verdict(console: Console, text: str, *, ok: bool, hang: int = 0) -> None:
+    """Print a command's last line, in green or red."""
+    print_wrapped(console, text, "bold green" if ok else "bold red", hang=hang)
+
+
 def print_findings(console: Console, findings: Iterable[Finding], *, about: str = "") -> None:
     """Print findings, with errors last, where they are seen. Those of one kind share a paragraph.
 
     `about` names the models that they concern, where that is not plain.
     """
     groups: dict[tuple[str, str, tuple[str, ...]], list[str]] = {}
-    order = ("note", "warning", "error")
-    for finding in sorted(findings, key=lambda finding: order.index(finding.severity)):
+    for finding in sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity)):
         groups.setdefault((finding.severity, finding.code, finding.runtimes), []).append(finding.message)
     for (severity, code, runtimes), messages in groups.items():
         lines, ending = _without_repetition(messages)

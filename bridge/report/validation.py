@@ -7,13 +7,15 @@ from typing import TYPE_CHECKING
 
 from bridge.messages import listing
 from bridge.report.scores import counted, figure, range_text, spread_text
-from bridge.report.text import print_findings, print_rows, print_wrapped
+from bridge.report.text import error_codes, print_findings, print_rows, print_verdict, print_wrapped
 
 if TYPE_CHECKING:
     from rich.console import Console
 
     from bridge.checks.observations import SensorComparison
     from bridge.validate.result import BehaviorScore, EngineDifference, ReplayResult, ValidationResult
+
+_MAX_LISTED = 12
 
 
 def show_validation(console: "Console", result: "ValidationResult") -> None:
@@ -28,34 +30,40 @@ def show_validation(console: "Console", result: "ValidationResult") -> None:
             print_rows(console, [*rows, *comparison_rows(result, behavior)])
     compared = (row for row in result.engine_differences if row.compared)
     for model, differences in itertools.groupby(compared, lambda row: row.model):
-        of = f" for {model}" if model != result.input else ""
-        print_wrapped(console, f"Largest difference from onnxruntime{of} (tolerance {result.tolerance:g})", "bold")
+        heading = f"Largest difference from onnxruntime{_for_model(model, result)} (tolerance {result.tolerance:g})"
+        print_wrapped(console, heading, "bold")
         print_rows(console, [(row.output, difference_text(row)) for row in differences])
     print_findings(console, result.findings)
     if result.steps:
         print_wrapped(console, scope(result), "dim")
     if result.output:
         print_wrapped(console, f"Report: {result.output}")
-    print_wrapped(console, verdict(result), "bold green" if result.ok else "bold red")
+    print_verdict(console, verdict(result), ok=result.ok)
 
 
 def player_name(result: "ValidationResult") -> str:
+    """Where the model was played, to follow "in"."""
+    if result.mode == "demo" and result.simulated:
+        return f"the simulated player's recording {result.build}"
     if result.mode == "demo":
-        return (
-            f"the simulated player's recording {result.build}" if result.simulated else f"the recording {result.build}"
-        )
+        return f"the recording {result.build}"
     if result.simulated:
         return "the simulated player"
     name = "the Unity Editor" if result.build == "editor" else result.build
-    return f"{name} (ML-Agents {result.package_version})" if result.package_version else name
+    if result.package_version:
+        name += f" (ML-Agents {result.package_version})"
+    return name
 
 
 def conditions(result: "ValidationResult") -> str:
-    actions = "deterministic actions" if result.deterministic else "sampled actions"
+    """The settings that the scores depend on."""
     if result.mode == "demo":
         return f"replayed with a tolerance of {result.tolerance:g}" if result.tolerance else "not replayed"
-    parameters = [f"{name}={value:g}" for name, value in result.environment_parameters.items()]
-    return ", ".join([f"seed {result.seed}", f"time scale {result.time_scale:g}", actions, *parameters])
+    parts = [f"seed {result.seed}", f"time scale {result.time_scale:g}"]
+    parts.append("deterministic actions" if result.deterministic else "sampled actions")
+    for name, value in result.environment_parameters.items():
+        parts.append(f"{name}={value:g}")
+    return ", ".join(parts)
 
 
 def scope(result: "ValidationResult") -> str:
@@ -68,18 +76,19 @@ def scope(result: "ValidationResult") -> str:
         return "The player and its engine are simulated: the model ran in onnxruntime, not in Unity's engine."
     if result.engine:
         return f"The model ran in the player's own engine, {result.engine}, with onnxruntime beside it."
-    ran = "The model ran in onnxruntime, not in Unity's engine"
-    return f"{ran}, and the player is simulated." if result.simulated else f"{ran}; --shipped tests that too."
+    if result.simulated:
+        return "The model ran in onnxruntime, not in Unity's engine, and the player is simulated."
+    return "The model ran in onnxruntime, not in Unity's engine; --shipped tests that too."
 
 
 def verdict(result: "ValidationResult") -> str:
-    word = "Passed" if result.ok else "Failed"
-    minimum = "no minimum was set" if result.min_mean_reward is None else f"the minimum is {result.min_mean_reward:g}"
-    errors = dict.fromkeys(finding.code for finding in result.findings if finding.severity == "error")
-    if errors:
-        word += f" ({', '.join(errors)})"
+    """Whether it passed, with the mean reward and the minimum."""
+    word = "Passed" if result.ok else f"Failed ({error_codes(result)})"
     if result.mean_reward is None:
         return f"{word}: no episode was finished."
+    minimum = "no minimum was set"
+    if result.min_mean_reward is not None:
+        minimum = f"the minimum is {result.min_mean_reward:g}"
     return f"{word}: mean reward {', '.join(_means(result))}; {minimum}."
 
 
@@ -90,12 +99,17 @@ def _means(result: "ValidationResult") -> Iterator[str]:
         if behavior.rewards:
             rewards.setdefault(behavior.model, []).extend(behavior.rewards)
     for model, values in rewards.items():
-        of = f" for {model}" if model != result.input else ""
         mean = figure(statistics.fmean(values), statistics.pstdev(values))
-        yield f"{mean} over {counted(len(values), 'episode')}{of}"
+        yield f"{mean} over {counted(len(values), 'episode')}{_for_model(model, result)}"
+
+
+def _for_model(model: str, result: "ValidationResult") -> str:
+    """A model needs naming only where several played together."""
+    return "" if model == result.input else f" for {model}"
 
 
 def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
+    """Labels and values for a behavior's episodes, rewards and lengths."""
     rewards, lengths = behavior.rewards, behavior.lengths
     if not rewards:
         return
@@ -105,8 +119,10 @@ def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
     if spread:
         details = f"standard deviation {spread}, {range_text(min(rewards), max(rewards))}"
         yield "mean reward", f"{figure(mean, behavior.reward_std or 0)} ({details})"
+    elif len(rewards) > 1:
+        yield "mean reward", f"{figure(mean)} (the same in every episode)"
     else:
-        yield "mean reward", f"{figure(mean)} (the same in every episode)" if len(rewards) > 1 else figure(mean)
+        yield "mean reward", figure(mean)
     if behavior.mean_group_reward:
         yield "of which group", figure(behavior.mean_group_reward)
     if behavior.random_mean_reward is not None:
@@ -118,6 +134,7 @@ def score_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
 
 
 def action_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
+    """Labels and values for the range of each continuous action, and for the choices on each branch."""
     for index, action in enumerate(behavior.continuous_actions):
         text = range_text(action.min, action.max, digits=3)
         if not text.startswith("always"):
@@ -127,7 +144,7 @@ def action_rows(behavior: "BehaviorScore") -> Iterator[tuple[str, str]]:
         taken = [choice for choice, count in enumerate(counts) if count]
         if not taken:
             continue
-        if len(taken) > 12:
+        if len(taken) > _MAX_LISTED:
             yield f"branch {index}", f"{len(taken)} of its {len(counts)} actions were taken"
         else:
             yield f"branch {index}", ", ".join(f"{counts[choice] / sum(counts):.0%} chose {choice}" for choice in taken)
@@ -145,9 +162,10 @@ def comparison_rows(result: "ValidationResult", behavior: "BehaviorScore") -> It
 
 
 def sensor_text(sensor: "SensorComparison") -> str:
+    """How one sensor's values in the game compare with training's."""
     known = f"training's {sensor.source or 'bounds'}"
     if sensor.off:
-        return f"unlike {known} at {listing(map(str, sensor.off), 12)}"
+        return f"unlike {known} at {listing(map(str, sensor.off), _MAX_LISTED)}"
     return f"nothing stands out against {known}, over {sensor.steps} decisions"
 
 

@@ -5,6 +5,9 @@ import itertools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
+from bridge.arrays import Array
 from bridge.files import write_atomically
 from bridge.report import validation
 from bridge.report.html import BLUE, GRAY, RED, SERIES_COLORS, inline_plot, render_page
@@ -31,12 +34,15 @@ def write_validation_report(path: Path, result: "ValidationResult") -> None:
         note += " A dotted one is that of random actions."
     if result.min_mean_reward is not None:
         note += " The dashed red one is the minimum."
+    reward_plot = None
+    if scored:
+        reward_plot = inline_plot(functools.partial(_draw_rewards, scored, result.min_mean_reward))
     page = render_page(
         "validation.html",
         result=result,
         behaviors=behaviors,
         words=validation,
-        reward_plot=inline_plot(functools.partial(_draw_rewards, scored, result.min_mean_reward)) if scored else None,
+        reward_plot=reward_plot,
         reward_note=note,
         reward_legend=legend,
     )
@@ -68,11 +74,12 @@ def _action_plots(behavior: "BehaviorScore") -> list[str]:
 
 
 def _draw_continuous(action: "ContinuousAction", axes: "Axes") -> None:
-    bins, (start, end) = len(action.counts), action.span
-    axes.stairs(action.counts, [start + (end - start) * i / bins for i in range(bins + 1)], fill=True, color=BLUE)
+    start, end = action.span
+    axes.stairs(action.counts, np.linspace(start, end, len(action.counts) + 1), fill=True, color=BLUE)
     for bound in action.bounds:
         axes.axvline(bound, color=RED, linestyle="--", linewidth=1.2)
-    low, high = min(action.min, action.bounds[0]), max(action.max, action.bounds[1])
+    low = min(action.min, action.bounds[0])
+    high = max(action.max, action.bounds[1])
     axes.set_xlim(low - (high - low) / 16, high + (high - low) / 16)
 
 
@@ -92,8 +99,6 @@ def _sensor_plots(behavior: "BehaviorScore") -> list[tuple["SensorComparison", s
 
 def _draw_sensor(sensor: "SensorComparison", axes: "Axes") -> None:
     """Training's range beside the game's, for each value. Of a long sensor, the values that are off are shown first."""
-    import numpy as np
-
     by_interest = dict.fromkeys([*sensor.off, *range(len(sensor.game_median))])
     shown = sorted(list(by_interest)[:MAX_PLOTTED_VALUES])
     places = np.arange(len(shown))
@@ -110,11 +115,7 @@ def _draw_sensor(sensor: "SensorComparison", axes: "Axes") -> None:
         if chosen.any():
             reach = np.abs([median - low, high - median])[:, chosen]
             axes.errorbar(places[chosen] + 0.15, median[chosen], reach, fmt="o", markersize=3, color=color, label=label)
-    # The values of one sensor may differ in size by orders of magnitude, and so may the two sides of a fault.
-    sizes = np.abs([mean, std, low, high])
-    sizes = sizes[sizes > 0]
-    if sizes.size and sizes.max() > 30 * np.quantile(sizes, 0.25):
-        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(max(np.quantile(sizes, 0.25), sizes.max() / 1e4))))
+    _choose_scale(axes, np.abs([mean, std, low, high]))
     every = 1 + len(shown) // 15
     axes.set_xticks(places[::every], [str(index) for index in shown[::every]])
     axes.set_xlabel("index")
@@ -127,3 +128,14 @@ def _draw_sensor(sensor: "SensorComparison", axes: "Axes") -> None:
         handletextpad=0.2,
         columnspacing=0.8,
     )
+
+
+def _choose_scale(axes: "Axes", sizes: Array) -> None:
+    """Use a logarithmic axis where a sensor's values, or the two sides of a fault, differ by orders of magnitude."""
+    sizes = sizes[sizes > 0]
+    if not sizes.size:
+        return
+    small = np.quantile(sizes, 0.25)
+    if sizes.max() > 30 * small:
+        linear_up_to = max(small, sizes.max() / 1e4)
+        axes.set_yscale("symlog", linthresh=10 ** np.floor(np.log10(linear_up_to)))

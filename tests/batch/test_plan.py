@@ -1,5 +1,4 @@
 import shutil
-from pathlib import Path
 
 import pytest
 
@@ -8,6 +7,7 @@ from bridge.batch import make_plan
 from bridge.errors import InputError
 from tests.paths import CASES
 from tests.sweeps import PPO, rllib_variant
+from tests.unreadable import deny_listing
 
 MULTIAGENT = CASES / "rllib_new261_ppo_multiagent/checkpoint_000000"
 
@@ -128,14 +128,9 @@ def test_a_linked_run_is_found_once_and_a_loop_ends(given, tmp_path):
 
 @pytest.mark.parametrize("given", ["runs", "runs/*/*.zip"])
 def test_an_unreadable_folder_is_named_and_stops_nothing(given, tmp_path, monkeypatch):
-    def iterdir(folder, original=Path.iterdir):
-        if folder.name in ("private", "lost+found"):
-            raise PermissionError(13, "Permission denied")
-        return original(folder)
-
     for name in ("private", "lost+found"):
         (tmp_path / "runs" / name).mkdir()
-    monkeypatch.setattr(Path, "iterdir", iterdir)
+    deny_listing(monkeypatch, "private", "lost+found")
     ((severity, message),) = passed_over(given)
     assert (len(outputs(given)), severity) == (3, "warning")
     assert "private was passed over" in message and "Permission denied" in message

@@ -48,8 +48,10 @@ def test_a_conversion_says_what_to_set_in_unity():
 def test_bad_input_exits_with_2_and_leaves_the_output_alone(tmp_path, name, content, message):
     shutil.copy(PPO, "m.zip")
     (tmp_path / "Agent.onnx").write_text("the last good model")
-    if content is not None:
-        (tmp_path / name).mkdir() if content == "folder" else (tmp_path / name).write_bytes(content)
+    if content == "folder":
+        (tmp_path / name).mkdir()
+    elif content is not None:
+        (tmp_path / name).write_bytes(content)
     done = invoke("convert", name, "-o", "Agent.onnx")
     assert (done.exit_code, done.stdout) == (2, "")
     assert message in done.stderr
