@@ -11,14 +11,19 @@ BLANK = "..."
 
 def yaml_lines(keys: dict[str, str]) -> list[str]:
     """Dotted keys and their values as nested YAML."""
+    inner_keys: dict[str, dict[str, str]] = {}
+    for key, value in keys.items():
+        outer, dot, inner = key.partition(".")
+        inner_keys.setdefault(outer, {})
+        if dot:
+            inner_keys[outer][inner] = value
     lines = []
-    for group in dict.fromkeys(key.partition(".")[0] for key in keys):
-        inner = {key.partition(".")[2]: value for key, value in keys.items() if key.startswith(f"{group}.")}
-        if inner:
-            lines.append(f"{group}:")
-            lines.extend(f"  {line}" for line in yaml_lines(inner))
+    for outer, inner_values in inner_keys.items():
+        if inner_values:
+            lines.append(f"{outer}:")
+            lines.extend(f"  {line}" for line in yaml_lines(inner_values))
         else:
-            lines.append(f"{group}: {keys[group]}")
+            lines.append(f"{outer}: {keys[outer]}")
     return lines
 
 
@@ -30,7 +35,7 @@ def flow_yaml(value: Any) -> str:
         return "[" + ", ".join(map(flow_yaml, value)) + "]"
     if isinstance(value, float):
         return f"{value:.7g}"
-    if isinstance(value, str) and (value == BLANK or re.fullmatch(r"(?!null$)[A-Za-z_][\w./-]*", value)):
+    if isinstance(value, str) and (value == BLANK or re.fullmatch(r"(?!(null|Null|NULL)$)[A-Za-z_][\w./-]*", value)):
         return value
     return json.dumps(value)
 

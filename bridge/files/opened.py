@@ -37,13 +37,14 @@ def watch_user_code(seen: Dependencies) -> Iterator[None]:
     """Record in `seen` what any code but ours reads, lists or looks for in the block, outside installed packages."""
     _add_audit_hook()
     watcher = _CodeWatcher(seen)
-    tracers = sys.gettrace(), threading.gettrace()
+    earlier_tracer = sys.gettrace()
+    earlier_thread_tracer = threading.gettrace()
     _watchers.append(watcher)
     try:
         yield
     finally:
-        sys.settrace(tracers[0])
-        threading.settrace(tracers[1])
+        sys.settrace(earlier_tracer)
+        threading.settrace(earlier_thread_tracer)
         _watchers.remove(watcher)
 
 
@@ -54,6 +55,7 @@ class _CodeWatcher:
         self._busy = threading.local()
 
     def on_event(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
+        """Gets each of the audit events in `_EVENTS`, with the frame that caused it."""
         if getattr(self._busy, "now", False):
             return
         with self._recording():
@@ -71,8 +73,9 @@ class _CodeWatcher:
             elif event in _LISTING_EVENTS:
                 if _caller(frame) == "user":
                     self._note_listing(arguments[0] or ".")
-            elif _caller(frame) != "ours" and not isinstance(arguments[0], int):
-                self._note_open(arguments[0], flags=arguments[2] if event == "open" else os.O_RDONLY)
+            elif _caller(frame) != "ours" and not isinstance(arguments[0], int):  # A number is a file already open.
+                flags = arguments[2] if event == "open" else os.O_RDONLY
+                self._note_open(arguments[0], flags=flags)
 
     def on_call(self, frame: FrameType, event: str, argument: object) -> None:
         """Gets every call of a Python function, so it must be quick to pass over most."""

@@ -15,8 +15,9 @@ _LINK_TARGET = "//"
 
 @dataclass
 class Dependencies:
-    """`files` maps each file read to its digest. `searches` holds each folder and pattern, with what was found.
+    """What one conversion depended on.
 
+    `files` maps each file read to its digest. `searches` holds each folder and pattern, with what was found.
     They are not `complete` if the conversion also used something that cannot be checked, such as another program.
     """
 

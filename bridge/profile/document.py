@@ -13,6 +13,8 @@ MAX_BYTES = 4 << 20
 MAX_DEPTH = 32
 MAX_VALUES = 200_000
 
+# The escapes that a program writes into a quoted path. A path that has only these was not typed by hand.
+_MEANT_ESCAPE = re.compile(r'\\(\\|"|/|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})')
 _SCALARS = (
     (re.compile(r"[-+]?\d{1,3}(_?\d){0,17}"), int),
     (re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE), float),
@@ -32,7 +34,12 @@ class PlainScalar(str):
 def typed(value: Any) -> Any:
     """Turn the unquoted numbers and truth values in `value` from text into what they are."""
     if isinstance(value, dict):
-        return {str(key) if isinstance(key, PlainScalar) else key: typed(item) for key, item in value.items()}
+        items = {}
+        for key, item in value.items():
+            if isinstance(key, PlainScalar):
+                key = str(key)
+            items[key] = typed(item)
+        return items
     if isinstance(value, list):
         return [typed(item) for item in value]
     if isinstance(value, PlainScalar):
@@ -58,17 +65,23 @@ def read_document(path: Path) -> Any:
 def _without_web_marks(text: str) -> str:
     """Remove what copying from a web page adds: code fences, and no-break spaces as layout. Lines keep their place."""
     text = re.sub(r"(?m)^```\w* *$", "", text)
+    if "\xa0" not in text:
+        return text
+    # Indentation, what follows a colon or comma, and what comes before a comment or the line's end.
     layout = r"(?m)^[- \xa0]+|[:,][ \xa0]+|(?<![ \xa0])[ \xa0]+(?=#|$)"
-    return re.sub(layout, lambda spaces: spaces[0].replace("\xa0", " "), text) if "\xa0" in text else text
+    return re.sub(layout, lambda spaces: spaces[0].replace("\xa0", " "), text)
 
 
 def _keep_backslashes(match: re.Match[str]) -> str:
     """A Windows path in double quotes is meant as typed, not as a newline and a tab."""
-    escaped = "\\" not in re.sub(r'\\(\\|"|/|x[0-9A-Fa-f]{2}|u[0-9A-Fa-f]{4}|U[0-9A-Fa-f]{8})', "", match[0])
-    return match[0] if escaped else match[0].replace("\\", "\\\\")
+    quoted = match[0]
+    if "\\" not in _MEANT_ESCAPE.sub("", quoted):
+        return quoted
+    return quoted.replace("\\", "\\\\")
 
 
 def _limit_events(text: str, path: Path) -> None:
+    """Refuse a vast or deep document before the slow, recursive composer sees it."""
     depth = 0
     for count, event in enumerate(yaml.parse(text, getattr(yaml, "CBaseLoader", yaml.BaseLoader))):
         if isinstance(event, yaml.CollectionStartEvent):
@@ -95,9 +108,11 @@ def _syntax_error(error: yaml.YAMLError, text: str, path: Path) -> InputError:
         return _too_large(path)
     lines = text.split("\n")
     line = lines[min(mark.line, len(lines) - 1)]
-    problem, fix = getattr(error, "problem", ""), "Check the indentation, colons, brackets and quotes up to that line."
+    problem = getattr(error, "problem", "")
+    fix = "Check the indentation, colons, brackets and quotes up to that line."
     if "\t" in line:
-        problem, fix = "there is a tab", "YAML takes only spaces: replace the tab with spaces."
+        problem = "there is a tab"
+        fix = "YAML takes only spaces: replace the tab with spaces."
     elif re.search(r"[:-] +[*{%@]", line):
         fix = "Put a value that starts with *, {, % or @ in quotes."
     return InputError(f"{path}, line {mark.line + 1}: {problem}. {fix}", code="bad-profile")
@@ -130,9 +145,11 @@ class _ValueBuilder:
             return [self.build(item, depth + 1) for item in node.value]
         if isinstance(node, yaml.MappingNode):
             return self.mapping(node, depth)
-        if getattr(node, "style", None):
+        if getattr(node, "style", None):  # It is quoted, or a block of text.
             return node.value
-        return None if node.value in ("", "~", "null", "Null", "NULL") else _plain(node)
+        if node.value in ("", "~", "null", "Null", "NULL"):
+            return None
+        return _plain(node)
 
     def mapping(self, node: yaml.MappingNode, depth: int) -> dict[PlainScalar, Any]:
         own: dict[PlainScalar, Any] = {}
@@ -142,7 +159,8 @@ class _ValueBuilder:
                 raise self.error(key, "a key must be a word. Put a value that starts with { in quotes")
             value = self.build(item, depth + 1)
             if key.value == "<<":
-                for other in value if isinstance(value, list) else [value]:
+                others = value if isinstance(value, list) else [value]
+                for other in others:
                     if not isinstance(other, dict):
                         raise self.error(key, "<< merges only keys and values. Point it at a mapping")
                     merged = other | merged

@@ -3,6 +3,7 @@
 It lies here because a profile's `source` is made from it. The code for a row is `bridge.sources.NAME`.
 """
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -161,17 +162,19 @@ def join_keys(frameworks: tuple[Framework, ...]) -> type[Section]:
     sections: list[type[Section]] = []
     for framework in frameworks:
         sections += [section for section in framework.keys if section not in sections]
-    seen: dict[str, FieldInfo] = {}
-    shared: dict[str, Any] = {}
+    keys_by_name: defaultdict[str, list[FieldInfo]] = defaultdict(list)
     for section in sections:
         for name, key in section.model_fields.items():
-            first = seen.setdefault(name, key)
-            if (first.annotation, first.default) != (key.annotation, key.default):
-                raise TypeError(f"{section.__name__}.{name} differs in type or default from another framework's.")
-            earlier = shared[name][1] if name in shared else first
-            if str(key.description) not in str(earlier.description):
-                description = f"{earlier.description} {key.description}"
-                shared[name] = (first.rebuild_annotation(), Field(first.default, description=description))
+            keys_by_name[name].append(key)
+
+    shared: dict[str, Any] = {}
+    for name, keys in keys_by_name.items():
+        first = keys[0]
+        if any((key.annotation, key.default) != (first.annotation, first.default) for key in keys):
+            raise TypeError(f"The key {name} differs in type or default from another framework's.")
+        descriptions = dict.fromkeys(str(key.description) for key in keys)
+        if len(descriptions) > 1:
+            shared[name] = (first.rebuild_annotation(), Field(first.default, description=" ".join(descriptions)))
     return create_model("FrameworkKeys", __base__=tuple(reversed(sections)), **shared)
 
 

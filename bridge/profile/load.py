@@ -10,11 +10,12 @@ from pydantic import ValidationError
 
 from bridge.errors import InputError
 from bridge.messages import BLANK, listing
-from bridge.profile.document import read_document
+from bridge.profile.document import PlainScalar, read_document
 from bridge.profile.model import Profile
 from bridge.profile.section import Section
 
 _MAX_DEPTH = 10  # Values from Python may hold themselves.
+_MAX_PROBLEMS = 10
 _BATCH_KEYS = ("defaults", "models")
 
 
@@ -62,32 +63,27 @@ def read_entries(path: Path) -> list[Any]:
 
 def make_profile(values: Any, base: Path = Path(), label: str = "The profile") -> Profile:
     """A profile from plain values, with paths taken from `base`."""
-    if blanks := list(_blank_keys(values)):
+    blanks = list(_blank_keys(values))
+    if blanks:
         message = f"{label}: {blanks[0]} is still blank ({BLANK}). Fill it in"
-        further = f", and {listing(blanks[1:])} too" if blanks[1:] else ""
-        raise InputError(f"{message}{further}.", code="bad-profile")
+        if len(blanks) > 1:
+            message += f", and {listing(blanks[1:])} too"
+        raise InputError(f"{message}.", code="bad-profile")
     try:
         return Profile.model_validate(values, context={"base": base})
     except ValidationError as error:
-        problems: dict[str, str] = {}
-        unknown_keys = [one for one in error.errors() if one["type"] == "extra_forbidden"]
-        others = [one for one in error.errors() if one["type"] != "extra_forbidden"]
-        for one in (*unknown_keys, *others):
-            if one["type"] == "missing" and unknown_keys:  # A misspelled key also shows as a missing one.
-                continue
-            if one["type"] == "too_short" and one["input"]:  # A list with one bad item also shows as too short.
-                continue
-            key, message = _explain(one, values, label)
-            problems.setdefault(key, message)
-        raise InputError("\n".join(list(problems.values())[:10]), code="bad-profile") from error
+        raise InputError("\n".join(_problems(error, values, label)[:_MAX_PROBLEMS]), code="bad-profile") from error
 
 
 def merge(base: Any, changes: Any) -> Any:
     """Lay `changes` over `base`. Mappings are merged key by key, and anything else is replaced."""
     if not (isinstance(base, Mapping) and isinstance(changes, Mapping)):
         return changes
-    kept = {key: value for key, value in base.items() if key not in changes}
-    return kept | {key: merge(base.get(key), value) for key, value in changes.items()}
+    # A changed key is taken from `changes`, since it knows the line that an error should name.
+    merged = {key: value for key, value in base.items() if key not in changes}
+    for key, value in changes.items():
+        merged[key] = merge(base.get(key), value)
+    return merged
 
 
 def _blank_keys(value: Any, key: str = "", depth: int = 0) -> Iterator[str]:
@@ -107,7 +103,23 @@ def _long_form(entry: Any) -> Any:
     if not isinstance(entry, dict):
         return {"source": {"checkpoint": entry}}
     source = {key: value for key, value in entry.items() if key in ("checkpoint", "policy")}
-    return merge({"source": source}, {key: value for key, value in entry.items() if key not in source})
+    others = {key: value for key, value in entry.items() if key not in source}
+    return merge({"source": source}, others)
+
+
+def _problems(error: ValidationError, values: Any, label: str) -> list[str]:
+    """One message for each key that is wrong, with unknown keys first."""
+    unknown_keys = [one for one in error.errors() if one["type"] == "extra_forbidden"]
+    others = [one for one in error.errors() if one["type"] != "extra_forbidden"]
+    messages: dict[str, str] = {}
+    for one in unknown_keys + others:
+        if one["type"] == "missing" and unknown_keys:  # A misspelled key also shows as a missing one.
+            continue
+        if one["type"] == "too_short" and one["input"]:  # A list with one bad item also shows as too short.
+            continue
+        key, message = _explain(one, values, label)
+        messages.setdefault(key, message)
+    return list(messages.values())
 
 
 def _explain(error: Mapping[str, Any], values: Any, label: str) -> tuple[str, str]:
@@ -122,7 +134,7 @@ def _explain(error: Mapping[str, Any], values: Any, label: str) -> tuple[str, st
             values = values[part]
         elif isinstance(values, Mapping) and (part in values or error["type"] == "missing"):
             key += f".{part}"
-            line = next((getattr(name, "line", line) for name in values if name == part), line)
+            line = _line_of(part, values) or line
             values = values.get(part)
             siblings = _keys(section) if section else {}
             section = siblings.get(part)
@@ -137,6 +149,14 @@ def _explain(error: Mapping[str, Any], values: Any, label: str) -> tuple[str, st
     wanted = wanted.removeprefix("Value error, ").replace("Input should", "should").replace("tuple", "list")
     found = "empty" if values is None else str(values)[:80]
     return key, f"{where}: {key} {wanted}, but is {found}. Correct it."
+
+
+def _line_of(key: object, values: Mapping[Any, Any]) -> int:
+    """The line of a key in its YAML file; 0 for a key that is missing, or that came from Python."""
+    for name in values:
+        if name == key and isinstance(name, PlainScalar):
+            return name.line
+    return 0
 
 
 def _fix_for_unknown(name: str, siblings: Sequence[str]) -> str:

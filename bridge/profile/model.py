@@ -18,7 +18,7 @@ from pydantic import (
 from bridge.behavior import Behavior
 from bridge.profile.frameworks import FRAMEWORKS, Framework, FrameworkKeys
 from bridge.profile.network import ActionKeys, Normalizers
-from bridge.profile.section import FilePath, Numbers, Section, Sizes, base_of, resolve_path, spelling
+from bridge.profile.section import FilePath, Numbers, Section, Sizes, Text, base_of, resolve_path, spelling
 from bridge.profile.validation import Validation
 from bridge.profile.wrappers import Wrappers
 
@@ -29,7 +29,10 @@ SIMULATED = "simulated"
 
 def _framework_name(value: Any) -> Any:
     value = spelling(value)
-    return next((framework.name for framework in FRAMEWORKS if value in framework.aliases), value)
+    for framework in FRAMEWORKS:
+        if value in framework.aliases:
+            return framework.name
+    return value
 
 
 def _path_if_there(value: str, info: ValidationInfo) -> str:
@@ -38,10 +41,6 @@ def _path_if_there(value: str, info: ValidationInfo) -> str:
     is_path = any(mark in value for mark in "/\\") or value.startswith((".", "~"))
     is_project = (path / "ProjectSettings").is_dir() or (path / "Packages").is_dir()
     return str(path) if is_path or is_project else value
-
-
-def _text(value: Any) -> Any:
-    return str(value) if hasattr(value, "__fspath__") else value
 
 
 if TYPE_CHECKING:
@@ -130,7 +129,7 @@ class Profile(Section):
     behavior_name: str | None = Field(None, description="Which behavior, where there are several.")
     deterministic: bool = Field(False, description="Put the greedy action on both outputs.")
     recording: FilePath | None = Field(None, description="An .npz of one episode, which the model must reproduce.")
-    target: Annotated[str, BeforeValidator(_text), AfterValidator(_path_if_there)] | None = Field(
+    target: Annotated[Text, AfterValidator(_path_if_there)] | None = Field(
         None, description="A runtime, an ML-Agents package version or a Unity project's folder. Default: all runtimes."
     )
     output: FilePath | None = Field(None, description="The model to write. May hold {run}, {policy}, {step}, {name}.")

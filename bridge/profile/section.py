@@ -43,6 +43,7 @@ class Section(BaseModel):
 
 
 def _takes_values(annotation: Any) -> bool:
+    """Whether a key of this type takes a number or a truth value anywhere. `Literal[True]` does."""
     if annotation in (Any, bool, int, float) or isinstance(annotation, int):
         return True
     return any(map(_takes_values, typing.get_args(annotation)))
@@ -52,8 +53,11 @@ def resolve_path(value: str | Path, base: Path) -> Path:
     """Find a path, as typed on any system, from the folder `base`."""
     text = os.path.expanduser(str(value).replace("\\", "/"))  # noqa: PTH111 (Path's raises for an unknown user)
     # macOS and Windows spell an accent in different ways, which Linux takes for different names.
-    spellings = [base / value, *(base / unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]
-    path = next((path for path in spellings if os.path.exists(path)), base / text)  # noqa: PTH110 (never raises)
+    path = base / text
+    for spelled in (value, unicodedata.normalize("NFC", text), unicodedata.normalize("NFD", text)):
+        if os.path.exists(base / spelled):  # noqa: PTH110 (never raises)
+            path = base / spelled
+            break
     if ".." not in path.parts or "\0" in text:
         return path
     short = os.path.normpath(path)  # `configs/../out` reads better as `out`, unless a link makes them differ.
@@ -73,6 +77,7 @@ def _path(value: Any, info: ValidationInfo) -> Any:
 
 
 def _code(value: str, info: ValidationInfo) -> str:
+    """Resolve the file of `file.py:name`. `module:name` becomes that too, if the module lies beside the profile."""
     where, _, name = value.rpartition(":")
     if not where or not re.fullmatch(r"[^\W\d][\w.]*", name):
         raise ValueError("must be file.py:name or module:name")
@@ -96,10 +101,15 @@ def is_none(value: Any) -> bool:
 
 def one_or_more(item: Any) -> BeforeValidator:
     """Let the only item of a list stand without brackets."""
-    return BeforeValidator(
-        lambda value: value if isinstance(value, list | tuple | dict) else [value],
-        json_schema_input_type=item | list[item],
-    )
+    return BeforeValidator(_as_list, json_schema_input_type=item | list[item])
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list | tuple | dict) else [value]
+
+
+def _path_as_text(value: Any) -> Any:
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def flat_list(value: Any) -> Any:
@@ -114,6 +124,7 @@ def _from_numpy(value: Any) -> Any:
     return value.tolist() if hasattr(value, "tolist") else value
 
 
+Text = Annotated[str, BeforeValidator(_path_as_text)]
 FilePath = Annotated[Path, BeforeValidator(_path)]
 Code = Annotated[str, AfterValidator(_code)]
 Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]

@@ -13,10 +13,13 @@ _OPTIONS = {"stride": ("conv",), "padding": ("conv",), "epsilon": ("layer_norm",
 
 def _shapes(value: Any) -> Any:
     """One shape may stand without a list around it."""
-    return [value] if isinstance(value, list | tuple) and value and isinstance(value[0], int | str) else value
+    if isinstance(value, list | tuple) and value and isinstance(value[0], int | str):
+        return [value]
+    return value
 
 
 def _layer(value: Any) -> Any:
+    """An activation's name may stand alone."""
     return {"activation": value} if isinstance(value, str) else value
 
 

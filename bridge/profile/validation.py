@@ -1,12 +1,10 @@
 """The settings of a validation. One model serves `bridge.validate`, the command and a profile's `validate` block."""
 
-import os
 from collections.abc import Mapping
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     PrivateAttr,
     ValidationError,
@@ -15,17 +13,13 @@ from pydantic import (
 )
 
 from bridge.errors import InputError
-from bridge.profile.section import Section, one_or_more, resolve_path
+from bridge.profile.section import Section, Text, one_or_more, resolve_path
 
 # The link to a player carries int32 and float32.
 _MAX_INT32 = 2**31 - 1
 _MAX_FLOAT32 = 3e38
 # Options that are repeated on the command line have singular names there.
 _FLAGS = {"environment_parameters": "--env-param", "player_args": "--player-arg"}
-
-
-def _path_as_text(value: Any) -> Any:
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _from_profile_folder(value: str, info: ValidationInfo) -> str:
@@ -54,7 +48,6 @@ def _spelled(name: str, *, command_line: bool) -> str:
     return f"`{name}`"
 
 
-Text = Annotated[str, BeforeValidator(_path_as_text)]
 Finite = Annotated[float, Field(gt=-_MAX_FLOAT32, lt=_MAX_FLOAT32, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, lt=_MAX_FLOAT32, allow_inf_nan=False)]
 SettingsT = TypeVar("SettingsT", bound="PlayerSettings")

@@ -42,7 +42,8 @@ def _padding(value: Any) -> Any:
     """gymnasium's own words work too."""
     if not isinstance(value, str):
         return flat_list(value)
-    return {"zero": "zeros", "reset": "first"}.get(spelling(value), spelling(value))
+    word = spelling(value)
+    return {"zero": "zeros", "reset": "first"}.get(word, word)
 
 
 class FrameStack(Section):
