@@ -19,12 +19,12 @@ def stack_frames(policy: Policy, frames: int) -> Policy:
             "all. Check where it came from.",
             code="too-large",
         )
-    inputs = [one_frame(stacked, frames) for stacked in policy.inputs]
+    inputs = [_one_frame(stacked, frames) for stacked in policy.inputs]
     steps = [[Stack(frames, "first" if one.layout == "chw" else "last")] for one in inputs]
     return policy.with_steps(steps, inputs=inputs)
 
 
-def one_frame(stacked: Input, frames: int) -> Input:
+def _one_frame(stacked: Input, frames: int) -> Input:
     """Work out a single frame from a stack that `stack_frames` could have made."""
     axis = 0 if stacked.layout == "chw" else -1
     if stacked.categories or stacked.shape[axis] % frames:

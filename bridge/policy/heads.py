@@ -45,10 +45,12 @@ class Continuous:
     def followed_by(self, steps: Sequence[Step]) -> "Continuous":
         """Add steps to the end of `mapping`. `bounds` become what those make of them."""
         low, high = self.bounds or (-np.inf, np.inf)
-        ends = np.stack([np.broadcast_to(np.ravel(end), self.size) for end in (low, high)]).clip(-1e30, 1e30)
-        ends = np.sort(run_numpy(steps, ends), 0)
+        ends = np.stack([np.broadcast_to(np.ravel(end), self.size) for end in (low, high)])
+        # Infinity goes through the steps as a large number, since a scale of zero would make NaN of it.
+        ends = run_numpy(steps, ends.clip(-1e30, 1e30))
         ends = np.where(np.abs(ends) > 1e20, np.copysign(np.inf, ends), ends)
-        bounds = (ends[0], ends[1]) if np.isfinite(ends).any() else None
+        low, high = np.sort(ends, 0)  # A negative scale swaps them.
+        bounds = (low, high) if np.isfinite(ends).any() else None
         return replace(self, mapping=nn.Sequential(self.mapping, *steps), bounds=bounds)
 
     def choose(self, parameters: Tensor, noise: Tensor | None) -> Tensor:
@@ -81,3 +83,12 @@ class Discrete:
 
 
 Head = Continuous | Discrete
+
+
+def all_branches(heads: Sequence[Head]) -> tuple[int, ...]:
+    """The size of each discrete branch, over all `heads`."""
+    branches: list[int] = []
+    for head in heads:
+        if isinstance(head, Discrete):
+            branches += head.branches
+    return tuple(branches)

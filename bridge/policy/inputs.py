@@ -42,12 +42,16 @@ class Input:
         shape: tuple[int, ...], key: str, bounds: tuple[Array, Array] | None, layout: Layout | None = None
     ) -> "Input":
         """Describe a 3-D observation. Without `layout`, its smaller end is taken for its channels."""
-        if layout is None:
-            layout = _LAYOUT_BY_KEY_ENDING.get(key[-4:])
-        ends = None if bounds is None else (float(bounds[0].min()), float(bounds[1].max()))
-        guess: Layout = "chw" if shape[0] < shape[2] else "hwc"
-        pixel_range = ends if ends in ((0, 1), (0, 255)) else None
-        return Input(shape, key, (), layout or guess, pixel_range, bounds, layout_guessed=layout is None)
+        layout = layout or _LAYOUT_BY_KEY_ENDING.get(key[-4:])
+        guessed = layout is None
+        if guessed:
+            layout = "chw" if shape[0] < shape[2] else "hwc"
+        pixel_range = None
+        if bounds is not None:
+            ends = (float(bounds[0].min()), float(bounds[1].max()))
+            if ends in ((0, 1), (0, 255)):
+                pixel_range = ends
+        return Input(shape, key, layout=layout, pixel_range=pixel_range, bounds=bounds, layout_guessed=guessed)
 
     @property
     def size(self) -> int:

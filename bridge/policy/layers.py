@@ -54,9 +54,9 @@ class Conv(Constants):
 
     def forward(self, x: Tensor) -> Tensor:
         padded = functional.pad(x, self.padding) if any(self.padding) else x
-        pixels_per_output = max(1, int(np.prod(np.resize(self.stride, 2))))
-        outputs = int(padded.shape[-2]) * int(padded.shape[-1]) // pixels_per_output
-        limit_tensor(len(self.weight) * outputs, "A convolution")
+        stride_area = max(1, int(np.prod(np.resize(self.stride, 2))))
+        output_area = int(padded.shape[-2]) * int(padded.shape[-1]) // stride_area  # At most.
+        limit_tensor(len(self.weight) * output_area, "A convolution")
         return functional.conv2d(padded, self.weight, self.bias, self.stride)
 
 

@@ -61,7 +61,8 @@ class Network(nn.Module):
     def forward(
         self, inputs: Sequence[Tensor], state: Tensor | None, previous: Tensor | None
     ) -> tuple[Tensor, Tensor | None]:
-        x = self.trunk(join([encode(x).flatten(1) for encode, x in zip(self.encoders, inputs, strict=True)]))
+        encoded = [encoder(values).flatten(1) for encoder, values in zip(self.encoders, inputs, strict=True)]
+        x = self.trunk(join(encoded))
         if previous is not None:
             x = torch.cat([x, previous], 1)
         if state is None:

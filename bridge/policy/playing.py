@@ -1,6 +1,7 @@
 """A policy's own network playing an episode, for where the original model is not at hand."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -11,6 +12,14 @@ from bridge.arrays import Array
 from bridge.policy.heads import Continuous
 from bridge.policy.network import join, split
 from bridge.policy.policy import Policy, Reference
+
+
+class _GreedyAction(NamedTuple):
+    """One agent's action, and the form in which the network reads it at the next step."""
+
+    continuous: list[float]
+    indices: list[int]
+    as_previous: Tensor
 
 
 def own_reference(policy: Policy) -> Reference:
@@ -24,11 +33,11 @@ def own_reference(policy: Policy) -> Reference:
         for observations in zip(*episode, strict=True):
             inputs = [torch.tensor(values[None], dtype=torch.float32) for values in observations]
             parameters, state = policy.network(inputs, state, previous)
-            actions, indices, remembered = _act_greedily(policy, parameters)
-            continuous.append(actions)
-            discrete.append(indices)
+            action = _act_greedily(policy, parameters)
+            continuous.append(action.continuous)
+            discrete.append(action.indices)
             if previous is not None:
-                previous = remembered
+                previous = action.as_previous
         continuous_actions = np.array(continuous) if continuous[0] else None
         discrete_actions = np.array(discrete) if discrete[0] else None
         return continuous_actions, discrete_actions
@@ -36,15 +45,17 @@ def own_reference(policy: Policy) -> Reference:
     return play
 
 
-def _act_greedily(policy: Policy, parameters: Tensor) -> tuple[list[float], list[int], Tensor]:
-    """One agent's continuous actions and indices, and both as the network reads them at the next step."""
-    actions, indices, remembered = [], [], []
-    for head, own in zip(policy.heads, split(parameters, [head.width for head in policy.heads]), strict=True):
+def _act_greedily(policy: Policy, parameters: Tensor) -> _GreedyAction:
+    continuous, indices, as_previous = [], [], []
+    widths = [head.width for head in policy.heads]
+    for head, own in zip(policy.heads, split(parameters, widths), strict=True):
         if isinstance(head, Continuous):
-            remembered.append(head.choose(own, None))
-            actions += head.mapping(remembered[-1])[0].tolist()
-            continue
-        for scores in split(own, head.branches):
-            indices.append(int(scores.argmax()))
-            remembered.append(functional.one_hot(scores.argmax(1), scores.shape[1]).float())
-    return actions, indices, join(remembered)
+            chosen = head.choose(own, None)
+            continuous += head.mapping(chosen)[0].tolist()
+            as_previous.append(chosen)
+        else:
+            for scores in split(own, head.branches):
+                best = scores.argmax(1)
+                indices.append(int(best))
+                as_previous.append(functional.one_hot(best, scores.shape[1]).float())
+    return _GreedyAction(continuous, indices, join(as_previous))

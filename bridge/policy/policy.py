@@ -98,7 +98,7 @@ class Policy:
         With `join`, the vectors that the steps give are joined in that order, into this policy's one input.
         """
         inputs = self.inputs if inputs is None else tuple(inputs)
-        policy = dataclasses.replace(self, inputs=inputs, facts=(*self.facts, *facts))
+        policy = dataclasses.replace(self, inputs=inputs).with_facts(facts)
         if join is None and not any(len(own) for own in steps):
             return policy
 
@@ -107,25 +107,33 @@ class Policy:
         if network.state_size:
             history = torch.zeros(network.state_size)
             initial_state = history if initial_state is None else torch.cat([history, initial_state])
-        if network.frames > 1:
-            fact = f"the last {network.frames} observations are kept in memory, so Unity must not stack them"
-            policy = dataclasses.replace(policy, facts=tuple(dict.fromkeys((*policy.facts, fact))))
-            policy = dataclasses.replace(policy, frames=self.frames * network.frames)
-        reference = None if self.reference is None else _after_steps(network, self.reference)
-        return dataclasses.replace(policy, network=network, initial_state=initial_state, reference=reference)
+        fact = f"the last {network.frames} observations are kept in memory, so Unity must not stack them"
+        if network.frames > 1 and fact not in policy.facts:
+            policy = policy.with_facts([fact])
+        return dataclasses.replace(
+            policy,
+            network=network,
+            initial_state=initial_state,
+            frames=self.frames * network.frames,
+            reference=None if self.reference is None else _with_observation_steps(self.reference, network),
+        )
 
     def with_action_steps(self, steps: Sequence[Sequence[Step]]) -> "Policy":
         """Put steps between this policy's actions and the environment: a list for each continuous head, in order."""
         remaining = list(steps)
-        heads: list[Head] = []
-        for head in self.heads:
-            heads.append(head.followed_by(remaining.pop(0)) if isinstance(head, Continuous) else head)
-        sizes = [head.size for head in self.heads if isinstance(head, Continuous)]
-        reference = None if self.reference is None else _before_steps(self.reference, steps, sizes)
+        heads = list(self.heads)
+        sizes = []
+        for index, head in enumerate(self.heads):
+            if isinstance(head, Continuous):
+                heads[index] = head.followed_by(remaining.pop(0))
+                sizes.append(head.size)
+        reference = None if self.reference is None else _with_action_steps(self.reference, steps, sizes)
         return dataclasses.replace(self, heads=tuple(heads), reference=reference)
 
 
-def _after_steps(network: SteppedNetwork, reference: Reference) -> Reference:
+def _with_observation_steps(reference: Reference, network: SteppedNetwork) -> Reference:
+    """A reference that first runs the numpy form of the steps in `network`."""
+
     def play(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
         observations = []
         for own, values in zip(network.steps, episode, strict=True):
@@ -137,12 +145,15 @@ def _after_steps(network: SteppedNetwork, reference: Reference) -> Reference:
     return play
 
 
-def _before_steps(reference: Reference, steps: Sequence[Sequence[Step]], sizes: Sequence[int]) -> Reference:
+def _with_action_steps(reference: Reference, steps: Sequence[Sequence[Step]], sizes: Sequence[int]) -> Reference:
+    """A reference that ends with the numpy form of `steps`, a list for each continuous head of these `sizes`."""
+
     def play(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
         continuous, discrete = reference(episode)
         if continuous is None:
             return None, discrete
         parts = np.split(np.reshape(continuous, (len(continuous), -1)), np.cumsum(sizes)[:-1], 1)
-        return np.concatenate([run_numpy(own, part) for own, part in zip(steps, parts, strict=True)], 1), discrete
+        mapped = [run_numpy(own, part) for own, part in zip(steps, parts, strict=True)]
+        return np.concatenate(mapped, 1), discrete
 
     return play

@@ -35,8 +35,9 @@ class SteppedNetwork(nn.Module):
         self.state_size = 0
         self.frames = 1
         for one, own in zip(self.inputs, self.steps, strict=True):
-            self.frames = max(self.frames, math.prod(step.frames for step in own if isinstance(step, Stack)))
-            if any(isinstance(step, Stack) for step in own):
+            stacks = [step for step in own if isinstance(step, Stack)]
+            if stacks:
+                self.frames = max(self.frames, math.prod(stack.frames for stack in stacks))
                 self.state_size += _state_size(one, own)
 
     def forward(
@@ -62,15 +63,20 @@ class SteppedNetwork(nn.Module):
         if self.join is not None:
             results = [join([results[index] for index in self.join])]
 
-        inner_state = state
-        if state is not None and start:
-            inner_state = state[:, start:] if state.shape[1] > start else None
-        parameters, next_inner_state = self.network(results, inner_state, previous)
+        parameters, next_inner_state = self.network(results, self._inner_state(state), previous)
         if next_inner_state is not None:
             next_states.append(next_inner_state)
         if not next_states:
             return parameters, None
         return parameters, join(next_states)
+
+    def _inner_state(self, state: Tensor | None) -> Tensor | None:
+        """The part of the state that belongs to `network`."""
+        if state is None or not self.state_size:
+            return state
+        if state.shape[1] == self.state_size:
+            return None
+        return state[:, self.state_size :]
 
 
 def _state_size(one: Input, steps: Sequence[Step]) -> int:

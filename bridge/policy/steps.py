@@ -129,7 +129,8 @@ class OneHot(Step):
         self.categories = tuple(categories)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.relu(1 - torch.abs(functional.linear(x, self.spread) - self.values))
+        repeated = functional.linear(x, self.spread)  # Each index, once for every value that it may have.
+        return torch.relu(1 - torch.abs(repeated - self.values))
 
     def numpy(self, x: Array) -> Array:
         parts = [x[:, [column]] == np.arange(size) for column, size in enumerate(self.categories)]
@@ -203,6 +204,16 @@ class Stack(Step):
         # Images are kept channel-first, as Unity sends them, so that storing and stacking them moves no pixel.
         transposed = hwc and self.axis != "first"
         newest = x.permute(0, 3, 1, 2) if transposed else x
+        frames = [*self._earlier_frames(state, newest), newest]
+
+        kept = [frame.flatten(1) for frame in frames[1:]]
+        if self.padding == "first":
+            kept.append(state[:, -1:].clamp(min=1))  # The episode has now begun.
+        next_state = torch.cat(kept, 1) if kept else state
+        return self._stacked(frames, transposed=transposed), next_state
+
+    def _earlier_frames(self, state: Tensor, newest: Tensor) -> list[Tensor]:
+        """The frames in `state`, oldest first, each with the shape of `newest`."""
         size = newest.shape[1:].numel()
         frames = []
         for index in range(self.frames - 1):
@@ -210,20 +221,16 @@ class Stack(Step):
             if self.padding == "first":  # The state is zero until the episode has begun.
                 frame = frame + (1 - state[:, -1:]) * newest.flatten(1)
             frames.append(frame.reshape(-1, *newest.shape[1:]))
-        frames.append(newest)
+        return frames
 
-        kept = [frame.flatten(1) for frame in frames[1:]]
-        if self.padding == "first":
-            kept.append(state[:, -1:].clamp(min=1))
-        next_state = torch.cat(kept, 1) if kept else state
+    def _stacked(self, frames: list[Tensor], *, transposed: bool) -> Tensor:
+        """Join the frames. Those that were `transposed` to be stored get their channels last again."""
         if self.axis == "new":
             stack = torch.stack(frames, 1)
-            if transposed:
-                stack = stack.permute(0, 1, 3, 4, 2)
-            return stack, next_state
+            return stack.permute(0, 1, 3, 4, 2) if transposed else stack
         if transposed:
-            return torch.cat(frames, 1).permute(0, 2, 3, 1), next_state
-        return torch.cat(frames, 1 if self.axis == "first" else -1), next_state
+            return torch.cat(frames, 1).permute(0, 2, 3, 1)
+        return torch.cat(frames, 1 if self.axis == "first" else -1)
 
     def numpy(self, x: Array) -> Array:
         """Stack a whole episode, [steps, *shape]."""

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
+from bridge.arrays import Array
 from bridge.errors import InputError, UnsupportedError
 from bridge.messages import listing
 from bridge.policy.constants import tensor
@@ -67,7 +68,7 @@ class Weights:
     def __contains__(self, name: str) -> bool:
         return self.prefix + name in self.arrays
 
-    def array(self, name: str, rank: int | None = None) -> np.ndarray[Any, Any]:
+    def array(self, name: str, rank: int | None = None) -> Array:
         """Take one array, in the precision that it was saved in."""
         full = self.prefix + name
         array = self.arrays.get(full)
@@ -126,11 +127,12 @@ class Weights:
         `layer` builds one layer from its view, where that is no plain `linear`. With `layer_norm_epsilon`, a vector
         weight straight after a layer is a LayerNorm, which runs ahead of the activation.
         """
+        build_layer = layer or Weights.linear
         layers = nn.Sequential()
         remaining = self.indices
         while remaining:
             index = remaining.pop(0)
-            layers.append((layer or Weights.linear)(self.under(index)))
+            layers.append(build_layer(self.under(index)))
             if layer_norm_epsilon is not None and self.under(index + 1)._is_layer_norm():
                 index = remaining.pop(0)
                 layers.append(self.under(index).layer_norm(layer_norm_epsilon))
