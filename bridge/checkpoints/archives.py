@@ -9,6 +9,7 @@ import zipfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from bridge.checkpoints.damage import damaged_file
 from bridge.errors import InputError
 from bridge.files import MAX_FILE_BYTES, peek, read_bytes, write_atomically
 
@@ -27,7 +28,7 @@ class Archive:
         try:
             self._zip = _open_zip(io.BytesIO(data))
         except Exception as error:
-            raise _damaged(label, error) from error
+            raise damaged_file(label, "an archive", error) from error
         members = [member for member in self._zip.infolist() if not member.filename.endswith(("/", "\\"))]
         self.size = sum(member.file_size for member in members)
         _check_size(label, len(members), self.size, len(data), max_members)
@@ -42,7 +43,7 @@ class Archive:
             with self._zip.open(member) as file:
                 return file.read(member.file_size + 1)
         except Exception as error:
-            raise _damaged(self.label, error) from error
+            raise damaged_file(self.label, "an archive", error) from error
 
     def decoded_name(self, name: str) -> str:
         """A file's name as its author typed it. Finder and `zip` write names in UTF-8 without saying so."""
@@ -69,17 +70,21 @@ def is_packed(path: Path) -> bool:
 def unpack(path: Path, folder: Path) -> None:
     """Write the regular files of a zip, tar or gzip file into `folder`, and nowhere else."""
     for name, data in _members(path):
-        parts = [part for part in re.split(r"[\\/]", name) if part not in ("", ".")]
-        is_absolute = name.startswith(("/", "\\")) or ":" in name[:2]
-        goes_up = any(part.strip(". ") == "" for part in parts)
-        if is_absolute or goes_up or not parts:
-            raise InputError(
-                f"{path} holds {name!r}, which points outside the archive. Check where it came from.",
-                code="unsafe-path",
-            )
-        if parts[0] == "__MACOSX" or parts[-1].startswith("._") or parts[-1] == ".DS_Store":
+        inner = inner_path(name, path)
+        if inner.parts[0] == "__MACOSX" or inner.name.startswith("._") or inner.name == ".DS_Store":
             continue
-        write_atomically(folder.joinpath(*(part.replace(":", "_") for part in parts)), data)
+        write_atomically(folder / inner, data)
+
+
+def inner_path(name: str, holder: Path) -> Path:
+    """A file's `name` in the archive or folder `holder`, as a relative path that stays inside on every system."""
+    parts = [part for part in re.split(r"[\\/]", name) if part not in ("", ".")]
+    is_absolute = name.startswith(("/", "\\")) or ":" in name[:2]
+    goes_up = any(part.strip(". ") == "" for part in parts)
+    if is_absolute or goes_up or not parts:
+        message = f"{holder} names {name!r}, which lies outside it. Check where it came from."
+        raise InputError(message, code="unsafe-path")
+    return Path(*(part.replace(":", "_") for part in parts))
 
 
 def _open_zip(file: Path | io.BytesIO) -> zipfile.ZipFile:
@@ -120,7 +125,7 @@ def _members(path: Path) -> Iterator[tuple[str, bytes]]:
     except InputError:
         raise
     except Exception as error:
-        raise _damaged(str(path), error) from error
+        raise damaged_file(str(path), "an archive", error) from error
 
 
 def _gunzip(data: bytes, label: str) -> bytes:
@@ -139,8 +144,3 @@ def _check_size(label: str, members: int, unpacked: int, packed: int, max_member
             f"its own size, {MAX_FILE_BYTES >> 30} GiB and {MAX_MEMBERS:,} files. Check where it came from.",
             code="too-large",
         )
-
-
-def _damaged(label: str, error: Exception) -> InputError:
-    message = f"{label} is cut off, damaged or not an archive ({str(error)[:100]}). Copy or save it again."
-    return InputError(message, code="damaged-file")

@@ -1,15 +1,25 @@
 """Everything in a saved value under one dotted name each, however it was nested."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from bridge.checkpoints.records import Record
 from bridge.errors import InputError
 
 MAX_NAMES = 500_000
 MAX_NAME_LENGTH = 2000
+_MAX_NESTING = 200
 # What a module returns from get_extra_state() goes back to it whole.
 EXTRA_STATE = "_extra_state"
+
+
+class _Pending(NamedTuple):
+    """A value that is still to be visited. `ancestors` holds the ids of the containers around it."""
+
+    name: str
+    value: Any
+    ancestors: tuple[int, ...] = ()
+    in_module: bool = False
 
 
 def flatten(saved: Any, label: str, containers: list[str] | None = None) -> dict[str, Any]:
@@ -18,7 +28,7 @@ def flatten(saved: Any, label: str, containers: list[str] | None = None) -> dict
     `containers` receives the names at which a state dict may start: those of all but a module's own parts.
     """
     found: dict[str, Any] = {}
-    pending: list[tuple[str, Any, tuple[int, ...], bool]] = [("", saved, (), False)]
+    pending = [_Pending("", saved)]
     visits = 0
     while pending:
         name, value, ancestors, in_module = pending.pop()
@@ -30,9 +40,9 @@ def flatten(saved: Any, label: str, containers: list[str] | None = None) -> dict
                 containers.append(name)
             in_module = in_module or _is_module(value)
             for key, child in reversed(children):
-                pending.append((f"{name}.{key}".strip("."), child, (*ancestors, id(value)), in_module))
+                pending.append(_Pending(f"{name}.{key}".strip("."), child, (*ancestors, id(value)), in_module))
             visits += len(children)
-        if visits > MAX_NAMES or len(name) > MAX_NAME_LENGTH or len(ancestors) > 200:
+        if visits > MAX_NAMES or len(name) > MAX_NAME_LENGTH or len(ancestors) > _MAX_NESTING:
             raise InputError(
                 f"{label} holds over {MAX_NAMES:,} values, or nests them too deeply. Save the weights by themselves.",
                 code="too-large",

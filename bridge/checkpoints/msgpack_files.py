@@ -9,8 +9,8 @@ from typing import Any
 import msgpack
 import numpy as np
 
+from bridge.checkpoints.damage import damaged_file
 from bridge.checkpoints.limits import MAX_VALUES, OverLimitError, check_limits, too_large
-from bridge.errors import InputError
 
 _NUMERIC_DTYPE = re.compile(r"[<>|=]?[biuf]\d")
 
@@ -42,8 +42,7 @@ def load_msgpack(data: bytes, label: str) -> Any:
     except (ValueError, TypeError, KeyError) as error:
         if f"_len({MAX_VALUES})" in str(error):  # msgpack has no class of error for its own limits.
             raise too_large(label) from error
-        message = f"{label} is cut off, damaged or not msgpack ({str(error)[:100]}). Copy or save it again."
-        raise InputError(message, code="damaged-file") from error
+        raise damaged_file(label, "msgpack", error) from error
     return value
 
 

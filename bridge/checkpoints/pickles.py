@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from bridge.checkpoints.damage import damaged_file
 from bridge.checkpoints.limits import CONTAINERS, MAX_VALUES, OverLimitError, check_limits, too_large
 from bridge.checkpoints.records import LEFT_OUT, Record, call, set_state
 from bridge.checkpoints.skipping import skip_batches
@@ -74,11 +75,7 @@ def _load(unpickler: "_InertUnpickler", label: str, stored: int = 0) -> Any:
     except (OverLimitError, RecursionError, MemoryError) as error:
         raise too_large(label) from error
     except Exception as error:  # A damaged pickle makes Python's unpickler raise errors of any class.
-        raise InputError(
-            f"{label} is cut off, damaged or not a pickle ({type(error).__name__}: {str(error)[:100]}). "
-            "Copy or save it again.",
-            code="damaged-file",
-        ) from error
+        raise damaged_file(label, "a pickle", error) from error
     return value
 
 
@@ -87,7 +84,7 @@ class _SkippedTooMuchError(Exception):
 
 
 class _KeyReachedError(Exception):
-    pass
+    """The outermost dict has come to the key at which reading stops."""
 
 
 class _MemoWithGaps(dict[int, Any]):
@@ -165,7 +162,7 @@ class _InertUnpickler(pickle._Unpickler):
         if not isinstance(maker, Record) or not isinstance(args, tuple | list):
             raise ValueError("a call to something that is no class or function")
         if maker is LEFT_OUT or maker.name.startswith("numpy."):
-            _require([maker, *args])
+            _require_read([maker, *args])
         # Rebuilding may copy an argument, and one argument can be used again and again.
         cost = 1 + len(args)
         for argument in args:
@@ -192,7 +189,7 @@ class _InertUnpickler(pickle._Unpickler):
         state = self.stack.pop()
         target = self.changed_value()
         if isinstance(target, np.ndarray):
-            _require(state)
+            _require_read(state)
         set_state(target, state)
         if isinstance(target, np.ndarray):
             self.count(target.nbytes // 1024)
@@ -202,7 +199,7 @@ class _InertUnpickler(pickle._Unpickler):
         if depth >= _MAX_KEY_DEPTH:
             raise OverLimitError
         self.count(len(keys))
-        _require(keys)
+        _require_read(keys)
         for key in keys:
             if isinstance(key, tuple | frozenset):
                 self.check_keys(list(key), depth + 1)
@@ -266,7 +263,8 @@ def _looks_like_replay(target: Any, items: list[Any]) -> bool:
     return is_deque or isinstance(items[-1], (*CONTAINERS, Record, np.ndarray))
 
 
-def _require(values: Iterable[Any]) -> None:
+def _require_read(values: Iterable[Any]) -> None:
+    """Give up skipping, if one of these values was skipped."""
     for value in values:
         if value is LEFT_OUT:
             raise _SkippedTooMuchError

@@ -5,8 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from bridge.arrays import Array
+from bridge.checkpoints.archives import inner_path
+from bridge.checkpoints.damage import damaged_file
 from bridge.checkpoints.torch_files import decode_numbers, read_torch_file
-from bridge.errors import InputError, UnsupportedError
+from bridge.errors import UnsupportedError
 from bridge.files import read_bytes, read_json
 
 # numpy's code for each type, by safetensors' name and by torch's.
@@ -41,7 +43,7 @@ def load_safetensors(data: bytes, label: str) -> dict[str, Array | None]:
                 raise ValueError("its tensors overlap")
             tensors[name] = _array(body[start:end], entry)
     except _DAMAGE as error:
-        raise _damaged(label, error) from error
+        raise damaged_file(label, "a safetensors file", error) from error
     return tensors
 
 
@@ -51,27 +53,29 @@ def read_checkpoint_folder(folder: Path) -> dict[str, Any]:
     try:
         for name, entry in read_json(folder / "manifest.json")["components"].items():
             if entry["adapter"] == "torchrl.state_dict":
-                state_dicts[name] = _component(_within(folder, entry["path"]), entry["files"])
+                state_dicts[name] = _component(folder / inner_path(entry["path"], folder), entry["files"])
     except _DAMAGE as error:
-        raise _damaged(str(folder), error) from error
+        raise damaged_file(str(folder), "a TorchRL checkpoint", error) from error
     return state_dicts
 
 
 def _component(folder: Path, files: list[str]) -> Any:
     if "state.pt" in files:
-        return read_torch_file(_within(folder, "state.pt"))
+        return read_torch_file(folder / "state.pt")
     if "state/meta.json" not in files:
         raise UnsupportedError(
             f"{folder} is packed as {', '.join(files)}. Save it with the payload_format `directory` or `torch`."
         )
-    index = read_json(_within(folder, "state/meta.json"))
+    index = read_json(folder / "state/meta.json")
     arrays: dict[str, Array | None] = {}
 
     def decode(value: dict[str, Any]) -> Any:
         if value["kind"] in ("tensor", "numpy"):
             key = value["key"]
             if key not in arrays:
-                data = b"" if 0 in index[key]["shape"] else read_bytes(_within(folder, f"state/{key}.memmap"))
+                data = b""
+                if 0 not in index[key]["shape"]:
+                    data = read_bytes(folder / inner_path(f"state/{key}.memmap", folder))
                 arrays[key] = _array(memoryview(data), index[key])
             return arrays[key]
         if value["kind"] in ("dict", "ordered_dict"):
@@ -80,16 +84,7 @@ def _component(folder: Path, files: list[str]) -> Any:
             return [decode(item) for item in value["items"]]
         return value.get("value")
 
-    return decode(read_json(_within(folder, "state.json")))
-
-
-def _within(folder: Path, name: str) -> Path:
-    parts = name.replace("\\", "/").split("/")
-    if any(not part.strip(". ") or ":" in part for part in parts):
-        raise InputError(
-            f"{folder} names {name!r}, which lies outside it. Check where it came from.", code="unsafe-path"
-        )
-    return folder.joinpath(*parts)
+    return decode(read_json(folder / "state.json"))
 
 
 def _array(data: memoryview, entry: dict[str, Any]) -> Array | None:
@@ -98,8 +93,3 @@ def _array(data: memoryview, entry: dict[str, Any]) -> Array | None:
     if dtype is None:
         return None
     return decode_numbers(data, dtype).reshape(entry["shape"])
-
-
-def _damaged(label: str, error: Exception) -> InputError:
-    message = f"{label} is cut off or damaged ({type(error).__name__}: {str(error)[:100]}). Copy or save it again."
-    return InputError(message, code="damaged-file")

@@ -11,6 +11,7 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.checkpoints.archives import ZIP_MAGIC, Archive
+from bridge.checkpoints.damage import damaged_file
 from bridge.checkpoints.pickles import load_pickle
 from bridge.checkpoints.records import Record
 from bridge.errors import InputError
@@ -102,42 +103,54 @@ def _load_legacy(data: bytes, label: str) -> Any:
     first = load_pickle(stream, label, skip_replay=True)
     if not (isinstance(first, int) and first == _LEGACY_MAGIC):
         return first
-    storages: dict[str, tuple[str, Array]] = {}
-    room = len(data)
-
-    def storage(persistent_id: Any) -> Array:
-        """The numbers follow the pickle, so tensors are views of arrays that are filled afterwards."""
-        nonlocal room
-        dtype, key, count = _dtype_of(persistent_id[1]), str(persistent_id[2]), int(persistent_id[4])
-        if key not in storages:
-            room -= count
-            if room < 0 or not dtype:
-                raise ValueError("a storage is larger than the file, or of an unknown type")
-            storages[key] = dtype, np.zeros(count, decode_numbers(b"", dtype).dtype)
-        return storages[key][1]
-
     _protocol, _system = load_pickle(stream, label), load_pickle(stream, label)
     value_start = stream.tell()
-    value = load_pickle(stream, label, storage, len(data), skip_replay=True)
+    storages = _LegacyStorages(len(data))
+    value = load_pickle(stream, label, storages.find, len(data), skip_replay=True)
     keys = load_pickle(stream, label)
-    if not (isinstance(keys, list) and all(isinstance(key, str) and key in storages for key in keys)):
+    if not storages.has_all(keys):
         # A storage's type, and so its length, is only in the part of the pickle that was passed over.
         stream.seek(value_start)
-        storages.clear()
-        room = len(data)
-        value = load_pickle(stream, label, storage, len(data))
+        storages = _LegacyStorages(len(data))
+        value = load_pickle(stream, label, storages.find, len(data))
         keys = load_pickle(stream, label)
     try:
+        storages.fill(keys, stream)
+    except (KeyError, TypeError, ValueError) as error:
+        raise damaged_file(label, "a torch file", error) from error
+    return value
+
+
+class _LegacyStorages:
+    """The numbers follow the pickle, so tensors are views of arrays that are filled afterwards."""
+
+    def __init__(self, file_size: int) -> None:
+        self.room = file_size
+        self.unfilled: dict[str, tuple[str, Array]] = {}
+
+    def find(self, persistent_id: Any) -> Array:
+        """The array of the storage that the pickle names."""
+        dtype, key, count = _dtype_of(persistent_id[1]), str(persistent_id[2]), int(persistent_id[4])
+        if key not in self.unfilled:
+            self.room -= count
+            if self.room < 0 or not dtype:
+                raise ValueError("a storage is larger than the file, or of an unknown type")
+            self.unfilled[key] = dtype, np.zeros(count, decode_numbers(b"", dtype).dtype)
+        return self.unfilled[key][1]
+
+    def has_all(self, keys: Any) -> bool:
+        """Whether the pickle has named every storage in `keys`."""
+        return isinstance(keys, list) and all(isinstance(key, str) and key in self.unfilled for key in keys)
+
+    def fill(self, keys: Any, stream: io.BytesIO) -> None:
+        """Read the numbers of all storages, which `stream` holds in the order of `keys`."""
         for key in keys:
-            dtype, array = storages.pop(key)
+            dtype, array = self.unfilled.pop(key)
             stream.read(8)  # The count, again.
             numbers = stream.read(array.size * np.dtype(dtype).itemsize)
             array[:] = decode_numbers(numbers, dtype).reshape(array.shape)
-        if storages:
+        if self.unfilled:
             raise ValueError("a storage has no data")
-    except (KeyError, TypeError, ValueError) as error:
-        raise InputError(f"{label} is cut off or damaged. Copy or save it again.", code="damaged-file") from error
-    return value
 
 
 def _dtype_of(storage_class: Any) -> str | None:

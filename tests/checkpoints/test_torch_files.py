@@ -8,6 +8,7 @@ import torch
 from bridge.checkpoints.torch_files import load_torch_file
 from bridge.errors import InputError
 from tests.mutations import mutations
+from tests.nested import zipped
 
 
 def tensors():
@@ -18,24 +19,22 @@ def tensors():
     return views | kinds | {"parameter": torch.nn.Parameter(base + 1), "no axes": torch.tensor(2.5)}
 
 
-def saved(value, zipped=True):
+def saved(value, as_zip=True):
     file = io.BytesIO()
-    torch.save(value, file, _use_new_zipfile_serialization=zipped)
+    torch.save(value, file, _use_new_zipfile_serialization=as_zip)
     return file.getvalue()
 
 
 def with_index(data, change):
     """The same archive with another data.pkl."""
-    source, file = zipfile.ZipFile(io.BytesIO(data)), io.BytesIO()
-    with zipfile.ZipFile(file, "w") as target:
-        for name in source.namelist():
-            target.writestr(name, change(source.read(name)) if name.endswith("data.pkl") else source.read(name))
-    return file.getvalue()
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    members = {name: archive.read(name) for name in archive.namelist()}
+    return zipped(members | {"archive/data.pkl": change(members["archive/data.pkl"])})
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_tensors_are_what_torch_saved(zipped):
-    loaded = load_torch_file(saved({"model": tensors(), "best": np.float64(0.8)}, zipped), "test")
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_tensors_are_what_torch_saved(as_zip):
+    loaded = load_torch_file(saved({"model": tensors(), "best": np.float64(0.8)}, as_zip), "test")
     assert loaded["best"] == 0.8
     for name, tensor in tensors().items():
         np.testing.assert_array_equal(loaded["model"][name], tensor.detach().double().numpy())
@@ -58,9 +57,9 @@ def test_a_tiny_file_cannot_claim_a_vast_tensor():
         load_torch_file(saved({"weight": torch.zeros(1).expand(100_000, 100_000)}), "test")
 
 
-@pytest.mark.parametrize("zipped", [True, False])
-def test_a_half_copied_file_is_named_as_such(zipped):
-    data = saved(tensors(), zipped)
+@pytest.mark.parametrize("as_zip", [True, False])
+def test_a_half_copied_file_is_named_as_such(as_zip):
+    data = saved(tensors(), as_zip)
     for length in (len(data) // 2, len(data) - 3):
         with pytest.raises(InputError, match="cut off"):
             load_torch_file(data[:length], "test")
@@ -71,7 +70,7 @@ def test_damage_gives_a_value_or_our_error():
     index = zipfile.ZipFile(io.BytesIO(whole)).read("archive/data.pkl")
     inner = [with_index(whole, lambda _, changed=changed: changed) for changed in mutations(index)]
     outcomes = set()
-    for data in (*mutations(whole), *mutations(saved(tensors(), zipped=False)), *inner):
+    for data in (*mutations(whole), *mutations(saved(tensors(), as_zip=False)), *inner):
         try:
             load_torch_file(data, "test")
             outcomes.add("read")
