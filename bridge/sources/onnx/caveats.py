@@ -71,10 +71,8 @@ def _ends_in_tanh(lowered: LoweredGraph, part: OutputPart) -> bool:
     return last is not None and last.op == "Tanh"
 
 
-def unrecorded_findings(
-    exporter: Exporter, signature: Signature, profile: Profile, meanings: Meanings, unread: Sequence[str]
-) -> list[Finding]:
-    """Warnings of what neither the file nor the profile says. `unread` lists the outputs that nothing accounts for."""
+def normalizer_findings(exporter: Exporter, signature: Signature, profile: Profile) -> list[Finding]:
+    """Warn of what training may have done to observations, where neither the file nor the profile says."""
     source = profile.source
     findings = []
     if exporter in _LOST_NORMALIZERS and source.normalizer is None:
@@ -91,6 +89,13 @@ def unrecorded_findings(
             "checkpoint, or set source.normalizer to {mean: 128, std: 128}; for part of a vector, list every value."
         )
         findings.append(Finding("atari-ram-unrecorded", "warning", message))
+    return findings
+
+
+def output_findings(exporter: Exporter, profile: Profile, meanings: Meanings, unread: Sequence[str]) -> list[Finding]:
+    """Warn of what was assumed of the outputs. `unread` lists those that nothing accounts for."""
+    source = profile.source
+    findings = []
     if source.outputs is None and source.squash is None and "mean" in dict(meanings).values():
         message = "The mean is taken as the action. Set source.squash to none, or to tanh if training squashed it."
         findings.append(Finding("squash-assumed", "warning", message))
@@ -101,6 +106,14 @@ def unrecorded_findings(
             "Set source.outputs to confirm that, or to name other outputs."
         )
         findings.append(Finding("outputs-assumed", "warning", message))
+    return findings
+
+
+def sensor_order_findings(
+    exporter: Exporter, signature: Signature, profile: Profile, inputs: Sequence[ForeignInput]
+) -> list[Finding]:
+    """Warn where the model's sensors may be in another order than the agent's."""
+    findings = []
     if exporter == "ML-Agents" and profile.observations is None:
         _refuse_missing_sensors(signature)
         if contract.VECTOR_OBSERVATION in signature.inputs:
@@ -110,10 +123,10 @@ def unrecorded_findings(
                 "`observations`."
             )
             findings.append(Finding("sensor-order-assumed", "warning", message))
-    return findings
+    return findings + _empty_sensor_findings(inputs)
 
 
-def empty_sensor_findings(inputs: Sequence[ForeignInput]) -> list[Finding]:
+def _empty_sensor_findings(inputs: Sequence[ForeignInput]) -> list[Finding]:
     """A sensor of no values is left out, as ML-Agents no longer makes one. Warn where others move up for it."""
     empty = None
     for one in inputs:

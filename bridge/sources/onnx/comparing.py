@@ -10,9 +10,9 @@ from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError
 from bridge.findings import Finding
 from bridge.policy import Discrete, Policy
+from bridge.policy.heads import all_branches
 from bridge.runner.masks import random_masks
 from bridge.sources.onnx.inputs import ForeignInput
-from bridge.sources.onnx.network import all_branches
 from bridge.sources.onnx.reference import OriginalModel
 
 _TRIALS = 32
@@ -29,17 +29,16 @@ def with_reference(
         original([values[:4] for values in _random_observations(policy, limit=30)])
     except InputError as error:
         message = f"The result was not compared with the original, which onnxruntime could not run. {error}"
-        return replace(policy, findings=(*policy.findings, Finding("not-compared", "warning", message)))
-    findings = list(policy.findings)
-    has_scores = all(finding.code != "mask-fallback" for finding in findings)
+        return policy.with_findings([Finding("not-compared", "warning", message)])
+    has_scores = all(finding.code != "mask-fallback" for finding in policy.findings)
     if has_masks and has_scores and not _takes_best_allowed(policy, original, branches):
         message = (
             "With some actions masked, the original does not always take the allowed action that scores best "
             "without a mask, and the converted model does. If the network reads the mask as an observation, send "
             "it as a sensor and say so under source.input_roles, or convert the checkpoint."
         )
-        findings.append(Finding("mask-differs", "warning", message))
-    return replace(policy, reference=original, findings=tuple(findings))
+        policy = policy.with_findings([Finding("mask-differs", "warning", message)])
+    return replace(policy, reference=original)
 
 
 def _random_observations(policy: Policy, limit: float) -> list[Array]:

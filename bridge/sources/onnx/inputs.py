@@ -95,11 +95,13 @@ def read_inputs(
     values.sort(key=lambda value: places.get(unity_names[value.name], len(places)))
 
     combined = _combined_inputs(graph, set(unity_names))
-    roles = dict(stated_roles)
+    roles: dict[str, InputRole] = {}
     for value in values:
         if _is_empty(value):
             roles[value.name] = 0.0
-        elif value.name not in roles:
+        elif value.name in stated_roles:
+            roles[value.name] = stated_roles[value.name]
+        else:
             roles[value.name] = _role(value, signature, exporter, is_read=value.name in combined)
     observations = [value for value in values if roles[value.name] == "observation"]
     if not observations:
@@ -127,7 +129,7 @@ def read_inputs(
 
 def next_state_output(name: str, outputs: Sequence[str]) -> str | None:
     """The output whose name says that it is the next value of the input `name`."""
-    guesses = [re.sub("_in(?![a-rt-z])", "_out", name)]
+    guesses = [re.sub("_in(?![a-rt-z])", "_out", name)]  # As in `h_in` and `state_ins`, but not `h_init`.
     for stem in (name, re.sub("_?0$", "", name)):
         guesses += [pattern.format(stem) for pattern in _NEXT_STATE_NAMES]
     for guess in guesses:
@@ -173,6 +175,7 @@ def _role_by_name(name: str) -> InputRole:
 
 
 def _role(value: onnx.ValueInfoProto, signature: Signature, exporter: Exporter, *, is_read: bool) -> InputRole:
+    """The role of an input that the profile does not name. `is_read` says that it is combined with another."""
     name = _short_name(value.name)
     sensors = _sensor_names(signature, exporter)
     if name in sensors or re.fullmatch(r"obs(ervations?)?|obs_\d+", name):
@@ -203,6 +206,7 @@ def _role(value: onnx.ValueInfoProto, signature: Signature, exporter: Exporter, 
 
 
 def _has_batch_axis(observations: Sequence[onnx.ValueInfoProto], graph: onnx.GraphProto) -> bool:
+    """Whether the first axis of the observations counts agents. A graph may be exported for one agent without it."""
     shapes = [declared_sizes(value) for value in observations]
     if not all(shapes):
         return False

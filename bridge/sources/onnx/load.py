@@ -87,9 +87,10 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     network = GraphNetwork(lowered, inputs, states, parts, description)
 
     findings += [*lowered.graph.findings, *bounds_findings, *layout_findings, *description.findings]
-    findings += caveats.unrecorded_findings(exporter, signature, profile, actions.meanings, actions.unread)
-    findings += [*caveats.empty_sensor_findings(inputs), *tanh_findings]
-    findings += frozen_findings
+    findings += caveats.normalizer_findings(exporter, signature, profile)
+    findings += caveats.output_findings(exporter, profile, actions.meanings, actions.unread)
+    findings += caveats.sensor_order_findings(exporter, signature, profile, inputs)
+    findings += tanh_findings + frozen_findings
     facts = []
     if exporter != "ML-Agents":  # There, every name means what the contract says.
         facts = _facts(inputs, states, [] if actions.stated else parts)
@@ -147,17 +148,16 @@ def _ask_about_states(
     pairs = possible_states(graph, inputs, actions.unread, profile)
     if not pairs:
         return
-    reason = " ".join(
-        f"The input {name!r} is as large as the output {output!r}, so it may be a recurrent state."
-        for name, output in pairs.items()
-    )
+    reasons = []
+    for name, output in pairs.items():
+        reasons.append(f"The input {name!r} is as large as the graph's {output!r}, so it may be a recurrent state.")
     roles = ", ".join(f"'{name}': {BLANK}" for name in pairs)
     keys = {"source.input_roles": f"{{{roles}}}  # state or observation"}
     name, meaning = actions.meanings[0]
     if not meaning and exporter != "ML-Agents":
-        reason += f" Nor does the name of the output {name!r} say what it holds."
+        reasons.append(f"Nor does the name {name!r} say what that output holds.")
         keys |= meaning_keys(name)
-    raise MissingKeyError(reason, keys)
+    raise MissingKeyError(" ".join(reasons), keys)
 
 
 def _facts(inputs: Sequence[ForeignInput], states: Mapping[str, str], inferred: Sequence[OutputPart]) -> list[str]:

@@ -129,24 +129,24 @@ def unknown_meaning(name: str, width: int, actions: AgentActions) -> InputError:
     """The error that asks what the `width` numbers of an output mean."""
     if actions.continuous and actions.branches:
         return MissingKeyError(
-            f"The output {name!r} holds {width} numbers, and the graph does not say which are the continuous part. "
+            f"The graph gives {width} numbers as {name!r}, and does not say which are the continuous part. "
             "List the parts in order, then `ignore` for each further output that is not a state.",
             {"source.outputs": f"{BLANK}  # such as [mean_log_std, logits]"},
         )
     if width == 2 * (actions.continuous or 0):
         return MissingKeyError(
-            f"The output {name!r} holds {width} numbers for {actions.continuous} continuous actions, and the graph "
+            f"The graph gives {width} numbers as {name!r} for {actions.continuous} continuous actions, and "
             "does not say what they mean. They are often means and then log-stds.",
             {"source.outputs": f"{{'{name}': mean_log_std}}", "source.squash": meaning_keys(name)["source.squash"]},
         )
     if actions.continuous or actions.branches:
         return ActionMismatchError(
-            f"The output {name!r} holds {width} numbers, which does not fit `actions` ({actions.continuous or 0} "
+            f"The graph gives {width} numbers as {name!r}, which does not fit `actions` ({actions.continuous or 0} "
             f"continuous, branches {list(actions.branches or ())}). Correct `actions`, or name the right output under "
             "source.outputs. RLlib's export of a DQN or SAC policy lacks the last layers: convert the checkpoint."
         )
     return MissingKeyError(
-        f"The output {name!r} holds {width} numbers, and the graph does not say what they mean.", meaning_keys(name)
+        f"The graph gives {width} numbers as {name!r}, and does not say what they mean.", meaning_keys(name)
     )
 
 

@@ -27,8 +27,12 @@ def split_mlagents_outputs(splitter: OutputSplitter, signature: Signature) -> li
     for unity_name, name in signature.outputs.items():
         if isinstance(outputs.get(name), View):
             computed[unity_name] = name
-    continuous = [computed[n] for n in (contract.CONTINUOUS, contract.DETERMINISTIC_CONTINUOUS) if n in computed]
-    discrete = [computed[n] for n in (contract.DISCRETE, contract.DETERMINISTIC_DISCRETE) if n in computed]
+
+    def computed_among(*unity_names: str) -> list[str]:
+        return [computed[unity_name] for unity_name in unity_names if unity_name in computed]
+
+    continuous = computed_among(contract.CONTINUOUS, contract.DETERMINISTIC_CONTINUOUS)
+    discrete = computed_among(contract.DISCRETE, contract.DETERMINISTIC_DISCRETE)
     branches = behavior.branches or splitter.actions.branches or ()
 
     legacy_output = computed.get(contract.LEGACY_ACTION)
@@ -96,7 +100,9 @@ def _discrete_parts(
     if splitter.actions.branches or all(part.output.branches for part in parts):
         return parts
     # Format 2 records only the sum of the branches, and four scores can already be two branches.
-    if (legacy and width > 3) or len(parts) > 1 or not (holds_logits or width == len(branches)):
+    may_be_several = legacy and width > 3
+    fits_branches = holds_logits or width == len(branches)
+    if may_be_several or len(parts) > 1 or not fits_branches:
         reason = f"{name} holds {width} numbers, and the file does not record the size of each branch."
         raise MissingKeyError(reason, {"actions.branches": f"{BLANK}  # the size of each, as a list"})
     return [replace(parts[0], output=replace(parts[0].output, branches=branches))]

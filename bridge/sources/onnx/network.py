@@ -11,8 +11,9 @@ from bridge.errors import UnsupportedError
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import NoFormError
 from bridge.lowering.outputs import output_cells, warn_if_costly
-from bridge.policy import Continuous, Discrete, Head
+from bridge.policy import Continuous, Head
 from bridge.policy.constants import Constants
+from bridge.policy.heads import all_branches
 from bridge.policy.layers import Linear
 from bridge.policy.steps import OneHot
 from bridge.sources.bare.heads import Description
@@ -48,7 +49,7 @@ class GraphNetwork(nn.Module):
             else:
                 self.constants.append(Constants(row=None))
                 computed.append(part.cells)
-        self.widths = [len(cells) for cells in computed]
+        self.widths = [len(cells) for cells in computed]  # The program gives these parts, and then the states.
 
         self.state_sizes = []
         for state in with_role(inputs, "state"):
@@ -120,12 +121,3 @@ def _previous_action(inputs: Sequence[ForeignInput], heads: Sequence[Head]) -> t
         f"The graph reads a previous action of {sizes} values, which is neither its continuous actions nor an index "
         "for each branch. Convert the checkpoint instead of the exported file."
     )
-
-
-def all_branches(heads: Sequence[Head]) -> list[int]:
-    """The size of each discrete branch, over all `heads`."""
-    branches: list[int] = []
-    for head in heads:
-        if isinstance(head, Discrete):
-            branches += head.branches
-    return branches

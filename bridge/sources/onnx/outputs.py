@@ -55,7 +55,7 @@ class OutputSplitter:
         columns_used: dict[str, int] = {}
         for name, meaning in meanings:
             start = columns_used.get(name, 0)
-            with explained(f"The output {name!r}"):
+            with explained(f"The graph's {name!r}"):
                 cells = self._cells(name, meaning)
                 all_meanings = [other for output, other in meanings if output == name]
                 if len(all_meanings) > 1:
@@ -85,7 +85,7 @@ class OutputSplitter:
         actions_given = bool(self.actions.continuous or self.actions.branches)
         if name in self.lowered.rounded and not actions_given:
             raise MissingKeyError(
-                f"The output {name!r} holds whole numbers, as the actions of a MultiBinary space do.",
+                f"The graph gives whole numbers as {name!r}, like the actions of a MultiBinary space.",
                 {"actions.branches": f"{[2] * len(cells)}  # or `continuous: {len(cells)}`"},
             )
         tensors = [tensor for tensor, _ in self._joined_tensors(cells)]
@@ -110,7 +110,7 @@ class OutputSplitter:
         raise unknown_meaning(name, len(cells), self.actions)
 
     def _assume(self, text: str) -> None:
-        self.findings.append(Finding("outputs-assumed", "warning", f"It is assumed that the output {text}"))
+        self.findings.append(Finding("outputs-assumed", "warning", f"It is assumed that the graph's {text}"))
 
     def _parts(self, name: str, meaning: str, cells: Array, start: int) -> list[OutputPart]:
         if meaning in SCORES and self._are_distributions(cells):
@@ -145,10 +145,9 @@ class OutputSplitter:
             own_cells = cells[columns]
             column = start + columns.start
             if tensor in graph.argmax_scores:
+                ranked = graph.argmax_scores[tensor]
                 for offset in range(len(own_cells)):
-                    parts.append(
-                        self._scores_part(name, column + offset, tensor, graph.argmax_scores[tensor], index=True)
-                    )
+                    parts.append(self._scores_part(name, column + offset, tensor, ranked, index=True))
             elif discrete:
                 scores = sampling.scores_behind_one_hot(graph, own_cells)
                 if scores is None:
@@ -167,8 +166,11 @@ class OutputSplitter:
     def _joined_tensors(self, cells: Array) -> list[tuple[PortableTensor, slice]]:
         """The tensors that were joined into `cells`, each with its columns."""
         numbers = cells >> POSITION_BITS
-        edges = [0, *(np.flatnonzero(np.diff(numbers)) + 1).tolist(), len(cells)]
-        return [(self.lowered.graph.tensors[numbers[start]], slice(start, end)) for start, end in pairwise(edges)]
+        changes = np.flatnonzero(np.diff(numbers)) + 1
+        joined = []
+        for start, end in pairwise([0, *changes.tolist(), len(cells)]):
+            joined.append((self.lowered.graph.tensors[numbers[start]], slice(start, end)))
+        return joined
 
     def _are_distributions(self, cells: Array) -> bool:
         """Whether `cells` are whole softmaxes side by side, or their logarithms."""

@@ -118,6 +118,7 @@ class TorchProgram(nn.Module):
 
     @property
     def last_operator(self) -> str:
+        """The operator that gives the result, or "" if that is an input."""
         return self.nodes[-1].op if self.nodes else ""
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor:

@@ -21,7 +21,7 @@ def refuse_missing_layers(graph: onnx.GraphProto, exporter: Exporter, output: st
     """Refuse an export that passes its observation straight through."""
     if exporter == "RLlib" and not any(node.op_type in _LAYERS for node in graph.node):
         raise UnsupportedError(
-            f"The output {output!r} passes through no layer, as in RLlib's export of SAC. Convert the checkpoint."
+            f"The graph computes {output!r} with no layer, as RLlib's export of SAC does. Convert the checkpoint."
         )
 
 
@@ -35,8 +35,8 @@ def check_last_layer(
         if meaning not in ("logits", "q_values") or not _ends_in_hidden_layer(index, exporter, part.name):
             continue
         message = (
-            f"The output {part.name!r} is a hidden layer's. RLlib's export of DQN stops there and leaves out the "
-            "layers that give Q-values, so convert the checkpoint. Only if the model was configured with "
+            f"The graph takes {part.name!r} from a hidden layer. RLlib's export of DQN stops there and leaves out "
+            "the layers that give Q-values, so convert the checkpoint. Only if the model was configured with "
             "no_final_linear are these the actions' scores: then set source.outputs to logits."
         )
         if meaning == "q_values" and stated:

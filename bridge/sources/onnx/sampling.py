@@ -27,6 +27,15 @@ class GaussianSample:
     sample: PortableTensor
 
 
+@dataclass(frozen=True)
+class _ScaledNoise:
+    """`noise * constant_std * computed_std`. The last is None where the std does not depend on the observation."""
+
+    noise: PortableTensor
+    constant_std: Array
+    computed_std: PortableTensor | None
+
+
 def unknown_sampling() -> NoFormError:
     """The refusal of random numbers that are used in any other way."""
     return NoFormError(
@@ -51,50 +60,58 @@ def is_random(lowered: LoweredGraph, tensor: PortableTensor) -> bool:
 
 def find_gaussian(lowered: LoweredGraph, action: PortableTensor) -> GaussianSample:
     """The Gaussian draw that `action` is a function of."""
-
-    def random_last(tensor: PortableTensor) -> list[PortableTensor]:
-        sources = [source.inputs[0] if source.op == "Reshape" else source for source in tensor.inputs]
-        return sorted(sources, key=lambda source: is_random(lowered, source))
-
-    for sample in upstream([action]):
-        if sample.op == "Add" and [is_random(lowered, source) for source in random_last(sample)] == [False, True]:
-            break
-    else:
-        raise unknown_sampling()
-    mean, term = random_last(sample)
-
-    # The noise is multiplied by any number of constants and computed factors. Together they are the std.
-    constant_std = np.ones(mean.size)
-    computed_std: PortableTensor | None = None
-    while term.op == "Mul":
-        if term.size != mean.size or sum(is_random(lowered, source) for source in term.inputs) > 1:
-            raise unknown_sampling()
-        if term.weights:
-            constant_std = constant_std * np.broadcast_to(term.weights[0], term.sizes).ravel()
-        product_sizes = term.sizes
-        factors = [source for source in term.inputs if not is_random(lowered, source)]
-        term = random_last(term)[-1]
-        for factor in factors:
-            if factor.op == "Reshape" and factor.size in (1, mean.size):
-                factor = factor.inputs[0]
-            elif factor.size not in (1, mean.size):
-                factor = gather(lowered.graph, np.broadcast_to(factor.cells.reshape(factor.sizes), product_sizes))
-            computed_std = factor if computed_std is None else computed_std.flat() * factor.flat()
-    noise = term.inputs[0] if term.op == "Slice" else term
-    same_sizes = term.size == mean.size == action.size
-    if lowered.noise.get(noise) != "normal" or not same_sizes or not depends_only_on(action, [sample]):
+    sample = _find_draw(lowered, action)
+    mean, deviation = _inputs_with_random_last(lowered, sample)
+    scaled = _split_scaled_noise(lowered, deviation, mean.size)
+    drawn = scaled.noise.inputs[0] if scaled.noise.op == "Slice" else scaled.noise
+    same_sizes = scaled.noise.size == mean.size == action.size
+    if lowered.noise.get(drawn) != "normal" or not same_sizes or not depends_only_on(action, [sample]):
         raise unknown_sampling()
 
-    constant_log_std = np.log(np.maximum(np.abs(constant_std), _TINY))
-    if computed_std is None:
+    constant_log_std = np.log(np.maximum(np.abs(scaled.constant_std), _TINY))
+    if scaled.computed_std is None:
         return GaussianSample(mean, constant_log_std, sample)
-    if computed_std.op == "Exp":
-        log_std = computed_std.inputs[0]
+    if scaled.computed_std.op == "Exp":
+        log_std = scaled.computed_std.inputs[0]
     else:
-        log_std = computed_std.apply("Abs").clip(low=_TINY).apply("Log")
+        log_std = scaled.computed_std.apply("Abs").clip(low=_TINY).apply("Log")
     # One std may serve every action.
     log_std = gather(lowered.graph, np.broadcast_to(log_std.cells, mean.size)).flat()
     return GaussianSample(mean, log_std + constant_log_std, sample)
+
+
+def _find_draw(lowered: LoweredGraph, action: PortableTensor) -> PortableTensor:
+    """The first sum on the way to `action` of something that is not random and something that is."""
+    for tensor in upstream([action]):
+        if tensor.op == "Add" and sorted(is_random(lowered, source) for source in tensor.inputs) == [False, True]:
+            return tensor
+    raise unknown_sampling()
+
+
+def _inputs_with_random_last(lowered: LoweredGraph, tensor: PortableTensor) -> list[PortableTensor]:
+    """The inputs of `tensor`, each from before any Reshape."""
+    sources = [source.inputs[0] if source.op == "Reshape" else source for source in tensor.inputs]
+    return sorted(sources, key=lambda source: is_random(lowered, source))
+
+
+def _split_scaled_noise(lowered: LoweredGraph, term: PortableTensor, size: int) -> _ScaledNoise:
+    """Go back from `term`, of `size` values, through every multiplication of its noise."""
+    constant_std = np.ones(size)
+    computed_std: PortableTensor | None = None
+    while term.op == "Mul":
+        factors = [source for source in term.inputs if not is_random(lowered, source)]
+        if term.size != size or len(term.inputs) - len(factors) > 1:
+            raise unknown_sampling()
+        if term.weights:
+            constant_std = constant_std * np.broadcast_to(term.weights[0], term.sizes).ravel()
+        for factor in factors:
+            if factor.size not in (1, size):
+                factor = gather(lowered.graph, np.broadcast_to(factor.cells.reshape(factor.sizes), term.sizes))
+            elif factor.op == "Reshape":
+                factor = factor.inputs[0]
+            computed_std = factor if computed_std is None else computed_std.flat() * factor.flat()
+        term = _inputs_with_random_last(lowered, term)[-1]
+    return _ScaledNoise(term, constant_std, computed_std)
 
 
 def find_logits(lowered: LoweredGraph, cells: Array, *, probabilities: bool) -> Array:

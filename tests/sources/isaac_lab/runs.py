@@ -3,13 +3,13 @@
 import json
 import shutil
 
-import numpy as np
 import torch
 import yaml
 
 import bridge
 from tests.paths import CASES
 from tests.policies import File
+from tests.sources.onnx.playing import GREEDY, assert_close, assert_drawn_from
 
 AGENTS = 16
 
@@ -45,11 +45,8 @@ def assert_gaussian(file, observations, action_of, size):
     """`action_of(noise)` is the trainer's sample for standard normal noise, and its greedy action for None."""
     noise = torch.randn(len(observations[0]), size)
     outputs = file(*(x.numpy() for x in observations), epsilon=noise.numpy())
-    for name, expected in (
-        ("continuous_actions", action_of(noise)),
-        ("deterministic_continuous_actions", action_of(None)),
-    ):
-        np.testing.assert_allclose(outputs[name], expected.detach(), rtol=1e-4, atol=2e-5)
+    assert_close(outputs["continuous_actions"], action_of(noise))
+    assert_close(outputs[GREEDY], action_of(None))
 
 
 def sample(mean, std, noise):
@@ -58,7 +55,5 @@ def sample(mean, std, noise):
 
 def assert_categorical(file, observation, probabilities):
     """`probabilities` holds those of each branch, for one observation."""
-    drawn = file(observation.expand(4000, -1).numpy())["discrete_actions"]
     for branch, expected in enumerate(probabilities):
-        shares = np.bincount(drawn[:, branch], minlength=expected.numel()) / len(drawn)
-        np.testing.assert_allclose(shares, expected.detach().ravel(), atol=0.03)
+        assert_drawn_from(file, observation.numpy(), expected.detach().ravel(), branch)

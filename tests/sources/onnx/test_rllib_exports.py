@@ -60,7 +60,7 @@ def test_acts_as_rllib_does(name, tmp_path):
 
 def test_meaning_is_asked_for_and_then_sampled(tmp_path):
     path, *_ = export(tmp_path, box(5), BOUNDED, {})
-    with pytest.raises(MissingKeyError, match="mean_log_std"):
+    with pytest.raises(MissingKeyError, match=r"(?s)The graph gives 4 numbers as 'output', and .*mean_log_std"):
         convert(path)
     with pytest.raises(InputError, match="does not fit `actions`"):
         convert(path, actions={"continuous": 3})
