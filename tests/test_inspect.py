@@ -104,10 +104,13 @@ def test_a_folder_shows_plain_weights_and_models_at_any_depth(tmp_path):
     ]
 
 
-def test_a_generated_axis_name_is_not_shown(tmp_path):
+def test_models_are_found_by_a_glob_and_show_no_generated_axis_name(tmp_path):
     given = helper.make_tensor_value_info("x", TensorProto.FLOAT, ["agents", "time", 2])
     made = helper.make_tensor_value_info("y", TensorProto.FLOAT, ["Reluy_dim_0", "unk__7", 2])
     graph = helper.make_graph([helper.make_node("Relu", ["x"], ["y"])], "g", [given], [made])
     (tmp_path / "m.onnx").write_bytes(helper.make_model(graph).SerializeToString())
     details = bridge.inspect(tmp_path / "m.onnx").details
     assert (details["inputs"], details["outputs"]) == (["x [agents, time, 2]"], ["y [batch, ?, 2]"])
+    assert bridge.inspect(tmp_path / "*.onnx").details == details
+    shutil.copy(tmp_path / "m.onnx", tmp_path / "n.onnx")
+    assert len(bridge.inspect(tmp_path / "*.onnx").details["holds"]) == 2

@@ -36,5 +36,5 @@ def inspect(path: str | Path, *, policy: str | None = None, start: bool = False)
         if start and looks_like_build(path):
             return unity.inspect_game(path)  # A script that starts a build.
         if path.suffix.lower() == ".onnx":
-            return models.inspect_model(path)
+            return models.inspect_models(path)
         return models.inspect_checkpoints(path, policy)

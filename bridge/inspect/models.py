@@ -13,7 +13,7 @@ from bridge.batch.passed_over import PassedOver
 from bridge.convert.request import amend, as_profile
 from bridge.errors import InputError
 from bridge.files import read_bytes
-from bridge.files.globs import models_under
+from bridge.files.globs import expand_glob, is_glob, models_under
 from bridge.findings import Finding
 from bridge.inspect.result import Details, InspectedBehavior, InspectionResult
 from bridge.profile import Profile, is_profile
@@ -43,6 +43,14 @@ def inspect_model(path: Path) -> InspectionResult:
     details["format"] = f"ML-Agents model format {signature.number(contract.VERSION_NUMBER) or 'unknown'}"
     expected = InspectedBehavior("", signature.behavior, {"memory_size": signature.memory_size})
     return InspectionResult(input=str(path), kind="model", details=details, behaviors=(expected,))
+
+
+def inspect_models(path: Path) -> InspectionResult:
+    """One ONNX file or, for a glob of several, the list of them."""
+    files = expand_glob(path) if is_glob(path) else []
+    if len(files) > 1:
+        return InspectionResult(input=str(path), kind="folder", details={"holds": list(map(str, files))})
+    return inspect_model(files[0] if files else path)
 
 
 def _tensors(values: Iterable[onnx.ValueInfoProto]) -> list[str]:
