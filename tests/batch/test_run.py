@@ -8,7 +8,6 @@ import signal
 import subprocess
 import sys
 import threading
-import time
 import types
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
@@ -21,6 +20,7 @@ from bridge.batch import state, worker
 from tests.command import COMMAND, ENVIRONMENT, imported_by, run_json
 from tests.paths import CASES
 from tests.sweeps import sb3_variant
+from tests.waiting import eventually
 
 FACTORY = """
 import os, pathlib, time, torch
@@ -187,25 +187,18 @@ def test_a_stopped_batch_leaves_whole_files_and_no_process_and_goes_on_later(swe
     # A shell's background job, as these tests may be, would pass on that it ignores Ctrl-C.
     apart = {"start_new_session": True, "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)}
     with subprocess.Popen(command, env=ENVIRONMENT, stderr=subprocess.PIPE, **apart) as process:
-        wait_for(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
+        eventually(lambda: (tmp_path / "pid").exists() and (tmp_path / "pid").read_text())
         # A terminal sends Ctrl-C to the whole group.
         (os.killpg if how == "SIGINT" else os.kill)(process.pid, getattr(signal, how))
         assert b"Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode not in (0, 1, 2)
     status = Path(f"/proc/{(tmp_path / 'pid').read_text()}/status")
-    wait_for(lambda: not status.exists() or "zombie" in status.read_text())
+    eventually(lambda: not status.exists() or "zombie" in status.read_text())
     assert sorted(path.name for path in (tmp_path / "out").iterdir()) == [state.FOLDER, "m0.onnx"]
 
     (tmp_path / "out/.m1.onnx.0123abcd.tmp").write_text("half a model")
     assert converted(write_batch(tmp_path, ["runs/m0.zip", "runs/m1.zip"]).name) == ["m1"]
     assert not list(tmp_path.glob("out/.*.tmp"))
-
-
-def wait_for(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import threading
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from bridge.unity.simulated.task import BalanceTask
 from tests.paths import ROOT
 from tests.unity.simulated import faulty
 from tests.validate.models import balancing_model
+from tests.waiting import eventually
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX signals")
 
@@ -39,13 +39,6 @@ def play(tmp_path, record):
             return [player.step({}) for _ in range(5)]
 
     return play
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def is_running(pid):
