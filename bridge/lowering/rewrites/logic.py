@@ -8,6 +8,7 @@ from onnx import helper
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.graph import FLOAT_MAX, HUGE, POSITION_BITS, Operand, PortableTensor
+from bridge.lowering.guards import upstream
 from bridge.lowering.pointwise import pointwise
 from bridge.lowering.rewrites.elementwise import TINY, elementwise, on_inputs, truncated
 from bridge.lowering.values import CELL_MASK, Value, View, as_value, broadcast, combine, retype
@@ -17,6 +18,10 @@ _NOT_ALWAYS_FINITE = {"Div", "Exp", "Log", "Reciprocal", "Sqrt"}
 # Those are looked for behind these operators, as far back as `_DEEPEST_BRANCH`.
 _LOOKED_THROUGH = {"Abs", "Add", "Clip", "Max", "Min", "Mul", "Relu", "Sigmoid", "Sign", "Sub", "Tanh", "Reshape"}
 _DEEPEST_BRANCH = 12
+# These turn a mask's infinity into an ordinary number.
+_SQUASHING = {"Exp", "Sigmoid", "Sign", "Softmax", "Tanh"}
+# `HUGE` is still above this after any usual scaling, as by a temperature.
+_SCALED_HUGE = 1e20
 
 
 def positive(x: PortableTensor) -> PortableTensor:
@@ -114,6 +119,15 @@ def _is_nan(call: OperatorCall) -> Value:
     return np.zeros(value.shape, bool)
 
 
+def _carries_infinite_constant(x: PortableTensor) -> bool:
+    """Whether an infinite constant, such as a mask's, can reach `x`. In the file it is only `HUGE`."""
+    squashed = {tensor for tensor in upstream([x]) if tensor.op in _SQUASHING}
+    for tensor in upstream([x], given=squashed):
+        if any((np.abs(weights) == HUGE).any() for weights in tensor.weights):
+            return True
+    return False
+
+
 def _is_infinite(call: OperatorCall) -> Value:
     signs = []
     if call.get("detect_positive", 1):
@@ -122,9 +136,10 @@ def _is_infinite(call: OperatorCall) -> Value:
         signs.append(-1.0)
 
     def recipe(x: PortableTensor) -> PortableTensor:
+        limit = _SCALED_HUGE if _carries_infinite_constant(x) else FLOAT_MAX
         result = x.apply("Sign") * 0.0
         for sign in signs:
-            result = result + positive(x * sign - FLOAT_MAX)
+            result = result + positive(x * sign - limit)
         return result
 
     def fold(x: Array) -> Array:
