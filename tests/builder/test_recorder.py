@@ -181,6 +181,11 @@ VECTOR = {
         F.embedding(best(x), TABLE[:, 0].clone(), max_norm=9.0),
         torch.distributions.Bernoulli(logits=x).mode,
     ),
+    "several results by out": lambda x: (
+        *torch.max(x, 1, keepdim=True, out=(torch.empty(0), torch.empty(0).long())),
+        *torch.sort(x, 1, out=(torch.empty(0), torch.empty(0).long())),
+    ),
+    "converted before the sum": lambda x: (x.cumsum(1, dtype=torch.long).float(), x.sum(1, True, dtype=torch.long) / 2),
     "circular padding": lambda x: F.pad(x[:, None], (2, 1), "circular"),
     "half precision": lambda x: x.clamp(-9, 9).round().to(torch.bfloat16).float(),
 }
@@ -305,6 +310,8 @@ def test_torchscript_that_depends_on_the_data_is_refused_with_its_line(function)
         (lambda x: torch.from_numpy(np.tanh(x.numpy())), "constant-action", "numpy"),
         (lambda x: x * len(x[x > 0]), "unsupported-operator", "shape depends"),
         (lambda x: F.one_hot(x.argmax(1)).float(), "unsupported-operator", "num_classes"),
+        (lambda x: ((x > 0) & 2).float(), "unsupported-operator", "bits of integers"),
+        (lambda x: (-1.0) ** x.round(), "unsupported-operator", "negative number"),
         (lambda x: x.view(torch.int32).float(), "unsupported-operator", "view in layer"),
         (lambda x: x.digamma(), "unsupported-operator", r"digamma in layer .*test_recorder.py, line \d+.*onnxscript"),
     ],

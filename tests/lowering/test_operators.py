@@ -18,6 +18,11 @@ def assign(x):
     return result
 
 
+def masked_max(x):
+    """As in a pool over entities, of which there may be none."""
+    return x.masked_fill(x < 1, -INF).amax(1, keepdim=True)
+
+
 def best(x):
     return x.argmax(1, keepdim=True)
 
@@ -45,6 +50,16 @@ VECTOR = {
     "index arithmetic": lambda x: torch.cat([best(x) // 3, best(x) % 3, best(x) + 1, (x[:, :1] > 0).long()], 1),
     "one hot": lambda x: F.one_hot(x.argmax(1), 6).float(),
     "scatter": lambda x: torch.zeros_like(x).scatter(1, best(x), 1.0),
+    "scatter to some rows": lambda x: (
+        x.view(-1, 2, 3).scatter(2, best(x[:, :3])[:, None], 7.0),
+        x.view(-1, 3, 2).scatter(2, (x[:, :2, None] > 0).long(), 7.0),
+    ),
+    "table of masks": lambda x: (x + torch.tensor([0.0, -INF])[(x < x.mean(1, keepdim=True)).long()]).softmax(1),
+    "infinite where masked": lambda x: (
+        torch.where(masked_max(x).isinf(), 0.0, masked_max(x)),
+        (masked_max(x) / 8).isinf().float(),
+        masked_max(x).nan_to_num(neginf=0.0),
+    ),
     "gather": lambda x: (x.gather(1, best(-x)), RAMP[best(x)], RAMP[-best(x)]),
     "top k": lambda x: tuple(x.topk(3)),
     "selection": lambda x: (x[:, [5, 0, 3, 3, 1, 4, 2]], x.flip(1), x[:, ::2], x.roll(2, 1), x.repeat(1, 2)),
@@ -150,6 +165,13 @@ def test_activation(activation):
 def test_layer(name):
     make, shape = LAYERS[name]
     assert_lowers(trained(make()), shape)
+
+
+def test_a_group_of_constant_channels():
+    def forward(conv, x):
+        return conv(torch.cat([x, torch.ones_like(x), torch.zeros_like(x)], 1))
+
+    assert_lowers(Function(forward, nn.Conv2d(6, 6, 2, padding=1, groups=3)), (2, 3, 4))
 
 
 def test_embedding_by_an_observed_index():

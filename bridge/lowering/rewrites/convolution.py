@@ -12,7 +12,7 @@ from bridge.lowering.gather import gather, join
 from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph, check_size
 from bridge.lowering.rewrites.elementwise import add
 from bridge.lowering.rewrites.windows import WindowAxis, window_axes
-from bridge.lowering.values import AgentRows, Value, View, concatenate, expand_dims, pick, reshape, squeeze, transpose
+from bridge.lowering.values import AgentRows, Value, View, concatenate, expand_dims, reshape, squeeze, transpose
 
 # With more groups than this, one Conv whose kernel is zero between the groups has fewer nodes than one for each.
 _MOST_SEPARATE_GROUPS = 32
@@ -152,13 +152,16 @@ def _convolve_each_channel(x: Value, weight: Array, bias: Array, down: WindowAxi
 
 def _convolve_groups(x: Value, weight: Array, bias: Array, down: WindowAxis, across: WindowAxis) -> Value:
     """Barracuda has no grouped Conv, other than with one filter for each channel."""
+    assert isinstance(x, View)
     groups = x.shape[1] // weight.shape[1]
     filters_of_group = np.split(np.arange(len(weight)), groups)
     channels_of_group = np.split(np.arange(x.shape[1]), groups)
     if groups <= _MOST_SEPARATE_GROUPS:
         parts = []
         for filters, channels in zip(filters_of_group, channels_of_group, strict=True):
-            parts.append(convolve(pick(x, np.s_[:, channels]), weight[filters], bias[filters], down, across))
+            # Not `pick`, which would make an array of a group whose channels are all constant.
+            group = View(x.graph, x.ids[:, channels], x.dtype)
+            parts.append(convolve(group, weight[filters], bias[filters], down, across))
         return concatenate(parts, 1)
     check_size([weight.size, groups])
     ungrouped = np.zeros((len(weight), x.shape[1], *weight.shape[2:]), np.float32)

@@ -9,7 +9,7 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.graph import Operand, PortableTensor, check_size
+from bridge.lowering.graph import NoFormError, Operand, PortableTensor, check_size
 from bridge.lowering.pointwise import pointwise
 from bridge.lowering.values import Value, View, as_value
 
@@ -80,6 +80,8 @@ def _power(base: Any, exponent: Operand) -> PortableTensor:
     if not isinstance(exponent, PortableTensor):
         return _constant_power(base, np.asarray(exponent, np.float64))
     if not isinstance(base, PortableTensor):
+        if (base < 0).any():
+            raise NoFormError("raises a negative number to a computed power, which has no portable form")
         logarithm: Array = np.log(np.maximum(base, TINY))
         return (exponent * logarithm).apply("Exp")
     return (exponent * base.clip(low=TINY).apply("Log")).apply("Exp")

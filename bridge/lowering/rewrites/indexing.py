@@ -7,7 +7,7 @@ import numpy as np
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite, normalize_axis
 from bridge.lowering.dense import dense
-from bridge.lowering.graph import NoFormError, check_size
+from bridge.lowering.graph import NoFormError, check_size, finite
 from bridge.lowering.pointwise import pointwise
 from bridge.lowering.rewrites.elementwise import add, multiply, relu, subtract
 from bridge.lowering.rewrites.logic import cast, greater, where
@@ -79,6 +79,8 @@ def take(data: Value, index: Value, axis: int) -> Value:
     if isinstance(table, View):
         entries = reduce_sum(multiply(expand_dims(is_chosen, 1), table), [2])
     else:
+        if np.isinf(table).any():
+            table = finite(table)  # The entries that are not chosen are multiplied by zero.
         entries = dense(is_chosen, table)
     entries = move_axis(reshape(entries, (index.size, *before, *after)), 0, axis)
     return retype(reshape(entries, before + index.shape + after), data.dtype)
@@ -142,10 +144,11 @@ def _scatter(call: OperatorCall) -> Value:
     axis = call.axis(0)
     if not isinstance(index, View):
         return _assign(data, _element_index(index, axis), updates)
+    part = _reached_by(index, data, axis)
     for entry in range(index.shape[axis]):
         is_target = move_axis(one_hot(pick_along(index, axis, entry), data.shape[axis]), -1, axis)
-        data = where(is_target, pick_along(updates, axis, [entry]), data)
-    return data
+        part = where(is_target, pick_along(updates, axis, [entry]), part)
+    return _assign(data, tuple(slice(size) for size in part.shape), part)
 
 
 def advanced_index(data: Value, indices: Sequence[Value | None]) -> Value:

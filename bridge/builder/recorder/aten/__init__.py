@@ -9,7 +9,7 @@ from typing import Any
 
 from bridge.builder.recorder.aten import along_axes, arithmetic, images, layers, recurrent
 from bridge.builder.recorder.aten.moves import MOVES, any_computed, moved, only_moves, run_in_torch
-from bridge.builder.recorder.torch_internals import AtenOperator
+from bridge.builder.recorder.torch_internals import AtenOperator, written_arguments
 from bridge.lowering.graph import NoFormError
 
 _REWRITES = arithmetic.REWRITES | layers.REWRITES | images.REWRITES | along_axes.REWRITES | recurrent.REWRITES
@@ -28,6 +28,8 @@ def lower_operator(operator: AtenOperator, name: str, args: list[Any], kwargs: d
         return [moved(operator, name, args, kwargs)]
     if name not in _REWRITES:
         raise NoFormError("takes its indices from the observations, but only constant ones have a portable form")
-    settings = {key: value for key, value in kwargs.items() if key != "out"}
+    # With `out=`, the tape already says where the results go. Each operator has its own names for those arguments.
+    outs = [argument for _, argument in written_arguments(operator)]
+    settings = {key: value for key, value in kwargs.items() if key not in outs}
     results = _REWRITES[name](*args, **settings)
     return results if isinstance(results, list) else [results]

@@ -23,13 +23,18 @@ def _axes(x: Value, dim: int | Sequence[int] | None) -> list[int]:
     return sorted(int(axis) % x.ndim for axis in np.ravel(dim))
 
 
+def _converted(x: Value, dtype: torch.dtype | None) -> Value:
+    """Given a `dtype`, torch converts the values before it reduces them."""
+    if dtype is None or dtype.is_floating_point:
+        return x
+    return logic.cast(x, np.dtype(np.int64))
+
+
 def _reduce(reduction: reductions.Reduction) -> Callable[..., Value]:
     """The rewrite of a reduction. `keepdim` needs no work, since the caller gives each result torch's shape."""
 
     def rewrite(x: Value, dim: Any = None, _keepdim: bool = False, dtype: torch.dtype | None = None) -> Value:
-        if dtype is not None and not dtype.is_floating_point:
-            x = logic.cast(x, np.dtype(np.int64))
-        return reduction(x, _axes(x, dim))
+        return reduction(_converted(x, dtype), _axes(x, dim))
 
     return rewrite
 
@@ -77,7 +82,7 @@ def _vector_norm(x: Value, order: float | None = 2, dim: Any = None, *_: bool, *
 
 
 def _cumulative_sum(x: Value, dim: int, dtype: torch.dtype | None = None) -> Any:
-    return onnx_operator("CumSum", x, [dim])
+    return onnx_operator("CumSum", _converted(x, dtype), [dim])
 
 
 def _argmax(x: Value, dim: int | None = None, _keepdim: bool = False) -> Value:

@@ -72,11 +72,17 @@ def _logical(op: str) -> Callable[..., Any]:
     return rewrite
 
 
+def _is_one_bit(value: Value | int) -> bool:
+    if isinstance(value, View):
+        return value.dtype.kind == "b"
+    return bool(np.isin(value, (0, 1)).all())
+
+
 def _bitwise(op: str) -> Callable[..., Any]:
     """The rewrite of `&`, `|`, `^` or `~`. On booleans, they are the logical operators."""
 
     def rewrite(*operands: Any) -> Any:
-        if any(isinstance(x, View) and x.dtype.kind != "b" for x in operands):
+        if not all(map(_is_one_bit, operands)):
             raise NoFormError("works on the bits of integers, but only booleans have a portable form")
         return _logical(op)(*operands)
 
