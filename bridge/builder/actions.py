@@ -11,6 +11,7 @@ from bridge.arrays import Array
 from bridge.builder.discrete import DiscreteSelector, group_branches, one_hot_of_best
 from bridge.errors import ActionMismatchError
 from bridge.policy import Continuous, Discrete, Head
+from bridge.policy.heads import all_branches
 from bridge.policy.network import join, split
 from bridge.policy.steps import Clip
 from bridge.profile import AgentActions
@@ -41,9 +42,7 @@ class ActionAdapter(nn.Module):
         self._continuous_heads = [head for head in heads if isinstance(head, Continuous)]
         discrete_heads = [head for head in heads if isinstance(head, Discrete)]
         self.continuous = sum(head.size for head in self._continuous_heads)
-        policy_branches: tuple[int, ...] = ()
-        for head in discrete_heads:
-            policy_branches += head.branches
+        policy_branches = all_branches(heads)
         self.branches = policy_branches if agent_actions.branches is None else agent_actions.branches
         agent_continuous = self.continuous if agent_actions.continuous is None else agent_actions.continuous
         groups = group_branches(policy_branches, self.branches)
