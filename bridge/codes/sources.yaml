@@ -281,6 +281,10 @@
       severity: warning
       meaning: The file does not record the action bounds, so nothing clips or rescales
       fix: 'Set `actions.low` and `actions.high`, or `source.bounds: none`'
+    episode-start-differs:
+      severity: warning
+      meaning: Told that an episode begins, the original does more than zero its state, and the result is never told
+      fix: Convert the checkpoint, or export a graph whose state starts at zero
     mask-differs:
       severity: warning
       meaning: Under a mask, the original does not always take the best allowed action, and the result does

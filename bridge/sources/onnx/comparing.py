@@ -1,4 +1,4 @@
-"""Try the original file before it is used as the reference, and see whether it treats masks as the builder will."""
+"""Try the original before it becomes the reference, and see if it treats masks and new episodes as Unity will."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -38,7 +38,24 @@ def with_reference(
             "it as a sensor and say so under source.input_roles, or convert the checkpoint."
         )
         policy = policy.with_findings([Finding("mask-differs", "warning", message)])
-    return replace(policy, reference=original)
+    return replace(policy, reference=original).with_findings(_episode_start_findings(policy, original))
+
+
+def _episode_start_findings(policy: Policy, original: OriginalModel) -> list[Finding]:
+    """Unity starts an episode by zeroing the memory, and says nothing. Warn if the graph does more when it is told."""
+    at_start = {one.name: one.at_episode_start for one in original.inputs if one.at_episode_start is not None}
+    if not at_start:
+        return []
+    for observations in zip(*_random_observations(policy, limit=1), strict=True):
+        told, untold = original.first_step(observations, at_start), original.first_step(observations, {})
+        if not np.allclose(told, untold, rtol=1e-4, atol=1e-5, equal_nan=True):
+            message = (
+                f"When {' and '.join(at_start)} marks a new episode, the graph does more than zero its state, as with "
+                "a learned initial state. Unity only zeroes the memory, so the agent begins each episode differently. "
+                "Convert the checkpoint, or export the graph with a state that starts at zero."
+            )
+            return [Finding("episode-start-differs", "warning", message)]
+    return []
 
 
 def _random_observations(policy: Policy, limit: float) -> list[Array]:

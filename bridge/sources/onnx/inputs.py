@@ -19,11 +19,13 @@ InputRole = str | float
 """`observation`, `state`, `previous_action` or `noise`; or the number that the input is held at."""
 
 _MASK_NAME = r"(.*action_?|valid_)?masks?(_?\d+)?"
+_EPISODE_START_NAME = r"is_init|episode_starts?"
 # Tried in order on the lower-case name. Nothing is masked, since the builder applies masks; no episode starts, since
 # Unity zeroes the memory then; and every sequence is one step.
 _ROLES_BY_NAME: dict[str, InputRole] = {
     _MASK_NAME: 1.0,
-    r"is_init|episode_starts?|is_training|is_exploring": 0.0,
+    _EPISODE_START_NAME: 0.0,
+    r"is_training|is_exploring": 0.0,
     r"seq_lens|sequence_length|batch_size": 1.0,
     contract.EPSILON: "noise",
     r"prev(ious)?_actions?": "previous_action",
@@ -54,6 +56,15 @@ class ForeignInput:
     def is_action_mask(self) -> bool:
         """A mask of one value only marks a running episode."""
         return self.is_mask and self.shape[0] > 1
+
+    @property
+    def at_episode_start(self) -> float | None:
+        """What training fed it at an episode's first step, if that is not the number that it is held at."""
+        if self.is_mask and not self.is_action_mask:
+            return 0.0
+        if self.role == 0 and re.fullmatch(_EPISODE_START_NAME, _short_name(self.name)):
+            return 1.0
+        return None
 
     @property
     def is_empty(self) -> bool:

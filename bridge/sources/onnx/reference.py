@@ -28,8 +28,7 @@ class OriginalModel:
         feed = self._first_feed(mask)
         steps = []
         for observations in zip(*episode, strict=True):
-            for one, values in zip(with_role(self.inputs, "observation"), observations, strict=True):
-                feed[one.name] = self._batch(one, values)
+            feed |= self._observation_feed(observations)
             results = self.engine(feed)
             part_values = [self._part_values(part, results) for part in self.parts]
             steps.append(part_values)
@@ -38,6 +37,24 @@ class OriginalModel:
             for one in with_role(self.inputs, "previous_action"):
                 feed[one.name] = self._batch(one, self._previous_action(part_values))
         return self.description.greedy([np.stack(values) for values in zip(*steps, strict=True)])
+
+    def first_step(self, observations: Sequence[Array], held: Mapping[str, float]) -> Array:
+        """All that one step from a zero state gives, actions and next state, as one vector.
+
+        `held` has other numbers for some of the inputs that are otherwise constant.
+        """
+        feed = self._first_feed(None) | self._observation_feed(observations)
+        for one in self.inputs:
+            if one.name in held:
+                feed[one.name] = self._batch(one, held[one.name])
+        results = self.engine(feed)
+        values = [self._part_values(part, results) for part in self.parts]
+        values += [results[output].ravel() for output in self.states.values()]
+        return np.concatenate(values)
+
+    def _observation_feed(self, observations: Sequence[Array]) -> dict[str, Array]:
+        inputs = with_role(self.inputs, "observation")
+        return {one.name: self._batch(one, values) for one, values in zip(inputs, observations, strict=True)}
 
     def _first_feed(self, mask: Array | None) -> dict[str, Array]:
         feed = {}

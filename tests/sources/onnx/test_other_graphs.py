@@ -78,6 +78,24 @@ def test_unnamed_states_are_asked_for(tmp_path):
     assert_close(play(file, steps, GREEDY), core(torch.tensor(steps))[0][..., :3])
 
 
+@pytest.mark.parametrize("learned", [False, True])
+@pytest.mark.parametrize(("flag", "at_start"), [("is_init", 1.0), ("masks", 0.0)])
+def test_an_episode_that_starts_from_another_state_than_zero_is_warned_of(flag, at_start, learned, tmp_path):
+    initial = torch.randn(5) * learned
+
+    def step(cell, x, h, given):
+        starts = given if at_start else 1 - given
+        h = cell(x, starts * initial + (1 - starts) * h)
+        return h[:, :2], h
+
+    cell, inputs = nn.GRUCell(4, 5), {"obs": torch.zeros(1, 4), "h_in": torch.zeros(1, 5), flag: torch.zeros(1, 1)}
+    file, codes = convert(export(tmp_path / "m.onnx", step, [cell], inputs, ["action", "h_out"]), KNOWN)
+    x = normal(1, 4)
+    in_training, _ = step(cell, torch.tensor(x), torch.zeros(1, 5), torch.full((1, 1), at_start))
+    acts_alike = np.allclose(file(x)[GREEDY], in_training.detach(), atol=1e-5)
+    assert (acts_alike, "episode-start-differs" in codes) == (not learned, learned)
+
+
 def test_mask_of_entities_is_not_held_at_one(tmp_path):
     inputs = {"x": torch.zeros(1, 4), "mask": torch.ones(1, 4)}
     path = export(tmp_path / "m.onnx", lambda layer, x, m: layer(x * m), [nn.Linear(4, 2)], inputs, ["action"])
