@@ -23,7 +23,7 @@ from tests.benchmarks import networks as hard_networks
 from tests.benchmarks.inference import seconds_a_decision
 from tests.benchmarks.processes import in_turn
 from tests.command import COMMAND
-from tests.lowering.test_operators import trained
+from tests.lowering.harness import trained
 from tests.paths import ROOT, SHARED
 from tests.sweeps import rllib_variant, sb3_variant
 

@@ -15,8 +15,7 @@ from bridge.builder.recorder import aten
 from bridge.errors import UnsupportedError
 from bridge.lowering.rewrites.table import REWRITES
 from bridge.policy import Continuous, Input, Network
-from tests.lowering.harness import Function, assert_matches, assert_records, record, run
-from tests.lowering.test_operators import trained
+from tests.lowering.harness import Function, assert_matches, assert_records, record, run, trained
 
 RAMP = torch.linspace(-1, 1, 6)
 TABLE = torch.arange(60.0).view(6, 5, 2)
@@ -218,13 +217,20 @@ def test_image_expression(name):
     assert_records(Function(IMAGE[name]), (3, 9, 8))
 
 
-@pytest.mark.parametrize("layer", [nn.Bilinear(6, 6, 3), nn.LSTM(6, 4, proj_size=2), nn.RNN(6, 4, nonlinearity="relu")])
+LAYERS = {
+    "bilinear": lambda: nn.Bilinear(6, 6, 3),
+    "projected LSTM": lambda: nn.LSTM(6, 4, proj_size=2),
+    "ReLU RNN": lambda: nn.RNN(6, 4, nonlinearity="relu"),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
-def test_layer(layer):
+def test_layer(name):
     def forward(layer, x):
         return layer(x, x.tanh()) if isinstance(layer, nn.Bilinear) else layer(torch.stack([x, -x]))[0][-1]
 
-    assert_records(Function(forward, layer), (6,), scales=(1.0, 3.0))
+    assert_records(Function(forward, LAYERS[name]()), (6,), scales=(1.0, 3.0))
 
 
 class Entities(nn.Module):

@@ -29,6 +29,15 @@ class Function(torch.nn.Module):
         return self.function(*self.layers, *inputs)
 
 
+def trained(module):
+    """Fresh norm layers are the identity, which would hide a lost scale or shift."""
+    with torch.no_grad():
+        for name, tensor in module.state_dict().items():
+            if tensor.is_floating_point() and tensor.ndim == 1:
+                tensor.copy_(torch.rand_like(tensor) + 0.5 if "var" in name else torch.randn_like(tensor))
+    return module
+
+
 def faults(model):
     """By the independent checker where it is at hand, and by our own otherwise."""
     if (path := SHARED / "tools" / "portable2.py").exists():
@@ -57,11 +66,17 @@ def _outputs(module, inputs):
         return [result.numpy() for result in _as_tuple(module(*(x.clone() for x in inputs)))]
 
 
-def export(module, shapes, batch=2, dynamo=False, opset=17):
-    """The source graph, and the inputs and outputs to ask `lower` for."""
+def _signature(module, shapes, batch):
+    """Example inputs, and the shapes of the inputs and of the outputs by name."""
     example = tuple(torch.rand(batch, *shape) for shape in shapes)
     inputs = {f"obs_{index}": shape for index, shape in enumerate(shapes)}
     outputs = {f"out_{index}": result.shape[1:] for index, result in enumerate(_outputs(module.eval(), example))}
+    return example, inputs, outputs
+
+
+def export(module, shapes, batch=2, dynamo=False, opset=17):
+    """The source graph, and the inputs and outputs to ask `lower` for."""
+    example, inputs, outputs = _signature(module, shapes, batch)
     names = {"input_names": list(inputs), "output_names": list(outputs)}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -74,9 +89,7 @@ def export(module, shapes, batch=2, dynamo=False, opset=17):
 
 def record(module, shapes, targets=SENTIS, batch=2):
     """Lower the module as a conversion does, with no exporter."""
-    example = tuple(torch.rand(batch, *shape) for shape in shapes)
-    inputs = {f"obs_{index}": shape for index, shape in enumerate(shapes)}
-    outputs = {f"out_{index}": result.shape[1:] for index, result in enumerate(_outputs(module.eval(), example))}
+    example, inputs, outputs = _signature(module, shapes, batch)
     return lower_torch(Function(lambda inner, *xs: _as_tuple(inner(*xs)), module), example, inputs, outputs, targets)
 
 

@@ -8,11 +8,10 @@ from torch import nn
 from torch.nn import functional as F
 
 from bridge.policy import Continuous, Discrete, Input, Network, Policy
-from bridge.policy.layers import Linear
 from bridge.policy.network import Cell
 from bridge.policy.steps import Affine
-from tests.lowering.harness import Function
-from tests.lowering.test_operators import trained
+from tests import policies
+from tests.lowering.harness import Function, trained
 
 LARGEST = 6000
 STEPS = []
@@ -216,10 +215,6 @@ def random_shape(rng, rank):
     return rng.choice([1, 3, 4]), rng.choice([2, 9, 16, 24]), rng.choice([2, 9, 16, 24])
 
 
-def _dense(inputs, outputs):
-    return Linear(torch.randn(outputs, inputs) / inputs**0.5, torch.randn(outputs) / 3)
-
-
 def random_policy(seed, ranks=(1, 3, 3)):
     """Sensors of these ranks, an embedding now and then, any memory, and hybrid actions with noise."""
     rng = random.Random(seed)
@@ -243,7 +238,9 @@ def random_policy(seed, ranks=(1, 3, 3)):
         width += size
     heads = [rng.choice([Continuous(2, "head"), Continuous(3, torch.zeros(3))])]
     heads += rng.choice([[], [Discrete((3, 2))], [Discrete((4,))]])
-    cells = [Cell(_dense(8, 8 * gates), _dense(8, 8 * gates)) for gates in rng.choice([[], [], [3], [4]])]
-    trunk = nn.Sequential(_dense(width, 8), nn.Tanh())
-    network = Network(encoders, trunk, cells, _dense(8, sum(head.width for head in heads)))
+    cells = [
+        Cell(policies.linear(8, 8 * gates), policies.linear(8, 8 * gates)) for gates in rng.choice([[], [], [3], [4]])
+    ]
+    trunk = nn.Sequential(policies.linear(width, 8), nn.Tanh())
+    network = Network(encoders, trunk, cells, policies.linear(8, sum(head.width for head in heads)))
     return Policy(inputs=tuple(inputs), network=network, heads=tuple(heads), initial_state=network.initial_state)

@@ -18,11 +18,6 @@ from tests.lowering.harness import Function, assert_lowers, assert_records, expo
 from tests.lowering.random_networks import random_network, random_policy, random_shape
 
 
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
-
-
 @pytest.mark.parametrize("seed", range(60))
 def test_random_network(seed):
     rng = random.Random(seed)

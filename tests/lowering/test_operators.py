@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from tests.lowering.harness import Function, assert_lowers
+from tests.lowering.harness import Function, assert_lowers, trained
 
 RAMP = torch.linspace(-1, 1, 6)
 INF = float("inf")
@@ -134,20 +134,6 @@ LAYERS = {
         (3, 16, 12),
     ),
 }
-
-
-def trained(module):
-    """Fresh norm layers are the identity, which would hide a lost scale or shift."""
-    with torch.no_grad():
-        for name, tensor in module.state_dict().items():
-            if tensor.is_floating_point() and tensor.ndim == 1:
-                tensor.copy_(torch.rand_like(tensor) + 0.5 if "var" in name else torch.randn_like(tensor))
-    return module
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
 
 
 @pytest.mark.parametrize("batch", [1, 2])

@@ -21,14 +21,10 @@ from tests.lowering.harness import (
     faults,
     operators,
     run,
+    trained,
     weight_count,
 )
-from tests.lowering.test_operators import ACTIVATIONS, trained
-
-
-@pytest.fixture(autouse=True)
-def seeded():
-    torch.manual_seed(0)
+from tests.lowering.test_operators import ACTIVATIONS
 
 
 class RandomPolicy(nn.Module):
