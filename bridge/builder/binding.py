@@ -197,6 +197,34 @@ def _link_in_order(
     return []
 
 
+def check_categories(link: SensorLink, sensors: Sequence[Observation], inputs: Sequence[Input]) -> None:
+    """Refuse indices whose one-hots add up to the policy's, but are cut in other places. They would be misread."""
+    if not link.one_hot:
+        return
+    sent = _one_hot_ranges([(sensors[index].categories, sensors[index].width) for index in link.sensors])
+    read = _one_hot_ranges([(inputs[index].categories, inputs[index].size) for index in link.inputs])
+    for columns in set(sent) - set(read):
+        if any(columns.start < other.stop and other.start < columns.stop for other in read):
+            names = " and ".join(f"observations[{index}]" for index in link.sensors)
+            raise ObservationMismatchError(
+                f"The categories of {names} are {[len(one) for one in sent]}, but the policy reads indices into "
+                f"{[len(one) for one in read]}. Correct `categories`, or the order of the sensors."
+            )
+
+
+def _one_hot_ranges(parts: Sequence[tuple[Sequence[int], int]]) -> list[range]:
+    """The columns of each one-hot in a flat row. A part is its categories, and the width that it has without any."""
+    ranges = []
+    start = 0
+    for categories, width in parts:
+        for size in categories:
+            ranges.append(range(start, start + size))
+            start += size
+        if not categories:
+            start += width
+    return ranges
+
+
 def _ending_within(indices: list[int], ends: list[int], start: int, end: int) -> tuple[int, ...]:
     """Those of `indices` whose values, which stop at `ends`, lie between `start` and `end` of the flat observation."""
     return tuple(index for index, own_end in zip(indices, ends, strict=True) if start < own_end <= end)

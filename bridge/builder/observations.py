@@ -12,6 +12,7 @@ from bridge.arrays import Array
 from bridge.builder.binding import (
     SensorLink,
     bind,
+    check_categories,
     default_sensors,
     describe,
     doubt_numbered_keys,
@@ -51,6 +52,7 @@ class ObservationAdapter(nn.Module):
         for link in self.links:
             for index in link.sensors:
                 self.sensor_steps[index] = self._sensor_step(index, link)
+            check_categories(link, self.sensors, self.inputs)
             for index in link.inputs:
                 if self._has_one_hots(link) and inputs[index].categories:
                     self.input_steps[index] = _OneHotsToIndices(inputs[index].categories)

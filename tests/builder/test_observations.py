@@ -119,6 +119,8 @@ def test_frames_are_stacked_oldest_first_from_zeros(tmp_path, one):
         ([Input((4, 5, 3), layout="hwc")], [{"shape": [4, 5, 3]}], r"here \[3, 4, 5\]"),
         ([Input((60,))], [{"shape": [3, 4, 5]}], "layout: hwc"),
         ([Input((4,))], [{"shape": [4], "range": [0, 255]}], "only an image"),
+        ([Input((2,), categories=(3, 2))], [{"shape": [2], "categories": [2, 3]}], r"\[2, 3\], but .* \[3, 2\]"),
+        ([Input((2,), categories=(3, 2))], [{"shape": [1], "categories": [2]}, {"shape": [3]}], "Correct `categories`"),
         ([Input((2, 3))], [{"shape": [3, 2]}], "Correct the shape"),
     ],
 )
