@@ -7,6 +7,7 @@ import random
 import numpy as np
 import onnx
 import pytest
+import torch
 from onnx import helper, numpy_helper, parser
 
 from bridge.errors import InputError
@@ -112,6 +113,20 @@ def test_operator_form(name):
 def test_other_float_types(kind, dtype, tolerance):
     model = graph(f"({kind}[N, 4] x) => ({kind} y) {{ y = MatMul(x, w) }}", w=RNG.normal(size=(4, 3)).astype(dtype))
     assert_agrees(model, (4,), tolerance)
+
+
+def test_space_to_depth_in_the_order_of_torch():
+    """The mode is new in opset 28, which older onnxruntimes cannot run."""
+    model = graph('(float[N, 2, 4, 6] x) => (float y) { y = SpaceToDepth<blocksize=2, mode="CRD">(x) }', 28)
+    x = torch.rand(3, 2, 4, 6)
+    lowered, _ = lower(model, {"x": (2, 4, 6)}, {"y": (8, 2, 3)}, SENTIS)
+    np.testing.assert_array_equal(run(lowered, {"x": x.numpy()})[0], torch.pixel_unshuffle(x, 2))
+
+
+def test_attention_in_a_sliding_window_is_refused():
+    model = graph("(float[N, 1, 3, 4] x) => (float y) { y = Attention<left_window_size=1>(x, x, x) }", 25)
+    with pytest.raises(InputError, match="sliding window"):
+        lower(model, {"x": (1, 3, 4)}, {"y": (1, 3, 4)}, SENTIS)
 
 
 def test_local_function():

@@ -147,7 +147,8 @@ def _space_to_depth(call: OperatorCall) -> Value:
     count, channels, height, width = call[0].shape
     block = call.attributes["blocksize"]
     blocks = reshape(call[0], (count, channels, height // block, block, width // block, block))
-    return reshape(transpose(blocks, (0, 3, 5, 1, 2, 4)), (count, -1, height // block, width // block))
+    order = (0, 3, 5, 1, 2, 4) if call.get("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    return reshape(transpose(blocks, order), (count, -1, height // block, width // block))
 
 
 def _dropout(call: OperatorCall) -> list[Any]:

@@ -130,6 +130,8 @@ def _attention(call: OperatorCall) -> Value:
     cached = any(call.optional(index) is not None for index in (4, 5, 6))
     if cached or call.outputs > 1 or call.get("softcap") or query.ndim != 4 or query.shape[1] != key.shape[1]:
         raise NoFormError("has a cache, a cap, packed or grouped heads. Export the model at opset 20 or below")
+    if call.get("left_window_size", -1) >= 0 or call.get("right_window_size", -1) >= 0:
+        raise NoFormError("has a sliding window. Give it as a mask, or export the model at opset 20 or below")
     scores = multiply(matmul(query, _transposed(key)), call.get("scale", query.shape[-1] ** -0.5))
     forbidden = np.full(1, -np.inf, np.float32)
     if mask is not None and mask.dtype.kind == "b":
