@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from torch import nn
 
 from bridge.arrays import Array
+from bridge.errors import ActionMismatchError
 
 CONTINUOUS = ("actions", "mean", "mean_log_std")
 SCORES = ("logits", "probs", "q_values")
@@ -26,6 +27,11 @@ class Output:
     transform: nn.Module | None = None
     bounds: tuple[Array, Array] | None = None
     branches: tuple[int, ...] = ()
+
+
+def output_mismatch(message: str) -> ActionMismatchError:
+    """The error for a profile that does not fit the network's outputs."""
+    return ActionMismatchError(f"{message} Correct the profile.")
 
 
 def match_meanings(

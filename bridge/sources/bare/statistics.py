@@ -1,7 +1,7 @@
 """Observation statistics that a profile gives, or points at."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +12,14 @@ from bridge.arrays import Array
 from bridge.checkpoints.archives import ZIP_MAGIC, Archive
 from bridge.checkpoints.flat import flatten
 from bridge.checkpoints.torch_files import load_torch_file
-from bridge.errors import MAY_BE_OURS, InputError, MissingKeyError, ObservationMismatchError
+from bridge.errors import MAY_BE_OURS, InputError, MissingKeyError
 from bridge.files import parse_json, read_bytes
 from bridge.messages import BLANK
 from bridge.policy import Input, Policy
 from bridge.policy.steps import Normalize
 from bridge.profile import Profile
 from bridge.profile.network import Normalizer
+from bridge.sources.bare.inputs import fitted, input_index
 
 
 @dataclass(frozen=True)
@@ -49,16 +50,6 @@ def normalize_step(normalizer: Normalizer, one: Input, saved: SavedValues, setti
         saved = SavedValues(read_values(normalizer.file), normalizer.file)
     mean, std = _mean_and_std(normalizer, saved, setting)
     return Normalize(fitted(mean, one), fitted(std, one), normalizer.clip, origin=setting)
-
-
-def input_index(key: str | None, inputs: Sequence[Input], setting: str) -> int:
-    """Find the input that the profile's key `setting` means. `key` may be left out where there is only one."""
-    keys = [one.key for one in inputs]
-    if key in keys or (key is None and len(keys) == 1):
-        return keys.index(key) if key else 0
-    raise InputError(
-        f"{setting} needs the key of one observation, not {key}. The keys are: {keys}.", code="bad-profile"
-    )
 
 
 def read_values(path: Path) -> dict[str, Any]:
@@ -95,19 +86,6 @@ def look_up(values: Mapping[str, Any], name: str, label: str, setting: str) -> t
     raise MissingKeyError(message, {setting: f"{BLANK}  # a name, or the numbers"})
 
 
-def fitted(values: Array, one: Input, what: str = "The statistics") -> Array:
-    """Shape numbers so that they broadcast over an input: there is one in all, one each, or one for each channel."""
-    if values.size in (1, one.size):
-        return values.reshape(one.shape if values.size > 1 else 1)
-    if one.layout == "chw" and values.size == one.shape[0]:
-        return values.reshape(-1, 1, 1)
-    if one.layout != "chw" and values.size == one.shape[-1]:
-        return values.reshape(-1)
-    raise ObservationMismatchError(
-        f"{what} have {values.size} values, but the policy reads {one}. Use those of this training run."
-    )
-
-
 def _numbers(value: Any) -> Array | None:
     if not isinstance(value, np.ndarray | list | tuple | int | float):
         return None
@@ -121,15 +99,18 @@ def _numbers(value: Any) -> Array | None:
 def _mean_and_std(normalizer: Normalizer, saved: SavedValues, setting: str) -> tuple[Array, Array]:
     """The std has its epsilon in it. Without `var` or `std`, the one that is named as the mean is taken."""
 
-    def read(field: str, value: Any) -> tuple[str, Array]:
+    def read(field: str, value: Any) -> Array:
         if isinstance(value, str):
-            return look_up(saved.values, value, str(saved.path), f"{setting}.{field}")
-        return field, np.asarray(value, np.float64)
+            _, value = look_up(saved.values, value, str(saved.path), f"{setting}.{field}")
+        return np.asarray(value, np.float64)
 
     var, std = normalizer.var, normalizer.std
     if var is not None and std is not None:
         raise InputError(f"{setting} has both `var` and `std`. Keep one.", code="bad-profile")
-    mean_name, mean = read("mean", normalizer.mean)
+    if isinstance(normalizer.mean, str):
+        mean_name, mean = look_up(saved.values, normalizer.mean, str(saved.path), f"{setting}.mean")
+    else:
+        mean_name, mean = "mean", read("mean", normalizer.mean)
     if var is None and std is None:
         var_name, std_name = _name_beside(mean_name, "var"), _name_beside(mean_name, "std")
         if var_name not in saved.values and std_name in saved.values:
@@ -137,9 +118,9 @@ def _mean_and_std(normalizer: Normalizer, saved: SavedValues, setting: str) -> t
         else:
             var = var_name
     if std is not None:
-        return mean, read("std", std)[1] + normalizer.epsilon
+        return mean, read("std", std) + normalizer.epsilon
     with np.errstate(invalid="ignore"):  # Normalize refuses what is not finite.
-        return mean, np.sqrt(read("var", var)[1] + normalizer.epsilon)
+        return mean, np.sqrt(read("var", var) + normalizer.epsilon)
 
 
 def _name_beside(mean_name: str, word: str) -> str:

@@ -20,6 +20,7 @@ from bridge.sources.torch.arguments import has_forward, leaves, own_methods, req
 from bridge.sources.torch.distributions import DistributionReader
 from bridge.sources.torch.noise import zero_noise
 from bridge.sources.torch.parts import child_modules, objects_along
+from bridge.sources.user_code.modules import replacing_method
 from bridge.sources.user_code.watcher import tensors_in
 
 # No other method is ever called, since it might learn, save or step an environment.
@@ -157,11 +158,8 @@ class _PartObserver(TorchFunctionMode):
             self.from_part.update({id(x): x for x in tensors_in(result)})
             return result
 
-        vars(part.owner)[part.name] = observed
-        try:
+        with replacing_method(part.owner, part.name, observed):
             yield
-        finally:
-            vars(part.owner)[part.name] = original
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))

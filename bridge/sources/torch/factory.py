@@ -15,9 +15,10 @@ from torch import nn
 from bridge.errors import InputError, MissingKeyError
 from bridge.messages import BLANK, flow_yaml, listing
 from bridge.profile import AgentActions, Observation, Profile, Source
+from bridge.sources.bare.continuous import BOUNDS_TO_FILL
 from bridge.sources.torch.checkpoint import TorchCheckpoint, fits_somewhere
 from bridge.sources.torch.observations import SENSORS_TO_FILL, inputs_from_sensors
-from bridge.sources.torch.questions import BOUNDS_TO_FILL, OUTPUTS_TO_FILL, saved_action_bounds
+from bridge.sources.torch.questions import OUTPUTS_TO_FILL, saved_action_bounds
 from bridge.sources.user_code import call_user_code
 
 _ENVIRONMENT_ARGUMENTS = ("env", "envs", "observation_space", "action_space")

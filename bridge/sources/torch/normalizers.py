@@ -16,7 +16,8 @@ from bridge.messages import BLANK, flow_yaml, listing
 from bridge.policy import Input, Policy
 from bridge.policy.steps import Normalize
 from bridge.profile import Profile, Source
-from bridge.sources.bare.statistics import fitted, input_index, look_up, read_values, with_normalizers
+from bridge.sources.bare.inputs import fitted, input_index
+from bridge.sources.bare.statistics import look_up, read_values, with_normalizers
 from bridge.sources.torch.checkpoint import TorchCheckpoint
 from bridge.sources.torch.saved_statistics import SavedStatistics, find_statistics, is_about_something_else
 

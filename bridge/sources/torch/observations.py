@@ -9,6 +9,7 @@ from bridge.errors import BridgeError, MissingKeyError, ObservationMismatchError
 from bridge.messages import BLANK, flow_yaml
 from bridge.policy import Input
 from bridge.profile import Observation, Profile
+from bridge.sources.bare.inputs import joined_input
 
 SENSORS_TO_FILL = f"[{{shape: {BLANK}}}]  # as [8]; an image is as {{shape: [3, 84, 84], range: [0, 255]}}"
 
@@ -41,7 +42,7 @@ def inputs_from_sensors(profile: Profile, count: int) -> tuple[Input, ...]:
         if profile.source.index_inputs and any(sensor.categories for sensor in group):
             inputs.append(_index_input(key, group))
         else:
-            inputs.append(_joined_input(key, group, profile.source.frame_stack))
+            inputs.append(joined_input(key, group, profile.source.frame_stack))
     return tuple(inputs)
 
 
@@ -113,17 +114,3 @@ def _index_input(key: str, sensors: Sequence[Observation]) -> Input:
             )
         categories += sensor.categories
     return Input((len(categories),), key, tuple(categories))
-
-
-def _joined_input(key: str, sensors: Sequence[Observation], frames: int) -> Input:
-    """Images of one size are joined along their channels, and anything else into one vector."""
-    first = sensors[0]
-    if all(len(sensor.shape) == 3 and sensor.shape[1:] == first.shape[1:] for sensor in sensors):
-        channels = frames * sum(sensor.shape[0] for sensor in sensors)
-        if first.layout == "hwc":
-            return Input((*first.shape[1:], channels), key, layout="hwc")
-        return Input((channels, *first.shape[1:]), key, layout="chw")
-    if len(sensors) == 1 and len(first.shape) == 2:
-        return Input((first.shape[0], frames * first.shape[1]), key)
-    width = sum(sensor.width for sensor in sensors)
-    return Input((frames * width,), key)

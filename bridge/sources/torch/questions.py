@@ -8,14 +8,11 @@ import numpy as np
 from bridge.errors import MissingKeyError
 from bridge.messages import BLANK, flow_yaml
 from bridge.profile import Profile
+from bridge.sources.bare.continuous import BOUNDS_TO_FILL
 from bridge.sources.torch.checkpoint import TorchCheckpoint
 from bridge.sources.torch.normalizers import normalizer_question
 
 OUTPUTS_TO_FILL = f"{BLANK}  # actions, mean, mean_log_std, logits, probs, q_values or distribution; a list for several"
-BOUNDS_TO_FILL = {
-    "actions.low": f"{BLANK}  # one number, or one for each action",
-    "actions.high": BLANK,
-}
 # While one of these is missing the network has not run, so whether it needs `outputs` is not known either.
 _BEFORE_RUNNING = {
     *("source.factory", "source.kwargs", "source.layers", "source.program", "source.weights"),

@@ -110,6 +110,19 @@ def undisturbed(*objects: Any) -> Iterator[None]:
                 buffer.data.copy_(values)
 
 
+@contextlib.contextmanager
+def replacing_method(owner: Any, name: str, replacement: Any) -> Iterator[None]:
+    """Replace a method of one object, and not of its class, for the length of the block."""
+    attributes = vars(owner)
+    earlier = {name: attributes[name]} if name in attributes else {}
+    attributes[name] = replacement
+    try:
+        yield
+    finally:
+        del attributes[name]
+        attributes.update(earlier)
+
+
 class _DetachWhenCopying(TorchFunctionMode):
     """torch refuses to deep-copy a tensor that was kept from a forward pass, so it is detached first."""
 

@@ -1,6 +1,7 @@
 """The wrappers of one conversion, from its profile or from an environment, put around whatever a source reads."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,20 +35,21 @@ Load = Callable[[Profile], Policy]
 def with_listed_wrappers(load: Load, profile: Profile, wrappers: Sequence[Wrapper]) -> Policy:
     """Load a policy, and put around it the wrappers that its profile lists."""
     kinds = {wrapper.kind for wrapper in wrappers}
-    sensed = None
+    from_sensors = outputs = None
     if profile.read_sensors and kinds & {"flatten", "stack", "transpose", "reshape"}:
-        sensed = shapes.inputs_from_sensors(profile.read_sensors, wrappers)
-    outputs = None if sensed is None else shapes.policy_side(wrappers, sensed)
-    policy = load(_policy_side_profile(profile, wrappers, outputs, complete="normalize" in kinds))
+        from_sensors = shapes.game_inputs(profile.read_sensors, wrappers)
+        outputs = shapes.policy_side(wrappers, from_sensors)
+    policy = load(_policy_side_profile(profile, wrappers, outputs, normalizer_known="normalize" in kinds))
     saved = SavedValues(policy.checkpoint_values or {}, profile.source.checkpoint)
 
-    if sensed is not None and kinds & {"flatten", "reshape"}:  # Only the sensors know the shapes before those.
-        inputs, wrappers = _in_policy_order(sensed, wrappers, policy)
+    if from_sensors is not None and kinds & {"flatten", "reshape"}:  # Only the sensors know the shapes before those.
+        inputs, wrappers = _in_policy_order(from_sensors, wrappers, policy)
     else:
         inputs = shapes.game_side(wrappers, policy.inputs)
-    policy = listed.adapted(policy, shapes.policy_side(wrappers, inputs))
+    policy = listed.reading_inputs(policy, shapes.policy_side(wrappers, inputs))
     policy = listed.with_observation_wrappers(policy, wrappers, inputs, saved)
-    return listed.with_report(listed.with_action_wrappers(policy, wrappers), wrappers)
+    policy = listed.with_action_wrappers(policy, wrappers)
+    return listed.with_report(policy, wrappers)
 
 
 def with_live_wrappers(load: Load, profile: Profile, framework: Framework | None, env: Any) -> Policy:
@@ -90,34 +92,34 @@ def without_live_wrappers(load: Load, profile: Profile, framework: Framework, en
 def refuse_repeated_normalizer(policy: Policy) -> None:
     """Statistics that were both listed and found by the source would be applied twice."""
     for steps in policy.steps:
-        seen: list[Normalize] = []
-        for step in steps:
-            if not isinstance(step, Normalize):
-                continue
-            for earlier in seen:
-                if _same_statistics(earlier, step):
-                    raise InputError(
-                        f"The same observation statistics would be applied twice: from {earlier.origin or 'the file'} "
-                        f"and from {step.origin or 'the checkpoint'}. Remove one of them, or set its key to none.",
-                        code="bad-profile",
-                    )
-            seen.append(step)
+        normalizers = [step for step in steps if isinstance(step, Normalize)]
+        for earlier, later in itertools.combinations(normalizers, 2):
+            if _same_statistics(earlier, later):
+                raise InputError(
+                    f"The same observation statistics would be applied twice: from {earlier.origin or 'the file'} "
+                    f"and from {later.origin or 'the checkpoint'}. Remove one of them, or set its key to none.",
+                    code="bad-profile",
+                )
 
 
 def _same_statistics(first: Normalize, second: Normalize) -> bool:
-    one, other = (np.concatenate([np.ravel(part) for part in step.statistics]) for step in (first, second))
-    changes_something = bool(first.statistics[0].any())
-    return changes_something and one.shape == other.shape and np.allclose(one, other, rtol=1e-4, atol=1e-7)
+    if not first.statistics[0].any():  # With a mean of zero, it may be a placeholder that changes nothing.
+        return False
+    one = np.concatenate([np.ravel(part) for part in first.statistics])
+    other = np.concatenate([np.ravel(part) for part in second.statistics])
+    return one.shape == other.shape and np.allclose(one, other, rtol=1e-4, atol=1e-7)
 
 
 def _with_found(
     load: Load, profile: Profile, framework: Framework | None, found: LiveWrappers, outputs: Sequence[Input] | None
 ) -> Policy:
-    """`outputs`, if given, is what the source is told that the policy reads."""
+    """Load a policy inside the wrappers that were `found`. The source is told that it reads `outputs`, if given."""
     inner = _policy_side_profile(profile, found.wrappers, outputs)
     inner = inner.model_copy(update={"wrappers": tuple(found.wrappers)})
     inner = with_unset_keys(inner, keys_for_source(found, framework))
-    policy = _bake(load(_with_actions_of(_without_repeated_stack(inner, found), found.outer)), found)
+    inner = _without_repeated_stack(inner, found)
+    inner = _with_actions_of(inner, found.outer)
+    policy = _bake(load(inner), found)
     findings = (*policy.findings, *listed.left_to_game(found.left_out), *live_findings(found))
     return dataclasses.replace(policy, facts=(*policy.facts, *live_facts(found)), findings=findings)
 
@@ -128,7 +130,7 @@ def _bake(policy: Policy, found: LiveWrappers) -> Policy:
     if found.observation_layers:
         inputs, wrappers = _in_policy_order(found.inputs, wrappers, policy)
         inputs = _with_known_layouts(inputs, wrappers, policy)
-        policy = listed.adapted(policy, shapes.policy_side(wrappers, inputs))
+        policy = listed.reading_inputs(policy, shapes.policy_side(wrappers, inputs))
     else:
         policy = dataclasses.replace(policy, inputs=tuple(_with_bounds(one, found.inputs) for one in inputs))
     if not found.baked:
@@ -186,17 +188,19 @@ def _in_policy_order(
 
 
 def _policy_side_profile(
-    profile: Profile, wrappers: Sequence[Wrapper], outputs: Sequence[Input] | None, *, complete: bool = True
+    profile: Profile, wrappers: Sequence[Wrapper], outputs: Sequence[Input] | None, *, normalizer_known: bool = True
 ) -> Profile:
     """The profile as a source needs it: `observations` and the bounds of `actions` are those of the game's side.
 
-    `complete` says that there is no normalizer to ask about, beside any among the wrappers.
+    `normalizer_known` says that there is no normalizer to ask about, beside any among the wrappers.
     """
     if outputs is not None:
         profile = profile.model_copy(update={"observations": tuple(shapes.sensor_for(one) for one in outputs)})
     if profile.source.bounds is None and any(wrapper.kind.endswith("_actions") for wrapper in wrappers):
         profile = profile.model_copy(update={"actions": profile.actions.model_copy(update={"low": None, "high": None})})
-    return with_unset_keys(profile, {"normalizer": ()} if complete else {})
+    if normalizer_known:
+        profile = with_unset_keys(profile, {"normalizer": ()})
+    return profile
 
 
 def with_unset_keys(profile: Profile, keys: dict[str, object]) -> Profile:

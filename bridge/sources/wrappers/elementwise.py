@@ -29,6 +29,21 @@ class ElementwiseMap:
     axes: tuple[int, ...]
     shape: tuple[int, ...]
 
+    @property
+    def rescales(self) -> bool:
+        """Whether it scales or shifts any value."""
+        return bool((self.scale != 1).any() or self.offset.any())
+
+    @property
+    def clips(self) -> bool:
+        """Whether it limits any value."""
+        return bool(np.isfinite(self.low).any() or np.isfinite(self.high).any())
+
+    @property
+    def transposes(self) -> bool:
+        """Whether it reorders the axes."""
+        return self.axes != tuple(sorted(self.axes))
+
     def explains(self, x: Array, y: Array) -> bool:
         """Tell whether `y` is what this map gives for `x`, both [samples, size] and in the order of `x`."""
         expected = np.clip(x * self.scale + self.offset, self.low, self.high)
@@ -48,12 +63,17 @@ def identify(function: Function, space: Box, seen: Array, *, within_bounds: bool
     shape = function(low.reshape(1, *space.shape).astype(space.dtype)).shape[1:]
     if np.prod(shape) != len(low):
         return None
-    orders = list(itertools.permutations(range(len(space.shape)))) if len(space.shape) <= 4 else []
+    if len(space.shape) > 4:  # There are too many orders of its axes to try.
+        return None
+    orders = list(itertools.permutations(range(len(space.shape))))
     orders.sort(key=lambda axes: tuple(space.shape[axis] for axis in axes) != shape)  # The likely ones first.
     for axes in orders:
         prober = _Prober(function, space, axes, shape)
         found = prober.fit(low, high)
-        if found and found.explains(*prober.run(seen.reshape(len(seen), -1))):
+        if found is None:
+            continue
+        x, y = prober.run(seen.reshape(len(seen), -1))
+        if found.explains(x, y):
             return found
     return None
 
@@ -62,17 +82,24 @@ class _Prober:
     """Runs the function on flat values, and undoes one way in which it may have reordered them."""
 
     def __init__(self, function: Function, space: Box, axes: tuple[int, ...], shape: tuple[int, ...]) -> None:
-        self.function, self.space, self.axes, self.shape = function, space, axes, shape
+        self.function = function
+        self.space = space
+        self.axes = axes
+        self.shape = shape
 
     def run(self, x: Array) -> tuple[Array, Array]:
         """Return `x` as the space's type can hold it, and the results."""
-        x = (x if self.space.dtype.kind == "f" else x.round()).astype(np.float32).astype(self.space.dtype)
+        if self.space.dtype.kind != "f":
+            x = x.round()
+        x = x.astype(np.float32).astype(self.space.dtype)
         y = self.function(x.reshape(len(x), *self.space.shape))
-        y = y.reshape(len(x), *(self.space.shape[axis] for axis in self.axes))
-        y = y.transpose(0, *(int(axis) + 1 for axis in np.argsort(self.axes)))
+        transposed_shape = [self.space.shape[axis] for axis in self.axes]
+        inverse_axes = [int(axis) + 1 for axis in np.argsort(self.axes)]
+        y = y.reshape(len(x), *transposed_shape).transpose(0, *inverse_axes)
         return x.astype(np.float64), y.reshape(len(x), -1).astype(np.float64)
 
     def fit(self, low: Array, high: Array) -> ElementwiseMap | None:
+        """Fit a clipped line to each value between `low` and `high`. None if the function is anything else."""
         x, y = self.run(np.clip(_GRID[:, None], low, high))
         first, last = y[0], y[-1]
         # A value that never changes may be one that the wrapper takes from elsewhere.
@@ -95,20 +122,28 @@ class _Prober:
         mixed_x, mixed_y = self.run(np.clip(mixed * random.uniform(0.3, 1, mixed.shape), low, high))
         return found if found.explains(x, y) and found.explains(mixed_x, mixed_y) else None
 
-    def _line_through(self, x: Array, y: Array, first: Array, last: Array) -> ElementwiseMap:
+    def _line_through(self, x: Array, y: Array, at_lowest: Array, at_highest: Array) -> ElementwiseMap:
+        """The clipped line through each column of [points, size] values. The other two are its results at the ends."""
         columns = np.arange(x.shape[1])
-        sloped = (y != first) & (y != last)
-        spread = np.where(sloped, x, -np.inf).max(0) > np.where(sloped, x, np.inf).min(0)
-        sloped[:, ~spread] = True  # Whole numbers, of which there are only two or three.
-        left, right = np.where(sloped, x, np.inf).argmin(0), np.where(sloped, x, -np.inf).argmax(0)
+        sloped = (y != at_lowest) & (y != at_highest)
+        has_two_points = np.where(sloped, x, -np.inf).max(0) > np.where(sloped, x, np.inf).min(0)
+        sloped[:, ~has_two_points] = True  # Whole numbers, of which there are only two or three.
+
+        # The slope comes from the outermost points that are not clipped.
+        left = np.where(sloped, x, np.inf).argmin(0)
+        right = np.where(sloped, x, -np.inf).argmax(0)
         scale = (y[right, columns] - y[left, columns]) / (x[right, columns] - x[left, columns])
-        nearest = np.where(sloped, np.abs(x), np.inf).argmin(0)  # Rounding harms the offset least here.
+
+        # The offset comes from the point nearest to zero, where rounding harms it least.
+        nearest = np.where(sloped, np.abs(x), np.inf).argmin(0)
         offset = y[nearest, columns] - scale * x[nearest, columns]
         offset[np.abs(offset) < _TOLERANCE / 10 * np.abs(y[nearest, columns])] = 0
 
+        # An end is a clip only if the line runs past it.
         line = x * scale + offset
-        low, high = np.minimum(first, last), np.maximum(first, last)
         slack = _TOLERANCE * (np.abs(line) + np.abs(offset))
+        low = np.minimum(at_lowest, at_highest)
+        high = np.maximum(at_lowest, at_highest)
         low = np.where((line + slack < low).any(0), low, -np.inf)
         high = np.where((line - slack > high).any(0), high, np.inf)
         return ElementwiseMap(scale, offset, low, high, self.axes, self.shape)

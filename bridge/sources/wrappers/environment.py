@@ -17,8 +17,11 @@ Leaves = dict[str, Array]
 """An observation or action, or an episode of them, by the keys of `spaces.leaves`."""
 
 _PACKAGES = ("gymnasium", "gym", "stable_baselines3", "sb3_contrib")
-_METHODS = {"reset", "step", "step_async", "step_wait", "observation", "observations", "action", "actions"}
-_METHODS |= {"normalize", "normalize_obs", "_normalize_obs"}
+# A subclass that defines one of these no longer does what its stock class does.
+_METHODS = {
+    *("reset", "step", "step_async", "step_wait", "observation", "observations", "action", "actions"),
+    *("normalize", "normalize_obs", "_normalize_obs"),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +35,11 @@ class EnvLayer:
     def name(self) -> str:
         """Its class, for messages."""
         return type(self.env).__name__
+
+    @property
+    def wrapped(self) -> "EnvLayer":
+        """`inner`, for a layer that is known to be a wrapper."""
+        return self.chain()[1]
 
     @property
     def interface(self) -> Literal["single", "vector", "vec_env"]:
@@ -59,6 +67,13 @@ class EnvLayer:
         prefix = "single_" if self.interface == "vector" else ""
         return read_space(getattr(self.env, f"{prefix}{kind}_space"), f"The environment's {self.name}")
 
+    def first_agent(self, value: Any) -> Leaves:
+        """Copy the arrays out of an observation or action at this layer. Of a vector of environments, the first's."""
+        arrays = to_leaves(value)
+        if self.interface == "single":
+            return arrays
+        return {key: values[0] for key, values in arrays.items()}
+
     def chain(self) -> list["EnvLayer"]:
         """List this layer and all inside it, ending with the game."""
         return [self] if self.inner is None else [self, *self.inner.chain()]
@@ -85,10 +100,14 @@ def running_statistics(wrapper: Any) -> list[Any]:
     """Find a wrapper's RunningMeanStd objects, which go on learning at every step."""
     found = []
     for value in vars(wrapper).values():
-        for one in value.values() if isinstance(value, dict) else [value]:
-            if type(one).__name__ == "RunningMeanStd":
-                found.append(one)
+        candidates = value.values() if isinstance(value, dict) else [value]
+        found += [one for one in candidates if type(one).__name__ == "RunningMeanStd"]
     return found
+
+
+def without_tensor(value: Any) -> Any:
+    """A torch tensor as a numpy array, and anything else as it is."""
+    return value.detach().cpu().numpy() if hasattr(value, "detach") else value
 
 
 def to_leaves(value: Any) -> Leaves:
@@ -98,7 +117,7 @@ def to_leaves(value: Any) -> Leaves:
     elif isinstance(value, tuple):
         parts = {str(index): part for index, part in enumerate(value)}
     else:
-        return {"": np.array(value.detach().cpu().numpy() if hasattr(value, "detach") else value)}
+        return {"": np.array(without_tensor(value))}
     found = {}
     for key, part in parts.items():
         for inner_key, array in to_leaves(part).items():
@@ -110,10 +129,14 @@ def from_leaves(space: Space, arrays: Leaves, key: str = "") -> Any:
     """Put arrays together as an observation or an action of `space`: the reverse of `to_leaves`."""
     if not isinstance(space, CompositeSpace):
         return arrays[key].copy()
-    parts = {name: from_leaves(part, arrays, f"{key}.{name}" if key else name) for name, part in space.spaces.items()}
+    parts = {}
+    for name, part in space.spaces.items():
+        parts[name] = from_leaves(part, arrays, f"{key}.{name}" if key else name)
     if space.is_tuple:
         return tuple(parts.values())
-    return {int(name): part for name, part in parts.items()} if space.numbered else parts
+    if space.numbered:
+        return {int(name): part for name, part in parts.items()}
+    return parts
 
 
 def leaf_shape(leaf: Leaf) -> tuple[int, ...]:

@@ -4,15 +4,17 @@ import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from bridge.arrays import Array
 from bridge.errors import ActionMismatchError, InputError, ObservationMismatchError
 from bridge.findings import Finding
 from bridge.policy import Continuous, Input, Policy
 from bridge.policy.steps import Affine, Clip, Flatten, OneHot, Permute, Reshape, Stack, Step, action_steps
-from bridge.profile.wrappers import FrameStack, Interval, Wrapper
-from bridge.sources.bare.statistics import SavedValues, fitted, normalize_step
-from bridge.sources.wrappers.shapes import after, join_order, stack_axis, targets
+from bridge.profile.wrappers import FrameStack, Wrapper
+from bridge.sources.bare.inputs import fitted
+from bridge.sources.bare.statistics import SavedValues, normalize_step
+from bridge.sources.wrappers.shapes import affected_inputs, after_wrapper, join_order, stack_axis
 
 _FACTS = {
     "normalize": "normalized",
@@ -27,12 +29,12 @@ _FACTS = {
 }
 
 
-def adapted(policy: Policy, given: Sequence[Input]) -> Policy:
+def reading_inputs(policy: Policy, given: Sequence[Input]) -> Policy:
     """Let a policy take what the outermost wrapper gives, which may differ from its inputs in form but not in content.
 
     SB3, for one, transposes an image by itself, and a bare network reads an index as a one-hot.
     """
-    steps = [_adapting_steps(*pair) for pair in zip(given, policy.inputs, strict=True)]
+    steps = [_adapting_steps(one, wanted) for one, wanted in zip(given, policy.inputs, strict=True)]
     return policy.with_steps(steps, inputs=given)
 
 
@@ -44,10 +46,10 @@ def with_observation_wrappers(
     for wrapper in wrappers:
         if wrapper.changes_observations:
             stages.append((wrapper, inputs))
-            inputs = after(wrapper, inputs)
+            inputs = after_wrapper(wrapper, inputs)
     for wrapper, given in reversed(stages):
         steps: list[list[Step]] = [[] for _ in given]
-        for index in targets(wrapper, given):
+        for index in affected_inputs(wrapper, given):
             steps[index] = _observation_steps(wrapper, given[index], saved)
         policy = policy.with_steps(steps, inputs=given, join=join_order(wrapper, given))
     return policy
@@ -55,26 +57,35 @@ def with_observation_wrappers(
 
 def with_action_wrappers(policy: Policy, wrappers: Sequence[Wrapper]) -> Policy:
     """Put wrappers after a policy's continuous actions, which meet the outermost one first."""
-    sizes = [head.size for head in policy.heads if isinstance(head, Continuous)]
+    size = sum(head.size for head in policy.heads if isinstance(head, Continuous))
     for wrapper in reversed(wrappers):
         interval = wrapper.clip_actions or wrapper.rescale_actions
         if interval is None:
             continue
         rescale = wrapper.rescale_actions is not None
-        low, high = action_bounds(interval, sum(sizes), f"`{wrapper.kind}` in `wrappers`", finite=rescale)
+        low, high = action_bounds(interval.low, interval.high, size, f"`{wrapper.kind}` in `wrappers`", finite=rescale)
         if not rescale:
             _check_order(low, high, wrapper)
-        steps = []
-        for own in np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]):
-            steps.append(action_steps(low[own], high[own], rescale=rescale, clip=not rescale))
-        policy = policy.with_action_steps(steps)
+        policy = policy.with_action_steps(steps_by_head(policy, low, high, rescale=rescale, clip=not rescale))
     return policy
 
 
-def action_bounds(interval: Interval, size: int, setting: str, *, finite: bool) -> tuple[Array, Array]:
+def steps_by_head(policy: Policy, low: Array, high: Array, *, rescale: bool, clip: bool) -> list[list[Step]]:
+    """The `action_steps` of each continuous head. `low` and `high` are for all continuous actions together."""
+    steps = []
+    start = 0
+    for head in policy.heads:
+        if isinstance(head, Continuous):
+            own = slice(start, start + head.size)
+            steps.append(action_steps(low[own], high[own], rescale=rescale, clip=clip))
+            start += head.size
+    return steps
+
+
+def action_bounds(low: ArrayLike, high: ArrayLike, size: int, setting: str, *, finite: bool) -> tuple[Array, Array]:
     """Spell out both ends for each of `size` continuous actions."""
-    low, high = np.ravel(interval.low), np.ravel(interval.high)
-    if not size or not {len(low), len(high)} <= {1, size}:
+    low, high = np.ravel(low), np.ravel(high)
+    if not size or len(low) not in (1, size) or len(high) not in (1, size):
         raise ActionMismatchError(
             f"{setting} has {max(len(low), len(high))} values, but the policy has {size} continuous actions. Give one "
             "number, or one for each."
@@ -86,12 +97,13 @@ def action_bounds(interval: Interval, size: int, setting: str, *, finite: bool) 
 
 def with_report(policy: Policy, wrappers: Sequence[Wrapper]) -> Policy:
     """Say what a profile's list put into the policy, and what it leaves to the game."""
-    done = [_FACTS[wrapper.kind] for wrapper in wrappers if wrapper.changes_observations]
-    to_actions = [_FACTS[wrapper.kind] for wrapper in reversed(wrappers) if wrapper.kind.endswith("_actions")]
     facts = list(policy.facts)
-    for subject, words in (("observations", done), ("actions", to_actions)):
-        if words:
-            facts.append(f"{subject} are {', then '.join(words)}, as `wrappers` says")
+    to_observations = [_FACTS[wrapper.kind] for wrapper in wrappers if wrapper.changes_observations]
+    if to_observations:
+        facts.append(f"observations are {', then '.join(to_observations)}, as `wrappers` says")
+    to_actions = [_FACTS[wrapper.kind] for wrapper in reversed(wrappers) if wrapper.kind.endswith("_actions")]
+    if to_actions:
+        facts.append(f"actions are {', then '.join(to_actions)}, as `wrappers` says")
     findings = left_to_game([wrapper.in_game for wrapper in wrappers if wrapper.in_game])
     return dataclasses.replace(policy, facts=tuple(facts), findings=(*policy.findings, *findings))
 
@@ -114,7 +126,8 @@ def _adapting_steps(given: Input, wanted: Input) -> list[Step]:
         return [Flatten(), OneHot(given.categories), Reshape(wanted.shape)]
     if given.layout == "hwc" and wanted.layout == "chw" and wanted.shape == (given.shape[2], *given.shape[:2]):
         return [Permute(2, 0, 1)]
-    given_axes, wanted_axes = ([size for size in one.shape if size > 1] for one in (given, wanted))
+    given_axes = [size for size in given.shape if size > 1]
+    wanted_axes = [size for size in wanted.shape if size > 1]
     if given.size == wanted.size and (given_axes == wanted_axes or min(len(given_axes), len(wanted_axes)) == 1):
         return [Reshape(wanted.shape)]
     raise ObservationMismatchError(

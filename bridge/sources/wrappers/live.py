@@ -16,9 +16,9 @@ from bridge.policy.inputs import input_of
 from bridge.profile.frameworks import Framework
 from bridge.profile.wrappers import Wrapper
 from bridge.sources.wrappers.environment import EnvLayer, Leaves, leaf_dtype, leaf_shape
-from bridge.sources.wrappers.one_wrapper import HARMLESS, Effect, effect_of
-from bridge.sources.wrappers.shapes import policy_side
-from bridge.sources.wrappers.stand_in import Passage, WrapperFailedError, examples, play
+from bridge.sources.wrappers.one_wrapper import HARMLESS, effect_of
+from bridge.sources.wrappers.shapes import mapped_bounds, policy_side
+from bridge.sources.wrappers.stand_in import WrapperFailedError, WrapperRun, example_episode, run_wrapper
 
 
 @dataclass
@@ -45,31 +45,10 @@ def read_wrappers(outer: EnvLayer, skip: Collection[str] = ()) -> LiveWrappers:
     """Read an environment's wrappers, apart from the classes in `skip`."""
     *layers, game = outer.chain()
     found = LiveWrappers(outer, observations_from=game, actions_to=game)
-    for layer in layers:
-        effect = Effect() if layer.is_a(*skip) else effect_of(outer, layer)
-        observations, actions = effect.observations, effect.actions
-        if observations is None and found.observations_from is game:
-            found.observations_from = layer
-        if actions is None and found.actions_to is game:
-            found.actions_to = layer
-
-        entries = []
-        left_out = observations is None or actions is None
-        for own, is_baked, baked_layers in (
-            (observations, found.observations_from is game, found.observation_layers),
-            (actions, found.actions_to is game, found.action_layers),
-        ):
-            if own and is_baked:
-                entries += own
-                baked_layers.insert(0, layer)
-            elif own:
-                left_out = True
-        if entries:
-            found.wrappers[:0] = [Wrapper.model_validate(entry) for entry in entries]
-            found.baked.insert(0, layer)
-        if left_out or effect.doubt:
-            found.left_out.insert(0, f"{layer.name} ({effect.doubt})" if effect.doubt else layer.name)
-    found.left_out[:0] = _wrappers_in_other_processes(game)
+    for layer in layers:  # From the policy inward.
+        if not layer.is_a(*skip):
+            _add_layer(found, layer, game)
+    found.left_out = _wrappers_in_other_processes(game) + found.left_out
     _describe_game(found)
     return found
 
@@ -127,40 +106,83 @@ def through_real_wrappers(
     def play_episode(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
         steps = len(episode[0])
         if found.observation_layers:
-            observations = _as_the_game_gives(found, dict(zip([one.key for one in inputs], episode, strict=True)))
-            for layer in reversed(found.outer.chain()):
-                if layer in found.observation_layers:
-                    actions = examples(layer.space("action"), steps, within_bounds=True)
-                    observations = _play_for_check(found, layer, observations, actions).observations
-                elif layer.is_a("DummyVecEnv", "SyncVectorEnv") and found.observations_from in layer.chain():
-                    # It stores observations in the type that their space declares, which may cut them short.
-                    for key, leaf in leaves(layer.space("observation")).items():
-                        observations[key] = observations[key].astype(leaf_dtype(leaf))
+            by_key = {one.key: values for one, values in zip(inputs, episode, strict=True)}
+            observations = _observations_through(found, _as_the_game_gives(found, by_key), steps)
             episode = _as_the_policy_reads(found, observations, outputs)
-
         continuous, discrete = reference(episode)
-        for layer in reversed(found.action_layers):
-            if continuous is not None:
-                observations = examples(layer.chain()[1].space("observation"), steps, within_bounds=True)
-                actions = {"": continuous.reshape(steps, *leaf_shape(leaves(layer.space("action"))[""]))}
-                continuous = _play_for_check(found, layer, observations, actions).actions[""].reshape(steps, -1)
+        if continuous is not None:
+            continuous = _actions_through(found, continuous, steps)
         return continuous, discrete
 
     return play_episode
 
 
+def _add_layer(found: LiveWrappers, layer: EnvLayer, game: EnvLayer) -> None:
+    """Note what `layer` does. It lies inside all the layers that `found` has so far."""
+    effect = effect_of(found.outer, layer)
+    if effect.observations is None and found.observations_from is game:
+        found.observations_from = layer
+    if effect.actions is None and found.actions_to is game:
+        found.actions_to = layer
+
+    entries = []
+    is_left_out = effect.observations is None or effect.actions is None
+    if effect.observations and found.observations_from is game:
+        entries += effect.observations
+        found.observation_layers.insert(0, layer)
+    elif effect.observations:
+        is_left_out = True
+    if effect.actions and found.actions_to is game:
+        entries += effect.actions
+        found.action_layers.insert(0, layer)
+    elif effect.actions:
+        is_left_out = True
+
+    if entries:
+        found.wrappers = [Wrapper.model_validate(entry) for entry in entries] + found.wrappers
+        found.baked.insert(0, layer)
+    if effect.doubt:
+        found.left_out.insert(0, f"{layer.name} ({effect.doubt})")
+    elif is_left_out:
+        found.left_out.insert(0, layer.name)
+
+
+def _observations_through(found: LiveWrappers, observations: Leaves, steps: int) -> Leaves:
+    """Pass an episode of the game's observations through copies of the wrappers, from the game outward."""
+    for layer in reversed(found.outer.chain()):
+        if layer in found.observation_layers:
+            actions = example_episode(layer.space("action"), steps, within_bounds=True)
+            observations = _play_for_check(found, layer, observations, actions).observations
+        elif layer.is_a("DummyVecEnv", "SyncVectorEnv") and found.observations_from in layer.chain():
+            # It stores observations in the type that their space declares, which may cut them short.
+            for key, leaf in leaves(layer.space("observation")).items():
+                observations[key] = observations[key].astype(leaf_dtype(leaf))
+    return observations
+
+
+def _actions_through(found: LiveWrappers, continuous: Array, steps: int) -> Array:
+    """Pass the policy's [steps, n] actions through copies of the wrappers, from the policy inward."""
+    for layer in reversed(found.action_layers):
+        observations = example_episode(layer.wrapped.space("observation"), steps, within_bounds=True)
+        shape = leaf_shape(leaves(layer.space("action"))[""])
+        run = _play_for_check(found, layer, observations, {"": continuous.reshape(steps, *shape)})
+        continuous = run.actions[""].reshape(steps, -1)
+    return continuous
+
+
 def _is_untrained(normalizer: EnvLayer) -> bool:
     statistics = normalizer.env.obs_rms
-    for moments in statistics.values() if isinstance(statistics, dict) else [statistics]:
+    all_moments = statistics.values() if isinstance(statistics, dict) else [statistics]
+    for moments in all_moments:
         set_by_hand = moments.count < 0.5 and (np.any(moments.mean != 0) or np.any(moments.var != 1))
         if moments.count >= 2 or set_by_hand:
             return False
     return True
 
 
-def _play_for_check(found: LiveWrappers, layer: EnvLayer, observations: Leaves, actions: Leaves) -> Passage:
+def _play_for_check(found: LiveWrappers, layer: EnvLayer, observations: Leaves, actions: Leaves) -> WrapperRun:
     try:
-        return play(found.outer, layer, observations, actions)
+        return run_wrapper(found.outer, layer, observations, actions)
     except WrapperFailedError as error:
         raise CheckError(
             f"A copy of {layer.name} failed when the model was checked against it ({error}). If it cannot run without "
@@ -173,7 +195,7 @@ def _as_the_game_gives(found: LiveWrappers, episode: Leaves) -> Leaves:
     """Inputs hold float32, and indices from 0. A key that the policy does not read is filled with legal values."""
     space = found.observations_from.space("observation")
     steps = len(next(iter(episode.values())))
-    observations = examples(space, steps, within_bounds=True)
+    observations = example_episode(space, steps, within_bounds=True)
     for key, leaf in leaves(space).items():
         if key in episode:
             values = episode[key] + _starts(leaf)
@@ -204,20 +226,16 @@ def _describe_game(found: LiveWrappers) -> None:
     inputs = [input_of(key, _before_vecnormalize(found, key, leaf)) for key, leaf in spaces.items()]
     results = {one.key: one for one in policy_side(found.wrappers, inputs)}
     for index, one in enumerate(inputs):
-        result = results.get(one.key, Input((1,)))
-        if len(one.shape) != 2 or len(result.shape) == 2:
+        policy_axes = len(results[one.key].shape) if one.key in results else 1
+        if len(one.shape) != 2 or policy_axes == 2:
             continue
         found.wrappers.insert(0, Wrapper.model_validate({"reshape": one.shape, "key": one.key or None}))
-        camera = Input.of_image((1, *one.shape), one.key, _reshaped(one, (1, *one.shape)), "chw")
-        if len(result.shape) == 3 and camera.pixel_range:
+        camera = Input.of_image((1, *one.shape), one.key, mapped_bounds(one, lambda bound: bound[None]), "chw")
+        if policy_axes == 3 and camera.pixel_range:
             inputs[index] = camera
         else:
-            inputs[index] = dataclasses.replace(one, shape=(one.size,), bounds=_reshaped(one, (one.size,)))
+            inputs[index] = dataclasses.replace(one, shape=(one.size,), bounds=mapped_bounds(one, np.ravel))
     found.inputs = inputs
-
-
-def _reshaped(one: Input, shape: tuple[int, ...]) -> tuple[Array, Array] | None:
-    return None if one.bounds is None else (one.bounds[0].reshape(shape), one.bounds[1].reshape(shape))
 
 
 def _before_vecnormalize(found: LiveWrappers, key: str, leaf: Leaf) -> Leaf:
@@ -240,6 +258,7 @@ def _wrappers_in_other_processes(game: EnvLayer) -> list[str]:
         return [f"whatever was inside {game.name} (it is closed, so we could not look)"]
     call = game.env.env_method if game.interface == "vec_env" else game.env.call
     text = call("__str__")[0]
-    *names, _ = re.findall(r"<(\w+)(?=<| instance>)", text) or [""]
+    # The text is as <TimeLimit<ClipAction<Game instance>>>, so the last name is the game's.
+    names = re.findall(r"<(\w+)(?=<| instance>)", text)[:-1]
     advice = f"it is in a process of {game.name}, out of our reach; train with DummyVecEnv or SyncVectorEnv"
     return [f"{name} ({advice})" for name in reversed(names) if name not in HARMLESS]

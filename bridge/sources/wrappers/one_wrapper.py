@@ -5,18 +5,20 @@ Normalizers, stacks and flattening are read from the wrapper's attributes. Any o
 
 import functools
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.checkpoints.spaces import Box, DiscreteSpace, leaves
+from bridge.checkpoints.spaces import Box, DiscreteSpace, Leaf, leaves
 from bridge.errors import UnsupportedError
 from bridge.sources.wrappers.elementwise import ElementwiseMap, identify
 from bridge.sources.wrappers.environment import EnvLayer, Leaves, to_leaves
-from bridge.sources.wrappers.stand_in import WrapperFailedError, examples, play
+from bridge.sources.wrappers.shapes import compact
+from bridge.sources.wrappers.stand_in import WrapperFailedError, example_episode, run_wrapper
 
 Entries = list[dict[str, Any]]
+Side = Literal["observations", "actions"]
 
 # They change neither observations nor actions. Many write files or need the real game, so they are not run.
 HARMLESS = {
@@ -32,7 +34,7 @@ _TRIAL_STEPS = 48
 
 
 @dataclass
-class Effect:
+class WrapperEffect:
     """What a wrapper does to `observations` and to `actions`: no entry if nothing, and None if we cannot do it.
 
     `doubt` says why the wrapper may matter even so.
@@ -43,19 +45,19 @@ class Effect:
     doubt: str = ""
 
 
-def effect_of(outer: EnvLayer, layer: EnvLayer) -> Effect:
+def effect_of(outer: EnvLayer, layer: EnvLayer) -> WrapperEffect:
     """Find out what `layer` of the environment `outer` does."""
     name = layer.stock_name
     if name in HARMLESS:
-        return Effect()
+        return WrapperEffect()
     try:
         if name in ("NormalizeObservation", "VecNormalize"):
-            return Effect(_normalize_entries(layer))
+            return WrapperEffect(_normalize_entries(layer))
         if name in STACKS:
-            return Effect(_stack_entries(layer))
+            return WrapperEffect(_stack_entries(layer))
         if name == "FlattenObservation":
-            keys = tuple(leaves(layer.chain()[1].space("observation")))
-            return Effect([{"flatten": keys if len(keys) > 1 else True}])
+            keys = tuple(leaves(layer.wrapped.space("observation")))
+            return WrapperEffect([{"flatten": keys if len(keys) > 1 else True}])
         try:
             return _Trial(outer, layer, within_bounds=False).effect()
         except WrapperFailedError:  # It may insist on legal values.
@@ -84,30 +86,33 @@ def _normalize_entries(layer: EnvLayer) -> Entries:
 
 
 def _stack_entries(layer: EnvLayer) -> Entries:
-    wrapper, entries = layer.env, []
-    for key, leaf in leaves(layer.chain()[1].space("observation")).items():
-        stack: dict[str, Any]
-        if layer.stock_name == "VecFrameStack":
-            part = wrapper.stacked_obs.sub_stacked_observations[key] if key else wrapper.stacked_obs
-            stack = {"frames": part.n_stack, "axis": "first" if part.channels_first else "last", "padding": "zeros"}
-        elif layer.stock_name == "FrameStack":  # Its name before gymnasium 1.0.
-            stack = {"frames": wrapper.num_stack, "axis": "new", "padding": "first"}
-        elif wrapper.padding_type == "reset":
-            stack = {"frames": wrapper.stack_size, "axis": "new", "padding": "first"}
-        else:
-            # gymnasium's "zero" is the legal value nearest to zero.
-            padding = to_leaves(wrapper.padding_value)[key]
-            if isinstance(leaf, DiscreteSpace):
-                padding = np.ravel(padding) - leaf.starts
-            stack = {"frames": wrapper.stack_size, "axis": "new", "padding": padding if padding.any() else "zeros"}
-        entries.append({"stack": stack | {"frames": int(stack["frames"])}, "key": key or None})
+    entries = []
+    for key, leaf in leaves(layer.wrapped.space("observation")).items():
+        entries.append({"stack": _stack_settings(layer, key, leaf), "key": key or None})
     return entries
 
 
-def _effect_by_class(layer: EnvLayer, failure: str) -> Effect:
+def _stack_settings(layer: EnvLayer, key: str, leaf: Leaf) -> dict[str, Any]:
+    """How a frame stack treats the observation under `key`."""
+    wrapper = layer.env
+    if layer.stock_name == "VecFrameStack":
+        part = wrapper.stacked_obs.sub_stacked_observations[key] if key else wrapper.stacked_obs
+        return {"frames": int(part.n_stack), "axis": "first" if part.channels_first else "last", "padding": "zeros"}
+    if layer.stock_name == "FrameStack":  # Its name before gymnasium 1.0.
+        return {"frames": int(wrapper.num_stack), "axis": "new", "padding": "first"}
+    if wrapper.padding_type == "reset":
+        return {"frames": int(wrapper.stack_size), "axis": "new", "padding": "first"}
+    # gymnasium's "zero" is the legal value nearest to zero.
+    padding = to_leaves(wrapper.padding_value)[key]
+    if isinstance(leaf, DiscreteSpace):
+        padding = np.ravel(padding) - leaf.starts
+    return {"frames": int(wrapper.stack_size), "axis": "new", "padding": padding if padding.any() else "zeros"}
+
+
+def _effect_by_class(layer: EnvLayer, failure: str) -> WrapperEffect:
     """For a wrapper that could not be tried, its base class and its spaces say what it changes."""
-    wrapper, inner = layer.env, layer.chain()[1].env
-    effect = Effect()
+    wrapper, inner = layer.env, layer.wrapped.env
+    effect = WrapperEffect()
     if (
         layer.is_a("ObservationWrapper", "VectorObservationWrapper", "AtariPreprocessing", "AtariWrapper")
         or wrapper.observation_space != inner.observation_space
@@ -124,47 +129,52 @@ class _Trial:
     """Tries a wrapper on an episode of random values, and then looks closer at each part that it changed."""
 
     def __init__(self, outer: EnvLayer, layer: EnvLayer, *, within_bounds: bool) -> None:
-        self.outer, self.layer, self.within_bounds = outer, layer, within_bounds
-        self.spaces = {"observations": layer.chain()[1].space("observation"), "actions": layer.space("action")}
+        self.outer = outer
+        self.layer = layer
+        self.within_bounds = within_bounds
+        self.spaces = {"observations": layer.wrapped.space("observation"), "actions": layer.space("action")}
         self.given = self._examples(_TRIAL_STEPS)
-        self.passage = play(outer, layer, **self.given)
+        self.first_run = run_wrapper(outer, layer, **self.given)
 
-    def effect(self) -> Effect:
-        effect = Effect(self._entries("observations"), self._entries("actions"))
-        if self.passage.looked_inside:
+    def effect(self) -> WrapperEffect:
+        effect = WrapperEffect(self._entries("observations"), self._entries("actions"))
+        if self.first_run.reads_game_state:
             # What it does may depend on something that the model will not have.
             if effect.observations or self.layer.is_a("ObservationWrapper", "VectorObservationWrapper"):
                 effect.observations = None
             if effect.actions or self.layer.is_a("ActionWrapper", "VectorActionWrapper"):
                 effect.actions = None
         self._rule_out_other_inputs(effect)
-        if self.passage.repeats:
+        if self.first_run.repeats:
             effect.doubt = "it repeats actions, as Unity's Decision Period does"
             # Frames inside it are stacked at the game's pace, and the model runs at the policy's.
             if any(inner.is_a(*STACKS) for inner in self.layer.chain()):
                 effect.observations = None
         return effect
 
-    def _rule_out_other_inputs(self, effect: Effect) -> None:
+    def _rule_out_other_inputs(self, effect: WrapperEffect) -> None:
         """A wrapper that adds the reward, or a value from `info` or the game, changes nothing while that is zero."""
         if effect.observations is None and effect.actions is None:
             return
         try:
-            other = play(self.outer, self.layer, **self.given, other_state=True)
+            other = run_wrapper(self.outer, self.layer, **self.given, other_state=True)
         except WrapperFailedError as error:
             if effect.observations is not None and effect.actions is not None:
                 effect.doubt = f"we could not try it with other rewards, info and game state: {error}"
             return
-        if not _same_leaves(other.observations, self.passage.observations):
+        if not _same_leaves(other.observations, self.first_run.observations):
             effect.observations = None
-        if not _same_leaves(other.actions, self.passage.actions):
+        if not _same_leaves(other.actions, self.first_run.actions):
             effect.actions = None
 
     def _examples(self, steps: int) -> dict[str, Leaves]:
-        return {side: examples(space, steps, within_bounds=self.within_bounds) for side, space in self.spaces.items()}
+        return {
+            side: example_episode(space, steps, within_bounds=self.within_bounds) for side, space in self.spaces.items()
+        }
 
-    def _entries(self, side: str) -> Entries | None:
-        given, results = self.given[side], getattr(self.passage, side)
+    def _entries(self, side: Side) -> Entries | None:
+        """The entries that do to one side what the wrapper does. None if there are none."""
+        given, results = self.given[side], getattr(self.first_run, side)
         if given.keys() != results.keys():
             return None
         entries = []
@@ -173,19 +183,23 @@ class _Trial:
                 continue
             if not isinstance(leaf, Box) or (side == "actions" and key):
                 return None
-            function = functools.partial(self._run, side, key)
+            function = functools.partial(self._run_on, side, key)
             found = identify(function, leaf, given[key], within_bounds=self.within_bounds)
             if found is None:
                 return None
-            if side == "actions" and found.axes != tuple(sorted(found.axes)):
+            if side == "observations":
+                entries += _observation_entries(found, leaf, key)
+            elif found.transposes:
                 return None
-            entries += _action_entries(found) if side == "actions" else _observation_entries(found, leaf, key)
+            else:
+                entries += _action_entries(found)
         return entries
 
-    def _run(self, side: str, key: str, values: Array) -> Array:
+    def _run_on(self, side: Side, key: str, values: Array) -> Array:
+        """What the wrapper makes of an episode of `values` under one key."""
         given = self._examples(len(values))
         given[side][key] = values
-        results: Leaves = getattr(play(self.outer, self.layer, **given), side)
+        results: Leaves = getattr(run_wrapper(self.outer, self.layer, **given), side)
         return results[key]
 
 
@@ -195,11 +209,11 @@ def _same_leaves(first: Leaves, second: Leaves) -> bool:
 
 def _observation_entries(found: ElementwiseMap, leaf: Box, key: str) -> Entries:
     entries: Entries = []
-    if _rescales(found):
-        entries.append({"rescale": {"scale": _short(found.scale), "offset": _short(found.offset)}})
-    if _clips(found):
-        entries.append({"clip": {"low": _short(found.low), "high": _short(found.high)}})
-    if found.axes != tuple(sorted(found.axes)):
+    if found.rescales:
+        entries.append({"rescale": {"scale": compact(found.scale), "offset": compact(found.offset)}})
+    if found.clips:
+        entries.append({"clip": {"low": compact(found.low), "high": compact(found.high)}})
+    if found.transposes:
         entries.append({"transpose": found.axes})
     if found.shape != tuple(leaf.shape[axis] for axis in found.axes):
         entries.append({"reshape": found.shape or (1,)})
@@ -209,22 +223,9 @@ def _observation_entries(found: ElementwiseMap, leaf: Box, key: str) -> Entries:
 def _action_entries(found: ElementwiseMap) -> Entries:
     """Actions meet the last entry first."""
     entries: Entries = []
-    if _clips(found):
-        entries.append({"clip_actions": {"low": _short(found.low), "high": _short(found.high)}})
-    if _rescales(found):
-        ends = {"low": _short(found.offset - found.scale), "high": _short(found.offset + found.scale)}
+    if found.clips:
+        entries.append({"clip_actions": {"low": compact(found.low), "high": compact(found.high)}})
+    if found.rescales:
+        ends = {"low": compact(found.offset - found.scale), "high": compact(found.offset + found.scale)}
         entries.append({"rescale_actions": ends})
     return entries
-
-
-def _rescales(found: ElementwiseMap) -> bool:
-    return bool((found.scale != 1).any() or found.offset.any())
-
-
-def _clips(found: ElementwiseMap) -> bool:
-    return bool(np.isfinite(found.low).any() or np.isfinite(found.high).any())
-
-
-def _short(values: Array) -> float | list[float]:
-    """One number where they are all the same."""
-    return float(values[0]) if (values == values[0]).all() else [float(value) for value in values]

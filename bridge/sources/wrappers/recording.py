@@ -12,7 +12,8 @@ from bridge.arrays import Array
 from bridge.checkpoints.spaces import Box, DiscreteSpace, leaves
 from bridge.errors import InputError
 from bridge.files import write_atomically
-from bridge.sources.wrappers.environment import EnvLayer, Leaves, outermost_layer, running_statistics, to_leaves
+from bridge.sources.user_code.modules import replacing_method
+from bridge.sources.wrappers.environment import EnvLayer, Leaves, outermost_layer, running_statistics, without_tensor
 from bridge.sources.wrappers.live import read_wrappers
 
 
@@ -39,13 +40,15 @@ def record(
     observations: list[Leaves] = []
     actions: list[Leaves] = []
     allowed = []
-    with _Listener(found.observations_from) as sent, _Listener(found.actions_to) as received, _held_still(outer):
+    with _Listener(found.observations_from) as sent, _Listener(found.actions_to) as received, _frozen_statistics(outer):
         observation = env.reset() if outer.interface == "vec_env" else env.reset()[0]
         for _ in range(steps):
             observations.append(sent.observation)
             if masks is not None:
-                allowed.append(_first_agent(outer, masks())[""])
-            observation, _, *ended, _ = env.step(_for_step(act(observation)))
+                allowed.append(outer.first_agent(masks())[""])
+            result = env.step(without_tensor(act(observation)))
+            observation = result[0]
+            ended = result[2:-1]  # `terminated` and `truncated`, or SB3's `done`.
             actions.append(received.action)
             if any(np.ravel(flags)[0] for flags in ended):
                 break
@@ -69,8 +72,9 @@ class _Listener:
         self.patches = contextlib.ExitStack()
 
     def __enter__(self) -> "_Listener":
-        for name in ("reset", "step_async", "step_wait") if self.layer.interface == "vec_env" else ("reset", "step"):
-            self.patches.enter_context(_replaced(self.layer.env, name, self._listening(name)))
+        stepping = ["step_async", "step_wait"] if self.layer.interface == "vec_env" else ["step"]
+        for name in ("reset", *stepping):
+            self.patches.enter_context(replacing_method(self.layer.env, name, self._listening(name)))
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -81,50 +85,29 @@ class _Listener:
 
         def listen(*args: Any, **kwargs: Any) -> Any:
             if name in ("step", "step_async"):
-                self.action = _first_agent(self.layer, args[0])
+                self.action = self.layer.first_agent(args[0])
             result = method(*args, **kwargs)
-            if name != "step_async":
-                alone = name == "reset" and self.layer.interface == "vec_env"
-                self.observation = _first_agent(self.layer, result if alone else result[0])
+            if name == "reset" and self.layer.interface == "vec_env":  # It returns the observation alone.
+                self.observation = self.layer.first_agent(result)
+            elif name != "step_async":
+                self.observation = self.layer.first_agent(result[0])
             return result
 
         return listen
 
 
 @contextlib.contextmanager
-def _replaced(owner: Any, name: str, value: Any) -> Iterator[None]:
-    """Replace a method of one object for the length of the block."""
-    attributes = vars(owner)
-    earlier = {name: attributes[name]} if name in attributes else {}
-    attributes[name] = value
-    try:
-        yield
-    finally:
-        del attributes[name]
-        attributes.update(earlier)
-
-
-@contextlib.contextmanager
-def _held_still(outer: EnvLayer) -> Iterator[None]:
+def _frozen_statistics(outer: EnvLayer) -> Iterator[None]:
     """Stop the running statistics in every parallel environment from learning."""
     with contextlib.ExitStack() as patches:
         pending = [outer]
         while pending:
             for layer in pending.pop().chain():
                 for statistics in running_statistics(layer.env):
-                    patches.enter_context(_replaced(statistics, "update", lambda *_: None))
+                    patches.enter_context(replacing_method(statistics, "update", lambda *_: None))
                 if layer.is_a("DummyVecEnv", "SyncVectorEnv"):
                     pending += [outermost_layer(other) for other in layer.env.envs[1:]]
         yield
-
-
-def _for_step(action: Any) -> Any:
-    return action.detach().cpu().numpy() if hasattr(action, "detach") else action
-
-
-def _first_agent(layer: EnvLayer, value: Any) -> Leaves:
-    arrays = to_leaves(value)
-    return arrays if layer.interface == "single" else {key: values[0] for key, values in arrays.items()}
 
 
 def _observation_arrays(layer: EnvLayer, steps: list[Leaves]) -> dict[str, Array]:

@@ -23,7 +23,7 @@ from bridge.sources.detect import open_checkpoint
 from bridge.sources.wrappers.environment import outermost_layer
 from bridge.sources.wrappers.listed import left_to_game
 from bridge.sources.wrappers.live import LiveWrappers, action_keys, keys_for_source, live_findings, read_wrappers
-from bridge.sources.wrappers.shapes import sensor_for
+from bridge.sources.wrappers.shapes import compact, sensor_for
 
 _HEADER = "# Written by bridge.save_wrappers, which writes it anew when it is called again.\n"
 _DIGEST_LABEL = "# The checkpoint's SHA-256: "
@@ -130,7 +130,8 @@ def _in_policy_order(found: LiveWrappers) -> list[Input]:
 
 
 def _profile_path(checkpoint: Path) -> Path:
-    return checkpoint.parent / f"{checkpoint.name if checkpoint.is_dir() else checkpoint.stem}.yaml"
+    name = checkpoint.name if checkpoint.is_dir() else checkpoint.stem
+    return checkpoint.parent / f"{name}.yaml"
 
 
 def _is_ours(path: Path) -> bool:
@@ -160,7 +161,7 @@ def _sensor(one: Input) -> dict[str, Any]:
     if one.bounds is not None and not one.layout:
         for name, bound in zip(("low", "high"), one.bounds, strict=True):
             if np.isfinite(bound).any():
-                sensor[name] = bound.flat[0] if (bound == bound.flat[0]).all() else bound.ravel()
+                sensor[name] = compact(bound)
     return sensor
 
 

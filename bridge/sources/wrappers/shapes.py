@@ -5,19 +5,20 @@ so shapes are followed in both directions.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.messages import BLANK
 from bridge.policy import Input
 from bridge.policy.inputs import Layout
 from bridge.profile import Observation
 from bridge.profile.wrappers import FrameStack, Wrapper
-from bridge.sources.bare.statistics import fitted, input_index
+from bridge.sources.bare.inputs import fitted, input_index, joined_input
 
 _ELEMENTWISE = ("normalize", "clip", "rescale")
 _TRANSPOSED: dict[tuple[Layout | None, tuple[int, ...]], Layout] = {
@@ -26,7 +27,7 @@ _TRANSPOSED: dict[tuple[Layout | None, tuple[int, ...]], Layout] = {
 }
 
 
-def targets(wrapper: Wrapper, inputs: Sequence[Input]) -> list[int]:
+def affected_inputs(wrapper: Wrapper, inputs: Sequence[Input]) -> list[int]:
     """Find which of `inputs` a wrapper changes."""
     if not wrapper.changes_observations:
         return []
@@ -43,7 +44,8 @@ def join_order(wrapper: Wrapper, inputs: Sequence[Input]) -> list[int] | None:
         return None
     keys = [one.key for one in inputs]
     if wrapper.flatten is True:  # As gymnasium orders a Dict or a Tuple.
-        order = sorted(keys, key=int if all(key.isdigit() for key in keys) else str)
+        is_tuple = all(key.isdigit() for key in keys)
+        order = sorted(keys, key=int) if is_tuple else sorted(keys)
     elif sorted(wrapper.flatten) == sorted(keys):
         order = list(wrapper.flatten)
     else:
@@ -67,10 +69,10 @@ def stack_axis(stack: FrameStack, one: Input) -> Literal["new", "first", "last"]
     )
 
 
-def after(wrapper: Wrapper, inputs: Sequence[Input]) -> list[Input]:
+def after_wrapper(wrapper: Wrapper, inputs: Sequence[Input]) -> list[Input]:
     """Work out what a wrapper makes of these inputs."""
     results = list(inputs)
-    for index in targets(wrapper, inputs):
+    for index in affected_inputs(wrapper, inputs):
         results[index] = _one_after(wrapper, inputs[index])
     if wrapper.flatten is not None and not wrapper.key:
         return [Input((sum(one.size for one in results),))]
@@ -81,7 +83,7 @@ def policy_side(wrappers: Sequence[Wrapper], inputs: Sequence[Input]) -> list[In
     """Work out what the policy reads when the game gives `inputs`."""
     results = list(inputs)
     for wrapper in wrappers:
-        results = after(wrapper, results)
+        results = after_wrapper(wrapper, results)
     return results
 
 
@@ -89,12 +91,12 @@ def game_side(wrappers: Sequence[Wrapper], inputs: Sequence[Input]) -> list[Inpu
     """Work out what the game gives when the policy reads `inputs`. What was flattened is taken to be a vector."""
     results = list(inputs)
     for wrapper in reversed(wrappers):
-        for index in targets(wrapper, results):
+        for index in affected_inputs(wrapper, results):
             results[index] = _one_before(wrapper, results[index])
     return results
 
 
-def inputs_from_sensors(sensors: Sequence[Observation], wrappers: Sequence[Wrapper]) -> list[Input]:
+def game_inputs(sensors: Sequence[Observation], wrappers: Sequence[Wrapper]) -> list[Input]:
     """Take the game's observations from the profile's sensors: one for each key, or one vector of them all."""
     keys_are_used = any(wrapper.observation_key or isinstance(wrapper.flatten, tuple) for wrapper in wrappers)
     sensors = [_with_layout(sensor, wrappers) for sensor in sensors]
@@ -126,6 +128,20 @@ def sensor_for(one: Input) -> Observation:
     return Observation.model_validate(keys)
 
 
+def compact(values: Array) -> float | list[float]:
+    """Values as a profile writes them: one number where they are all the same, and otherwise a flat list."""
+    numbers: list[float] = values.ravel().tolist()
+    return numbers[0] if len(set(numbers)) == 1 else numbers
+
+
+def mapped_bounds(one: Input, change: Callable[[Array], Array]) -> tuple[Array, Array] | None:
+    """An input's bounds, if it has any, with the low and the high rearranged as its values are."""
+    if one.bounds is None:
+        return None
+    low, high = one.bounds
+    return change(low), change(high)
+
+
 def _with_layout(sensor: Observation, wrappers: Sequence[Wrapper]) -> Observation:
     """Unity sends an image channel first. Some wrappers show that training's had them last, and some hide it."""
     if len(sensor.shape) != 3 or sensor.layout:
@@ -145,33 +161,23 @@ def _with_layout(sensor: Observation, wrappers: Sequence[Wrapper]) -> Observatio
 
 
 def _joined_sensors(key: str, sensors: Sequence[Observation]) -> Input:
-    first = sensors[0]
-    if all(sensor.categories for sensor in sensors):
-        categories = tuple(size for sensor in sensors for size in sensor.categories)
-        return Input((len(categories),), key, categories)
-    if all(len(sensor.shape) == 3 and sensor.shape[1:] == first.shape[1:] for sensor in sensors):
-        channels = sum(sensor.shape[0] for sensor in sensors)
-        if first.layout == "hwc":
-            return Input((*first.shape[1:], channels), key, layout="hwc")
-        return Input((channels, *first.shape[1:]), key, layout="chw")
-    if len(sensors) == 1:
-        return Input(first.shape, key)
-    return Input((sum(sensor.width for sensor in sensors),), key)
+    """Wrappers saw indices as they are, and not one-hot."""
+    if not all(sensor.categories for sensor in sensors):
+        return joined_input(key, sensors)
+    categories: list[int] = []
+    for sensor in sensors:
+        categories += sensor.categories
+    return Input((len(categories),), key, tuple(categories))
 
 
 def _one_after(wrapper: Wrapper, one: Input) -> Input:
+    """What `wrapper` makes of the input `one`."""
     if wrapper.kind in _ELEMENTWISE:
         return Input(one.shape, one.key, layout=one.layout)
     if wrapper.flatten is not None:
         return Input((sum(one.categories) or one.size,), one.key)
     if wrapper.stack is not None:
-        frames, axis = wrapper.stack.frames, stack_axis(wrapper.stack, one)
-        stacked = replace(one, categories=one.categories * frames, bounds=None)
-        if axis == "new":
-            return replace(stacked, shape=(frames, *one.shape), layout="chw" if len(one.shape) == 2 else None)
-        shape = list(one.shape)
-        shape[0 if axis == "first" else -1] *= frames
-        return replace(stacked, shape=tuple(shape))
+        return _stacked(one, wrapper.stack)
     if wrapper.transpose is not None:
         return _transposed(one, wrapper.transpose)
     if math.prod(wrapper.reshape or ()) != one.size:
@@ -179,9 +185,24 @@ def _one_after(wrapper: Wrapper, one: Input) -> Input:
     return replace(one, shape=wrapper.reshape or (), layout=None, bounds=None)
 
 
+def _stacked(frame: Input, stack: FrameStack) -> Input:
+    axis = stack_axis(stack, frame)
+    stacked = replace(frame, categories=frame.categories * stack.frames, bounds=None)
+    if axis == "new":
+        # The frames of a gray image become its channels.
+        layout: Layout | None = "chw" if len(frame.shape) == 2 else None
+        return replace(stacked, shape=(stack.frames, *frame.shape), layout=layout)
+    shape = list(frame.shape)
+    position = -1 if axis == "last" else 0
+    shape[position] *= stack.frames
+    return replace(stacked, shape=tuple(shape))
+
+
 def _one_before(wrapper: Wrapper, one: Input) -> Input:
+    """The input of which `wrapper` makes `one`."""
     if wrapper.rescale is not None and one.bounds is not None:
-        scale, offset = (fitted(np.ravel(values), one) for values in (wrapper.rescale.scale, wrapper.rescale.offset))
+        scale = fitted(np.ravel(wrapper.rescale.scale), one)
+        offset = fitted(np.ravel(wrapper.rescale.offset), one)
         if scale.all():
             low, high = (one.bounds[0] - offset) / scale, (one.bounds[1] - offset) / scale
             return replace(one, pixel_range=None, bounds=(np.minimum(low, high), np.maximum(low, high)), whole=False)
@@ -191,7 +212,7 @@ def _one_before(wrapper: Wrapper, one: Input) -> Input:
         return _one_frame(one, wrapper.stack)
     if wrapper.transpose is not None:
         return _transposed(one, tuple(int(axis) for axis in np.argsort(wrapper.transpose)))
-    bounds = None if one.bounds is None else (one.bounds[0].ravel(), one.bounds[1].ravel())
+    bounds = mapped_bounds(one, np.ravel)
     return replace(one, shape=(one.size,), layout=None, pixel_range=None, bounds=bounds)
 
 
@@ -209,7 +230,7 @@ def _one_frame(stacked: Input, stack: FrameStack) -> Input:
     if axis != "new" or len(frame.shape) == 1 or is_camera:  # A gray image keeps its one channel.
         return frame
     shape = frame.shape[1:]
-    bounds = None if frame.bounds is None else (frame.bounds[0][0], frame.bounds[1][0])
+    bounds = mapped_bounds(frame, lambda bound: bound[0])
     if len(shape) != 3:
         return replace(frame, shape=shape, layout=None, pixel_range=None, bounds=bounds)
     return Input.of_image(shape, frame.key, bounds)
@@ -222,7 +243,7 @@ def _transposed(one: Input, axes: tuple[int, ...]) -> Input:
             "under `observations`."
         )
     shape = tuple(one.shape[axis] for axis in axes)
-    bounds = None if one.bounds is None else (one.bounds[0].transpose(axes), one.bounds[1].transpose(axes))
+    bounds = mapped_bounds(one, lambda bound: bound.transpose(axes))
     layout = _TRANSPOSED.get((one.layout, axes))
     if layout is None and len(shape) == 3:
         return replace(Input.of_image(shape, one.key, bounds), pixel_range=one.pixel_range)

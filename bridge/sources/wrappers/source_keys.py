@@ -1,7 +1,6 @@
 """The keys under `source` that each stand for one wrapper: `normalizer`, `frame_stack`, `squash` and `bounds`."""
 
 import dataclasses
-import math
 
 import numpy as np
 
@@ -9,11 +8,11 @@ from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
 from bridge.messages import BLANK
 from bridge.policy import Continuous, Policy
 from bridge.policy.frames import stack_frames
-from bridge.policy.steps import Normalize, Stack, Step, Tanh, action_steps
+from bridge.policy.steps import Normalize, Stack, Step, Tanh
 from bridge.profile import Profile
-from bridge.profile.wrappers import Interval
+from bridge.sources.bare.continuous import action_facts, stated_bounds
 from bridge.sources.bare.statistics import with_normalizers
-from bridge.sources.wrappers.listed import action_bounds
+from bridge.sources.wrappers.listed import action_bounds, steps_by_head
 
 
 def with_observation_keys(policy: Policy, profile: Profile) -> Policy:
@@ -22,9 +21,9 @@ def with_observation_keys(policy: Policy, profile: Profile) -> Policy:
     Statistics that fit the whole stack apply to it. Those that fit only one frame apply before it is stacked.
     """
     frames = profile.source.frame_stack if policy.frames == 1 else 1
-    origins = [step.origin for steps in policy.steps for step in steps if isinstance(step, Normalize)]
-    if "source.normalizer" in origins:
-        return _stacked(policy, frames)
+    for steps in policy.steps:
+        if any(isinstance(step, Normalize) and step.origin == "source.normalizer" for step in steps):
+            return _stacked(policy, frames)
     values = policy.checkpoint_values or {}
     try:
         return _stacked(with_normalizers(policy, profile, values), frames)
@@ -74,40 +73,29 @@ def with_action_keys(policy: Policy, profile: Profile) -> Policy:
         return policy
     heads = [head for head in policy.heads if isinstance(head, Continuous)]
     _refuse_recorded(heads, profile)
-    sizes = [head.size for head in heads]
-    steps: list[list[Step]] = [[Tanh()] if squash == "tanh" else [] for _ in heads]
-    facts = ["actions are squashed by tanh"] if squash == "tanh" else []
+    steps: list[list[Step]] = [[] for _ in heads]
     if bounds in ("clip", "rescale"):
-        low, high = action_bounds(_interval(profile), sum(sizes), "`actions`", finite=bounds == "rescale")
-        for own, part in zip(steps, np.split(np.arange(sum(sizes)), np.cumsum(sizes)[:-1]), strict=True):
-            own += action_steps(low[part], high[part], rescale=bounds == "rescale", clip=True)
-        facts.append(f"actions are {'clipped' if bounds == 'clip' else 'rescaled from -1..1'} to their bounds")
-    return dataclasses.replace(policy.with_action_steps(steps), facts=(*policy.facts, *facts))
+        rescale = bounds == "rescale"
+        low, high = stated_bounds(profile)
+        low, high = action_bounds(low, high, sum(head.size for head in heads), "`actions`", finite=rescale)
+        steps = steps_by_head(policy, low, high, rescale=rescale, clip=True)
+    if squash == "tanh":
+        steps = [[Tanh(), *own] for own in steps]
+    return dataclasses.replace(policy.with_action_steps(steps), facts=(*policy.facts, *action_facts(profile.source)))
 
 
 def _stacked(policy: Policy, frames: int) -> Policy:
     if frames == 1:
         return policy
     for one in policy.inputs:
-        if len(one.shape) > 1 and one.layout != "chw" and one.shape[-1] % frames and one.shape[0] % frames == 0:
+        fits_first_axis_only = one.shape[0] % frames == 0 and one.shape[-1] % frames != 0
+        if fits_first_axis_only and one.layout != "chw":
             raise MissingKeyError(
                 f"source.frame_stack joins frames on the last axis, and {one} is no such stack of {frames}. Remove "
                 "the key, and say how training stacked them.",
                 {"wrappers": stack_question(frames)},
             )
     return stack_frames(policy, frames)
-
-
-def _interval(profile: Profile) -> Interval:
-    low, high = profile.actions.low, profile.actions.high
-    if low is None and high is None:
-        raise MissingKeyError(
-            f"source.bounds is {profile.source.bounds}, which needs the bounds of the actions.",
-            {"actions.low": f"{BLANK}  # one number, or one for each action", "actions.high": BLANK},
-        )
-    return Interval.model_validate(
-        {"low": -math.inf if low is None else low, "high": math.inf if high is None else high}
-    )
 
 
 def _refuse_recorded(heads: list[Continuous], profile: Profile) -> None:

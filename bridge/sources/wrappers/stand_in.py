@@ -18,7 +18,6 @@ from bridge.sources.wrappers.environment import (
     leaf_dtype,
     leaf_shape,
     running_statistics,
-    to_leaves,
 )
 
 # What any wrapper may ask of its environment without learning anything about the game's state.
@@ -36,22 +35,22 @@ class WrapperFailedError(Exception):
 
 
 @dataclass(frozen=True)
-class Passage:
+class WrapperRun:
     """What came through a wrapper in one episode: `observations` for the policy, and `actions` for the game.
 
-    `repeats` says that the game was not stepped once for each action. `looked_inside` says that the wrapper read the
+    `repeats` says that the game was not stepped once for each action. `reads_game_state` says that the wrapper read the
     game's state, its random numbers or its `info`, so that it may depend on more than we gave it.
     """
 
     observations: Leaves
     actions: Leaves
     repeats: bool
-    looked_inside: bool
+    reads_game_state: bool
 
 
-def play(
+def run_wrapper(
     outer: EnvLayer, layer: EnvLayer, observations: Leaves, actions: Leaves, *, other_state: bool = False
-) -> Passage:
+) -> WrapperRun:
     """Put an episode of the game's observations and the policy's actions through a copy of `layer`.
 
     Arrays are [steps, *shape]. `outer` is the whole environment that `layer` is part of. With `other_state`,
@@ -66,13 +65,13 @@ def play(
         raise WrapperFailedError(f"{type(error).__name__}: {str(error)[:100]}") from error
 
 
-def examples(space: Space, steps: int, *, within_bounds: bool) -> Leaves:
+def example_episode(space: Space, steps: int, *, within_bounds: bool) -> Leaves:
     """Draw an episode of values. Floats are of every size, unless they must stay `within_bounds`."""
     random = np.random.default_rng(0)
-    return {key: _examples(leaf, steps, random, within_bounds) for key, leaf in leaves(space).items()}
+    return {key: _examples(leaf, steps, random, within_bounds=within_bounds) for key, leaf in leaves(space).items()}
 
 
-def _examples(leaf: Leaf, steps: int, random: np.random.Generator, within_bounds: bool) -> Array:
+def _examples(leaf: Leaf, steps: int, random: np.random.Generator, *, within_bounds: bool) -> Array:
     shape = (steps, *leaf_shape(leaf))
     if isinstance(leaf, DiscreteSpace):
         return (random.integers(0, leaf.sizes, (steps, len(leaf.sizes))) + leaf.starts).reshape(shape)
@@ -94,27 +93,29 @@ def _with_usual_values(values: Array, leaf: Box, random: np.random.Generator) ->
     high = np.where(np.abs(leaf.high) < _UNBOUNDED, leaf.high, np.maximum(low, -1) + 2)
     values = values.copy()
     values[1::2] = random.uniform(low, high, values[1::2].shape)
-    for step, special in zip(range(2, len(values), 2), (low, high, -1, 0, 1), strict=False):
+    even_steps = range(2, len(values), 2)
+    for step, special in zip(even_steps, (low, high, -1, 0, 1), strict=False):
         values[step] = special
     return values
 
 
-def _play(wrapper: Any, layer: EnvLayer, game: "_StandInGame", observations: Leaves, actions: Leaves) -> Passage:
+def _play(wrapper: Any, layer: EnvLayer, game: "_StandInGame", observations: Leaves, actions: Leaves) -> WrapperRun:
     observation_space, action_space = game.inner_layer.space("observation"), layer.space("action")
     steps = len(next(iter(observations.values())))
 
     game.next_observation = game.value_at(observation_space, observations, 0)
     first = wrapper.reset()
-    given = [game.first_agent(first if layer.interface == "vec_env" else first[0])]
+    given = [layer.first_agent(first if layer.interface == "vec_env" else first[0])]
     received = []
     repeats = False
     for step in range(steps):
         game.next_observation = game.value_at(observation_space, observations, min(step + 1, steps - 1))
         game.received_actions.clear()
-        given.append(game.first_agent(wrapper.step(game.value_at(action_space, actions, step))[0]))
+        observation = wrapper.step(game.value_at(action_space, actions, step))[0]
+        given.append(layer.first_agent(observation))
         repeats = repeats or len(game.received_actions) != 1
         received.append(game.received_actions[-1])
-    return Passage(_episode(given[:steps]), _episode(received), repeats, game.looked_inside)
+    return WrapperRun(_episode(given[:steps]), _episode(received), repeats, game.reads_game_state)
 
 
 def _episode(steps: list[Leaves]) -> Leaves:
@@ -126,11 +127,12 @@ class _StandInGame:
 
     def __init__(self, layer: EnvLayer, *, other_state: bool) -> None:
         self.other_state = other_state
-        self.inner_layer = layer.chain()[1]
+        self.layer = layer
+        self.inner_layer = layer.wrapped
         self.agents = None if layer.interface == "single" else int(layer.env.num_envs)
         self.next_observation: Any = None
         self.received_actions: list[Leaves] = []
-        self.looked_inside = False
+        self.reads_game_state = False
 
     def value_at(self, space: Space, episode: Leaves, step: int) -> Any:
         """The other agents get the values of later steps, which shows a wrapper that mixes agents."""
@@ -139,10 +141,6 @@ class _StandInGame:
             rows = step if self.agents is None else (step + np.arange(self.agents)) % len(values)
             arrays[key] = values[rows]
         return from_leaves(space, arrays)
-
-    def first_agent(self, value: Any) -> Leaves:
-        arrays = to_leaves(value)
-        return arrays if self.agents is None else {key: values[0] for key, values in arrays.items()}
 
     def reset(self, *_: Any, **__: Any) -> Any:
         observation = copy.deepcopy(self.next_observation)
@@ -153,7 +151,7 @@ class _StandInGame:
         return self.step_wait()
 
     def step_async(self, action: Any) -> None:
-        self.received_actions.append(self.first_agent(action))
+        self.received_actions.append(self.layer.first_agent(action))
 
     def step_wait(self) -> Any:
         observation = copy.deepcopy(self.next_observation)
@@ -176,7 +174,7 @@ class _StandInGame:
             return copy.deepcopy(getattr(self.inner_layer.env, name))
         if name.startswith("__"):
             raise AttributeError(name)
-        self.looked_inside = True
+        self.reads_game_state = True
         if name in ("np_random", "_np_random"):
             return np.random.default_rng(0)
         for layer in self.inner_layer.chain():
@@ -209,14 +207,14 @@ class _Info(dict[str, Any]):
         self.game = game
 
     def __missing__(self, key: str) -> float:
-        self.game.looked_inside = True
+        self.game.reads_game_state = True
         return _InfoValue(_OTHER_VALUE if self.game.other_state else 0.0)
 
     def __contains__(self, key: object) -> bool:
         return super().__contains__(key) or (self.game.other_state and key not in _END_OF_EPISODE)
 
     def get(self, key: str, default: Any = None) -> Any:
-        self.game.looked_inside = True
+        self.game.reads_game_state = True
         return self[key] if key in self else default  # noqa: SIM401
 
     def pop(self, key: str, *default: Any) -> Any:
