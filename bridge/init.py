@@ -113,9 +113,14 @@ def _source_lines(profile: Profile, path: Path, framework: Framework, asked: dic
 def _agent_lines(module: "ContractModule") -> list[str]:
     entries = []
     for sensor in module.observations.sensors:
-        key = f", key: {_quoted(sensor.key)}" if sensor.key else ""
-        flags = "".join(f", {name}: true" for name in ("goal", "ignore") if getattr(sensor, name))
-        entries.append(f"- {{shape: {list(sensor.shape)}{key}{flags}}}")
+        fields = [f"shape: {list(sensor.shape)}"]
+        if sensor.key:
+            fields.append(f"key: {_quoted(sensor.key)}")
+        if sensor.goal:
+            fields.append("goal: true")
+        if sensor.ignore:
+            fields.append("ignore: true")
+        entries.append("- {" + ", ".join(fields) + "}")
     return [
         "# Unity's sensors in obs_i order; images as [C, H, W]. A flat vector may be split across several.",
         *_section("observations", entries),
@@ -150,7 +155,7 @@ def _section(name: str, lines: list[str]) -> list[str]:
 
 
 def _lines_to_fill(asked: dict[str, str], prefix: str) -> list[str]:
-    """They are commented out, so that an example is never converted as if it were the truth."""
+    """The asked keys under `prefix`. They are comments, so that an example is never converted as if it were true."""
     lines = []
     for key, example in asked.items():
         if key.startswith(prefix):
@@ -171,7 +176,7 @@ def _quoted(text: str) -> str:
 
 
 def _one_line(text: str) -> str:
-    """Text from a checkpoint must not be able to end a comment and start a key."""
+    """Blank out line breaks and the like, so that text from a checkpoint cannot end a comment and start a key."""
     return "".join(character if character.isprintable() else " " for character in text)
 
 

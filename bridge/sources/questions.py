@@ -17,7 +17,8 @@ class Questions:
 
     def add(self, reason: str, keys: Mapping[str, str]) -> None:
         """Ask for `keys`, as a `MissingKeyError` does."""
-        self.reasons.append(reason)
+        if reason:
+            self.reasons.append(reason)
         self.keys.update(keys)
 
     def error(self) -> MissingKeyError:

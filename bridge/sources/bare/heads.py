@@ -39,19 +39,21 @@ class Description:
     def parameters(self, values: Sequence[Tensor]) -> Tensor:
         """Join one [batch, ...] tensor for each output into the policy's [batch, n]. A std may lack the batch axis."""
         parts = []
-        for head, (first, *spreads) in zip(self.heads, self.members, strict=True):
+        for head, members in zip(self.heads, self.members, strict=True):
+            first = members[0]
             x = self._rows(values, first)
             if self.outputs[first].meaning == "indices" and isinstance(head, Discrete):
                 x = OneHot(head.branches)(x)
             parts.append(x)
-            for index in spreads:
+            for index in members[1:]:
                 parts.append(self._rows(values, index).expand_as(x))
         return join(parts)
 
     def greedy(self, values: Sequence[Array]) -> tuple[Array | None, Array | None]:
         """Pick the greedy actions in numpy, as a `Reference` does. `values` have been through any `transform`."""
         continuous, discrete = [], []
-        for head, (first, *_) in zip(self.heads, self.members, strict=True):
+        for head, members in zip(self.heads, self.members, strict=True):
+            first = members[0]
             x = np.asarray(values[first], np.float64).reshape(-1, self.outputs[first].width)
             if isinstance(head, Continuous):
                 continuous.append(x[:, : head.size])

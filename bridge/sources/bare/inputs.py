@@ -25,6 +25,14 @@ def joined_input(key: str, sensors: Sequence[Observation], frames: int = 1) -> I
     return Input((frames * width,), key)
 
 
+def input_of_indices(key: str, sensors: Sequence[Observation]) -> Input:
+    """The one input that sensors with `categories` feed together, as indices and not one-hot."""
+    categories: list[int] = []
+    for sensor in sensors:
+        categories += sensor.categories
+    return Input((len(categories),), key, tuple(categories))
+
+
 def input_index(key: str | None, inputs: Sequence[Input], setting: str) -> int:
     """Find the input that the profile's key `setting` means. `key` may be left out where there is only one."""
     keys = [one.key for one in inputs]

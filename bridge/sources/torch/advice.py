@@ -3,24 +3,23 @@
 import contextlib
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from bridge.errors import InputError
 from bridge.messages import BLANK, flow_yaml
-from bridge.profile import Profile
+from bridge.profile import Profile, Source
 from bridge.profile.torch import TorchKeys
 from bridge.sources.torch.agent_calls import acting_methods
-from bridge.sources.torch.arguments import find_method, has_forward, leaves, usual_arguments
+from bridge.sources.torch.arguments import find_method, has_forward, usual_arguments
 from bridge.sources.torch.assemble import AdaptedModule, adapt
 from bridge.sources.torch.checkpoint import TorchCheckpoint
-from bridge.sources.torch.observations import weight_widths
 from bridge.sources.torch.parts import child_modules, copy_agent, module_at, objects_along
 from bridge.sources.torch.results import UnknownOutputsError
+from bridge.sources.torch.state_attributes import state_in_attributes
 from bridge.sources.torch.whole_agent import compare_with_agent
 from bridge.sources.user_code import prepare_for_inference, undisturbed
 
@@ -49,6 +48,14 @@ class Advice:
         return f"This was tried, and gives the agent's own actions: {', and '.join(steps)}."
 
 
+@dataclass(frozen=True)
+class _Candidate:
+    """Values to try under `source`. `is_whole` says that they export the agent's own way to act, and no mere part."""
+
+    values: dict[str, Any]
+    is_whole: bool
+
+
 def find_advice(
     agent: Any,
     name: str,
@@ -62,66 +69,80 @@ def find_advice(
 
     `only_parts` limits the search to these paths, and `same_method` to the method that the profile names.
     """
-    candidates = _candidates(agent, name, profile)
-    if only_parts:
-        candidates = (({"submodule": path, "method": None}, False) for path in only_parts)
+    candidates: Iterable[_Candidate]
     if same_method:
-        candidates = iter([({}, True)])
+        candidates = [_Candidate({}, is_whole=True)]
+    elif only_parts:
+        candidates = [_part_candidate(path) for path in only_parts]
+    else:
+        candidates = _candidates(agent, name, profile)
     with undisturbed():
-        for values, is_whole in itertools.islice(candidates, _MAX_TRIALS):
+        for candidate in itertools.islice(candidates, _MAX_TRIALS):
             # A trial fails in any way that the user's code can, and then is simply not offered.
             with contextlib.suppress(Exception):
-                if advice := _try(agent, name, profile, checkpoint, values, is_whole=is_whole):
+                if advice := _try(agent, name, profile, checkpoint, candidate):
                     return advice
     return None
 
 
-def _candidates(agent: Any, name: str, profile: Profile) -> Iterator[tuple[dict[str, Any], bool]]:
-    """Changes to `source`, the most faithful first. Each comes with whether it exports the agent's own way to act."""
+def _candidates(agent: Any, name: str, profile: Profile) -> Iterator[_Candidate]:
+    """Changes to `source`, the most faithful first."""
     source = profile.source
     holders = objects_along(agent, source.submodule, name)
     innermost = list(holders.values())[-1]
-    own_ways = []
-    for path, owner in holders.items():
-        if isinstance(owner, nn.Module):
-            methods: list[str | None] = [*acting_methods(owner)]
-            if has_forward(owner):
-                methods.insert(0, None)
-            own_ways += [{"submodule": path or None, "method": method} for method in methods]
-    current = {"submodule": source.submodule, "method": source.method}
-    if source.method and current not in own_ways:
-        own_ways.append(current)
-
-    def is_whole(way: dict[str, Any]) -> bool:
-        return way == current or way["submodule"] is None
-
-    for way in own_ways:
-        yield way, is_whole(way)
+    methods = _method_candidates(holders, source)
+    for method in methods:
+        yield method
         if source.outputs is not None:
-            yield way | {"outputs": None}, is_whole(way)
+            yield _Candidate(method.values | {"outputs": None}, method.is_whole)
     for path in _parts_with_weights(innermost, source.submodule or ""):
-        yield {"submodule": path, "method": None}, False
-    for way in own_ways:
-        yield way | {"zero_noise": True}, is_whole(way)
+        yield _part_candidate(path)
+    for method in methods:
+        yield _Candidate(method.values | {"zero_noise": True}, method.is_whole)
     if not source.state and isinstance(innermost, nn.Module):
         with contextlib.suppress(Exception):
-            if state := _state_in_attributes(module_at(copy_agent(agent), source.submodule, name), profile):
-                yield state, True
+            module = module_at(copy_agent(agent), source.submodule, name)
+            if state := state_in_attributes(module, profile):
+                yield _Candidate(state, is_whole=True)
+
+
+def _method_candidates(holders: dict[str, Any], source: Source) -> list[_Candidate]:
+    """Each method that acts, of the modules from the agent down to the profile's part, and the profile's own."""
+    calls: list[dict[str, Any]] = []
+    for path, owner in holders.items():
+        if not isinstance(owner, nn.Module):
+            continue
+        if has_forward(owner):
+            calls.append({"submodule": path or None, "method": None})
+        for method in acting_methods(owner):
+            calls.append({"submodule": path or None, "method": method})
+    current = {"submodule": source.submodule, "method": source.method}
+    if source.method and current not in calls:
+        calls.append(current)
+    return [_Candidate(call, is_whole=call == current or call["submodule"] is None) for call in calls]
+
+
+def _part_candidate(path: str) -> _Candidate:
+    return _Candidate({"submodule": path, "method": None}, is_whole=False)
 
 
 def _parts_with_weights(owner: Any, path: str) -> list[str]:
     """The paths of the children and grandchildren that could be a policy."""
     children, grandchildren = [], []
     for name, child in child_modules(owner).items():
-        if list(child.parameters()) and not re.search("critic|value", name):
-            children.append(f"{path}.{name}".strip("."))
-            grandchildren += [f"{children[-1]}.{key}" for key, part in child.named_children() if list(part.children())]
+        if not list(child.parameters()) or re.search("critic|value", name):
+            continue
+        child_path = f"{path}.{name}".strip(".")
+        children.append(child_path)
+        for inner_name, part in child.named_children():
+            if list(part.children()):
+                grandchildren.append(f"{child_path}.{inner_name}")
     return children + grandchildren
 
 
-def _try(
-    agent: Any, name: str, profile: Profile, checkpoint: TorchCheckpoint, values: dict[str, Any], *, is_whole: bool
-) -> Advice | None:
+def _try(agent: Any, name: str, profile: Profile, checkpoint: TorchCheckpoint, candidate: _Candidate) -> Advice | None:
+    """Convert a copy of the agent as `candidate` says, and offer that if it gives the agent's actions."""
+    values = candidate.values
     trial = _changed(profile, values)
     module = prepare_for_inference(module_at(copy_agent(agent), trial.source.submodule, name), keep_double=True)
     if trial.source.inputs is None and not trial.source.state_attributes:
@@ -135,7 +156,7 @@ def _try(
         comparison = compare_with_agent(agent, name, tried)
         confirmed = comparison is not None and comparison.same_actions
         contradicted = comparison is not None and comparison.differs
-        if confirmed or (is_whole and not contradicted):
+        if confirmed or (candidate.is_whole and not contradicted):
             values = values | {"outputs": offered or profile.source.outputs}
             if not offered and tried.adapter.profile.source.outputs is None:
                 values["outputs"] = "distribution"
@@ -156,14 +177,21 @@ def _outputs_to_try(
             return
         words = error.words
     offered = words if len(words) > 1 else words[0]
-    # The first blank gets each meaning in turn, and any others are ignored.
-    meanings = ("actions", "logits", "indices") if BLANK in words else ("",)
-    for meaning in meanings:
-        filled = ["ignore" if word == BLANK else word for word in words]
-        if BLANK in words:
-            filled[words.index(BLANK)] = meaning
+    for outputs in _readings(words):
         with contextlib.suppress(InputError):
-            yield adapt(module, _changed(profile, {"outputs": tuple(filled)}), name, checkpoint), offered
+            yield adapt(module, _changed(profile, {"outputs": outputs}), name, checkpoint), offered
+
+
+def _readings(words: list[str]) -> list[tuple[str, ...]]:
+    """Ways to fill in the meanings of results. The first blank gets each kind of action, and any others are ignored."""
+    if BLANK not in words:
+        return [tuple(words)]
+    readings = []
+    for meaning in ("actions", "logits", "indices"):
+        filled = ["ignore" if word == BLANK else word for word in words]
+        filled[words.index(BLANK)] = meaning
+        readings.append(tuple(filled))
+    return readings
 
 
 def _changed(profile: Profile, values: dict[str, Any]) -> Profile:
@@ -175,41 +203,3 @@ def _changed(profile: Profile, values: dict[str, Any]) -> Profile:
         else:
             typed[key] = value
     return profile.model_copy(update={"source": profile.source.model_copy(update=typed)})
-
-
-def _state_in_attributes(module: nn.Module, profile: Profile) -> dict[str, Any]:
-    """`state_attributes` and `state` for a module that changes tensors of its own when it is called."""
-    before = {}
-    for name, tensors in _tensor_attributes(module).items():
-        before[name] = [tensor.clone() for tensor in tensors]
-    method = find_method(module, profile.source, "")
-    shapes = [(width,) for width in weight_widths(module)]
-    for shape in [sensor.shape for sensor in profile.read_sensors] + shapes:
-        with contextlib.suppress(Exception):
-            method(torch.ones(1, *shape))
-            break
-    names, state = [], []
-    for name, tensors in _tensor_attributes(module).items():
-        if name in before and all(map(torch.equal, tensors, before[name])):
-            continue
-        names.append(name)
-        for tensor in tensors:
-            shape_words: list[Any] = list(tensor.shape)
-            # An LSTM's state is [layers, batch, size], and most others are [batch, ...].
-            batch_axis = 1 if tensor.ndim == 3 and tensor.shape[1] == 1 else 0
-            shape_words[batch_axis] = "batch"
-            state.append(shape_words)
-    return {"state_attributes": names, "state": state} if names else {}
-
-
-def _tensor_attributes(module: nn.Module) -> dict[str, list[Tensor]]:
-    """The buffers, and the attributes that hold a tensor or a tuple of them, by path."""
-    found = {name: [buffer] for name, buffer in module.named_buffers()}
-    for path, part in module.named_modules():
-        for name, value in vars(part).items():
-            if not isinstance(value, Tensor | tuple):
-                continue
-            tensors = [leaf for _, leaf in leaves(value)]
-            if tensors and all(isinstance(leaf, Tensor) for leaf in tensors):
-                found[f"{path}.{name}".strip(".")] = tensors
-    return found

@@ -1,7 +1,6 @@
 """From an agent, loaded or live, to a policy: its part is exported and then compared with the whole."""
 
 import contextlib
-import dataclasses
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -16,7 +15,8 @@ from bridge.sources.torch.advice import find_advice
 from bridge.sources.torch.agent_calls import acting_methods
 from bridge.sources.torch.arguments import UnknownCallError, has_forward
 from bridge.sources.torch.assemble import AdaptedModule, adapt, finish, is_torchrl_module
-from bridge.sources.torch.checkpoint import PartialFitError, TorchCheckpoint
+from bridge.sources.torch.checkpoint import TorchCheckpoint
+from bridge.sources.torch.fitting import PartialFitError
 from bridge.sources.torch.results import UnknownOutputsError
 from bridge.sources.torch.trunk import guess_missing_trunk
 from bridge.sources.torch.whole_agent import UNSEEN_STEPS, compare_with_agent
@@ -95,14 +95,14 @@ def advising(agent: Any, name: str, profile: Profile, checkpoint: TorchCheckpoin
 def _with_comparison(
     policy: Policy, agent: Any, name: str, adapted: AdaptedModule, checkpoint: TorchCheckpoint
 ) -> Policy:
+    """Report whether the exported part acts as the whole agent does, and what it leaves out."""
     profile, label = adapted.adapter.profile, adapted.adapter.label
     comparison = compare_with_agent(agent, name, adapted)
     guessed = guess_missing_trunk(adapted.adapter.inputs, agent, profile.source.submodule)
     if comparison is None:
-        return dataclasses.replace(policy, findings=(*policy.findings, *guessed))
+        return policy.with_findings(guessed)
     if comparison.same_actions:
-        fact = f"it acts as {comparison.entry} does with its noise at zero"
-        return dataclasses.replace(policy, facts=(*policy.facts, fact))
+        return policy.with_facts([f"it acts as {comparison.entry} does with its noise at zero"])
     if not comparison.differs:
         return policy
 
@@ -115,8 +115,7 @@ def _with_comparison(
             f"{comparison.entry}, apart from its noise, acts otherwise than {label}. Left out: {comparison.after}."
         )
     # Steps that were not seen may as well come ahead of the part.
-    if comparison.before or (comparison.after == UNSEEN_STEPS and guessed):
-        finding = Finding("trunk-left-out", "warning", f"{message} {fix}")
-    else:
-        finding = Finding("ending-left-out", "warning", f"{message} {fix}")
-    return dataclasses.replace(policy, findings=(*policy.findings, finding))
+    is_trunk = comparison.before or (comparison.after == UNSEEN_STEPS and guessed)
+    if is_trunk:
+        return policy.with_findings([Finding("trunk-left-out", "warning", f"{message} {fix}")])
+    return policy.with_findings([Finding("ending-left-out", "warning", f"{message} {fix}")])

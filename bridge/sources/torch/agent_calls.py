@@ -16,7 +16,7 @@ from torch.overrides import TorchFunctionMode
 from bridge.arrays import Array
 from bridge.errors import InputError
 from bridge.profile import Source
-from bridge.sources.torch.arguments import has_forward, leaves, own_methods, required_arguments
+from bridge.sources.torch.arguments import call_with, has_forward, leaves, own_methods, required_arguments
 from bridge.sources.torch.distributions import DistributionReader
 from bridge.sources.torch.noise import zero_noise
 from bridge.sources.torch.parts import child_modules, objects_along
@@ -27,6 +27,7 @@ from bridge.sources.user_code.watcher import tensors_in
 _ACTING = re.compile(
     r"act(_\w+)?|predict|sample|__call__|(get|select|choose|sample|compute|pick|greedy|deterministic)_actions?(_\w+)?"
 )
+# Operations that a message need not name, since they leave an action's values as they are.
 _KEEP_VALUES = {
     *("__get__", "__getitem__", "__array__", "broadcast_tensors", "clone", "contiguous", "cpu", "detach", "dim"),
     *("expand", "expand_as", "flatten", "float", "item", "numpy", "reshape", "size", "squeeze", "to", "unsqueeze"),
@@ -109,7 +110,7 @@ def run_agent(agent: Any, entry: EntryPoint, arguments: Any, part: EntryPoint, u
     observer = _PartObserver()
     try:
         with observer.watching(part), zero_noise(uniform), observer:
-            returned = entry.method(**arguments) if isinstance(arguments, dict) else entry.method(*arguments)
+            returned = call_with(entry.method, arguments)
     except (Exception, SystemExit):  # We only guessed how it is called.
         return None
     for name, value in leaves(returned):
@@ -132,6 +133,8 @@ def _as_numbers(value: Any) -> Array | None:
 
 
 class _PartObserver(TorchFunctionMode):
+    """Fills in an `AgentRun` from the torch calls ahead of the part and after it."""
+
     def __init__(self) -> None:
         super().__init__()
         self.run = AgentRun()
@@ -164,9 +167,9 @@ class _PartObserver(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
-        read = {id(x) for x in tensors_in([args, kwargs])}
         if name == "__get__" and not isinstance(result, Tensor):  # As in `weight.device`.
             return result
+        read = {id(x) for x in tensors_in([args, kwargs])}
         self.run.weights_used |= read
         if self.inside_part:
             return result

@@ -12,6 +12,7 @@ from bridge.errors import InputError, MissingKeyError
 from bridge.messages import BLANK, flow_yaml, listing
 from bridge.profile import Profile, Source
 from bridge.sources.torch.observations import sensor_keys
+from bridge.sources.user_code import call_user_code
 
 ARGUMENT_WORDS = ("observation", "state", "mask", "zeros", "ones")
 # What an argument is, where its name leaves no doubt.
@@ -99,20 +100,24 @@ def usual_arguments(module: nn.Module, method: Callable[..., Any], profile: Prof
     """
     if _observations_and_state(method, profile) is not None:
         return {}
-    values: dict[str, Any] = {"inputs": ["observation", *map(_usual_word, required_arguments(method)[1:])]}
+    further_words = [_usual_word(argument) for argument in required_arguments(method)[1:]]
+    values: dict[str, Any] = {"inputs": ["observation", *further_words]}
     if "state" in values["inputs"] and not profile.source.state:
         values["state"] = _recurrent_shapes(module) or BLANK
     return values
 
 
 def _observations_and_state(method: Callable[..., Any], profile: Profile) -> tuple[Any, ...] | None:
-    required, keys = required_arguments(method), sensor_keys(profile)
+    """`source.inputs` for a method that needs only its observations and any state. None if it needs more."""
+    required = required_arguments(method)
+    keys = sensor_keys(profile)
     state = ("state",) if profile.source.state and not profile.source.state_attributes else ()
     named_after_keys = bool(keys) and set(required[: len(keys)]) == set(keys)
     if named_after_keys and len(required) <= len(keys) + len(state):
         return (*required[: len(keys)], *state)
     if len(required) <= 1 + len(state):
-        return (_nested_keys(keys) if len(keys) > 1 else "observation", *state)
+        observation = _nested_keys(keys) if len(keys) > 1 else "observation"
+        return (observation, *state)
     return None
 
 
@@ -137,6 +142,13 @@ def substitute(arguments: Any, value_of: Callable[[str], Any]) -> Any:
     if isinstance(arguments, str):
         return value_of(arguments)
     return arguments
+
+
+def call_with(method: Callable[..., Any], arguments: Any) -> Any:
+    """Call the user's method with a dict of arguments by name, or with a tuple."""
+    if isinstance(arguments, dict):
+        return call_user_code(method, **arguments)
+    return call_user_code(method, *arguments)
 
 
 def leaves(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

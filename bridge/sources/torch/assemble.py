@@ -1,6 +1,5 @@
 """From a module that holds its weights to a policy."""
 
-import dataclasses
 import math
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -49,7 +48,8 @@ def make_adapter(module: nn.Module, profile: Profile, label: str) -> ModuleAdapt
         refuse_keys(profile, {"action_keys", "agent"}, f"{label}, which is no TorchRL policy")
     doing = f"{label} ran"
     if profile.read_sensors:
-        doing += f" on the observations {', '.join(str(list(sensor.shape)) for sensor in profile.read_sensors)}"
+        shapes = [str(list(sensor.shape)) for sensor in profile.read_sensors]
+        doing += f" on the observations {', '.join(shapes)}"
 
     def make(*, true_forbids: bool) -> ModuleAdapter:
         with undisturbed(), running_user_code(doing):
@@ -119,13 +119,7 @@ def adapt(module: nn.Module, profile: Profile, label: str, checkpoint: TorchChec
         reference=reference,
         user_code=True,
     )
-    try:
-        check_policy(policy, label, module)
-    except ImpureForwardError as error:
-        if not (isinstance(adapter, PlainAdapter) and error.pooling_places and _chooses_as_if_alone(policy)):
-            raise
-        adapter.per_agent_places = error.pooling_places
-        check_policy(policy, label, module)
+    _check_forward_pass(policy, adapter)
     if adapter.reads_mask:
         with undisturbed(), running_user_code(f"{label} ran with an action mask"):
             check_mask_only_forbids(adapter, description)
@@ -137,8 +131,19 @@ def finish(adapted: AdaptedModule, checkpoint: TorchCheckpoint, used: Collection
     profile = adapted.adapter.profile
     if question := action_scale_question(profile, checkpoint):
         raise question
-    findings = (*adapted.policy.findings, *check_unused_statistics(profile, checkpoint, used))
-    return with_statistics(dataclasses.replace(adapted.policy, findings=findings), profile, checkpoint)
+    policy = adapted.policy.with_findings(check_unused_statistics(profile, checkpoint, used))
+    return with_statistics(policy, profile, checkpoint)
+
+
+def _check_forward_pass(policy: Policy, adapter: ModuleAdapter) -> None:
+    """Refuse a forward pass that no graph can hold. One that only shifts scores by a batch's mean is repaired."""
+    try:
+        check_policy(policy, adapter.label, adapter.module)
+    except ImpureForwardError as error:
+        if not (isinstance(adapter, PlainAdapter) and error.pooling_places and _chooses_as_if_alone(policy)):
+            raise
+        adapter.per_agent_places = error.pooling_places
+        check_policy(policy, adapter.label, adapter.module)
 
 
 def _chooses_as_if_alone(policy: Policy) -> bool:

@@ -1,4 +1,4 @@
-"""A torch file's values by name, and finding a module's weights among them."""
+"""A torch file's values by name, and the places in it where a state dict may start."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -16,22 +16,11 @@ from bridge.files import read_bytes
 from bridge.messages import BLANK, listing
 from bridge.profile import Source
 from bridge.sources.torch.find import is_safetensors
-from bridge.sources.torch.parts import child_modules
 from bridge.sources.torch.torchrl.find import checkpoint_folder
-from bridge.sources.user_code.weights import compare_weights, expected_weights, load_weights, plain_name
+from bridge.sources.user_code.weights import by_plain_name, plain_name
 
 # For each place in a file where a state dict may start, the full name of each weight there by its plain name.
 StateDicts = Mapping[str, Mapping[str, str]]
-
-
-class PartialFitError(InputError):
-    """The file does not fit the module, and does fit the `parts` at these paths."""
-
-    code = "weights-mismatch"
-
-    def __init__(self, message: str, parts: Sequence[str] = ()) -> None:
-        super().__init__(message)
-        self.parts = parts
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +43,10 @@ class TorchCheckpoint:
             if not (isinstance(value, np.ndarray) or name.endswith(EXTRA_STATE)):
                 continue
             for root in found.keys() & {name, *_all_prefixes([name])}:
-                short = plain_name(name[len(root) :])
-                if not any(is_under(short, prefix) or is_under(plain_name(name), prefix) for prefix in ignored):
-                    # Two names that differ only in a wrapper both stay, so that one of them shows as unexpected.
-                    found[root][name if short in found[root] else short] = name
-        return found
+                short = name.removeprefix(root)
+                if not _is_ignored(short, ignored) and not _is_ignored(name, ignored):
+                    found[root][short] = name
+        return {root: by_plain_name(names) for root, names in found.items()}
 
     def state_dicts(self, source: Source) -> StateDicts:
         """The places where the weights may sit, given `source.weights` and `source.ignore_weights`."""
@@ -79,7 +67,8 @@ class TorchCheckpoint:
         first, *others = fitting.values()
         for other in others:
             for short, name in first.items():
-                value, other_value = self.values[name], self.values.get(other.get(short, ""), ())
+                value = self.values[name]
+                other_value = self.values[other[short]] if short in other else ()
                 if isinstance(value, np.ndarray) and not np.array_equal(value, other_value):
                     raise MissingKeyError(
                         f"{self.label} holds weights that fit under {listing(fitting)}.",
@@ -146,22 +135,8 @@ def is_under(name: str, prefix: str) -> bool:
     return not prefix or name == prefix or name.startswith(f"{prefix}.")
 
 
-def load_first_fit(
-    modules: Mapping[str, nn.Module], checkpoint: TorchCheckpoint, source: Source
-) -> tuple[str, dict[str, str]]:
-    """Load the first of `modules` that some state dict in the file fits exactly.
-
-    Returns that module's path, and for each of its weights the name in the file.
-    """
-    state_dicts = checkpoint.state_dicts(source)
-    for path, module in modules.items():
-        fitting = {root: names for root, names in state_dicts.items() if _fits(module, names, checkpoint)}
-        if fitting:
-            names = checkpoint.choose(fitting)
-            taken = {own: names[plain_name(own)] for own in expected_weights(module)}
-            load_weights(module, {own: checkpoint.values[full] for own, full in taken.items()})
-            return path, taken
-    raise _explain_misfit(modules, state_dicts, checkpoint, source)
+def _is_ignored(name: str, ignored: Sequence[str]) -> bool:
+    return any(is_under(plain_name(name), prefix) for prefix in ignored)
 
 
 def _all_prefixes(names: Sequence[str]) -> list[str]:
@@ -172,59 +147,3 @@ def _all_prefixes(names: Sequence[str]) -> list[str]:
         for length in range(len(parts)):
             prefixes[".".join(parts[:length])] = None
     return list(prefixes)
-
-
-def fits_somewhere(agent: Any, checkpoint: TorchCheckpoint, source: Source) -> bool:
-    """Whether a state dict in the file fits `agent` or one of the modules in it."""
-    modules = [agent] if isinstance(agent, nn.Module) else []
-    modules += child_modules(agent).values()
-    for names in checkpoint.state_dicts(source).values():
-        if any(expected_weights(module) and _fits(module, names, checkpoint) for module in modules):
-            return True
-    return False
-
-
-def _fits(module: nn.Module, names: Mapping[str, str], checkpoint: TorchCheckpoint) -> bool:
-    return not compare_weights(expected_weights(module), names, checkpoint.values)
-
-
-def _explain_misfit(
-    modules: Mapping[str, nn.Module], state_dicts: StateDicts, checkpoint: TorchCheckpoint, source: Source
-) -> InputError:
-    """Describe the closest pair of a module and a state dict."""
-    trials = []
-    for module in modules.values():
-        wanted = expected_weights(module)
-        for names in state_dicts.values():
-            differences = compare_weights(wanted, names, checkpoint.values)
-            distance = (len(differences.missing) / max(len(wanted), 1), len(differences.unexpected))
-            trials.append((distance, differences))
-    _, closest = min(trials, key=lambda trial: trial[0])
-
-    path, module = list(modules.items())[-1]
-    problem = f"{source.factory} does not fit the weights in {checkpoint.label}. {closest}"
-    if parts := _fitting_parts(path, module, state_dicts, checkpoint):
-        return PartialFitError(f"{problem} They fit its part {listing(parts)}, which source.submodule can name.", parts)
-    fix = _part_of_file_fits(module, checkpoint)
-    if not fix:
-        fix = "Build the network as it was in training."
-        if not closest.missing and not closest.other_shape:
-            fix += " If the policy really does not use them, list them under source.ignore_weights."
-    return InputError(f"{problem} {fix}", code="weights-mismatch")
-
-
-def _fitting_parts(path: str, module: nn.Module, state_dicts: StateDicts, checkpoint: TorchCheckpoint) -> list[str]:
-    parts = []
-    for name, part in module.named_modules():
-        if name and expected_weights(part) and any(_fits(part, names, checkpoint) for names in state_dicts.values()):
-            parts.append(f"{path}.{name}".strip("."))
-    return parts
-
-
-def _part_of_file_fits(module: nn.Module, checkpoint: TorchCheckpoint) -> str:
-    last_weight = "." + plain_name(next(reversed(expected_weights(module)), ""))
-    roots = [name.removesuffix(last_weight) for name in checkpoint.values if name.endswith(last_weight)]
-    roots = [root for root, names in checkpoint.names_under(roots[:50]).items() if _fits(module, names, checkpoint)]
-    if not roots:
-        return ""
-    return f"Those under {listing(roots)} fit. If the policy used no others, name that place as source.weights."

@@ -24,12 +24,13 @@ def _nature_cnn(prefix: str, *linear: str) -> list[Any]:
     return layers + _mlp(*linear)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CleanRLAgent:
     """One script's agent. `layers` has `activation` wherever that script has its activation.
 
-    `widths` are those of its first layers as published. `others` are the further entries of its state dict, and
-    `source` the other keys of its profile. Those in `beyond_module` hold for a factory of its class too.
+    `widths` are those of its first layers as published. `other_weights` are the further entries of its state dict.
+    `source` has the other keys of its profile, of which those in `beyond_module` hold for a factory of its class too.
+    `lines` are offered as they are.
     """
 
     script: str
@@ -37,7 +38,7 @@ class CleanRLAgent:
     activation: str
     widths: tuple[int, ...]
     source: dict[str, Any]
-    others: tuple[str, ...] = ()
+    other_weights: tuple[str, ...] = ()
     beyond_module: tuple[str, ...] = ()
     lines: dict[str, str] = field(default_factory=dict)
 
@@ -80,53 +81,81 @@ _NATURE = (32, 64, 64, 512)
 
 AGENTS = (
     CleanRLAgent(
-        "ppo_continuous_action.py",
-        _mlp("actor_mean.0", "actor_mean.2", "actor_mean.4"),
-        "Tanh",
-        (64, 64),
-        {"ignore_weights": "critic", "outputs": "mean", "log_std": "actor_logstd", "squash": "none", "bounds": "clip"},
-        ("critic", "actor_logstd"),
-        ("bounds",),
-        {"source.normalizer": _NORMALIZER},
+        script="ppo_continuous_action.py",
+        layers=_mlp("actor_mean.0", "actor_mean.2", "actor_mean.4"),
+        activation="Tanh",
+        widths=(64, 64),
+        source={
+            "ignore_weights": "critic",
+            "outputs": "mean",
+            "log_std": "actor_logstd",
+            "squash": "none",
+            "bounds": "clip",
+        },
+        other_weights=("critic", "actor_logstd"),
+        beyond_module=("bounds",),
+        lines={"source.normalizer": _NORMALIZER},
     ),
     CleanRLAgent(
-        "ppo.py",
-        _mlp("actor.0", "actor.2", "actor.4"),
-        "Tanh",
-        (64, 64),
-        {"ignore_weights": "critic", "outputs": "logits"},
-        ("critic",),
+        script="ppo.py",
+        layers=_mlp("actor.0", "actor.2", "actor.4"),
+        activation="Tanh",
+        widths=(64, 64),
+        source={"ignore_weights": "critic", "outputs": "logits"},
+        other_weights=("critic",),
     ),
     CleanRLAgent(
-        "ppo_atari.py",
-        _nature_cnn("network", "network.7", "actor"),
-        "ReLU",
-        _NATURE,
-        {"ignore_weights": "critic", "outputs": "logits"},
-        ("critic",),
+        script="ppo_atari.py",
+        layers=_nature_cnn("network", "network.7", "actor"),
+        activation="ReLU",
+        widths=_NATURE,
+        source={"ignore_weights": "critic", "outputs": "logits"},
+        other_weights=("critic",),
     ),
-    CleanRLAgent("dqn.py", _mlp("network.0", "network.2", "network.4"), "ReLU", (120, 84), {"outputs": "q_values"}),
     CleanRLAgent(
-        "dqn_atari.py", _nature_cnn("network", "network.7", "network.9"), "ReLU", _NATURE, {"outputs": "q_values"}
+        script="dqn.py",
+        layers=_mlp("network.0", "network.2", "network.4"),
+        activation="ReLU",
+        widths=(120, 84),
+        source={"outputs": "q_values"},
     ),
-    CleanRLAgent("pqn.py", _PQN, "ReLU", (120, 120, 84), {"outputs": "q_values"}),
     CleanRLAgent(
-        "sac_continuous_action.py",
-        [*_mlp("fc1", "fc2"), _ACTIVATION, _SAC_HEADS],
-        "ReLU",
-        (256, 256),
-        {"ignore_weights": list(_SCALE), "outputs": ["mean", "log_std"], "squash": "tanh", "bounds": "rescale"},
-        _SCALE,
-        ("outputs", "squash", "bounds"),
+        script="dqn_atari.py",
+        layers=_nature_cnn("network", "network.7", "network.9"),
+        activation="ReLU",
+        widths=_NATURE,
+        source={"outputs": "q_values"},
     ),
-    CleanRLAgent("sac_atari.py", _nature_cnn("conv", "fc1", "fc_logits"), "ReLU", _NATURE, {"outputs": "logits"}),
     CleanRLAgent(
-        "td3_continuous_action.py or ddpg_continuous_action.py",
-        [*_mlp("fc1", "fc2", "fc_mu"), "Tanh"],
-        "ReLU",
-        (256, 256),
-        {"ignore_weights": list(_SCALE), "outputs": "actions", "bounds": "rescale"},
-        _SCALE,
+        script="pqn.py",
+        layers=_PQN,
+        activation="ReLU",
+        widths=(120, 120, 84),
+        source={"outputs": "q_values"},
+    ),
+    CleanRLAgent(
+        script="sac_continuous_action.py",
+        layers=[*_mlp("fc1", "fc2"), _ACTIVATION, _SAC_HEADS],
+        activation="ReLU",
+        widths=(256, 256),
+        source={"ignore_weights": list(_SCALE), "outputs": ["mean", "log_std"], "squash": "tanh", "bounds": "rescale"},
+        other_weights=_SCALE,
+        beyond_module=("outputs", "squash", "bounds"),
+    ),
+    CleanRLAgent(
+        script="sac_atari.py",
+        layers=_nature_cnn("conv", "fc1", "fc_logits"),
+        activation="ReLU",
+        widths=_NATURE,
+        source={"outputs": "logits"},
+    ),
+    CleanRLAgent(
+        script="td3_continuous_action.py or ddpg_continuous_action.py",
+        layers=[*_mlp("fc1", "fc2", "fc_mu"), "Tanh"],
+        activation="ReLU",
+        widths=(256, 256),
+        source={"ignore_weights": list(_SCALE), "outputs": "actions", "bounds": "rescale"},
+        other_weights=_SCALE,
     ),
 )
 
@@ -137,9 +166,9 @@ def recognize_cleanrl(shapes: Mapping[str, tuple[int, ...]]) -> CleanRLAgent | N
         present = set()
         for name in shapes:
             top = name.partition(".")[0]
-            present.add(top if top in agent.others else name.rpartition(".")[0])
+            present.add(top if top in agent.other_weights else name.rpartition(".")[0])
         has_weights = all(f"{name}.weight" in shapes for name in agent.layer_names)
-        if not has_weights or present != {*agent.layer_names, *agent.others}:
+        if not has_weights or present != {*agent.layer_names, *agent.other_weights}:
             continue
         # Many tutorials use the names of ppo.py and dqn.py, for other heads. CleanRL declares its critic first.
         if agent.script == "ppo.py" and not next(iter(shapes)).startswith("critic."):

@@ -27,6 +27,8 @@ _FACTORY = "name the class or function that builds the network as source.factory
 
 @dataclass(frozen=True)
 class _SavedLayer:
+    """A layer in a state dict. It `reads` and `gives` so many values or channels."""
+
     name: str
     kind: str
     reads: int
@@ -114,9 +116,11 @@ def _state_dicts(profile: Profile, checkpoint: TorchCheckpoint) -> dict[str, Wei
         statistics |= one.names
     found: dict[str, WeightShapes] = {}
     for root, names in checkpoint.networks(profile.source).items():
-        found[root] = {
-            name: np.shape(checkpoint.values[full]) for name, full in names.items() if full not in statistics
-        }
+        shapes = {}
+        for name, full_name in names.items():
+            if full_name not in statistics:
+                shapes[name] = np.shape(checkpoint.values[full_name])
+        found[root] = shapes
     ranked = sorted(found, key=lambda root: (bool(_NOT_POLICY.search(root)), not _POLICY.search(root)))
     # Only the best is drafted: if that is no chain of layers, a critic's must not take its place.
     return {root: found[root] for root in ranked if found[root].keys() >= found[ranked[0]].keys()}
@@ -183,33 +187,38 @@ def _saved_layers(shapes: WeightShapes) -> list[_SavedLayer] | None:
 
 def _arrange(layers: list[_SavedLayer]) -> list[Any]:
     """The entries of `layers`: a trunk, and then any heads. Empty if some layer has no place."""
-    given = {layer.gives for layer in layers if not layer.is_norm}
-    starts = [layer for layer in layers if layer.kind == "conv"]
-    if not starts:
-        starts = [layer for layer in layers if layer.reads not in given]
-    remaining = list(layers)
-    entries: list[Any] = []
-    last: _SavedLayer | None = None
+    if not layers:
+        return []
+    last = _first_layer(layers)
+    entries: list[Any] = [last.entry]
+    remaining = [layer for layer in layers if layer != last]
     while remaining:
-        if last is None:
-            following = (starts or layers)[:1]
-        else:
-            following = [layer for layer in remaining if _can_follow(layer, last)]
-        norms = [layer for layer in following if layer.is_norm]
+        following = [layer for layer in remaining if _can_follow(layer, last)]
         if not following:
             return []
-        if not norms and last is not None and (heads := _heads(remaining, last)):
+        norms = [layer for layer in following if layer.is_norm]
+        if not norms and (heads := _heads(remaining, last)):
             return [*entries, BLANK, heads]
         # A norm is declared after the layer that it follows, though perhaps not at once.
-        layer = following[0]
-        if norms and last is not None and not last.is_norm:
-            layer = norms[0]
-        if last is not None and (not layer.is_norm or _has_gap(last, layer)):
-            entries.append(BLANK)
+        layer = norms[0] if norms and not last.is_norm else following[0]
+        if not layer.is_norm or _has_gap(last, layer):
+            entries.append(BLANK)  # For the activation.
         entries.append(layer.entry)
         remaining.remove(layer)
         last = layer
-    return [*entries, BLANK] if entries else []
+    return [*entries, BLANK]
+
+
+def _first_layer(layers: list[_SavedLayer]) -> _SavedLayer:
+    """The first convolution; or else the first layer that reads what no other gives; or else the first of all."""
+    for layer in layers:
+        if layer.kind == "conv":
+            return layer
+    given = {layer.gives for layer in layers if not layer.is_norm}
+    for layer in layers:
+        if layer.reads not in given:
+            return layer
+    return layers[0]
 
 
 def _can_follow(layer: _SavedLayer, last: _SavedLayer) -> bool:
@@ -224,18 +233,27 @@ def _has_gap(first: _SavedLayer, second: _SavedLayer) -> bool:
     return all(number.isdigit() for number in numbers) and int(numbers[1]) - int(numbers[0]) > 1
 
 
-def _heads(remaining: list[_SavedLayer], trunk: _SavedLayer) -> dict[str, Any]:
-    """The remaining layers as heads side by side, if that is what they are. Each is a layer or a Sequential."""
+def _chains_after(trunk: _SavedLayer, layers: list[_SavedLayer]) -> list[list[_SavedLayer]]:
+    """Group layers into chains that each start at the trunk: a layer or a Sequential. Empty if one fits in none."""
     chains: list[list[_SavedLayer]] = []
-    for layer in remaining:
-        previous = chains[-1][-1] if chains else None
-        same_parent = previous is not None and previous.name.rpartition(".")[0] == layer.name.rpartition(".")[0]
-        if previous is not None and same_parent and layer.reads == previous.gives:
+    for layer in layers:
+        if chains and _continues(chains[-1][-1], layer):
             chains[-1].append(layer)
         elif _can_follow(layer, trunk):
             chains.append([layer])
         else:
-            return {}
+            return []
+    return chains
+
+
+def _continues(previous: _SavedLayer, layer: _SavedLayer) -> bool:
+    same_parent = previous.name.rpartition(".")[0] == layer.name.rpartition(".")[0]
+    return same_parent and layer.reads == previous.gives
+
+
+def _heads(remaining: list[_SavedLayer], trunk: _SavedLayer) -> dict[str, Any]:
+    """The entry for the remaining layers as heads side by side. Empty if that is not what they are."""
+    chains = _chains_after(trunk, remaining)
     # A chain that ends as wide as the trunk is more of the trunk.
     if len(chains) < 2 or any(chain[-1].gives == trunk.gives or chain[0].kind == "conv" for chain in chains):
         return {}
@@ -250,5 +268,7 @@ def _heads(remaining: list[_SavedLayer], trunk: _SavedLayer) -> dict[str, Any]:
         heads.append(head)
     advantages = [index for index, chain in enumerate(chains) if "adv" in chain[0].name.lower()]
     if len(chains) == 2 and len(advantages) == 1:
-        return {"dueling": {"value": heads[1 - advantages[0]][:-1], "advantage": heads[advantages[0]][:-1]}}
+        advantage = heads.pop(advantages[0])
+        value = heads.pop()
+        return {"dueling": {"value": value[:-1], "advantage": advantage[:-1]}}  # Neither ends in an activation.
     return {"heads": heads}

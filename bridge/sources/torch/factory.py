@@ -16,7 +16,8 @@ from bridge.errors import InputError, MissingKeyError
 from bridge.messages import BLANK, flow_yaml, listing
 from bridge.profile import AgentActions, Observation, Profile, Source
 from bridge.sources.bare.continuous import BOUNDS_TO_FILL
-from bridge.sources.torch.checkpoint import TorchCheckpoint, fits_somewhere
+from bridge.sources.torch.checkpoint import TorchCheckpoint
+from bridge.sources.torch.fitting import fits_somewhere
 from bridge.sources.torch.observations import SENSORS_TO_FILL, inputs_from_sensors
 from bridge.sources.torch.questions import OUTPUTS_TO_FILL, saved_action_bounds
 from bridge.sources.user_code import call_user_code
@@ -33,10 +34,6 @@ def call_factory(factory: Any, profile: Profile, checkpoint: TorchCheckpoint) ->
     unfilled = _unfilled_arguments(factory, source)
     from_env = [name for name in unfilled if name in _ENVIRONMENT_ARGUMENTS]
     unknown = [name for name in unfilled if name not in from_env]
-    missing_sizes: dict[str, str] = {}
-    if from_env:
-        profile = _with_saved_bounds(profile, checkpoint)
-        missing_sizes = _missing_sizes(profile)
     if unknown:
         raise MissingKeyError(
             f"{source.factory} needs the arguments {', '.join(unknown)}, as they were in training.",
@@ -45,9 +42,17 @@ def call_factory(factory: Any, profile: Profile, checkpoint: TorchCheckpoint) ->
                 **_ask_how_it_acts(factory, source),
             },
         )
-    if not missing_sizes:
-        return _call(factory, profile, from_env)
+    if from_env:
+        profile = _with_saved_bounds(profile, checkpoint)
+        if _missing_sizes(profile):
+            return _call_with_guessed_sizes(factory, profile, checkpoint, from_env)
+    return _call(factory, profile, from_env)
 
+
+def _call_with_guessed_sizes(factory: Any, profile: Profile, checkpoint: TorchCheckpoint, from_env: list[str]) -> Any:
+    """Build the agent with each size that the weights suggest, until they fit it."""
+    source = profile.source
+    missing_sizes = _missing_sizes(profile)
     for trial in _sizes_to_try(profile, checkpoint):
         try:
             agent = _call(factory, trial, from_env)
@@ -67,7 +72,9 @@ def _with_saved_bounds(profile: Profile, checkpoint: TorchCheckpoint) -> Profile
     saved_bounds = saved_action_bounds(checkpoint)
     if not saved_bounds or profile.actions.low is not None or profile.actions.high is not None:
         return profile
-    ends = {end: tuple(values) if len(values) > 1 else values[0] for end, values in saved_bounds.items()}
+    ends: dict[str, Any] = {}
+    for end, values in saved_bounds.items():
+        ends[end] = tuple(values) if len(values) > 1 else values[0]
     return profile.model_copy(update={"actions": profile.actions.model_copy(update=ends)})
 
 
@@ -84,6 +91,7 @@ def _ask_how_it_acts(factory: Any, source: Source) -> dict[str, str]:
 
 
 def _call(factory: Any, profile: Profile, from_env: list[str]) -> Any:
+    """Call the factory, with a stand-in environment or its spaces for the arguments named in `from_env`."""
     source = profile.source
     env = _stand_in_environment(profile) if from_env else SimpleNamespace()
     kwargs = copy.deepcopy(source.kwargs)
@@ -133,7 +141,9 @@ def _sizes_to_try(profile: Profile, checkpoint: TorchCheckpoint) -> Iterator[Pro
         if any(np.ndim(x) == 4 for x in checkpoint.values.values() if isinstance(x, np.ndarray)):
             return  # Images of many sizes fit the same weights.
         widths = [width for width in read if width not in given] + read[:1]
-        observations = [(Observation.model_validate({"shape": [width]}),) for width in dict.fromkeys(widths)][:3]
+        observations = []
+        for width in list(dict.fromkeys(widths))[:3]:
+            observations.append((Observation.model_validate({"shape": [width]}),))
     actions = [profile.actions]
     if "actions.continuous" in missing:
         actions = []

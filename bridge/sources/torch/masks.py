@@ -79,7 +79,8 @@ def _openness(adapter: ModuleAdapter) -> tuple[int, float]:
     varying = (scores.amax(0) > scores.amin(0)) & scores.isfinite().all(0)
     if scores.shape != open_mask.shape:
         return int(varying.sum()), 0.0
-    forbidden = torch.eye(open_mask.shape[1], dtype=torch.bool)[torch.arange(_AGENTS) % open_mask.shape[1]]
+    actions = open_mask.shape[1]
+    forbidden = torch.eye(actions, dtype=torch.bool)[torch.arange(_AGENTS) % actions]  # One for each agent.
     fall = scores - _scores(adapter, ~forbidden)
     return int(varying.sum()), float(fall[forbidden].nan_to_num().sign().sum())
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from bridge.arrays import Array
 from bridge.checkpoints.flat import EXTRA_STATE
 from bridge.errors import InputError, MissingKeyError
 from bridge.files.tracking import find
@@ -84,7 +85,8 @@ def statistics_question(profile: Profile, checkpoint: TorchCheckpoint, used: Col
     unused = [name for name in checkpoint.values if name not in used and not is_about_something_else(name)]
     problem = f"{checkpoint.label} holds what look like observation statistics, and the network does not use them:"
     named = tuple(f".{name}" for _, name in _named_observation_norms(source))
-    if norms := [name for name in _observation_norms(unused) if not f".{name}".endswith(named)]:
+    norms = [name for name in _observation_norms(unused) if not f".{name}".endswith(named)]
+    if norms:
         line = norms[0] if len(norms) == 1 and not named else f"{BLANK}  # in running order, or by observation's key"
         return MissingKeyError(f"{problem} {listing(norms)}. {_OTHERWISE}", {"source.observation_norm": line})
     if named:
@@ -149,8 +151,9 @@ def _normalizer_line(start: dict[str, str], statistics: SavedStatistics | None) 
     """The `source.normalizer` to offer. Epsilon and clip are blank: no file records them, and libraries differ."""
     names = {"mean": BLANK, "var": BLANK}
     if statistics:
-        names = dict([("mean", statistics.mean), statistics.spread])
-    return {"source.normalizer": f"{flow_yaml(start | names | {'epsilon': BLANK, 'clip': BLANK})}  # {_FORMULAS}"}
+        names = {"mean": statistics.mean, statistics.spread_key: statistics.spread}
+    normalizer = start | names | {"epsilon": BLANK, "clip": BLANK}
+    return {"source.normalizer": f"{flow_yaml(normalizer)}  # {_FORMULAS}"}
 
 
 def _named_observation_norms(source: Source) -> list[tuple[str | None, str]]:
@@ -168,10 +171,12 @@ def _observation_norm(name: str, observation: Input, checkpoint: TorchCheckpoint
             f"{listing(_observation_norms(checkpoint.values))}.",
             code="missing-weights",
         )
-    standard_normal, loc, scale = (
-        look_up(checkpoint.values, f"{name}.{part}", checkpoint.label, "source.observation_norm")[1]
-        for part in ("standard_normal", "loc", "scale")
-    )
+
+    def read(part: str) -> Array:
+        _, values = look_up(checkpoint.values, f"{name}.{part}", checkpoint.label, "source.observation_norm")
+        return values
+
+    standard_normal, loc, scale = read("standard_normal"), read("loc"), read("scale")
     mean, std = loc, scale
     if not standard_normal.all():  # It multiplies and adds; a scale of zero leaves no mean to subtract.
         scale = np.where(scale == 0, 1e-20, scale)

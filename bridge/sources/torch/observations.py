@@ -9,7 +9,7 @@ from bridge.errors import BridgeError, MissingKeyError, ObservationMismatchError
 from bridge.messages import BLANK, flow_yaml
 from bridge.policy import Input
 from bridge.profile import Observation, Profile
-from bridge.sources.bare.inputs import joined_input
+from bridge.sources.bare.inputs import input_of_indices, joined_input
 
 SENSORS_TO_FILL = f"[{{shape: {BLANK}}}]  # as [8]; an image is as {{shape: [3, 84, 84], range: [0, 255]}}"
 
@@ -39,10 +39,15 @@ def inputs_from_sensors(profile: Profile, count: int) -> tuple[Input, ...]:
         )
     inputs = []
     for key, group in groups.items():
-        if profile.source.index_inputs and any(sensor.categories for sensor in group):
-            inputs.append(_index_input(key, group))
-        else:
+        if not profile.source.index_inputs or not any(sensor.categories for sensor in group):
             inputs.append(joined_input(key, group, profile.source.frame_stack))
+        elif all(sensor.categories for sensor in group):
+            inputs.append(input_of_indices(key, group))
+        else:
+            raise ObservationMismatchError(
+                "With source.index_inputs, indices and real numbers cannot be joined into one observation. Give the "
+                "sensors with `categories` a `key` of their own, and take them as an argument of their own."
+            )
     return tuple(inputs)
 
 
@@ -102,15 +107,3 @@ def _group_sensors(sensors: Sequence[Observation], keys: Sequence[str], count: i
             if position in positions:
                 groups[position] = [sensors[positions.index(position)]]
     return groups
-
-
-def _index_input(key: str, sensors: Sequence[Observation]) -> Input:
-    categories: list[int] = []
-    for sensor in sensors:
-        if not sensor.categories:
-            raise ObservationMismatchError(
-                "With source.index_inputs, indices and real numbers cannot be joined into one observation. Give the "
-                "sensors with `categories` a `key` of their own, and take them as an argument of their own."
-            )
-        categories += sensor.categories
-    return Input((len(categories),), key, tuple(categories))

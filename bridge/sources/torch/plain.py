@@ -14,7 +14,7 @@ from bridge.messages import BLANK, flow_yaml
 from bridge.policy import Input
 from bridge.profile import Profile
 from bridge.sources.torch.adapter import ModuleAdapter
-from bridge.sources.torch.arguments import ARGUMENT_WORDS, default_arguments, find_method, leaves, substitute
+from bridge.sources.torch.arguments import ARGUMENT_WORDS, call_with, default_arguments, find_method, leaves, substitute
 from bridge.sources.torch.distributions import DistributionReader
 from bridge.sources.torch.noise import UNIFORM_LEVELS, zero_noise
 from bridge.sources.torch.observations import find_input, inputs_from_sensors, sensor_keys
@@ -28,8 +28,12 @@ from bridge.sources.torch.results import (
 )
 from bridge.sources.torch.samples import SampleTracker
 from bridge.sources.torch.state_attributes import AttributeState
-from bridge.sources.user_code import call_user_code
-from bridge.sources.user_code.purity import ImpureForwardError, example_observations, explaining_fixed_batch, watch
+from bridge.sources.user_code.purity import (
+    ImpureForwardError,
+    example_observations,
+    explaining_fixed_batch,
+    run_watched,
+)
 
 # Among the results, the state that the module left in its attributes. No result's own name ends in a dot.
 _KEPT_STATE = "state_attributes."
@@ -75,38 +79,46 @@ class PlainAdapter(ModuleAdapter):
     def forward(
         self, observations: Sequence[Tensor], states: Sequence[Tensor], mask: Tensor | None = None
     ) -> tuple[list[Tensor], list[Tensor]]:
-        with PerAgentReductions(self.per_agent_places) if self.per_agent_places else contextlib.nullcontext():
+        with contextlib.ExitStack() as stack:
+            if self.per_agent_places:
+                stack.enter_context(PerAgentReductions(self.per_agent_places))
             results = self._call(observations, self._own_layout(states), mask)
-        values: list[Tensor] = []
-        for name, meaning in self._acting_results().items():
-            if meaning == "distribution":
-                values.extend(self.reader.parameters(results[name]).values())
-            else:
-                values.append(results[name])
-        next_states = zip(self._next_states(results), self.batch_axes, strict=True)
-        return values, [state.movedim(axis, 0) for state, axis in next_states]
+        next_states = []
+        for state, axis in zip(self._next_states(results), self.batch_axes, strict=True):
+            next_states.append(state.movedim(axis, 0))
+        return self._output_values(results, greedy=False), next_states
 
     def play(self, episode: Sequence[Tensor]) -> list[Array]:
         steps = []
-        states = self._own_layout(self.zero_states(1))
+        states = self._first_states(1)
         for step in range(len(episode[0])):
             results = self._call([values[step : step + 1] for values in episode], states)
             states = self._next_states(results)
-            values = []
-            for name, meaning in self._acting_results().items():
-                if meaning == "distribution":
-                    values.extend(self.reader.greedy(results[name]))
-                else:
-                    values.append(results[name])
-            steps.append([value.flatten() for value in values])
+            steps.append([value.flatten() for value in self._output_values(results, greedy=True)])
         return [torch.stack(column).double().numpy() for column in zip(*steps, strict=True)]
 
     def first_arguments(self, observations: Sequence[Tensor]) -> Any:
         """The module's arguments at the start of an episode: a tuple, or a dict by name."""
-        return self._argument_values(observations, self._own_layout(self.zero_states(len(observations[0]))), None)
+        return self._argument_values(observations, self._first_states(len(observations[0])), None)
 
     def _acting_results(self) -> dict[str, str]:
         return {name: meaning for name, meaning in self.meanings.items() if meaning not in ("state", "ignore")}
+
+    def _output_values(self, results: dict[str, Any], *, greedy: bool) -> list[Tensor]:
+        """A value for each of `outputs`. With `greedy`, a distribution's mean goes through its transforms."""
+        values: list[Tensor] = []
+        for name, meaning in self._acting_results().items():
+            if meaning != "distribution":
+                values.append(results[name])
+            elif greedy:
+                values += self.reader.greedy(results[name])
+            else:
+                values += self.reader.parameters(results[name]).values()
+        return values
+
+    def _first_states(self, agents: int) -> list[Tensor]:
+        """The states at the start of an episode, in the module's own layout."""
+        return self._own_layout(self.zero_states(agents))
 
     def _next_states(self, results: dict[str, Any]) -> list[Any]:
         if self.profile.source.state_attributes:
@@ -132,10 +144,7 @@ class PlainAdapter(ModuleAdapter):
                 stack.enter_context(zero_noise(self.uniform_level))
             if "distribution" in self.meanings.values():
                 stack.enter_context(tracker)
-            if isinstance(arguments, dict):
-                returned = call_user_code(method, **arguments)
-            else:
-                returned = call_user_code(method, *arguments)
+            returned = call_with(method, arguments)
         results = dict(leaves(returned))
         if source.state_attributes:
             results[_KEPT_STATE] = kept
@@ -145,6 +154,7 @@ class PlainAdapter(ModuleAdapter):
         return results
 
     def _argument_values(self, observations: Sequence[Tensor], states: list[Tensor], mask: Tensor | None) -> Any:
+        """`source.inputs`, with a tensor in place of each word."""
         agents = len(observations[0])
         by_key = {one.key: self.cast(one, x) for one, x in zip(self.inputs, observations, strict=True)}
         unnamed = [x for key, x in by_key.items() if key not in self.words]
@@ -174,7 +184,9 @@ class PlainAdapter(ModuleAdapter):
         attributes = self.profile.source.state_attributes
         if attributes and (not self.state_shapes or len(attributes) not in (1, len(self.state_shapes))):
             raise _bad_profile("source.state needs one shape for each of source.state_attributes.")
-        allowed_counts = (1, len(self.state_shapes)) if self.state_shapes and not attributes else (0,)
+        allowed_counts = [0]
+        if self.state_shapes and not attributes:
+            allowed_counts = [1, len(self.state_shapes)]
         if self.words.count("state") not in allowed_counts:
             raise _bad_profile(
                 "source.inputs needs `state` once for each shape in source.state, or once for a tuple of all."
@@ -188,7 +200,7 @@ class PlainAdapter(ModuleAdapter):
             self.inputs = (Input((1,)),)  # The trials read only its key and type.
 
             def run(x: Tensor) -> object:
-                return self._call([x], self._own_layout(self.zero_states(len(x))))
+                return self._call([x], self._first_states(len(x)))
 
             inputs = (find_input(self.module, run, self.label),)
             for part in self.module.modules():
@@ -201,7 +213,7 @@ class PlainAdapter(ModuleAdapter):
         return inputs
 
     def _run_example(self, agents: int) -> dict[str, Any]:
-        return self._call(example_observations(self.inputs, agents), self._own_layout(self.zero_states(agents)))
+        return self._call(example_observations(self.inputs, agents), self._first_states(agents))
 
     def _read_results(self) -> None:
         """Watch a run, and then set `meanings` and `outputs`."""
@@ -216,7 +228,7 @@ class PlainAdapter(ModuleAdapter):
 
         with explaining_fixed_batch(tensor_results, self.label):
             tensors = [*example_observations(self.inputs, 2), *self.zero_states(2)]
-            watch(watched_call, tensors, self.label, self.module)
+            run_watched(watched_call, tensors, self.label, self.module)
             for_two, for_three = self._run_example(2), self._run_example(3)
         returned = {name: value for name, value in for_two.items() if name != _KEPT_STATE}
         meanings = stated_meanings(returned, self.profile)
@@ -238,7 +250,7 @@ class PlainAdapter(ModuleAdapter):
         with SampleTracker() as tracker:
             results = self._run_example(2)
         results.pop(_KEPT_STATE, None)
-        states = [] if self.profile.source.state_attributes else self._own_layout(self.zero_states(2))
+        states = [] if self.profile.source.state_attributes else self._first_states(2)
         return evident_meanings(results, tracker, states)
 
     def _check_noise_is_gone(self) -> None:
@@ -252,7 +264,7 @@ class PlainAdapter(ModuleAdapter):
 
     def _check_state_shapes(self, for_two: dict[str, Any]) -> None:
         returned = [list(getattr(state, "shape", ())) for state in self._next_states(for_two)]
-        if returned != [list(state.shape) for state in self._own_layout(self.zero_states(2))]:
+        if returned != [list(state.shape) for state in self._first_states(2)]:
             raise _bad_profile(
                 f"For 2 agents {self.label} returns the state {returned}, by source.outputs, but source.state is "
                 f"{[list(shape) for shape in self.profile.source.state]}. They must agree, and be in the same order."

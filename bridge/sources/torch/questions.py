@@ -1,4 +1,4 @@
-"""Asking for all that a profile lacks in one round."""
+"""What a torch profile may still lack, added to the first question so that one round is enough."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,10 +9,12 @@ from bridge.errors import MissingKeyError
 from bridge.messages import BLANK, flow_yaml
 from bridge.profile import Profile
 from bridge.sources.bare.continuous import BOUNDS_TO_FILL
+from bridge.sources.questions import Questions
 from bridge.sources.torch.checkpoint import TorchCheckpoint
 from bridge.sources.torch.normalizers import normalizer_question
 
 OUTPUTS_TO_FILL = f"{BLANK}  # actions, mean, mean_log_std, logits, probs, q_values or distribution; a list for several"
+_STATISTICS = {"source.normalizer", "source.observation_norm"}
 # While one of these is missing the network has not run, so whether it needs `outputs` is not known either.
 _BEFORE_RUNNING = {
     *("source.factory", "source.kwargs", "source.layers", "source.program", "source.weights"),
@@ -26,20 +28,20 @@ def asking_once(profile: Profile, checkpoint: TorchCheckpoint, *, is_torchrl: bo
     try:
         yield
     except MissingKeyError as error:
-        source = profile.source
-        reasons, keys = [error.reason], dict(error.keys)
-        if source.outputs is None and not is_torchrl and not _BEFORE_RUNNING.isdisjoint(keys):
-            keys.setdefault("source.outputs", OUTPUTS_TO_FILL)
+        questions = Questions()
+        questions.add(error.reason, error.keys)
+        has_not_run = not _BEFORE_RUNNING.isdisjoint(error.keys)
+        if has_not_run and profile.source.outputs is None and not is_torchrl:
+            questions.keys.setdefault("source.outputs", OUTPUTS_TO_FILL)
         later = [normalizer_question(profile, checkpoint)]
-        if "source.bounds" not in keys:
+        if "source.bounds" not in error.keys:
             later.append(action_scale_question(profile, checkpoint))
         for question in later:
-            if question and keys.keys().isdisjoint({*question.keys, *_same_subject(question)}):
-                reasons.append(question.reason)
-                keys |= question.keys
-        if keys == error.keys:
+            if question and not _is_asked(question, questions):
+                questions.add(question.reason, question.keys)
+        if questions.keys == error.keys:
             raise
-        raise MissingKeyError(" ".join(filter(None, reasons)), keys) from error
+        raise questions.error() from error
 
 
 def action_scale_question(profile: Profile, checkpoint: TorchCheckpoint) -> MissingKeyError | None:
@@ -75,6 +77,9 @@ def bounds_lines(checkpoint: TorchCheckpoint) -> dict[str, str]:
     return {f"actions.{end}": flow_yaml(values) for end, values in bounds.items()}
 
 
-def _same_subject(question: MissingKeyError) -> set[str]:
-    statistics = {"source.normalizer", "source.observation_norm"}
-    return set() if statistics.isdisjoint(question.keys) else statistics
+def _is_asked(question: MissingKeyError, questions: Questions) -> bool:
+    """Whether `questions` has one of its keys already, or the other key for observation statistics."""
+    keys = set(question.keys)
+    if keys & _STATISTICS:
+        keys |= _STATISTICS
+    return not keys.isdisjoint(questions.keys)

@@ -1,11 +1,12 @@
 """The distribution behind a result of `sample()`. CleanRL's agents return the sample, and never the distribution."""
 
-import inspect
 from typing import Any
 
 from torch import Tensor
 from torch.distributions import Distribution
 from torch.overrides import TorchFunctionMode
+
+from bridge.sources.user_code.watcher import call_stack
 
 
 class SampleTracker(TorchFunctionMode):
@@ -25,9 +26,9 @@ class SampleTracker(TorchFunctionMode):
         result = func(*args, **(kwargs or {}))
         if not isinstance(result, Tensor) or result.is_inference():
             return result
-        if _running(("log_prob", "entropy")) is not None:
+        if _distribution_in(("log_prob", "entropy")) is not None:
             self.log_probs[id(result)] = result
-        origin = _running(("sample", "rsample"))
+        origin = _distribution_in(("sample", "rsample"))
         if origin is None and name in ("detach", "clone") and args:
             origin = self.distribution_behind(args[0])
         if isinstance(origin, Distribution):
@@ -47,12 +48,10 @@ class SampleTracker(TorchFunctionMode):
         return value
 
 
-def _running(methods: tuple[str, ...]) -> Distribution | None:
+def _distribution_in(methods: tuple[str, ...]) -> Distribution | None:
     """The outermost distribution on the stack that is in one of `methods`: a transformed one samples from its base."""
     outermost = None
-    frame = inspect.currentframe()
-    while frame is not None:
+    for frame in call_stack():
         if frame.f_code.co_name in methods and isinstance(frame.f_locals.get("self"), Distribution):
             outermost = frame.f_locals["self"]
-        frame = frame.f_back
     return outermost

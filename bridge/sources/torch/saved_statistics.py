@@ -24,11 +24,13 @@ _OBSERVATIONS = re.compile(r"obs|norm|rms|scaler|state_(?!dict)", re.IGNORECASE)
 class SavedStatistics:
     """The names of one running mean and what belongs to it.
 
-    `spread` is the key of a normalizer, `std` or `var`, and the name to give it, which is blank for a sum of squares.
+    `spread_key` is the key of a normalizer, `std` or `var`. `spread` is the name to give it, or a blank where only a
+    sum of squares is saved. `names` has all of them, with any count.
     """
 
     mean: str
-    spread: tuple[str, str]
+    spread_key: str
+    spread: str
     names: frozenset[str]
 
     @property
@@ -59,17 +61,22 @@ def find_statistics(values: Mapping[str, Any]) -> list[SavedStatistics]:
         key, spread = spreads[0]
         if not key or f"{parent}normalization_steps" in values:  # ML-Agents' running_variance is a sum too.
             key, spread = "var", BLANK
-        names = frozenset([name, *counts, *(other for _, other in spreads)])
-        found.append(SavedStatistics(name, (key, spread), names))
+        spread_names = [other for _, other in spreads]
+        names = frozenset([name, *counts, *spread_names])
+        found.append(SavedStatistics(name, key, spread, names))
     return found
 
 
 def _spreads_beside(mean: re.Match[str], parent: str, values: Mapping[str, Any]) -> list[tuple[str, str]]:
-    """Each with its key in a normalizer; empty for a sum. A std comes first: code that saves one divides by it."""
+    """The saved spreads that belong to a mean, as pairs of a normalizer's key (empty for a sum) and a name.
+
+    A std comes first, since code that saves one divides by it.
+    """
     spreads = []
     for key, words in (*_SPREADS.items(), ("", _SUMS)):
         for word in words:
-            for name in dict.fromkeys([f"{mean['before']}{word}{mean['after'] or ''}", parent + word]):
+            named_as_mean = mean["before"] + word + (mean["after"] or "")  # `obs_var` beside `obs_mean`.
+            for name in dict.fromkeys([named_as_mean, parent + word]):
                 is_usual = word in ("var", "std") and name.startswith(mean["before"])
                 if name in values and (is_usual or _same_vector_shape(values[name], values[mean.string])):
                     spreads.append((key, name))

@@ -13,6 +13,7 @@ from torch import nn
 from bridge.checkpoints.records import Record
 from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Space
 from bridge.errors import MissingKeyError
+from bridge.messages import BLANK
 
 _LAYER_MODULES = ("stable_baselines3.common.torch_layers",)
 
@@ -54,7 +55,7 @@ def revive_arguments(saved: Mapping[str, Any], factory: Any, given: Mapping[str,
             raise MissingKeyError(
                 f"The saved argument {key} holds {record.class_name}, which is not rebuilt from a "
                 "checkpoint. Give a plain value in its place, or import that class in the file of source.factory.",
-                {f"source.kwargs.{key}": "..."},
+                {f"source.kwargs.{key}": BLANK},
             )
 
         arguments[key] = _revive(value, factory, refuse)

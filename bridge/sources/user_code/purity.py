@@ -91,7 +91,7 @@ def check_policy(policy: Policy, label: str = "Your network", module: nn.Module 
     if module is None:
         module = policy.network.eval()
     with undisturbed(), running_user_code("its network ran"):
-        together, along_axis_0 = watch(call, tensors, label, module)
+        together, along_axis_0 = run_watched(call, tensors, label, module)
         if not _same(together, call(tensors)):
             raise ImpureForwardError({"forward-remembers": ""}, label)
         alone = call([x[1:2] for x in tensors])
@@ -101,7 +101,9 @@ def check_policy(policy: Policy, label: str = "Your network", module: nn.Module 
             raise ImpureForwardError({"forward-mixes-agents": along_axis_0}, label)
 
 
-def watch(call: NetworkCall, tensors: list[Tensor], label: str, module: nn.Module) -> tuple[Sequence[Tensor], str]:
+def run_watched(
+    call: NetworkCall, tensors: list[Tensor], label: str, module: nn.Module
+) -> tuple[Sequence[Tensor], str]:
     """Run `call` once, and refuse it with every cause that is seen. `call` returns only the tensors that are used.
 
     Returns them, and the place of an operation along axis 0 that they depend on, if there is one.
@@ -130,18 +132,26 @@ def watch(call: NetworkCall, tensors: list[Tensor], label: str, module: nn.Modul
     if watcher.switched_to_training():
         causes.setdefault("forward-train-mode", "")
     reads_input = any(id(result) in watcher.from_input for result in results)
-    # TorchScript hides its steps from the watcher, so other inputs are tried too.
-    if results and not causes and not reads_input and _same(results, call([x.flip(0) * 0.5 + 0.25 for x in tensors])):
-        causes["forward-ignores-input"] = ""
+    if results and not causes and not reads_input:
+        # TorchScript hides its steps from the watcher, so other inputs are tried too.
+        other_inputs = [x.flip(0) * 0.5 + 0.25 for x in tensors]
+        if _same(results, call(other_inputs)):
+            causes["forward-ignores-input"] = ""
     if causes:
         raise ImpureForwardError(causes, label)
 
+    return results, _place_along_agents(watcher, results, label)
+
+
+def _place_along_agents(watcher: ForwardWatcher, results: Sequence[Tensor], label: str) -> str:
+    """The place of an operation along axis 0 that `results` depend on, if any. One with no axis at all is refused."""
     across_agents: dict[str, bool] = {}
     for result in results:
         across_agents |= watcher.across_agents.get(id(result), {})
-    if pooling_places := [place for place, has_no_axis in across_agents.items() if has_no_axis]:
+    pooling_places = [place for place, has_no_axis in across_agents.items() if has_no_axis]
+    if pooling_places:
         raise ImpureForwardError({"forward-mixes-agents": pooling_places[0]}, label, pooling_places)
-    return results, next(iter(across_agents), "")
+    return next(iter(across_agents), "")
 
 
 @contextlib.contextmanager
@@ -186,12 +196,13 @@ def _run_policy(policy: Policy, tensors: list[Tensor]) -> list[Tensor]:
 
 
 def _other_generators() -> bytes:
+    """The state of Python's and numpy's random generators, in a form that can be compared."""
     return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 def _same(first: Sequence[Tensor], second: Sequence[Tensor]) -> bool:
     """The tolerance is wide, since batches of other sizes round differently."""
     for a, b in zip(first, second, strict=True):
-        if a.shape != b.shape or not torch.allclose(a.double(), b.double(), 1e-3, 1e-3, equal_nan=True):
+        if a.shape != b.shape or not torch.allclose(a.double(), b.double(), rtol=1e-3, atol=1e-3, equal_nan=True):
             return False
     return True

@@ -76,8 +76,9 @@ class ForwardWatcher(TorchFunctionMode):
         return any(part.training for part in self.in_eval_mode)
 
     def _note_leaving_torch(self, name: str, noise: str | None, *, reads_input: bool) -> None:
-        frames = _calling_frames()
-        statement = _condition_at(frames[0])
+        """Note a tensor that becomes a number, an array or a truth value, which the graph cannot follow."""
+        frame = _calling_frame()
+        statement = _condition_at(frame)
         raises = isinstance(statement, ast.If) and isinstance(statement.body[-1], ast.Raise)
         if raises or isinstance(statement, ast.Assert):
             return  # It only checks the values, and the graph does without the check.
@@ -85,7 +86,7 @@ class ForwardWatcher(TorchFunctionMode):
             self.causes.setdefault("forward-noise", noise)
         if reads_input:
             cause = "forward-branches" if statement or name in _TO_BOOL else "forward-numpy"
-            self.causes.setdefault(cause, _place(frames[0]))
+            self.causes.setdefault(cause, _place(frame))
 
 
 def reduces_all_axes(name: str, args: Any, kwargs: Any) -> bool:
@@ -95,7 +96,7 @@ def reduces_all_axes(name: str, args: Any, kwargs: Any) -> bool:
 
 def calling_place() -> str:
     """The file and line of the innermost caller outside torch, for a message."""
-    return _place(_calling_frames()[0], outside="torch")
+    return _place(_calling_frame(outside_torch=True))
 
 
 def _is_along_axis_0(name: str, args: Any, kwargs: Any) -> bool:
@@ -114,22 +115,26 @@ def tensors_in(value: Any) -> Iterator[Tensor]:
             yield from tensors_in(item)
 
 
-def _calling_frames() -> list[FrameType]:
-    """The stack from the innermost caller outwards."""
-    frames = []
+def call_stack() -> Iterator[FrameType]:
+    """The call stack, from the innermost frame outward."""
     frame = inspect.currentframe()
     while frame is not None:
-        is_plumbing = frame.f_globals.get("__name__", "").startswith(_PLUMBING)
-        if not is_plumbing and frame.f_code.co_name != "__torch_function__":
-            frames.append(frame)
+        yield frame
         frame = frame.f_back
-    return frames
 
 
-def _place(frame: FrameType, outside: str = "") -> str:
-    """The file and line of `frame`, or of its first caller that is not in the package `outside`."""
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == outside:
-        frame = frame.f_back
+def _calling_frame(*, outside_torch: bool = False) -> FrameType:
+    """The innermost frame that made the torch call which is being watched."""
+    for frame in call_stack():
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_PLUMBING) or frame.f_code.co_name == "__torch_function__":
+            continue
+        if not outside_torch or module.partition(".")[0] != "torch":
+            break
+    return frame
+
+
+def _place(frame: FrameType) -> str:
     return f" ({frame.f_code.co_filename}, line {frame.f_lineno})"
 
 

@@ -78,15 +78,14 @@ def with_own_wrappers(load: Load, profile: Profile, framework: Framework, env: A
         "take the actions as they are. Release 0.1.0 left that work to the game. Pass wrappers='auto' to accept "
         "this, or wrappers='none' if your game does it already."
     )
-    return dataclasses.replace(policy, findings=(*policy.findings, Finding("wrappers-baked", "warning", message)))
+    return policy.with_findings([Finding("wrappers-baked", "warning", message)])
 
 
 def without_live_wrappers(load: Load, profile: Profile, framework: Framework, env: Any) -> Policy:
     """Load a live model, and warn of all the wrappers of `env` that its source does not handle itself."""
     found = read_wrappers(outermost_layer(env), framework.wrapper_keys)
-    policy = load(profile)
-    findings = listed.left_to_game([*found.left_out, *(layer.name for layer in found.baked)])
-    return dataclasses.replace(policy, findings=(*policy.findings, *findings))
+    names = found.left_out + [layer.name for layer in found.baked]
+    return load(profile).with_findings(listed.left_to_game(names))
 
 
 def refuse_repeated_normalizer(policy: Policy) -> None:
@@ -120,8 +119,8 @@ def _with_found(
     inner = _without_repeated_stack(inner, found)
     inner = _with_actions_of(inner, found.outer)
     policy = _bake(load(inner), found)
-    findings = (*policy.findings, *listed.left_to_game(found.left_out), *live_findings(found))
-    return dataclasses.replace(policy, facts=(*policy.facts, *live_facts(found)), findings=findings)
+    findings = listed.left_to_game(found.left_out) + live_findings(found)
+    return policy.with_facts(live_facts(found)).with_findings(findings)
 
 
 def _bake(policy: Policy, found: LiveWrappers) -> Policy:

@@ -1,6 +1,5 @@
 """A list of wrappers, turned into steps around a policy."""
 
-import dataclasses
 from collections.abc import Sequence
 
 import numpy as np
@@ -97,7 +96,7 @@ def action_bounds(low: ArrayLike, high: ArrayLike, size: int, setting: str, *, f
 
 def with_report(policy: Policy, wrappers: Sequence[Wrapper]) -> Policy:
     """Say what a profile's list put into the policy, and what it leaves to the game."""
-    facts = list(policy.facts)
+    facts = []
     to_observations = [_FACTS[wrapper.kind] for wrapper in wrappers if wrapper.changes_observations]
     if to_observations:
         facts.append(f"observations are {', then '.join(to_observations)}, as `wrappers` says")
@@ -105,7 +104,7 @@ def with_report(policy: Policy, wrappers: Sequence[Wrapper]) -> Policy:
     if to_actions:
         facts.append(f"actions are {', then '.join(to_actions)}, as `wrappers` says")
     findings = left_to_game([wrapper.in_game for wrapper in wrappers if wrapper.in_game])
-    return dataclasses.replace(policy, facts=tuple(facts), findings=(*policy.findings, *findings))
+    return policy.with_facts(facts).with_findings(findings)
 
 
 def left_to_game(names: Sequence[str]) -> list[Finding]:

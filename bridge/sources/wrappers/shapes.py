@@ -18,7 +18,7 @@ from bridge.policy import Input
 from bridge.policy.inputs import Layout
 from bridge.profile import Observation
 from bridge.profile.wrappers import FrameStack, Wrapper
-from bridge.sources.bare.inputs import fitted, input_index, joined_input
+from bridge.sources.bare.inputs import fitted, input_index, input_of_indices, joined_input
 
 _ELEMENTWISE = ("normalize", "clip", "rescale")
 _TRANSPOSED: dict[tuple[Layout | None, tuple[int, ...]], Layout] = {
@@ -161,13 +161,9 @@ def _with_layout(sensor: Observation, wrappers: Sequence[Wrapper]) -> Observatio
 
 
 def _joined_sensors(key: str, sensors: Sequence[Observation]) -> Input:
-    """Wrappers saw indices as they are, and not one-hot."""
-    if not all(sensor.categories for sensor in sensors):
-        return joined_input(key, sensors)
-    categories: list[int] = []
-    for sensor in sensors:
-        categories += sensor.categories
-    return Input((len(categories),), key, tuple(categories))
+    if all(sensor.categories for sensor in sensors):
+        return input_of_indices(key, sensors)
+    return joined_input(key, sensors)
 
 
 def _one_after(wrapper: Wrapper, one: Input) -> Input:

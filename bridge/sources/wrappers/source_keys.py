@@ -1,7 +1,5 @@
 """The keys under `source` that each stand for one wrapper: `normalizer`, `frame_stack`, `squash` and `bounds`."""
 
-import dataclasses
-
 import numpy as np
 
 from bridge.errors import InputError, MissingKeyError, ObservationMismatchError
@@ -81,7 +79,7 @@ def with_action_keys(policy: Policy, profile: Profile) -> Policy:
         steps = steps_by_head(policy, low, high, rescale=rescale, clip=True)
     if squash == "tanh":
         steps = [[Tanh(), *own] for own in steps]
-    return dataclasses.replace(policy.with_action_steps(steps), facts=(*policy.facts, *action_facts(profile.source)))
+    return policy.with_action_steps(steps).with_facts(action_facts(profile.source))
 
 
 def _stacked(policy: Policy, frames: int) -> Policy:

@@ -23,3 +23,16 @@ def convert(tmp_path):
         return file
 
     return run
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Saves a value, or a module's state dict, in a file whose name says nothing of its kind."""
+
+    def run(value, **options):
+        if isinstance(value, torch.nn.Module):
+            value = value.state_dict()
+        torch.save(value, tmp_path / "weights", **options)
+        return tmp_path / "weights"
+
+    return run

@@ -8,6 +8,8 @@ import torch
 from torch import nn
 from torch.distributions import Categorical, Normal
 
+X = torch.randn(40, 4, generator=torch.Generator().manual_seed(0)) * 2
+
 
 def mlp(inputs=4, outputs=2):
     return nn.Sequential(nn.Linear(inputs, 8), nn.Tanh(), nn.Linear(8, outputs))

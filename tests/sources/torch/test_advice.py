@@ -11,10 +11,8 @@ from torch.distributions import Categorical, Normal
 
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from tests.sources.torch import networks
-from tests.sources.torch.networks import Recurrent, mlp
+from tests.sources.torch.networks import Recurrent, X, mlp
 from tests.sources.torch.offers import filled, offered, paste
-
-X = torch.randn(40, 4, generator=torch.Generator().manual_seed(0)) * 2
 
 
 class Agent(nn.Module):

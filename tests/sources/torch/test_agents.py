@@ -7,8 +7,8 @@ from torch import nn
 from torch.distributions import Categorical, Normal
 
 from bridge.errors import InputError, MissingKeyError
+from tests.sources.torch.networks import X
 
-X = torch.randn(40, 4, generator=torch.Generator().manual_seed(0)) * 2
 DRAWN = {"method": "get_action_and_value", "outputs": ["distribution", "ignore", "ignore"]}
 
 

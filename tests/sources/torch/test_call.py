@@ -9,9 +9,7 @@ import torch
 from torch import distributions, nn
 
 from bridge.errors import InputError, MissingKeyError
-from tests.sources.torch.networks import Masked, Recurrent, TwoSenses, mlp
-
-X = torch.randn(40, 4, generator=torch.Generator().manual_seed(0)) * 2
+from tests.sources.torch.networks import Masked, Recurrent, TwoSenses, X, mlp
 
 
 class Ending(nn.Module):

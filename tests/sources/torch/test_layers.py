@@ -13,21 +13,11 @@ from bridge.errors import InputError, MissingKeyError
 from bridge.init import draft_profile
 from tests.policies import File
 from tests.sources.torch import networks
-from tests.sources.torch.networks import mlp, two_hidden
+from tests.sources.torch.networks import X, mlp, two_hidden
 from tests.sources.torch.offers import filled, offered, paste
 
-X = torch.randn(40, 4, generator=torch.Generator().manual_seed(0)) * 2
 TRUNK = [{"linear": "trunk"}, "ReLU"]
 MLP = {"layers": [{"linear": 0}, "Tanh", {"linear": 2}], "outputs": "actions"}
-
-
-@pytest.fixture
-def save(tmp_path):
-    def run(value):
-        torch.save(value.state_dict() if isinstance(value, nn.Module) else value, tmp_path / "weights.pt")
-        return tmp_path / "weights.pt"
-
-    return run
 
 
 def with_heads(**widths):

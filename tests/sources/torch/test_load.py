@@ -21,15 +21,6 @@ X = torch.randn(7, 4, generator=torch.Generator().manual_seed(0)) * 2
 MLP = {"factory": f"{networks.__file__}:mlp", "outputs": "actions"}
 
 
-@pytest.fixture
-def save(tmp_path):
-    def run(value, **options):
-        torch.save(value, tmp_path / "weights", **options)
-        return tmp_path / "weights"
-
-    return run
-
-
 def assert_acts_as(file, net, x=X):
     np.testing.assert_allclose(file(x)["deterministic_continuous_actions"], net(x).detach(), atol=1e-4)
 
@@ -43,7 +34,6 @@ LAYOUTS = {
     "compiled and parallel": lambda net: prefixed(net, "_orig_mod.module."),
     "training dict": lambda net: {"step": 5, "best": np.float64(2), "model": {"pi": net.state_dict(), "v": mlp(4, 1)}},
     "tuple": lambda net: (net.state_dict(), mlp(6, 1).state_dict()),
-    "pickled module": lambda net: net,
     "identical target": lambda net: {"actor": net.state_dict(), "target": net.state_dict()},
 }
 
@@ -52,6 +42,12 @@ LAYOUTS = {
 def test_weights_are_found_where_they_sit(convert, save, layout):
     net = mlp()
     assert_acts_as(convert(save(LAYOUTS[layout](net)), **MLP), net)
+
+
+def test_a_pickled_module_is_read_as_weights(convert, tmp_path):
+    net = mlp()
+    torch.save(net, tmp_path / "net.pt")
+    assert_acts_as(convert(tmp_path / "net.pt", **MLP), net)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float64])

@@ -9,10 +9,9 @@ import torch
 from torch import nn
 from torch.distributions import Categorical, Normal
 
-from tests.sources.torch.networks import mlp
+from tests.sources.torch.networks import X, mlp
 from tests.sources.torch.offers import offered, paste
 
-X = torch.randn(40, 4, generator=torch.Generator().manual_seed(0)) * 2
 LEFT_OUT = {"trunk-left-out", "ending-left-out"}
 
 

@@ -17,7 +17,7 @@ from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.findings import Finding
 from bridge.messages import BLANK, flow_yaml
 from bridge.policy import Input
-from bridge.profile import Profile
+from bridge.profile import Profile, Source
 from bridge.sources.torch.adapter import ModuleAdapter
 from bridge.sources.torch.observations import find_input, inputs_from_sensors, sensor_keys
 from bridge.sources.torch.torchrl.heads import AgentAxis, HeadReader, deterministic_mode
@@ -42,14 +42,10 @@ class TorchRLAdapter(ModuleAdapter):
 
     def __init__(self, module: nn.Module, profile: Profile, label: str, *, true_forbids: bool = False) -> None:
         super().__init__(module, profile, label, true_forbids=true_forbids)
-        source = profile.source
-        wanted = list(source.action_keys)
-        if not wanted and isinstance(source.outputs, dict):
-            wanted = [key for key, meaning in source.outputs.items() if meaning != "ignore"]
-        self.plan = make_plan(module, wanted, label)
+        self.plan = make_plan(module, _wanted_keys(profile.source), label)
         _always_project(module)
-        self.team = _agent_axis(self.plan.body, profile, label)
-        self.heads = HeadReader(self.plan.heads, self.team, profile, label)
+        self.agent_axis = _agent_axis(self.plan.body, profile, label)
+        self.heads = HeadReader(self.plan.heads, self.agent_axis, profile, label)
         self._sort_keys()
 
         # The stock cells only zero their state at the start, as Unity does. Other modules need a flag in memory.
@@ -65,7 +61,7 @@ class TorchRLAdapter(ModuleAdapter):
 
         self.inputs = self._find_inputs()
         data = self._run_body(example_observations(self.inputs, 3), self.zero_states(3))
-        self.outputs = self.heads.outputs(data)
+        self.outputs = self.heads.find_outputs(data)
         present = data.keys(include_nested=True)
         self.mask_shapes = {key: data[key].shape[1:] for key in self.mask_keys if key in present}
         self._report()
@@ -81,17 +77,13 @@ class TorchRLAdapter(ModuleAdapter):
 
     def play(self, episode: Sequence[Tensor]) -> list[Array]:
         """Call the whole policy as a collector does. Any team mates see zeros."""
-        # A value head in the same module may read keys that no action needs.
-        has_all_keys = set(in_keys(self.module)) <= {*self.plan.input_keys, *self.plan.state_keys}
-        has_bookkeeping = any(type(part) in BOOKKEEPING for part in self.module.modules())
-        parts = [self.module]
-        if has_bookkeeping or not has_all_keys:
-            parts = [*self.plan.body, *self.heads.steps]
-
+        parts = self._runnable_parts()
         actions = []
         states = self.zero_states(1)
         for step in range(len(episode[0])):
-            data = self._tensordict([self.team.among_zeros(values[step : step + 1]) for values in episode], states)
+            data = self._tensordict(
+                [self.agent_axis.among_zeros(values[step : step + 1]) for values in episode], states
+            )
             for key in {*self.is_init_keys, (_IS_INIT,)}:
                 data[key] = torch.full((1, 1), step == 0)
             for key, shape in self.mask_shapes.items():
@@ -102,6 +94,15 @@ class TorchRLAdapter(ModuleAdapter):
             states = [data[key] for key in self.plan.state_keys.values()]
             actions.append(self.heads.actions_taken(data))
         return [torch.cat(column).double().numpy() for column in zip(*actions, strict=True)]
+
+    def _runnable_parts(self) -> list[Any]:
+        """The whole policy if it can run on our inputs alone, and otherwise its modules that lead to an action."""
+        # A value head in the same module may read keys that no action needs.
+        has_all_keys = set(in_keys(self.module)) <= {*self.plan.input_keys, *self.plan.state_keys}
+        has_bookkeeping = any(type(part) in BOOKKEEPING for part in self.module.modules())
+        if has_all_keys and not has_bookkeeping:
+            return [self.module]
+        return [*self.plan.body, *self.heads.steps]
 
     def _sort_keys(self) -> None:
         """A key that the profile gives to a sensor is an observation, whatever it is called."""
@@ -131,13 +132,17 @@ class TorchRLAdapter(ModuleAdapter):
         return data
 
     def _run_body(self, observations: Sequence[Tensor], states: Sequence[Tensor], mask: Tensor | None = None) -> Any:
+        """Run the modules ahead of the heads, and return the tensordict that they have filled."""
         agents = len(observations[0])
-        data = self._tensordict([self.team.repeat(x) for x in observations], states)
+        data = self._tensordict([self.agent_axis.repeat(x) for x in observations], states)
         for key in self.is_init_keys:
-            data[key] = states[-1] < 0.5 if self.has_started_flag else torch.zeros(agents, 1, dtype=torch.bool)
+            if self.has_started_flag:
+                data[key] = states[-1] < 0.5
+            else:
+                data[key] = torch.zeros(agents, 1, dtype=torch.bool)
         if self.reads_mask:
             for key in self.mask_keys:
-                data[key] = self.team.repeat(self.mask_argument(agents, mask))
+                data[key] = self.agent_axis.repeat(self.mask_argument(agents, mask))
         with deterministic_mode():
             for step in self.plan.body:
                 data = call_user_code(step, data)
@@ -148,11 +153,7 @@ class TorchRLAdapter(ModuleAdapter):
         shapes: dict[NestedKey, tuple[int, ...]] = {}
         for step in self.plan.body:
             if isinstance(step, RECURRENT):
-                cell = step.lstm if isinstance(step, modules.LSTMModule) else step.gru
-                layers = 2 * cell.num_layers if cell.bidirectional else cell.num_layers
-                sizes = (getattr(cell, "proj_size", 0) or cell.hidden_size, cell.hidden_size)
-                for key, size in zip(in_keys(step)[1:], sizes, strict=False):
-                    shapes[key] = (layers, size)
+                shapes |= _cell_state_shapes(step)
 
         unknown = [key for key in self.plan.state_keys if key not in shapes]
         stated = self.profile.source.state
@@ -169,6 +170,7 @@ class TorchRLAdapter(ModuleAdapter):
         return [shapes[key] for key in self.plan.state_keys]
 
     def _find_inputs(self) -> tuple[Input, ...]:
+        """One input for each of `observation_keys`, in that order."""
         names = [dotted(key) for key in self.observation_keys]
         if self.profile.observations is None and len(names) == 1:
             self.inputs = (Input((1,)),)  # The trials read only its type.
@@ -176,7 +178,8 @@ class TorchRLAdapter(ModuleAdapter):
             def run(x: Tensor) -> object:
                 return self.heads.values(self._run_body([x], self.zero_states(len(x))))
 
-            return (dataclasses.replace(find_input(self.module, run, self.label), key=names[0]),)
+            found = find_input(self.module, run, self.label)
+            return (dataclasses.replace(found, key=names[0]),)
 
         keys = sensor_keys(self.profile)
         fit_in_order = not keys and len(names) in (1, len(self.profile.read_sensors))
@@ -197,8 +200,8 @@ class TorchRLAdapter(ModuleAdapter):
         self.facts += [f"Unity's action mask takes the place of {dotted(key)}" for key in self.mask_keys]
         for key in filter(_is_named_mask, self.observation_keys):
             self.facts.append(f"{dotted(key)} is read as booleans, since it is named as a mask")
-        if self.team.size:
-            self.facts.append(f"this is agent {self.team.index} of {self.team.size}")
+        if self.agent_axis.size:
+            self.facts.append(f"this is agent {self.agent_axis.index} of {self.agent_axis.size}")
         if exploration := _modules_of_type([self.module], EXPLORATION):
             self.facts.append(f"the exploration noise of {type(exploration[0]).__name__} is left out")
         if not self.profile.deterministic and _modules_of_type(self.plan.body, ProbabilisticTensorDictModule):
@@ -209,9 +212,27 @@ class TorchRLAdapter(ModuleAdapter):
             self.findings.append(Finding("greedy-only", "warning", message))
 
 
+def _wanted_keys(source: Source) -> list[str]:
+    """The keys that the profile takes the actions from, if it names any."""
+    if not source.action_keys and isinstance(source.outputs, dict):
+        return [key for key, meaning in source.outputs.items() if meaning != "ignore"]
+    return list(source.action_keys)
+
+
 def _is_named_mask(key: NestedKey) -> bool:
     """`entity_mask` holds booleans, which a sensor sends as 0 and 1. `masked_position` does not."""
     return re.search(r"masks?(_|\d|$)", key[-1]) is not None
+
+
+def _cell_state_shapes(step: Any) -> dict[NestedKey, tuple[int, ...]]:
+    """The [layers, size] of each state of an LSTMModule or GRUModule, by its key."""
+    cell = step.lstm if isinstance(step, modules.LSTMModule) else step.gru
+    layers = 2 * cell.num_layers if cell.bidirectional else cell.num_layers
+    keys = in_keys(step)  # The input, the hidden state, and an LSTM's cell state.
+    shapes: dict[NestedKey, tuple[int, ...]] = {keys[1]: (layers, getattr(cell, "proj_size", 0) or cell.hidden_size)}
+    if isinstance(step, modules.LSTMModule):
+        shapes[keys[2]] = (layers, cell.hidden_size)
+    return shapes
 
 
 def _modules_of_type(steps: Sequence[nn.Module], kind: Any) -> list[Any]:
@@ -225,7 +246,9 @@ def _always_project(module: nn.Module) -> None:
     """`safe=True` clamps only once it has seen a value out of bounds. Always to clamp is the same, with no branch."""
     for part in module.modules():
         spec = vars(part).get("_spec")
-        specs = spec.values(include_nested=True, leaves_only=True) if isinstance(spec, Composite) else [spec]
+        specs: Any = [spec]
+        if isinstance(spec, Composite):
+            specs = spec.values(include_nested=True, leaves_only=True)
         for leaf in specs:
             if isinstance(leaf, Bounded):
                 vars(leaf)["project"] = leaf._project

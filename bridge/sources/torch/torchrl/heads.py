@@ -58,11 +58,11 @@ class AgentAxis:
 class HeadReader:
     """Reads a policy's heads. Each method takes the tensordict that the policy's body has filled."""
 
-    def __init__(self, heads: Sequence[ActionHead], team: AgentAxis, profile: Profile, label: str) -> None:
+    def __init__(self, heads: Sequence[ActionHead], agent_axis: AgentAxis, profile: Profile, label: str) -> None:
         self.heads = heads
-        self.team = team
+        self.agent_axis = agent_axis
         self.label = label
-        self.reader = DistributionReader(label, profile.deterministic, team.pick)
+        self.reader = DistributionReader(label, profile.deterministic, agent_axis.pick)
         self.meanings = self._stated_meanings(profile)
         self.outputs_by_head: list[list[Output]] = []
 
@@ -76,18 +76,18 @@ class HeadReader:
         return list(unique.values())
 
     def values(self, data: Any) -> list[Tensor]:
-        """A value for each of `outputs`."""
+        """A value for each output."""
         values: list[Tensor] = []
         for head in self.heads:
             result = self._result(head, data)
             if isinstance(result, Tensor):
-                values.append(self.team.pick(result))
+                values.append(self.agent_axis.pick(result))
             else:
                 values += self.reader.parameters(result).values()
         return values
 
-    def outputs(self, data: Any) -> list[Output]:
-        """Describe the heads' parameters."""
+    def find_outputs(self, data: Any) -> list[Output]:
+        """Describe the heads' parameters, and keep that for `actions_taken`."""
         self.outputs_by_head = [self._describe(head, self._result(head, data)) for head in self.heads]
         outputs = []
         for own in self.outputs_by_head:
@@ -98,10 +98,11 @@ class HeadReader:
         """What the whole policy wrote for one agent, as a value of each output: a choice becomes one-hot scores."""
         values = []
         for head, outputs in zip(self.heads, self.outputs_by_head, strict=True):
-            action = self.team.pick(data[head.key]).reshape(1, -1)
+            action = self.agent_axis.pick(data[head.key]).reshape(1, -1)
             branches = outputs[0].branches
             if head.selector is not None and branches and action.shape[1] != sum(branches):
-                action = join([torch.eye(size)[action[:, index].long()] for index, size in enumerate(branches)])
+                one_hots = [torch.eye(size)[action[:, index].long()] for index, size in enumerate(branches)]
+                action = join(one_hots)
             values += [action] * len(outputs)
         return values
 
@@ -123,16 +124,11 @@ class HeadReader:
         if selector is None:
             return data[head.key]
         mask = mask_key(selector)
-        if mask and mask not in data.keys(include_nested=True):
+        if mask and mask not in data.keys(include_nested=True):  # Unity's mask is applied later, so allow all.
             scores = next(key for key in in_keys(selector) if key != mask)
             data[mask] = torch.ones_like(data[scores], dtype=torch.bool)
         if isinstance(selector, modules.QValueModule):
-            q_values = data[selector.action_value_key]
-            if isinstance(selector, modules.DistributionalQValueModule):
-                q_values = (q_values.exp() * selector.support[:, None]).sum(-2)
-            if mask:
-                q_values = q_values.masked_fill(~data[mask].reshape(q_values.shape), -torch.inf)
-            return q_values
+            return _q_values(selector, data)
         with deterministic_mode():
             distribution = call_user_code(selector.get_dist, data)
         if isinstance(distribution, CompositeDistribution):
@@ -141,6 +137,7 @@ class HeadReader:
         return distribution
 
     def _describe(self, head: ActionHead, result: Any) -> list[Output]:
+        """The outputs of one head, from its `_result`."""
         name = dotted(head.key)
         stated = self.meanings.get(name)
         if head.selector is None:
@@ -150,23 +147,30 @@ class HeadReader:
                     "and their meaning.",
                     {"source.outputs": f"{{{name}: {BLANK}}}  # actions, logits, q_values, indices or the like"},
                 )
-            return [Output(stated or "actions", self.team.pick(result)[0].numel())]
+            return [Output(stated or "actions", self.agent_axis.pick(result)[0].numel())]
         if stated not in (None, "distribution"):
             raise self._needless_outputs(name)
 
         if isinstance(result, Tensor):
-            outputs = [_q_value_output(head.selector, self.team.pick(result).shape[1:])]
+            outputs = [_q_value_output(head.selector, self.agent_axis.pick(result).shape[1:])]
         else:
             outputs = self.reader.outputs(result)
         if outputs[0].meaning in DISCRETE:
             self._refuse_changed_choice(head)
         elif head.after or getattr(head.selector, "safe", False):
-            after = _AfterSampling(head, self.team, self.reader.first_parameter(result).shape[1:])
-            transform = nn.Sequential(outputs[0].transform or nn.Identity(), after)
-            ends = transform(torch.tensor([[-1e30], [1e30]]).expand(2, outputs[0].width)).numpy()
-            bounds = (ends.min(0), ends.max(0)) if (np.abs(ends) < 1e20).all() else None
-            outputs[0] = dataclasses.replace(outputs[0], transform=transform, bounds=bounds)
+            outputs[0] = self._with_later_steps(outputs[0], head, result)
         return outputs
+
+    def _with_later_steps(self, output: Output, head: ActionHead, distribution: Any) -> Output:
+        """Add to a continuous output what follows the draw, and the bounds that extreme draws then end at."""
+        shape = self.reader.first_parameter(distribution).shape[1:]
+        transform = nn.Sequential(output.transform or nn.Identity(), _AfterSampling(head, self.agent_axis, shape))
+        extremes = torch.tensor([[-1e30], [1e30]]).expand(2, output.width)
+        ends = transform(extremes).numpy()
+        bounds = None
+        if (np.abs(ends) < 1e20).all():
+            bounds = (ends.min(0), ends.max(0))
+        return dataclasses.replace(output, transform=transform, bounds=bounds)
 
     def _refuse_changed_choice(self, head: ActionHead) -> None:
         for step in head.after:
@@ -181,22 +185,33 @@ class HeadReader:
 class _AfterSampling(nn.Module):
     """What the policy does to a sampled action: the projection of `safe=True`, and the modules that follow."""
 
-    def __init__(self, head: ActionHead, team: AgentAxis, shape: torch.Size) -> None:
+    def __init__(self, head: ActionHead, agent_axis: AgentAxis, shape: torch.Size) -> None:
         super().__init__()
         self.head = head
-        self.team = team
+        self.agent_axis = agent_axis
         self.shape = shape
 
     def forward(self, action: Tensor) -> Tensor:
         selector, key = self.head.selector, _selected_key(self.head)
         data = TensorDict(batch_size=[len(action)])
-        data[key] = self.team.repeat(action.reshape(-1, *self.shape))
+        data[key] = self.agent_axis.repeat(action.reshape(-1, *self.shape))
         if getattr(selector, "safe", False) and selector.spec[key] is not None:
             data[key] = selector.spec[key].project(data[key])
         with deterministic_mode():
             for step in self.head.after:
                 data = call_user_code(step, data)
-        return self.team.pick(data[self.head.key]).reshape(len(action), -1)
+        return self.agent_axis.pick(data[self.head.key]).reshape(len(action), -1)
+
+
+def _q_values(selector: Any, data: Any) -> Tensor:
+    """The values that a QValueModule takes the best of. Masked actions have -inf."""
+    q_values: Tensor = data[selector.action_value_key]
+    if isinstance(selector, modules.DistributionalQValueModule):
+        # They are log-probabilities, [..., atoms, actions], and the best action has the highest mean.
+        q_values = (q_values.exp() * selector.support[:, None]).sum(-2)
+    if mask := mask_key(selector):
+        q_values = q_values.masked_fill(~data[mask].reshape(q_values.shape), -torch.inf)
+    return q_values
 
 
 def _q_value_output(selector: Any, shape: torch.Size) -> Output:
@@ -206,7 +221,8 @@ def _q_value_output(selector: Any, shape: torch.Size) -> Output:
         sizes = [shape[-1]]
     elif isinstance(sizes, int):
         sizes = [sizes] * (shape[-1] // sizes)
-    return Output("q_values", shape.numel(), branches=tuple(map(int, sizes)) * shape[:-1].numel())
+    rows = shape[:-1].numel()
+    return Output("q_values", shape.numel(), branches=tuple(int(size) for size in sizes) * rows)
 
 
 def _selected_key(head: ActionHead) -> NestedKey:

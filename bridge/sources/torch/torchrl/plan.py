@@ -93,13 +93,46 @@ def out_keys(step: Any) -> list[NestedKey]:
 def mask_key(step: Any) -> NestedKey | None:
     """The key from which a selector reads its action mask, if it reads one."""
     if isinstance(step, ProbabilisticTensorDictModule):
-        return dict(zip(step.dist_keys, in_keys(step), strict=True)).get("mask")
-    return as_key(step.action_mask_key) if getattr(step, "action_mask_key", None) else None
+        keys_by_argument = dict(zip(step.dist_keys, in_keys(step), strict=True))
+        return keys_by_argument.get("mask")
+    if getattr(step, "action_mask_key", None):
+        return as_key(step.action_mask_key)
+    return None
 
 
 def make_plan(policy: Any, wanted: Sequence[str], label: str) -> ExecutionPlan:
     """Find what must run to compute the `wanted` keys; without any, the policy's actions."""
     steps = [step for step in _flatten(policy) if type(step) not in BOOKKEEPING]
+    written = _written_keys(steps, label)
+    action_keys = _named_keys(written, wanted, label) if wanted else _action_keys(steps, written, label)
+    heads = [_head(steps, key, label) for key in action_keys]
+    _refuse_inverse_transforms(steps, heads, label)
+    state_keys = _state_keys(steps, written, label)
+
+    needed: set[NestedKey] = set()
+    in_heads = set()
+    for head in heads:
+        if head.selector is None:
+            needed.add(head.key)
+        else:
+            needed.update(in_keys(head.selector))
+        in_heads.update(id(step) for step in head.steps)
+    before_heads = [step for step in steps if id(step) not in in_heads]
+
+    # Memory that is read must be written too, and what writes it may read further memory.
+    while True:
+        body, read = _dependencies(before_heads, needed)
+        memory = {key: state_keys[key] for key in read if key in state_keys}
+        if needed.issuperset(memory.values()):
+            break
+        needed.update(memory.values())
+    _refuse_stateful(body, label)
+    input_keys = tuple(key for key in read if key not in memory)
+    return ExecutionPlan(body=tuple(body), heads=tuple(heads), input_keys=input_keys, state_keys=memory)
+
+
+def _written_keys(steps: Sequence[Any], label: str) -> list[NestedKey]:
+    """Every key that a module writes, once, in running order."""
     written: list[NestedKey] = []
     for step in steps:
         if not step.out_keys and not isinstance(step, envs.Transform):
@@ -108,25 +141,7 @@ def make_plan(policy: Any, wanted: Sequence[str], label: str) -> ExecutionPlan:
                 "and out_keys."
             )
         written += out_keys(step)
-    written = list(dict.fromkeys(written))
-    action_keys = _named_keys(written, wanted, label) if wanted else _action_keys(steps, written, label)
-    heads = [_head(steps, key, label) for key in action_keys]
-    _refuse_inverse_transforms(steps, heads, label)
-    state_keys = _state_keys(steps, written, label)
-
-    needed: set[NestedKey] = set()
-    for head in heads:
-        needed.update([head.key] if head.selector is None else in_keys(head.selector))
-        in_head = {id(step) for step in head.steps}
-        steps = [step for step in steps if id(step) not in in_head]
-    while True:  # What computes a state that is read is needed too.
-        body, read = _dependencies(steps, needed)
-        read_states = {key: state_keys[key] for key in read if key in state_keys}
-        if needed.issuperset(read_states.values()):
-            break
-        needed.update(read_states.values())
-    _refuse_stateful(body, label)
-    return ExecutionPlan(tuple(body), tuple(heads), tuple(key for key in read if key not in read_states), read_states)
+    return list(dict.fromkeys(written))
 
 
 def _flatten(step: Any) -> Iterator[Any]:
@@ -177,7 +192,8 @@ def _action_keys(steps: Sequence[Any], written: Sequence[NestedKey], label: str)
             f"{label} writes no key named action. It writes: {', '.join(map(dotted, written))}.",
             {"source.action_keys": BLANK},
         )
-    return list(dict.fromkeys([*(key for key in sampled if key in found), *found]))
+    found_and_sampled = [key for key in sampled if key in found]
+    return list(dict.fromkeys(found_and_sampled + found))
 
 
 def _head(steps: Sequence[Any], key: NestedKey, label: str) -> ActionHead:
@@ -206,7 +222,8 @@ def _refuse_inverse_transforms(steps: Sequence[Any], heads: Sequence[ActionHead]
     for step in steps:
         if not isinstance(step, envs.Transform):
             return
-        inverted = {as_key(key) for key in (*(step.in_keys_inv or ()), *(step.out_keys_inv or ()))}
+        inverted = {as_key(key) for key in step.in_keys_inv or ()}
+        inverted |= {as_key(key) for key in step.out_keys_inv or ()}
         if not isinstance(step, envs.DTypeCastTransform) and any(head.key in inverted for head in heads):
             raise UnsupportedError(
                 f"{label} holds the env's {type(step).__name__}, which changed the action on its way to the env, and "
@@ -231,6 +248,7 @@ def _state_keys(steps: Sequence[Any], written: Sequence[NestedKey], label: str) 
     for step in steps:
         if not isinstance(step, RECURRENT):
             continue
+        # A cell's first key is its input or output, and its states follow.
         for old, new in zip(in_keys(step)[1:], out_keys(step)[1:], strict=False):
             if new not in (old, ("next", *old)):
                 raise UnsupportedError(
@@ -258,7 +276,8 @@ def _dependencies(steps: Sequence[Any], wanted: set[NestedKey]) -> tuple[list[An
             needed = list(dict.fromkeys([*in_keys(step), *still_needed]))
     from_outside = []
     for key in needed:
-        if not any(entry != key and _lies_in_any(entry, [key]) for entry in written):
+        is_filled_by_entries = any(entry != key and _lies_in_any(entry, [key]) for entry in written)
+        if not is_filled_by_entries:
             from_outside.append(key)
     return body, from_outside
 

@@ -15,22 +15,9 @@ from torchrl import envs, modules
 from torchrl.envs.utils import ExplorationType, set_exploration_type, step_mdp
 from torchrl.modules import MLP, ProbabilisticActor
 
-import bridge
 from bridge.errors import InputError, MissingKeyError
-from tests.policies import File
 
 DRAWS = 6000
-
-
-@pytest.fixture
-def convert(tmp_path):
-    def run(policy, **keys):
-        result = bridge.convert(policy, tmp_path / "m.onnx", **keys)
-        file = File(result.output)
-        file.codes = {finding.code for finding in result.findings}
-        return file
-
-    return run
 
 
 def act(policy, data, kind=ExplorationType.DETERMINISTIC):
@@ -121,7 +108,7 @@ def test_a_random_policy_acts_and_draws_as_in_torchrl(convert, seed):
     names = [key if isinstance(key, str) else ".".join(key) for key in shapes]
     # The sensors are in another order than the policy reads them.
     sensors = [{"shape": [width], "key": name} for name, width in zip(names, shapes.values(), strict=True)][::-1]
-    file = convert(policy, observations=sensors if len(shapes) > 1 else None)
+    file = convert(policy, {"observations": sensors if len(shapes) > 1 else None})
     output = "continuous_actions" if kind in ("tanh", "normal", "delta", "plain") else "discrete_actions"
 
     def actions(data):
@@ -261,7 +248,7 @@ def test_pixels_and_lazy_layers(convert):
     )
     policy, x = modules.QValueActor(net, in_keys=["pixels"], spec=specs.Categorical(3)), torch.rand(20, 3, 9, 11)
     theirs = act(policy, batch(x * 255, "pixels"))["action"]
-    file = convert(policy, observations=[{"shape": [3, 9, 11], "range": [0, 255]}])
+    file = convert(policy, {"observations": [{"shape": [3, 9, 11], "range": [0, 255]}]})
     assert (file(x)["discrete_actions"][:, 0] == theirs.numpy()).all()
 
 
@@ -281,7 +268,7 @@ def team(**options):
 def test_one_agent_of_a_team(convert, shared, agent):
     policy, x = team(centralized=False, share_params=shared), torch.randn(6, 3, 4)
     theirs = act(policy, batch(x, ("agents", "observation")))["agents", "action"][:, agent]
-    got = convert(policy, source={"agent": agent})(x[:, agent])
+    got = convert(policy, agent=agent)(x[:, agent])
     np.testing.assert_allclose(got["deterministic_continuous_actions"], theirs, atol=1e-4)
 
 
@@ -298,7 +285,7 @@ def test_own_memory_that_reads_is_init(convert):
     policy = Keyed(Memory(), ["observation", "h", "is_init"], ["action", ("next", "h")])
     with pytest.raises(MissingKeyError, match="keeps h from step to step"):
         convert(policy)
-    file, h, memory = convert(policy, source={"state": ["batch", 2]}), torch.zeros(1, 2), {}
+    file, h, memory = convert(policy, state=["batch", 2]), torch.zeros(1, 2), {}
     for step, x in enumerate(torch.randn(4, 1, 4)):
         h, got = act(policy, batch(x, h=h, is_init=torch.tensor([[step == 0]])))["action"], file(x, **memory)
         np.testing.assert_allclose(got["continuous_actions"], h, atol=1e-4)
@@ -309,7 +296,9 @@ def test_only_a_mask_is_read_as_booleans(convert):
     net, x, seen = nn.Linear(8, 2), torch.randn(9, 4), torch.rand(9, 4) > 0.5
     body = Keyed(lambda x, seen: torch.cat([x, (~seen).float()], 1), ["masked_position", "ray_mask"], ["both"])
     policy = Chain(body, Keyed(net, ["both"], ["action"]))
-    file = convert(policy, observations=[{"shape": [4], "key": "masked_position"}, {"shape": [4], "key": "ray_mask"}])
+    file = convert(
+        policy, {"observations": [{"shape": [4], "key": "masked_position"}, {"shape": [4], "key": "ray_mask"}]}
+    )
     theirs = act(policy, batch(x, "masked_position", ray_mask=seen))["action"]
     np.testing.assert_allclose(file(x, seen.float())["continuous_actions"], theirs, atol=1e-4)
 
@@ -319,7 +308,7 @@ def test_a_truncated_normal_has_only_its_deterministic_action(convert):
     with pytest.raises(MissingKeyError, match="TruncatedNormal") as error:
         convert(policy)
     assert list(error.value.keys) == ["deterministic"]
-    got = convert(policy, deterministic=True)(x)["continuous_actions"]
+    got = convert(policy, {"deterministic": True})(x)["continuous_actions"]
     np.testing.assert_allclose(got, act(policy, batch(x))["action"], atol=1e-4)
 
 
@@ -359,6 +348,6 @@ def test_what_cannot_be_exact_is_refused_by_name(convert, build, words):
 def test_a_live_policy_is_left_as_it_was(convert):
     policy, shapes, *_ = random_policy(3)
     before, numbers = {name: value.clone() for name, value in policy.state_dict().items()}, torch.get_rng_state()
-    convert(policy, observations=[{"shape": [size]} for size in shapes.values()])
+    convert(policy, {"observations": [{"shape": [size]} for size in shapes.values()]})
     assert all(part.training for part in policy.modules()) and torch.equal(numbers, torch.get_rng_state())
     assert all(torch.equal(value, before[name]) for name, value in policy.state_dict().items())
