@@ -164,6 +164,10 @@ class Profile(Section):
         """A copy with other values for some keys under `source`. They are not validated."""
         return self.model_copy(update={"source": self.source.model_copy(update=keys)})
 
+    def with_actions(self, **keys: object) -> "Profile":
+        """A copy with other values for some keys under `actions`. They are not validated."""
+        return self.model_copy(update={"actions": self.actions.model_copy(update=keys)})
+
     def with_game_agents(self, agents: Sequence[Behavior]) -> "Profile":
         """A copy whose conversion takes `agents` in place of starting the game."""
         copy = self.model_copy()

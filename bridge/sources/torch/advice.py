@@ -202,4 +202,4 @@ def _changed(profile: Profile, values: dict[str, Any]) -> Profile:
             typed[key] = getattr(TorchKeys.model_validate({key: value}), key)
         else:
             typed[key] = value
-    return profile.model_copy(update={"source": profile.source.model_copy(update=typed)})
+    return profile.with_source(**typed)

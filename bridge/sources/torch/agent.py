@@ -65,7 +65,7 @@ def _with_only_way_to_act(
     update = {"method": advice.values["method"], "outputs": tuple(outputs) if isinstance(outputs, list) else outputs}
     # The method's own sample was the action, so it shows that nothing squashes that.
     update["squash"] = source.squash or "none"
-    return profile.model_copy(update={"source": source.model_copy(update=update)})
+    return profile.with_source(**update)
 
 
 @contextlib.contextmanager

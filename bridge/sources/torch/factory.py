@@ -75,7 +75,7 @@ def _with_saved_bounds(profile: Profile, checkpoint: TorchCheckpoint) -> Profile
     ends: dict[str, Any] = {}
     for end, values in saved_bounds.items():
         ends[end] = tuple(values) if len(values) > 1 else values[0]
-    return profile.model_copy(update={"actions": profile.actions.model_copy(update=ends)})
+    return profile.with_actions(**ends)
 
 
 def _ask_how_it_acts(factory: Any, source: Source) -> dict[str, str]:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.policy import Discrete
+from bridge.policy.heads import all_branches
 from bridge.policy.network import join, split
 from bridge.runner.masks import random_masks
 from bridge.sources.bare.heads import Description
@@ -50,10 +51,7 @@ def adapter_for_mask(make: Callable[..., ModuleAdapter]) -> ModuleAdapter:
 
 def check_mask_only_forbids(adapter: ModuleAdapter, description: Description) -> None:
     """Refuse a network whose mask changes the odds among the allowed actions, or anything else."""
-    branches: list[int] = []
-    for head in description.heads:
-        if isinstance(head, Discrete):
-            branches += head.branches
+    branches = all_branches(description.heads)
     open_mask = adapter.open_mask(_AGENTS)
     if sum(branches) != open_mask.shape[1]:
         return  # The builder reports the misfit, with both sides.

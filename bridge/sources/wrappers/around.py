@@ -196,7 +196,7 @@ def _policy_side_profile(
     if outputs is not None:
         profile = profile.model_copy(update={"observations": tuple(shapes.sensor_for(one) for one in outputs)})
     if profile.source.bounds is None and any(wrapper.kind.endswith("_actions") for wrapper in wrappers):
-        profile = profile.model_copy(update={"actions": profile.actions.model_copy(update={"low": None, "high": None})})
+        profile = profile.with_actions(low=None, high=None)
     if normalizer_known:
         profile = with_unset_keys(profile, {"normalizer": ()})
     return profile
@@ -205,13 +205,13 @@ def _policy_side_profile(
 def with_unset_keys(profile: Profile, keys: dict[str, object]) -> Profile:
     """Set those of these keys under `source` that the user has not."""
     unset = {key: value for key, value in keys.items() if key not in profile.source.model_fields_set}
-    return profile.model_copy(update={"source": profile.source.model_copy(update=unset)})
+    return profile.with_source(**unset)
 
 
 def _with_actions_of(profile: Profile, outer: EnvLayer) -> Profile:
     if profile.actions.continuous is not None or profile.actions.branches is not None:
         return profile
-    return profile.model_copy(update={"actions": profile.actions.model_copy(update=action_keys(outer))})
+    return profile.with_actions(**action_keys(outer))
 
 
 def _without_repeated_stack(profile: Profile, found: LiveWrappers) -> Profile:
@@ -222,4 +222,4 @@ def _without_repeated_stack(profile: Profile, found: LiveWrappers) -> Profile:
         return profile
     if frames != {given}:
         raise InputError(f"source.frame_stack is {given}, but the environment stacks {max(frames)}. Remove the key.")
-    return profile.model_copy(update={"source": profile.source.model_copy(update={"frame_stack": 1})})
+    return profile.with_source(frame_stack=1)

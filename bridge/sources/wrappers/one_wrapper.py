@@ -15,7 +15,7 @@ from bridge.errors import UnsupportedError
 from bridge.sources.wrappers.elementwise import ElementwiseMap, identify
 from bridge.sources.wrappers.environment import EnvLayer, Leaves, to_leaves
 from bridge.sources.wrappers.shapes import compact
-from bridge.sources.wrappers.stand_in import WrapperFailedError, example_episode, run_wrapper
+from bridge.sources.wrappers.stand_in import WrapperFailedError, WrapperRun, example_episode, run_wrapper
 
 Entries = list[dict[str, Any]]
 Side = Literal["observations", "actions"]
@@ -134,7 +134,7 @@ class _Trial:
         self.within_bounds = within_bounds
         self.spaces = {"observations": layer.wrapped.space("observation"), "actions": layer.space("action")}
         self.given = self._examples(_TRIAL_STEPS)
-        self.first_run = run_wrapper(outer, layer, **self.given)
+        self.first_run = self._run(self.given)
 
     def effect(self) -> WrapperEffect:
         effect = WrapperEffect(self._entries("observations"), self._entries("actions"))
@@ -157,7 +157,7 @@ class _Trial:
         if effect.observations is None and effect.actions is None:
             return
         try:
-            other = run_wrapper(self.outer, self.layer, **self.given, other_state=True)
+            other = self._run(self.given, other_state=True)
         except WrapperFailedError as error:
             if effect.observations is not None and effect.actions is not None:
                 effect.doubt = f"we could not try it with other rewards, info and game state: {error}"
@@ -166,6 +166,9 @@ class _Trial:
             effect.observations = None
         if not _same_leaves(other.actions, self.first_run.actions):
             effect.actions = None
+
+    def _run(self, given: dict[str, Leaves], *, other_state: bool = False) -> WrapperRun:
+        return run_wrapper(self.outer, self.layer, given["observations"], given["actions"], other_state=other_state)
 
     def _examples(self, steps: int) -> dict[str, Leaves]:
         return {
@@ -199,7 +202,7 @@ class _Trial:
         """What the wrapper makes of an episode of `values` under one key."""
         given = self._examples(len(values))
         given[side][key] = values
-        results: Leaves = getattr(run_wrapper(self.outer, self.layer, **given), side)
+        results: Leaves = getattr(self._run(given), side)
         return results[key]
 
 

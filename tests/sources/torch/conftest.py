@@ -5,11 +5,6 @@ import bridge
 from tests.policies import File
 
 
-@pytest.fixture(autouse=True)
-def _seeded():
-    torch.manual_seed(0)
-
-
 @pytest.fixture
 def convert(tmp_path):
     """Keywords are keys under `source`; `profile` holds the others."""

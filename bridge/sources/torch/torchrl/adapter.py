@@ -81,9 +81,8 @@ class TorchRLAdapter(ModuleAdapter):
         actions = []
         states = self.zero_states(1)
         for step in range(len(episode[0])):
-            data = self._tensordict(
-                [self.agent_axis.among_zeros(values[step : step + 1]) for values in episode], states
-            )
+            observations = [self.agent_axis.among_zeros(values[step : step + 1]) for values in episode]
+            data = self._tensordict(observations, states)
             for key in {*self.is_init_keys, (_IS_INIT,)}:
                 data[key] = torch.full((1, 1), step == 0)
             for key, shape in self.mask_shapes.items():

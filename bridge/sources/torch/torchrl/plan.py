@@ -110,7 +110,7 @@ def make_plan(policy: Any, wanted: Sequence[str], label: str) -> ExecutionPlan:
     state_keys = _state_keys(steps, written, label)
 
     needed: set[NestedKey] = set()
-    in_heads = set()
+    in_heads: set[int] = set()
     for head in heads:
         if head.selector is None:
             needed.add(head.key)
