@@ -1,4 +1,4 @@
-"""The action space, which Sample Factory does not save."""
+"""The action heads, and the action space that they come from, which Sample Factory does not save."""
 
 import math
 import re
@@ -7,12 +7,16 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+from torch import Tensor
 
 from bridge.arrays import Array
 from bridge.errors import ActionMismatchError, InputError, MissingKeyError
 from bridge.findings import Finding
+from bridge.policy import Continuous, Discrete, Head
 from bridge.profile import Profile
+from bridge.sources.sample_factory.saved import SavedExperiment
 
+_LOG_STD_RANGE = (math.log(1e-4), math.log(1e4))
 _SUBSPACE = re.compile(r"(box|discrete)\(([1-9]\d{0,6})\)")
 _MAX_INFERRED_WIDTH = 1024
 
@@ -30,29 +34,65 @@ class Subspace:
         return 2 * self.size if self.kind == "Box" else self.size
 
 
-def action_space(
+def find_action_space(
+    saved: SavedExperiment, head_shape: Sequence[int], profile: Profile, *, has_fixed_std: bool
+) -> tuple[Sequence[Subspace], list[Finding]]:
+    """Work out the action space, and any doubts about it. `head_shape` is that of the last layer's weight."""
+    width, label = head_shape[0], saved.weights.label
+    if not has_fixed_std:
+        inferred = _infer_from_optimizer(saved.content.get("optimizer"), tuple(head_shape))
+        return _stated_space(profile, width, inferred, label)
+    # Only a lone Box has a std that is no output of the network, so here the action space is known.
+    space = [Subspace("Box", width)]
+    if profile.source.action_space:
+        _stated_space(profile, 2 * width, space, label)  # Refuses one of another size.
+    return space, []
+
+
+def action_heads(space: Sequence[Subspace], log_std: Tensor | None) -> tuple[Head, ...]:
+    """One head for each member of the action space. `log_std` is None where the network gives it."""
+    heads: list[Head] = []
+    for part in space:
+        if part.kind == "Discrete":
+            heads.append(Discrete((part.size,)))
+        elif log_std is None:
+            heads.append(Continuous(part.size, "head", _LOG_STD_RANGE))
+        else:
+            heads.append(Continuous(part.size, log_std.reshape(part.size), _LOG_STD_RANGE))
+    return tuple(heads)
+
+
+def action_facts(space: Sequence[Subspace], profile: Profile) -> list[str]:
+    """What the result says of the actions."""
+    facts = [f"the action space is {_describe(space)}"]
+    if _continuous_size(space) and profile.actions.low is None and profile.actions.high is None:
+        facts.append("actions are not clipped, as in Sample Factory; actions.low and actions.high add a clip")
+    return facts
+
+
+def _stated_space(
     profile: Profile, width: int, inferred: Sequence[Subspace], label: str
 ) -> tuple[Sequence[Subspace], list[Finding]]:
-    """Work out the action space for a head of `width` outputs. `inferred` is from `infer_from_optimizer`."""
+    """The profile's action space, checked against a head of `width` outputs and the space that was `inferred`."""
     if profile.source.action_space:
         key, space = "source.action_space", _parse(profile.source.action_space)
     else:
         key, space = "`actions`", _from_actions(profile, width, inferred, label)
     if _width(space) != width:
         raise ActionMismatchError(
-            f"The actions do not fit the policy. {describe(space)} needs {_width(space)} outputs, and the head in "
+            f"The actions do not fit the policy. {_describe(space)} needs {_width(space)} outputs, and the head in "
             f"{label} has {width}. {_possibilities(width, inferred)} Correct {key}."
         )
     if not inferred or _join_boxes(space) == list(inferred):
         return space, []
     message = (
-        f"The actions are read as {describe(space)}, as given, but the optimizer's state in {label} is that of a "
-        f"{describe(inferred)}. Compare with the environment's action space, and correct the profile."
+        f"The actions are read as {_describe(space)}, as given, but the optimizer's state in {label} is that of a "
+        f"{_describe(inferred)}. Compare with the environment's action space, and correct the profile."
     )
     return space, [Finding("action-space-doubted", "warning", message)]
 
 
-def infer_from_optimizer(optimizer: Any, shape: tuple[int, ...]) -> list[Subspace]:
+def _infer_from_optimizer(optimizer: Any, shape: tuple[int, ...]) -> list[Subspace]:
     """Read the action space from the optimizer's state for the head's weight of this shape; nothing if it is unclear.
 
     Adding a number to all logits of a softmax changes nothing, so their gradients sum to zero, and so do the running
@@ -67,27 +107,31 @@ def infer_from_optimizer(optimizer: Any, shape: tuple[int, ...]) -> list[Subspac
     if sizes.min() <= 1e-3 * sizes.max():  # A row with next to no gradient could belong to either neighbor.
         return []
 
+    tolerance = 0.02 * sizes.min()
     space = []
-    start = box_rows = 0
-    while True:
-        sums = np.abs(rows[start:].cumsum(0)).max(1, initial=0)
-        ends = np.flatnonzero(sums < 0.02 * sizes.min())
-        if start < len(rows) and not len(ends):  # No softmax starts at this row.
-            start += 1
-            box_rows += 1
-            continue
-        if box_rows % 2:
-            return []
-        if box_rows:
-            space.append(Subspace("Box", box_rows // 2))
-        if start == len(rows):
-            return space
-        space.append(Subspace("Discrete", int(ends[0]) + 1))
-        start += space[-1].size
-        box_rows = 0
+    start = 0
+    while start < len(rows):
+        if size := _softmax_size(rows[start:], tolerance):
+            space.append(Subspace("Discrete", size))
+        else:  # A Box runs up to the next softmax, and has a mean and a log-std for each action.
+            end = start + 1
+            while end < len(rows) and not _softmax_size(rows[end:], tolerance):
+                end += 1
+            if (end - start) % 2:
+                return []
+            space.append(Subspace("Box", (end - start) // 2))
+        start += space[-1].width
+    return space
 
 
-def describe(space: Sequence[Subspace]) -> str:
+def _softmax_size(rows: Array, tolerance: float) -> int:
+    """How many of the first rows sum to zero, as the logits of one softmax do; 0 if no softmax starts here."""
+    sums = np.abs(rows.cumsum(0)).max(1)
+    ends = np.flatnonzero(sums < tolerance)
+    return int(ends[0]) + 1 if len(ends) else 0
+
+
+def _describe(space: Sequence[Subspace]) -> str:
     """Write an action space as `source.action_space` takes it."""
     text = ", ".join(f"{part.kind}({part.size})" for part in space)
     return text if len(space) == 1 else f"Tuple({text})"
@@ -106,6 +150,7 @@ def _mean_gradients(optimizer: Any, shape: tuple[int, ...]) -> Array | None:
 
 
 def _from_actions(profile: Profile, width: int, inferred: Sequence[Subspace], label: str) -> list[Subspace]:
+    """The action space that the profile's `actions` describe. Where several would fit, it is asked for."""
     continuous, branches = profile.actions.continuous or 0, profile.actions.branches or ()
     if not continuous and not branches:
         raise MissingKeyError(
@@ -125,15 +170,17 @@ def _from_actions(profile: Profile, width: int, inferred: Sequence[Subspace], la
         return list(inferred)
     if len(fitting) > 1:
         raise MissingKeyError(
-            f"The head in {label} fits both {describe(discrete)} and its flattened form, {describe(fitting[1])}.",
-            {"source.action_space": describe([*box, *discrete])},
+            f"The head in {label} fits both {_describe(discrete)} and its flattened form, {_describe(fitting[1])}.",
+            {"source.action_space": _describe([*box, *discrete])},
         )
     if box and branches and fitting:
         raise MissingKeyError(
             f"The head in {label} is a Tuple of Box and Discrete actions, and their order in it is not saved.",
-            {"source.action_space": describe([*box, *fitting[0]])},
+            {"source.action_space": _describe([*box, *fitting[0]])},
         )
-    return box + (fitting[0] if fitting else discrete)
+    if fitting:
+        return box + fitting[0]
+    return box + discrete  # The caller says why it does not fit.
 
 
 def _parse(text: str) -> list[Subspace]:
@@ -178,7 +225,7 @@ def _possibilities(width: int, inferred: Sequence[Subspace]) -> str:
         options.append(f"several branches that add up to {width}, or a Tuple of both kinds")
     text = f"That allows {', or '.join(options)}."
     if inferred:
-        text += f" The optimizer's state suggests {describe(inferred)}."
+        text += f" The optimizer's state suggests {_describe(inferred)}."
     return text
 
 

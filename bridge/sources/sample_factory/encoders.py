@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from torch import nn
 
@@ -12,20 +12,30 @@ from bridge.policy.weights import Weights
 
 _STRIDES = {"convnet_simple": (4, 2, 2), "convnet_impala": (4, 2), "convnet_atari": (4, 2, 1)}
 _SAME_PADDING = (1, 1, 1, 1)
-_MAX_POOL = (3, 2, 1)
+
+
+class _Window(NamedTuple):
+    """The square window of a convolution or a pooling layer."""
+
+    size: int
+    stride: int
+    padding: int
+
+
+_MAX_POOL = _Window(size=3, stride=2, padding=1)
 
 
 @dataclass(frozen=True)
 class Encoder:
     """An encoder, and what its weights show of the observation.
 
-    `mlp` is the linear layers that it ends in. For an image, `windows` holds the size, stride and padding of each layer
-    that shrinks it, from `in_channels` to `out_channels`.
+    `mlp` is the linear layers that it ends in. For an image, `windows` holds that of each layer that shrinks it, from
+    `in_channels` to `out_channels`.
     """
 
     module: nn.Module
     mlp: nn.Sequential
-    windows: tuple[tuple[int, int, int], ...] = ()
+    windows: tuple[_Window, ...] = ()
     in_channels: int = 0
     out_channels: int = 0
 
@@ -39,12 +49,14 @@ class Encoder:
 
 def in_features(mlp: nn.Sequential) -> int | None:
     """The width that an MLP reads, if it has layers."""
-    return next((layer.weight.shape[1] for layer in mlp if isinstance(layer, Linear)), None)
+    layers = _linear_layers(mlp)
+    return layers[0].weight.shape[1] if layers else None
 
 
 def out_features(mlp: nn.Sequential) -> int | None:
     """The width that an MLP gives, if it has layers."""
-    return next((layer.weight.shape[0] for layer in reversed(list(mlp)) if isinstance(layer, Linear)), None)
+    layers = _linear_layers(mlp)
+    return layers[-1].weight.shape[0] if layers else None
 
 
 def build_encoder(weights: Weights, config: Mapping[str, Any]) -> Encoder:
@@ -55,6 +67,10 @@ def build_encoder(weights: Weights, config: Mapping[str, Any]) -> Encoder:
         return _resnet(weights, config)
     mlp = weights.under("mlp_head").mlp(config["nonlinearity"], activate_last=True)
     return Encoder(mlp, mlp)
+
+
+def _linear_layers(mlp: nn.Sequential) -> list[Linear]:
+    return [layer for layer in mlp if isinstance(layer, Linear)]
 
 
 def _convnet(weights: Weights, config: Mapping[str, Any]) -> Encoder:
@@ -71,7 +87,7 @@ def _convnet(weights: Weights, config: Mapping[str, Any]) -> Encoder:
         conv = head.under(index).conv(stride)
         layers.extend([conv, activation(config["nonlinearity"])])
         shapes.append(conv.weight.shape)
-        windows.append((conv.weight.shape[2], stride, 0))
+        windows.append(_Window(conv.weight.shape[2], stride, padding=0))
     mlp = weights.under("mlp_layers").mlp(config["nonlinearity"], activate_last=True)
     layers.extend([nn.Flatten(), mlp])
     return Encoder(layers, mlp, tuple(windows), in_channels=shapes[0][1], out_channels=shapes[-1][0])
@@ -87,7 +103,7 @@ def _resnet(weights: Weights, config: Mapping[str, Any]) -> Encoder:
             layers.append(Residual(activation(name), first, activation(name), second))
         else:
             conv = head.under(index).conv(1, _SAME_PADDING)
-            layers.extend([conv, nn.MaxPool2d(*_MAX_POOL)])
+            layers.extend([conv, nn.MaxPool2d(_MAX_POOL.size, _MAX_POOL.stride, _MAX_POOL.padding)])
             shapes.append(conv.weight.shape)
             windows.append(_MAX_POOL)
     mlp = weights.under("mlp_layers").mlp(name, activate_last=True)

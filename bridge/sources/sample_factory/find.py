@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from bridge.checkpoints.contents import Contents, choose_policy
 from bridge.checkpoints.torch_files import peek_index, read_torch_file
@@ -15,12 +15,17 @@ _POLICY = re.compile(r"checkpoint_(p\d{1,6})")
 _FILE = re.compile(r"(checkpoint|best)_(\d{1,18})_(\d{1,18})(_.*)?\.pth")
 
 
+class _Counters(NamedTuple):
+    """The two numbers in a checkpoint's name."""
+
+    train_step: int
+    env_steps: int
+
+
 def recognize(path: Path) -> bool:
     """Tell whether `path` is an experiment, its config, a policy's folder or a checkpoint."""
-    if path.is_dir():
-        return bool(policy_folders(path))
-    if path.name in _CONFIGS:
-        return bool(policy_folders(path.parent))
+    if path.is_dir() or path.name in _CONFIGS:
+        return bool(_policy_folders(path))
     # By its name and place it is one even when damaged, and is then reported as such.
     if _FILE.fullmatch(path.name) and _policy_of(path.absolute().parent):
         return True
@@ -30,7 +35,7 @@ def recognize(path: Path) -> bool:
 
 def survey(path: Path, kind: str | None = None) -> Contents:
     """Find the policies, the step of the checkpoint of that `kind`, and the experiment's name."""
-    folders = policy_folders(path.parent if path.name in _CONFIGS else path)
+    folders = _policy_folders(path)
     if not folders:
         return contents_of(path, None if _FILE.fullmatch(path.name) else read_torch_file(path))
     config = find_config(next(iter(folders.values())))
@@ -39,7 +44,7 @@ def survey(path: Path, kind: str | None = None) -> Contents:
     steps = []
     for folder in folders.values():
         if files := _files(folder, kind or "latest") or _files(folder, None):
-            steps.append(_counters(files[-1])[1])
+            steps.append(_counters(files[-1]).env_steps)
     return Contents(
         policies=tuple(folders) if len(folders) > 1 else (),
         step=max(steps, default=None),
@@ -51,7 +56,7 @@ def contents_of(file: Path, content: Any) -> Contents:
     """Find the step and the experiment of one checkpoint. Its `content` is needed only if it was renamed."""
     step = None
     if _FILE.fullmatch(file.name):
-        step = _counters(file)[1]
+        step = _counters(file).env_steps
     elif isinstance(content, dict) and isinstance(content.get("env_steps"), int):
         step = content["env_steps"]
     config = find_config(file)
@@ -59,37 +64,19 @@ def contents_of(file: Path, content: Any) -> Contents:
 
 
 def policy_name(text: str) -> str:
-    """p1 may also be given as 1 or checkpoint_p1."""
+    """Spell a policy's name as we do: p1 may also be given as 1 or checkpoint_p1."""
     return "p" + text.removeprefix("checkpoint_").removeprefix("p")
-
-
-def policy_folders(path: Path) -> dict[str, Path]:
-    """The folders of checkpoints that `path` means, by policy: p0, p1..."""
-    if not path.is_dir():
-        return {}
-    for place in link_chain(path.absolute()):
-        if name := _policy_of(place):
-            return {name: path}
-    numbered = []
-    for folder in find(path, "checkpoint_p*"):
-        match = _POLICY.fullmatch(folder.name)
-        if match and folder.is_dir():
-            numbered.append((int(match[1][1:]), match[1], folder))
-    if numbered:
-        return {name: folder for _, name, folder in sorted(numbered)}
-    # The checkpoints may have been copied up beside the config.
-    if any((path / name).is_file() for name in _CONFIGS) and _files(path, None):
-        return {"p0": path}
-    return {}
 
 
 def choose_folder(path: Path, policy: str | None) -> Path:
     """The folder of one policy's checkpoints, or `path` if it is one checkpoint."""
-    folders = policy_folders(path.parent if path.name in _CONFIGS else path)
+    folders = _policy_folders(path)
     if not folders and path.is_dir():
         raise InputError(f"{path} has no checkpoint_p0 folder. Point at an experiment.", code="unknown-checkpoint")
-    folders = folders or {_policy_of(path.absolute().parent) or "p0": path}
-    return folders[choose_policy(folders, None if policy is None else policy_name(policy), path)]
+    if not folders:
+        folders = {_policy_of(path.absolute().parent) or "p0": path}
+    wanted = None if policy is None else policy_name(policy)
+    return folders[choose_policy(folders, wanted, path)]
 
 
 def choose_file(folder: Path, kind: str, *, insist: bool) -> Path:
@@ -125,18 +112,43 @@ def read_config(path: Path) -> dict[str, Any]:
     return config
 
 
+def _policy_folders(path: Path) -> dict[str, Path]:
+    """The folders of checkpoints that `path` means, by policy: p0, p1... A config means its experiment."""
+    if path.name in _CONFIGS:
+        path = path.parent
+    if not path.is_dir():
+        return {}
+    for place in link_chain(path.absolute()):
+        if name := _policy_of(place):
+            return {name: path}
+    folders = {}
+    for folder in find(path, "checkpoint_p*"):
+        match = _POLICY.fullmatch(folder.name)
+        if match and folder.is_dir():
+            folders[match[1]] = folder
+    if folders:
+        names = sorted(folders, key=lambda name: int(name.removeprefix("p")))
+        return {name: folders[name] for name in names}
+    # The checkpoints may have been copied up beside the config.
+    if any((path / name).is_file() for name in _CONFIGS) and _files(path, None):
+        return {"p0": path}
+    return {}
+
+
 def _policy_of(folder: Path) -> str | None:
     match = _POLICY.fullmatch((folder.parent if folder.name == "milestones" else folder).name)
     return match[1] if match else None
 
 
 def _files(folder: Path, kind: str | None) -> list[Path]:
-    """In the order of training. `kind` None takes both kinds."""
-    prefix = {None: "", "best": "best"}.get(kind, "checkpoint")
-    return sorted((path for path in find(folder, f"{prefix}*.pth") if _FILE.fullmatch(path.name)), key=_counters)
+    """List the checkpoints of one kind in the order of training. `kind` None takes both kinds."""
+    pattern = "*.pth"
+    if kind is not None:
+        pattern = "best*.pth" if kind == "best" else "checkpoint*.pth"
+    files = [path for path in find(folder, pattern) if _FILE.fullmatch(path.name)]
+    return sorted(files, key=_counters)
 
 
-def _counters(file: Path) -> tuple[int, int]:
-    """The training step and the environment steps in a checkpoint's name."""
+def _counters(file: Path) -> _Counters:
     train_step, env_steps = file.stem.split("_")[1:3]
-    return int(train_step), int(env_steps)
+    return _Counters(int(train_step), int(env_steps))

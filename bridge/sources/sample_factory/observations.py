@@ -17,6 +17,7 @@ from bridge.sources.sample_factory.encoders import Encoder, build_encoder, in_fe
 _MAIN_KEY = "obs"
 # Constants of Sample Factory's normalizer, which its config does not hold.
 _EPSILON, _CLIP = 1e-5, 5.0
+_USUAL_SIDES = (84, 64, 128, 96)
 
 
 def build_encoders(
@@ -31,7 +32,7 @@ def build_encoders(
     return {key: build_encoder(weights.under(key), config) for key in sorted(keys or {_MAIN_KEY})}
 
 
-def find_inputs(
+def policy_inputs(
     encoders: Mapping[str, Encoder], statistics: Weights, config: Mapping[str, Any], features: int, profile: Profile
 ) -> tuple[Input, ...]:
     """Work out what each encoder reads. `features` is the width that the layer after them reads."""
@@ -79,6 +80,7 @@ def _scaling(config: Mapping[str, Any]) -> tuple[float, float]:
 def _shapes(
     encoders: Mapping[str, Encoder], statistics: Weights, features: int, profile: Profile
 ) -> dict[str, tuple[int, ...]]:
+    """The shape of each key: from its statistics, or else from its encoder, or else from the profile's sensors."""
     sensors = profile.read_sensors
     shapes: dict[str, tuple[int, ...]] = {}
     for key, encoder in encoders.items():
@@ -112,10 +114,11 @@ def _image_sensor(
         return images[0]
 
     sides = [side for side in range(1, 1025) if encoder.conv_output_size(side, side) == wanted]
-    hint, side = "", 84
+    hint, side = "", _USUAL_SIDES[0]
     if sides:
         hint = f" A square one would have a side of {sides[0]} to {sides[-1]}."
-        side = next((usual for usual in (84, 64, 128, 96) if usual in sides), sides[len(sides) // 2])
+        usual_sides = [usual for usual in _USUAL_SIDES if usual in sides]
+        side = usual_sides[0] if usual_sides else sides[len(sides) // 2]
     if images:
         raise ObservationMismatchError(
             f"The image {list(images[0].shape)} does not fit the encoder for `{key}` in {label}, which takes "
