@@ -11,9 +11,10 @@ from torch import nn
 
 from bridge.checkpoints.records import class_name
 from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, flat_size
-from bridge.errors import InputError, MissingKeyError, UnsupportedError
+from bridge.errors import InputError, UnsupportedError
 from bridge.messages import BLANK
 from bridge.profile import Source
+from bridge.sources.factory_key import factory_needed
 from bridge.sources.rllib.actions import LogStd, parameter_count
 from bridge.sources.rllib.adapters import ModelV2Adapter, ModelV2Trunk, RLModuleAdapter
 from bridge.sources.rllib.distributions import SQUASHED_GAUSSIAN, distribution_of
@@ -34,11 +35,7 @@ _DQN_DEFAULT_FEATURES = 256
 def custom_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Source) -> tuple[nn.Module, LogStd]:
     """The network of a checkpoint whose model is the user's code."""
     if not source.factory:
-        raise MissingKeyError(
-            f"{saved.label} has the custom model {saved.custom_class}. Its weights are saved, but what it does with "
-            "them is your code, which runs only if you name it.",
-            {"source.factory": _factory_example(saved)},
-        )
+        raise factory_needed(saved.label, "model", saved.custom_class, _factory_example(saved))
     with imported(source.factory) as factory, undisturbed():
         if saved.stack == "old":
             return _model_v2_network(saved, preprocessing, factory, source)

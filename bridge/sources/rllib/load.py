@@ -8,6 +8,7 @@ from bridge.checkpoints.contents import choose_policy
 from bridge.errors import InputError
 from bridge.policy import Policy
 from bridge.profile import Profile, Source
+from bridge.sources.factory_key import refuse_factory
 from bridge.sources.rllib.actions import LogStd
 from bridge.sources.rllib.assemble import apply_profile, assemble_policy
 from bridge.sources.rllib.custom import custom_network
@@ -57,12 +58,7 @@ def _build_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Sou
         return ExampleMaskNetwork(inner, saved, preprocessing), log_std
     if saved.custom_class:
         return custom_network(saved, preprocessing, source)
-    if source.factory or source.args or source.kwargs:
-        raise InputError(
-            f"{saved.label} has a stock network, so there is nothing for source.factory to build. Remove that key and "
-            "its arguments.",
-            code="bad-profile",
-        )
+    refuse_factory(source, saved.label, "network")
     return stock_network(saved, preprocessing)
 
 

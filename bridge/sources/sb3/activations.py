@@ -24,7 +24,8 @@ def activation_builder(saved: SavedModel, stated: str | None, default: str) -> A
     if stated and ":" in stated:
         return lambda weights: _from_code(stated, weights)
     if stated:
-        return _from_torch(*_parse_call(stated))
+        name, args, kwargs = _parse_call(stated)
+        return _from_torch(name, args, kwargs)
     value = saved.policy_kwargs.get("activation_fn")
     if value is None:
         return _from_torch(default, (), {})

@@ -2,23 +2,23 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.spaces import Box, DiscreteSpace, MultiBinarySpace
-from bridge.errors import InputError, UnsupportedError
-from bridge.policy import Continuous, Discrete, Head
+from bridge.checkpoints.spaces import DiscreteSpace, MultiBinarySpace
+from bridge.errors import UnsupportedError
+from bridge.policy import Discrete, Head
 from bridge.policy.layers import Branches, Linear
-from bridge.policy.steps import Affine, Clip, action_mapping
+from bridge.policy.steps import Affine, Clip
 from bridge.policy.weights import Weights
+from bridge.sources.sb3.actions import continuous_head, greedy_head
 from bridge.sources.sb3.activations import activation_builder
 from bridge.sources.sb3.saved import SavedModel
 
-# SB3's own constants and defaults, which a zip does not record.
-_LOG_STD_RANGE = (-20, 2)
+# SB3's own defaults, which a zip does not record.
 _CLIP_MEAN = 2.0
 _BATCH_NORM_EPSILON = 1e-3
 
@@ -56,7 +56,7 @@ class ActorModules:
         return layers
 
     def _crossq_mlp(self, weights: Weights) -> nn.Sequential:
-        """CrossQ has a batch renormalization ahead of each layer, and one after the last activation."""
+        """Rebuild CrossQ's MLP, with a batch renormalization ahead of each layer and after the last activation."""
         epsilon = self.saved.policy_kwargs.get("batch_norm_eps", _BATCH_NORM_EPSILON)
         layers = nn.Sequential()
         for index in weights.indices:
@@ -128,17 +128,18 @@ def _actor_critic(modules: ActorModules) -> ActorNetwork:
     if isinstance(space, MultiBinarySpace):
         count = int(np.prod(space.shape))
         outputs = len(weights.arrays.get("action_net.weight", ()))
-        if "maskable" not in saved.policy_class and outputs != 2 * count:
+        has_two_logits_each = "maskable" in saved.policy_class or outputs == 2 * count
+        if not has_two_logits_each:
             layers.append(Linear(np.kron(np.eye(count), [[0], [1]])))  # A logit x becomes the pair (0, x).
         return ActorNetwork(layers, Discrete((2,) * count))
     if isinstance(space, DiscreteSpace):
         return ActorNetwork(layers, Discrete(space.sizes))
     log_std = weights.take("log_std")
     squashed = bool(saved.policy_kwargs.get("squash_output"))
-    if log_std.ndim == 2:
-        return ActorNetwork(layers, _continuous_head(saved, tanh=squashed, rescale=squashed), uses_sde=True)
+    if log_std.ndim == 2:  # gSDE has one for each feature and action.
+        return ActorNetwork(layers, continuous_head(saved, tanh=squashed, rescale=squashed), uses_sde=True)
     # Old versions took `squash_output` without gSDE, and then rescaled without a tanh.
-    return ActorNetwork(layers, _continuous_head(saved, log_std, rescale=squashed))
+    return ActorNetwork(layers, continuous_head(saved, log_std, rescale=squashed))
 
 
 def _soft_actor(modules: ActorModules) -> ActorNetwork:
@@ -147,7 +148,7 @@ def _soft_actor(modules: ActorModules) -> ActorNetwork:
     hidden = modules.get("actor.latent_pi", activate_last=True)
     if "actor.log_std" not in weights:  # It is a layer.
         mean_and_log_std = Branches([modules.get("actor.mu"), modules.get("actor.log_std")])
-        head = _continuous_head(saved, "head", tanh=True, rescale=True)
+        head = continuous_head(saved, "head", tanh=True, rescale=True)
         return ActorNetwork(nn.Sequential(hidden, mean_and_log_std), head)
     weights.array("actor.log_std")  # gSDE's noise is not rebuilt, but NaN in it shows that training diverged.
     clip = None
@@ -155,69 +156,39 @@ def _soft_actor(modules: ActorModules) -> ActorNetwork:
     if weights.under("actor.mu.0") and limit > 0:
         clip = Clip(-limit, limit)
     layers = nn.Sequential(hidden, modules.get("actor.mu", ending=clip))
-    return ActorNetwork(layers, _continuous_head(saved, tanh=True, rescale=True), uses_sde=True)
+    return ActorNetwork(layers, continuous_head(saved, tanh=True, rescale=True), uses_sde=True)
 
 
 def _deterministic_actor(modules: ActorModules) -> ActorNetwork:
     """TD3 and DDPG."""
-    return ActorNetwork(modules.get("actor.mu", ending=nn.Tanh()), _continuous_head(modules.saved, rescale=True))
+    return ActorNetwork(modules.get("actor.mu", ending=nn.Tanh()), continuous_head(modules.saved, rescale=True))
 
 
 def _q_network(modules: ActorModules) -> ActorNetwork:
     """DQN."""
-    return ActorNetwork(modules.get("q_net.q_net"), _greedy_head(modules.saved))
+    return ActorNetwork(modules.get("q_net.q_net"), greedy_head(modules.saved))
 
 
 def _quantile_network(modules: ActorModules) -> ActorNetwork:
     """QR-DQN."""
-    head = _greedy_head(modules.saved)
-    *hidden, last = modules.get("quantile_net.quantile_net")
+    head = greedy_head(modules.saved)
+    layers = list(modules.get("quantile_net.quantile_net"))
+    last = layers.pop()
     # The mean over quantiles is linear, so it folds into the last layer and makes that many times smaller.
     weight = last.weight.detach().double().reshape(-1, head.width, last.weight.shape[1]).mean(0)
     bias = last.bias.detach().double().reshape(-1, head.width).mean(0)
-    return ActorNetwork(nn.Sequential(*hidden, Linear(weight, bias)), head)
+    return ActorNetwork(nn.Sequential(*layers, Linear(weight, bias)), head)
 
 
 def _random_search(modules: ActorModules) -> ActorNetwork:
     """ARS."""
     saved = modules.saved
     if isinstance(saved.action_space, DiscreteSpace):
-        return ActorNetwork(modules.get("action_net"), _greedy_head(saved))
+        return ActorNetwork(modules.get("action_net"), greedy_head(saved))
     is_linear = saved.policy_class.endswith("LinearPolicy")
     if saved.policy_kwargs.get("squash_output", not is_linear):
-        return ActorNetwork(modules.get("action_net", ending=nn.Tanh()), _continuous_head(saved, rescale=True))
-    return ActorNetwork(modules.get("action_net"), _continuous_head(saved, rescale=False))
-
-
-def _continuous_head(
-    saved: SavedModel, log_std: Tensor | Literal["head"] | None = None, *, tanh: bool = False, rescale: bool
-) -> Continuous:
-    """SB3 either rescales an action from -1..1 to its bounds, or clips it to them."""
-    space = saved.action_space
-    if not isinstance(space, Box) or not (space.low <= space.high).all() or (rescale and not space.bounded):
-        raise _wrong_space(saved, "a bounded Box")
-    low, high = space.low.ravel(), space.high.ravel()
-    if isinstance(log_std, Tensor) and log_std.shape != low.shape:
-        raise _wrong_space(saved, f"a Box of {len(log_std)}")
-    return Continuous(
-        low.size,
-        log_std,
-        log_std_range=_LOG_STD_RANGE if isinstance(log_std, str) else None,
-        squash=nn.Tanh() if tanh else nn.Identity(),
-        mapping=action_mapping(low, high, rescale=rescale, clip=not rescale),
-        bounds=(low, high),
-    )
-
-
-def _greedy_head(saved: SavedModel) -> Discrete:
-    if not isinstance(saved.action_space, DiscreteSpace):
-        raise _wrong_space(saved, "a Discrete space")
-    return Discrete(saved.action_space.sizes, samples=False)
-
-
-def _wrong_space(saved: SavedModel, wanted: str) -> InputError:
-    message = f"The actor in {saved.label} needs {wanted} of actions, and another is saved. Save the model again."
-    return InputError(message, code="damaged-file")
+        return ActorNetwork(modules.get("action_net", ending=nn.Tanh()), continuous_head(saved, rescale=True))
+    return ActorNetwork(modules.get("action_net"), continuous_head(saved, rescale=False))
 
 
 def _batch_renorm(weights: Weights, epsilon: float) -> Affine:

@@ -1,17 +1,16 @@
 """What `predict` does, as a policy: the preprocessing, the features extractor, any LSTM, and the actor."""
 
-import dataclasses
 import re
 
 import torch
 from torch import nn
 
-from bridge.checkpoints.spaces import CompositeSpace, leaves
 from bridge.errors import InputError
 from bridge.findings import Finding
 from bridge.policy import Network, Policy
 from bridge.sources.sb3.actor import ActorModules, family_of
-from bridge.sources.sb3.features import WithExtractor, policy_inputs, preprocessing_steps, stock_encoders
+from bridge.sources.sb3.extractors import WithExtractor, stock_encoders
+from bridge.sources.sb3.observations import policy_inputs, preprocessing_steps
 from bridge.sources.sb3.saved import SavedModel
 
 # Critics, targets, gSDE's noise, and the second name under which a shared extractor is saved.
@@ -54,8 +53,7 @@ def assemble_policy(saved: SavedModel, extractor: nn.Module | None = None, activ
         network = core = Network(stock_encoders(saved, extractor_weights), cells=cells, head=actor.layers)
     else:
         core = Network([nn.Identity()], cells=cells, head=actor.layers)
-        keys = list(leaves(saved.observation_space)) if isinstance(saved.observation_space, CompositeSpace) else None
-        network = WithExtractor(extractor, keys, core)
+        network = WithExtractor(extractor, saved.observation_space, core)
     _refuse_unused_weights(saved, extractor_name)
 
     policy = Policy(
@@ -68,7 +66,7 @@ def assemble_policy(saved: SavedModel, extractor: nn.Module | None = None, activ
         user_code=any(_is_user_class(module) for module in network.modules()),
     ).with_steps(preprocessing_steps(saved))
     if saved.is_old_her:
-        policy = dataclasses.replace(policy, facts=("the observation is HER's `observation`, then its `desired_goal`",))
+        policy = policy.with_facts(["the observation is HER's `observation`, then its `desired_goal`"])
     if not policy.user_code:
         _check_output_width(policy, saved.label)
     return policy

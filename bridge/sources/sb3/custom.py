@@ -4,8 +4,9 @@ from typing import Any
 
 from torch import nn
 
-from bridge.errors import InputError, MissingKeyError
+from bridge.errors import InputError
 from bridge.profile import Source
+from bridge.sources.factory_key import factory_needed
 from bridge.sources.sb3.actor import family_of
 from bridge.sources.sb3.saved import SavedModel
 from bridge.sources.user_code import call_user_code, fill, gym_space, imported, revive_arguments, undisturbed
@@ -16,7 +17,7 @@ _TRAINING_ONLY = ("optimizer_class", "optimizer_kwargs", "device")
 def build_extractor(saved: SavedModel, extractor_class: str, source: Source) -> nn.Module:
     """The actor's features extractor, built by `source.factory` and holding the saved weights."""
     if not source.factory:
-        raise _factory_needed(saved, "features extractor", extractor_class)
+        raise factory_needed(saved.label, "features extractor", extractor_class, _factory_example(extractor_class))
     weights = saved.weights.under(family_of(saved).extractor_name(saved.weights))
     with imported(source.factory) as factory, undisturbed():
         kwargs = revive_arguments(saved.policy_kwargs.get("features_extractor_kwargs") or {}, factory, source.kwargs)
@@ -27,7 +28,7 @@ def build_extractor(saved: SavedModel, extractor_class: str, source: Source) -> 
 def build_policy(saved: SavedModel, source: Source) -> nn.Module:
     """The whole SB3 policy, built by `source.factory` and holding the saved weights."""
     if not source.factory:
-        raise _factory_needed(saved, "policy class", saved.policy_class)
+        raise factory_needed(saved.label, "policy class", saved.policy_class, _factory_example(saved.policy_class))
     saved_kwargs = {key: value for key, value in saved.policy_kwargs.items() if key not in _TRAINING_ONLY}
     if saved.attribute("use_sde"):  # On-policy algorithms pass it beside `policy_kwargs`.
         saved_kwargs["use_sde"] = True
@@ -44,14 +45,7 @@ def build_policy(saved: SavedModel, source: Source) -> nn.Module:
         return fill(policy, saved.weights, source.factory)
 
 
-def _factory_needed(saved: SavedModel, kind: str, dotted_name: str) -> MissingKeyError:
+def _factory_example(dotted_name: str) -> str:
     module, _, name = dotted_name.rpartition(".")
-    message = (
-        f"{saved.label} has the custom {kind} {dotted_name.removeprefix('__main__.')}. Its weights are saved, but what "
-        "it does with them is your code, which runs only if you name it."
-    )
-    file = f"{module.replace('.', '/')}.py"
-    if module == "__main__":
-        file = "train.py"
-        message += " That file is run, so its training must stand under `if __name__ == '__main__':`."
-    return MissingKeyError(message, {"source.factory": f"{file}:{name}"})
+    file = "train" if module == "__main__" else module.replace(".", "/")
+    return f"{file}.py:{name}"

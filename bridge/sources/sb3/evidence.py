@@ -28,7 +28,7 @@ class NormalizationEvidence:
     suspected: bool = False
 
 
-def weigh_evidence(saved: SavedModel, zoo: ZooRun) -> NormalizationEvidence:
+def find_evidence(saved: SavedModel, zoo: ZooRun) -> NormalizationEvidence:
     """Tell from the model's last observations, or from RL Zoo's settings, whether it had VecNormalize."""
     if zoo.normalized:
         return NormalizationEvidence(normalized=True)

@@ -17,9 +17,9 @@ from bridge.files.tracking import find
 
 # As CheckpointCallback names a model: the run, and the step.
 STEP_NAME = re.compile(r"(.*)_(\d{1,18})_steps")
-WEIGHTS = "policy.pth"
+WEIGHTS_FILE = "policy.pth"
 # Stable Baselines 2 wrote the second. Its files are recognized so that the refusal can say what they are.
-_WEIGHT_FILES = (WEIGHTS, "parameter_list")
+_WEIGHT_FILES = (WEIGHTS_FILE, "parameter_list")
 _POLICY_FILE_WORDS = (b"state_dict", b"observation_space", b"stable_baselines3.common.torch_layers")
 _SMALL_FOLDER = 200
 # These say nothing of the run, so its folder names it.
@@ -34,14 +34,14 @@ def recognize(path: Path) -> bool:
 def survey(path: Path) -> Contents:
     """The model's run and step. The zip is read only if its name does not give them."""
     model = model_in(path) or path
-    if STEP_NAME.fullmatch(name_of(model)) or is_policy_file(model):
+    if STEP_NAME.fullmatch(model_name(model)) or is_policy_file(model):
         return contents_of(model, None)
     return contents_of(model, read_data(open_model(model), model).get("num_timesteps"))
 
 
 def contents_of(model: Path, num_timesteps: object) -> Contents:
     """The run and step of a model that records `num_timesteps`. A step in its name comes first."""
-    run = name_of(model)
+    run = model_name(model)
     step = num_timesteps if isinstance(num_timesteps, int) else None
     if numbered := STEP_NAME.fullmatch(run):
         run, step = numbered[1], int(numbered[2])
@@ -54,7 +54,7 @@ def model_in(path: Path) -> Path | None:
     """The model that `path` means: itself, the folder that it was unpacked into, or the only model in it."""
     if _is_model(path):
         return path
-    if path.name in (WEIGHTS, "data") and _is_unpacked(path.parent):
+    if path.name in (WEIGHTS_FILE, "data") and _is_unpacked(path.parent):
         return path.parent
     if not path.is_dir():
         return path if is_policy_file(path) else None
@@ -64,7 +64,7 @@ def model_in(path: Path) -> Path | None:
     return models[0] if len(models) == 1 else None
 
 
-def name_of(model: Path) -> str:
+def model_name(model: Path) -> str:
     """The name that the model was saved under. A dot may be part of it, as in `lr_0.01`."""
     return re.sub(r"(?i)\.(zip|pth?|pkl)$", "", model.absolute().name)
 

@@ -18,7 +18,7 @@ from bridge.profile import Profile
 from bridge.sources.sb3.live_policy import describe_policy, policy_with_reference, refuse_overrides
 from bridge.sources.sb3.pairing import choose_normalizer
 from bridge.sources.sb3.saved import SavedModel
-from bridge.sources.sb3.vec_normalize import VecNormalizeState, state_of
+from bridge.sources.sb3.vec_normalize import VecNormalizeState, describe_vec_normalize
 from bridge.sources.sb3.wrappers import stack_order_findings, with_wrappers
 from bridge.sources.sb3.zoo import ZooRun
 from bridge.sources.user_code import unwrap
@@ -41,18 +41,19 @@ def from_object(value: Any, profile: Profile) -> Policy:
     attributes: dict[str, Any] = {} if value is module else vars(value)
     saved = describe_policy(module, f"This {type(value).__name__}", attributes.get)
     policy = policy_with_reference(value, module, saved)
+    return _with_live_wrappers(policy, saved, environment_of(value), profile)
 
-    env = environment_of(value)
+
+def _with_live_wrappers(policy: Policy, saved: SavedModel, env: Any, profile: Profile) -> Policy:
+    """`policy` behind the VecNormalize and the VecFrameStack of `env`, which may be None."""
     envs = [] if env is None else outermost_layer(env).chain()
-    left_out = profile.source.frame_stack == 1 and "frame_stack" in profile.source.model_fields_set
-    stacks = [layer.env for layer in envs if layer.is_a("VecFrameStack")]
-    stack = next(iter(stacks), None) if left_out else _only_wrapper(envs, "VecFrameStack")
+    stacks = _wrappers(envs, "VecFrameStack", only_one=not _leaves_stack_to_game(profile))
     normalizer, findings = _normalizer(envs, saved, profile)
     frames = profile.source.frame_stack
-    if stack is not None:
-        frames = _frames_in_memory(stack, policy, profile)
+    if stacks:
+        frames = _frames_in_memory(stacks[0], policy, profile)
         if frames == 1:
-            findings += stack_order_findings(policy, profile, int(stack.stacked_obs.n_stack))
+            findings += stack_order_findings(policy, profile, int(stacks[0].stacked_obs.n_stack))
     policy = with_wrappers(policy.with_findings(findings), saved, normalizer, frames)
     if frames > policy.frames and profile.source.frame_stack == 1:  # Only the environment has told of this stack.
         policy = stack_frames(policy, frames)
@@ -65,11 +66,12 @@ def _normalizer(
     source = profile.source
     if source.vecnormalize == "none" and profile.lists_normalizer:
         return None, []
-    wrapper = None if source.vecnormalize else _only_wrapper(envs, "VecNormalize")
-    if wrapper is None:
+    wrappers = [] if source.vecnormalize else _wrappers(envs, "VecNormalize", only_one=True)
+    if not wrappers:
         return choose_normalizer(saved, source.vecnormalize, None, ZooRun(), settled=bool(envs))
+    (wrapper,) = wrappers
     refuse_overrides(wrapper, ("normalize_obs", "_normalize_obs", "step_wait"))
-    normalizer = state_of(wrapper, "the model's environment", saved)
+    normalizer = describe_vec_normalize(wrapper, "the model's environment", saved)
     if not normalizer.frames:
         raise UnsupportedError(
             "A wrapper between VecNormalize and the model changes the observations' shape, and is not "
@@ -78,15 +80,20 @@ def _normalizer(
     return normalizer, []
 
 
-def _only_wrapper(envs: Sequence[EnvLayer], name: str) -> Any:
+def _wrappers(envs: Sequence[EnvLayer], name: str, *, only_one: bool) -> list[Any]:
+    """The wrappers of the class `name`, from the outermost in."""
     found = [layer.env for layer in envs if layer.is_a(name)]
-    if len(found) > 1:
+    if only_one and len(found) > 1:
         raise UnsupportedError(f"The model's environment has {len(found)} {name} wrappers. Train with one.")
-    return found[0] if found else None
+    return found
+
+
+def _leaves_stack_to_game(profile: Profile) -> bool:
+    return profile.source.frame_stack == 1 and "frame_stack" in profile.source.model_fields_set
 
 
 def _frames_in_memory(stack: Any, policy: Policy, profile: Profile) -> int:
-    """The game sent single frames in training, so the stack goes into memory unless the profile says otherwise."""
+    """How many frames the model must keep: all of the stack, unless the profile shows that Unity stacks them."""
     stated = profile.source.frame_stack
     frames = int(stack.stacked_obs.n_stack)
     if stated not in (1, frames):
@@ -95,8 +102,13 @@ def _frames_in_memory(stack: Any, policy: Policy, profile: Profile) -> int:
         )
     sent_size = sum(math.prod(sensor.shape) for sensor in profile.read_sensors)
     unity_stacks = sent_size == sum(one.size for one in policy.inputs)
-    if stated == 1 and ("frame_stack" in profile.source.model_fields_set or unity_stacks):
+    if _leaves_stack_to_game(profile) or (stated == 1 and unity_stacks):
         return 1
+    _check_stack_axis(stack, policy)
+    return frames
+
+
+def _check_stack_axis(stack: Any, policy: Policy) -> None:
     parts = getattr(stack.stacked_obs, "sub_stacked_observations", {"": stack.stacked_obs})
     for one in policy.inputs:
         part = parts[one.key]
@@ -107,4 +119,3 @@ def _frames_in_memory(stack: Any, policy: Policy, profile: Profile) -> int:
                 f"VecFrameStack joins the frames of {one} on an axis that is not its channels, or for a table its "
                 "last. Set source.frame_stack to 1, and stack them that way in the game."
             )
-    return frames

@@ -14,7 +14,7 @@ from bridge.errors import UnsupportedError
 from bridge.policy import Input, Policy
 from bridge.sources.sb3.actor import family_of
 from bridge.sources.sb3.assemble import assemble_policy
-from bridge.sources.sb3.features import custom_extractor_class
+from bridge.sources.sb3.extractors import custom_extractor_class
 from bridge.sources.sb3.saved import PACKAGES, SavedModel, weights_of
 from bridge.sources.user_code import call_user_code, check_finite, inference_copy, undisturbed
 
@@ -71,7 +71,7 @@ def policy_with_reference(model: Any, module: nn.Module, saved: SavedModel) -> P
 
     def reference(episode: Sequence[Array]) -> tuple[Array | None, Array | None]:
         # `predict` switches to eval mode, and leaves its last distribution in `action_dist`.
-        distributions = [vars(part)["action_dist"] for part in module.modules() if "action_dist" in vars(part)]
+        distributions = [part.action_dist for part in module.modules() if "action_dist" in vars(part)]
         actions = []
         state = None
         with undisturbed(module, *distributions):

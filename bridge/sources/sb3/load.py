@@ -3,12 +3,12 @@
 import dataclasses
 
 from bridge.errors import InputError
-from bridge.findings import Finding
 from bridge.policy import Policy
 from bridge.profile import Profile, Source
+from bridge.sources.factory_key import refuse_factory
 from bridge.sources.sb3.assemble import assemble_policy
 from bridge.sources.sb3.custom import build_extractor, build_policy
-from bridge.sources.sb3.features import custom_extractor_class
+from bridge.sources.sb3.extractors import custom_extractor_class
 from bridge.sources.sb3.find import contents_of, model_in
 from bridge.sources.sb3.live_policy import describe_policy, policy_with_reference
 from bridge.sources.sb3.pairing import choose_normalizer
@@ -33,18 +33,18 @@ def load(profile: Profile) -> Policy:
     policy = dataclasses.replace(policy, contents=contents_of(model, saved.attribute("num_timesteps")))
 
     normalizer = None
-    findings: list[Finding] = []
     has_other_statistics = profile.lists_normalizer or bool(source.normalizer)
     if source.vecnormalize != "none" or not has_other_statistics:
         normalizer, findings = choose_normalizer(saved, source.vecnormalize, model, zoo, settled=has_other_statistics)
+        policy = policy.with_findings(findings)
     if source.frame_stack == 1:
         known_frames = max(zoo.frames, normalizer.frames if normalizer else 1)
-        findings += stack_order_findings(policy, profile, known_frames)
+        policy = policy.with_findings(stack_order_findings(policy, profile, known_frames))
         if zoo.frames > 1 and not isinstance(profile.wrappers, tuple):
             policy = policy.with_facts([f"training stacked {zoo.frames} frames, so Unity must too"])
     if profile.wrappers is None:
-        findings += left_to_game(zoo.wrappers)
-    return with_wrappers(policy.with_findings(findings), saved, normalizer, source.frame_stack)
+        policy = policy.with_findings(left_to_game(zoo.wrappers))
+    return with_wrappers(policy, saved, normalizer, source.frame_stack)
 
 
 def _unwrapped_policy(saved: SavedModel, source: Source) -> Policy:
@@ -54,10 +54,5 @@ def _unwrapped_policy(saved: SavedModel, source: Source) -> Policy:
     extractor_class = custom_extractor_class(saved)
     if extractor_class:
         return assemble_policy(saved, build_extractor(saved, extractor_class, source), source.activation_fn)
-    if source.factory or source.args or source.kwargs:
-        raise InputError(
-            f"{saved.label} has a stock policy and extractor, so there is nothing for source.factory to build. "
-            "Remove that key and its arguments.",
-            code="bad-profile",
-        )
+    refuse_factory(source, saved.label, "policy and extractor")
     return assemble_policy(saved, activation=source.activation_fn)

@@ -11,21 +11,23 @@ from pathlib import Path
 
 from bridge.files import list_names, peek
 from bridge.files.tracking import find
-from bridge.sources.sb3.find import STEP_NAME, name_of
+from bridge.sources.sb3.find import STEP_NAME, model_name
 from bridge.sources.sb3.zoo import ZooRun
 
 # As CheckpointCallback names its statistics: the run, and the step.
 STEP_FILE = re.compile(r"(.*)_vecnormalize_(\d+)_steps\.pkl")
 _SPELLINGS = ("vecnormalize", "vec_normalize")
 _GENERIC_WORDS = r"pkl|pickle|vec|norm(?:ali[sz](?:ation|er|e))?|stat(?:istic)?s|env|model|[\W_]"
+# Any name with .pkl, .pickle or "norm" in it, but for a replay buffer, a zip or an ONNX file.
 _PICKLE_NAME = re.compile(r"(?i)(?!.*replay_buffer)(?=.*(\.pkl|\.pickle|norm))(?!.*\.(zip|onnx)$)")
 _ZIP_NAME = re.compile(r"(?i).*\.zip$")
 _USUAL_NAME = re.compile(r"(?i)(?!\._).*vec.?normalize.*\.pkl$")
+_PICKLE_START = re.compile(rb"(?s)\x80.*VecNorm")
 
 
 def step_file(model: Path) -> Path | None:
     """The statistics that CheckpointCallback saved under this model's run and step."""
-    numbered = STEP_NAME.fullmatch(name_of(model))
+    numbered = STEP_NAME.fullmatch(model_name(model))
     if not numbered:
         return None
     found = find(model.absolute().parent, glob.escape(f"{numbered[1]}_vecnormalize_{numbered[2]}_steps.pkl"))
@@ -34,7 +36,7 @@ def step_file(model: Path) -> Path | None:
 
 def usual_files(model: Path, zoo: ZooRun) -> Iterator[Path]:
     """The files of the most usual names, found without listing a folder. Those with the model's name come first."""
-    name = name_of(model)
+    name = model_name(model)
     for word in _SPELLINGS:
         for stem in (f"{name}_{word}", f"{word}_{name}", f"{name}.{word}"):
             yield from find(model.absolute().parent, glob.escape(f"{stem}.pkl"))
@@ -72,7 +74,7 @@ def distinctive_part(name: str) -> str:
 
 def _folders(model: Path, zoo: ZooRun) -> list[Path]:
     folder = model.absolute().parent
-    folders = [folder / name_of(model), folder]
+    folders = [folder / model_name(model), folder]
     if zoo.folder and zoo.folder.parent == folder:
         folders.insert(1, zoo.folder)
     return list(dict.fromkeys(folders))
@@ -83,14 +85,14 @@ def _matching_names(folder: Path, pattern: re.Pattern[str]) -> list[str]:
 
 
 def _only_statistics(files: Iterable[Path]) -> list[Path]:
-    """A damaged file of a usual name counts, so that it is reported and not passed over."""
-    return [path for path in files if _USUAL_NAME.match(path.name) or re.match(rb"(?s)\x80.*VecNorm", peek(path, 200))]
+    """The pickles of a VecNormalize. A damaged file of a usual name counts, so that it is reported."""
+    return [path for path in files if _USUAL_NAME.match(path.name) or _PICKLE_START.match(peek(path, 200))]
 
 
 def _names_meant_for(model: Path) -> re.Pattern[str]:
     """Names made only of generic words, and of the whole words and numbers in the model's own name."""
     choices = []
-    for word in sorted(set(re.findall(r"[^\W\d_]+|\d+", name_of(model).lower()))):
+    for word in sorted(set(re.findall(r"[^\W\d_]+|\d+", model_name(model).lower()))):
         if word.isdigit():
             choices.append(rf"(?<!\d){word}(?!\d)")
         elif distinctive_part(word):

@@ -1,8 +1,10 @@
 """Which VecNormalize file belongs to a model. Without the right one a model still acts, but wrongly."""
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from bridge.errors import InputError, MissingKeyError
 from bridge.files import link_chain
@@ -14,14 +16,14 @@ from bridge.sources.sb3.evidence import (
     contradicts_step,
     could_be_same_run,
     exceeds_clip,
+    find_evidence,
     predates_run,
     saved_at_same_moment,
-    weigh_evidence,
 )
-from bridge.sources.sb3.find import STEP_NAME, name_of, names_in_small_folder
+from bridge.sources.sb3.find import STEP_NAME, model_name, names_in_small_folder
 from bridge.sources.sb3.nearby import STEP_FILE, distinctive_part
 from bridge.sources.sb3.saved import SavedModel
-from bridge.sources.sb3.vec_normalize import VecNormalizeState, model_shapes, read_state
+from bridge.sources.sb3.vec_normalize import VecNormalizeState, model_shapes, read_vec_normalize
 from bridge.sources.sb3.zoo import ZooRun
 
 
@@ -34,6 +36,13 @@ class _Pairing:
     unused: Sequence[Path] = ()
 
 
+class _SearchResult(NamedTuple):
+    """The file that was `chosen` in one place, if any, and those that were `seen` there."""
+
+    chosen: Path | None
+    seen: Sequence[Path] = ()
+
+
 def choose_normalizer(
     saved: SavedModel, stated: Path | str | None, model: Path | None, zoo: ZooRun, *, settled: bool = False
 ) -> tuple[VecNormalizeState | None, list[Finding]]:
@@ -42,9 +51,9 @@ def choose_normalizer(
     `stated` is `source.vecnormalize`. `model` is None for a live one. `settled` says that its environment or the
     profile shows how observations were normalized, so that nothing need be guessed from the last of them.
     """
-    evidence = weigh_evidence(saved, zoo)
+    evidence = find_evidence(saved, zoo)
     if isinstance(stated, Path):
-        normalizer = read_state(stated, saved)
+        normalizer = read_vec_normalize(stated, saved)
         return normalizer, _check_normalizer(saved, normalizer, model, evidence)
     if stated:
         if not evidence.normalized:
@@ -88,7 +97,7 @@ def _search_all_places(saved: SavedModel, model: Path, zoo: ZooRun, evidence: No
             continue
         unused += [path for path in files if path not in unused]
         if chosen:
-            normalizer = read_state(chosen, saved)
+            normalizer = read_vec_normalize(chosen, saved)
             pairing = _Pairing(normalizer, _check_normalizer(saved, normalizer, place, evidence))
             if not pairing.doubts:
                 return pairing
@@ -101,12 +110,15 @@ def _search_all_places(saved: SavedModel, model: Path, zoo: ZooRun, evidence: No
 
 
 def _is_from_this_run(saved: SavedModel, step_file: Path, evidence: NormalizationEvidence) -> bool:
-    """A second run into the same folder replaces the zips, and may leave the first run's statistics beside them."""
+    """Whether the file with the model's run and step in its name is the model's own.
+
+    A second run into the same folder replaces the zips, and may leave the first run's statistics beside them.
+    """
     if evidence.normalized is False:
         return False
     if evidence.normalized:
         return True
-    normalizer = read_state(step_file, saved)
+    normalizer = read_vec_normalize(step_file, saved)
     if exceeds_clip(saved, normalizer):
         return False
     if contradicts_step(saved, normalizer):
@@ -117,39 +129,75 @@ def _is_from_this_run(saved: SavedModel, step_file: Path, evidence: Normalizatio
     return True
 
 
-def _search(
-    saved: SavedModel, model: Path, zoo: ZooRun, evidence: NormalizationEvidence
-) -> tuple[Path | None, list[Path]]:
-    """The model's file, or else all that lie near it. The folder is listed only if the usual names settle nothing."""
-    step_file = nearby.step_file(model)
-    if step_file and _is_from_this_run(saved, step_file, evidence):
-        return step_file, []
-    if step_file:
-        return None, [step_file]
+def _search(saved: SavedModel, model: Path, zoo: ZooRun, evidence: NormalizationEvidence) -> _SearchResult:
+    """Look for the model's file in one place. The folder is listed only if the usual names settle nothing."""
+    if step_file := nearby.step_file(model):
+        if _is_from_this_run(saved, step_file, evidence):
+            return _SearchResult(step_file)
+        return _SearchResult(None, seen=[step_file])
     if evidence.normalized is False:  # Nothing is taken, so the warning is not worth listing a large folder for.
         usual = list(nearby.usual_files(model, zoo))
         if names_in_small_folder(model.absolute().parent):
-            return None, nearby.all_files(model, zoo)
-        return None, usual
+            return _SearchResult(None, seen=nearby.all_files(model, zoo))
+        return _SearchResult(None, seen=usual)
     for candidates in (nearby.usual_files, nearby.named_files):
-        namesakes = []
-        for path, normalizer in _fitting(saved, model, candidates(model, zoo), evidence, tracked=True):
-            if normalizer.mean and saved_at_same_moment(saved, normalizer):
-                return path, []
-            if _is_namesake(path, model):
-                namesakes.append(path)
-        if len(namesakes) == 1:
-            return namesakes[0], []
+        fitting = _fitting(saved, model, candidates(model, zoo), evidence, tracked=True)
+        if own_file := _own_file(saved, model, fitting):
+            return _SearchResult(own_file)
     files = nearby.all_files(model, zoo)
-    return _choose_among_all(saved, model, files, evidence), files
+    return _SearchResult(_choose_among_all(saved, model, files, evidence), seen=files)
+
+
+def _own_file(saved: SavedModel, model: Path, fitting: Iterable[tuple[Path, VecNormalizeState]]) -> Path | None:
+    """The first file that was saved at the same moment as the model, or else the only one with the model's name."""
+    with_models_name = []
+    for path, normalizer in fitting:
+        if normalizer.mean and saved_at_same_moment(saved, normalizer):
+            return path
+        if distinctive_part(path.name) == distinctive_part(model_name(model)) != "":
+            with_models_name.append(path)
+    return with_models_name[0] if len(with_models_name) == 1 else None
 
 
 def _choose_among_all(
     saved: SavedModel, model: Path, files: Sequence[Path], evidence: NormalizationEvidence
 ) -> Path | None:
-    numbered = STEP_NAME.fullmatch(name_of(model))
-    step_files = []
-    candidates = []
+    """Choose among all the statistics near the model, or ask if several could be meant."""
+    candidates = _without_other_steps(saved, model, files)
+    # The files of other models may change without making this one stale. Each is read once, and only if need be.
+    first_pass, second_pass = itertools.tee(_fitting(saved, model, candidates, evidence, tracked=False))
+    if own_file := _own_file(saved, model, first_pass):
+        return own_file
+    fitting = dict(second_pass)
+
+    other_models = nearby.other_models(model) if fitting else []
+    other_names = {distinctive_part(name) for name in other_models} - {""}
+    unassigned = []
+    for path in fitting:
+        if not STEP_FILE.fullmatch(path.name) and distinctive_part(path.name) not in other_names:
+            unassigned.append(path)
+    if len(unassigned) == 1:
+        (only,) = unassigned
+        if evidence.normalized or not other_models or could_be_same_run(saved, fitting[only]):
+            return only
+
+    doubtful = unassigned
+    if not doubtful:  # A file under another model's name may be from this model's run all the same.
+        doubtful = [path for path, state in fitting.items() if state.mean and could_be_same_run(saved, state)]
+    if not doubtful and not STEP_NAME.fullmatch(model_name(model)):
+        doubtful = [path for path in files if STEP_FILE.fullmatch(path.name)]
+    if doubtful:
+        raise _ask_for_file(
+            f"Nothing shows which of these statistics, if any, {saved.label} was trained with: {_names(doubtful)}.",
+            f"such as {_as_given(doubtful[-1], saved)}",
+        )
+    return None
+
+
+def _without_other_steps(saved: SavedModel, model: Path, files: Sequence[Path]) -> list[Path]:
+    """Leave out CheckpointCallback's files of other steps. If they are of the model's own run, its file is lost."""
+    numbered = STEP_NAME.fullmatch(model_name(model))
+    kept = []
     for path in files:
         match = STEP_FILE.fullmatch(path.name)
         if match and numbered and match[1] == numbered[1]:
@@ -157,40 +205,10 @@ def _choose_among_all(
                 f"{saved.label} has no {numbered[1]}_vecnormalize_{numbered[2]}_steps.pkl beside it, although other "
                 "steps of its run have theirs. Restore that file, or name the one to take in its place."
             )
-        if match:
-            step_files.append(path)
         # A model that was renamed, or saved at the end of the run, may still be of the same step as one of these.
         if not match or match[2] == str(saved.attribute("num_timesteps")):
-            candidates.append(path)
-
-    fitting = {}
-    # The files of other models may change without making this one stale.
-    for path, normalizer in _fitting(saved, model, candidates, evidence, tracked=False):
-        if normalizer.mean and saved_at_same_moment(saved, normalizer):
-            return path
-        fitting[path] = normalizer
-    namesakes = [path for path in fitting if _is_namesake(path, model)]
-    if len(namesakes) == 1:
-        return namesakes[0]
-
-    other_models = nearby.other_models(model) if fitting else []
-    claimed = {distinctive_part(name) for name in other_models} - {""}
-    unclaimed = [path for path in fitting if path not in step_files and distinctive_part(path.name) not in claimed]
-    if len(unclaimed) == 1:
-        only = unclaimed[0]
-        if evidence.normalized or not other_models or could_be_same_run(saved, fitting[only]):
-            return only
-
-    # A file under another model's name may be from this model's run all the same.
-    doubtful = unclaimed or [path for path, one in fitting.items() if one.mean and could_be_same_run(saved, one)]
-    if not doubtful and not numbered:
-        doubtful = step_files
-    if doubtful:
-        raise _ask_for_file(
-            f"Nothing shows which of these statistics, if any, {saved.label} was trained with: {_names(doubtful)}.",
-            f"such as {_as_given(doubtful[-1], saved)}",
-        )
-    return None
+            kept.append(path)
+    return kept
 
 
 def _fitting(
@@ -200,10 +218,10 @@ def _fitting(
     raw = saved.last_raw_observation
     for path in files:
         try:
-            normalizer = read_state(path, saved, tracked=tracked)
+            normalizer = read_vec_normalize(path, saved, tracked=tracked)
         except InputError:
             others = {distinctive_part(name) for name in nearby.other_models(model)}
-            if distinctive_part(path.name) in others - {"", distinctive_part(name_of(model))}:
+            if distinctive_part(path.name) in others - {"", distinctive_part(model_name(model))}:
                 continue  # Another model's, perhaps still being written.
             raise
         # A smaller vector may divide the model's by chance; the model has the size that VecNormalize saw.
@@ -212,10 +230,6 @@ def _fitting(
         ruled_out = not evidence.normalized and exceeds_clip(saved, normalizer)
         if normalizer.frames and same_sizes and not ruled_out:
             yield path, normalizer
-
-
-def _is_namesake(path: Path, model: Path) -> bool:
-    return distinctive_part(path.name) == distinctive_part(name_of(model)) != ""
 
 
 def _check_normalizer(
@@ -228,29 +242,36 @@ def _check_normalizer(
             f"{_shapes(model_shapes(saved))}. Name the file from the same run as source.vecnormalize.",
             code="vecnormalize-mismatch",
         )
-    # ARS never notes an observation.
-    if saved.is_ars or saved.attribute("_last_obs") is None or saved_at_same_moment(saved, normalizer):
+    detail = _reason_for_doubt(saved, normalizer, model, evidence)
+    if detail is None:
         return []
-    path = Path(normalizer.label).absolute()
-    if model is not None and nearby.step_file(model) == path and evidence.normalized is not False:
-        # CheckpointCallback saves between a step and the model's note of it, so never at the same moment.
-        if contradicts_step(saved, normalizer):
-            detail = "it does not give the observation that the model last saw"
-        elif not saved.is_off_policy and predates_run(saved, model, path):
-            detail = "it was written before the model's run began"
-        else:
-            return []
-    elif not normalizer.mean:
-        detail = "it normalizes rewards only"
-    elif evidence.normalized is False:
-        detail = "the model shows no sign of having been trained with VecNormalize"
-    else:
-        detail = f"it has seen {normalizer.count:,.0f} observations, the model {saved.attribute('num_timesteps')} steps"
     message = (
         f"{normalizer.label} was not saved at the same moment as {saved.label} ({detail}). That is fine if both come "
         "from one run. If they do not, name the right file as source.vecnormalize."
     )
     return [Finding("vecnormalize-unconfirmed", "warning", message)]
+
+
+def _reason_for_doubt(
+    saved: SavedModel, normalizer: VecNormalizeState, model: Path | None, evidence: NormalizationEvidence
+) -> str | None:
+    """Why the statistics may not be the model's own, or None if nothing suggests that."""
+    # ARS never notes an observation.
+    if saved.is_ars or saved.attribute("_last_obs") is None or saved_at_same_moment(saved, normalizer):
+        return None
+    path = Path(normalizer.label).absolute()
+    if model is not None and nearby.step_file(model) == path and evidence.normalized is not False:
+        # CheckpointCallback saves between a step and the model's note of it, so never at the same moment.
+        if contradicts_step(saved, normalizer):
+            return "it does not give the observation that the model last saw"
+        if not saved.is_off_policy and predates_run(saved, model, path):
+            return "it was written before the model's run began"
+        return None
+    if not normalizer.mean:
+        return "it normalizes rewards only"
+    if evidence.normalized is False:
+        return "the model shows no sign of having been trained with VecNormalize"
+    return f"it has seen {normalizer.count:,.0f} observations, the model {saved.attribute('num_timesteps')} steps"
 
 
 def _no_normalizer_findings(

@@ -17,7 +17,7 @@ from bridge.checkpoints.spaces import Space, read_space
 from bridge.checkpoints.torch_files import load_torch_file, read_torch_file
 from bridge.errors import InputError, UnsupportedError
 from bridge.policy.weights import Weights
-from bridge.sources.sb3.find import WEIGHTS, is_policy_file, open_model, read_data
+from bridge.sources.sb3.find import WEIGHTS_FILE, is_policy_file, open_model, read_data
 from bridge.sources.user_code import strip_compile_prefix
 
 PACKAGES = ("stable_baselines3.", "sb3_contrib.")
@@ -44,15 +44,17 @@ class SavedModel:
 
     @property
     def is_off_policy(self) -> bool:
+        """Whether the algorithm has a replay buffer."""
         return self.attribute("buffer_size") is not None
 
     @property
     def is_ars(self) -> bool:
+        """Whether the algorithm is sb3-contrib's ARS."""
         return self.attribute("n_delta") is not None
 
     @property
     def is_old_her(self) -> bool:
-        """Up to 1.0, HER wrapped a model whose one vector is `observation` and then `desired_goal`."""
+        """Whether it is from the HER of SB3 up to 1.0, whose one vector is `observation` and then `desired_goal`."""
         return self.attribute("model_class") is not None
 
     @functools.cached_property
@@ -68,7 +70,10 @@ class SavedModel:
     def by_key(self, value: Any) -> ArraysByKey:
         """The arrays in an observation, or in statistics of one, under the keys of the model's inputs."""
         parts = value if isinstance(value, Mapping) else {"": value}
-        arrays = {str(key): part for key, part in parts.items() if isinstance(part, np.ndarray) and part.size}
+        arrays = {}
+        for key, part in parts.items():
+            if isinstance(part, np.ndarray) and part.size:
+                arrays[str(key)] = part
         if self.is_old_her and "observation" in arrays and "desired_goal" in arrays:
             return {"": np.concatenate([arrays["observation"], arrays["desired_goal"]], -1)}
         return arrays
@@ -94,7 +99,7 @@ def read_model(model: Path) -> SavedModel:
         raise _not_torch(model, "Stable Baselines 2, on TensorFlow")
     if policy_class.startswith("sbx."):
         raise _not_torch(model, "SBX, on JAX")
-    arrays = load_torch_file(read_member(WEIGHTS), f"{WEIGHTS} in {model}")
+    arrays = load_torch_file(read_member(WEIGHTS_FILE), f"{WEIGHTS_FILE} in {model}")
     return _checked_model(model, policy_class, attribute("policy_kwargs") or {}, arrays, attribute)
 
 

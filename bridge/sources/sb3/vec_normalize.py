@@ -15,7 +15,7 @@ from bridge.errors import MAY_BE_OURS, InputError, UnsupportedError
 from bridge.files import peek
 from bridge.policy.inputs import input_of
 from bridge.policy.steps import Normalize, Step
-from bridge.sources.sb3.features import is_image
+from bridge.sources.sb3.observations import is_image
 from bridge.sources.sb3.saved import PACKAGES, ArraysByKey, SavedModel
 
 # Far more than the statistics and the last observations of large images need.
@@ -55,6 +55,7 @@ class VecNormalizeState:
             ours, theirs = raw[key], normalized[key]
             if ours.ndim != theirs.ndim or len(ours) != len(theirs):
                 return np.inf
+            # A stack's newest frame comes last, on whichever axis the frames were joined.
             newest = theirs[tuple(slice(-size, None) for size in ours.shape)]
             if newest.shape != ours.shape:
                 return np.inf
@@ -95,7 +96,7 @@ def model_shapes(saved: SavedModel) -> dict[str, tuple[int, ...]]:
     return {key: input_of(key, space).shape for key, space in leaves(saved.observation_space).items()}
 
 
-def read_state(path: Path, saved: SavedModel, *, tracked: bool = True) -> VecNormalizeState:
+def read_vec_normalize(path: Path, saved: SavedModel, *, tracked: bool = True) -> VecNormalizeState:
     """Read a file from `VecNormalize.save`. Unless it is `tracked`, the conversion does not come to depend on it."""
     wrapper = read_pickle(path) if tracked else load_pickle(peek(path, _MAX_UNTRACKED_BYTES), str(path))
     if not isinstance(wrapper, Record) or wrapper.get("clip_obs") is None:
@@ -106,13 +107,13 @@ def read_state(path: Path, saved: SavedModel, *, tracked: bool = True) -> VecNor
             "obs_rms into a plain VecNormalize and save that."
         )
     try:
-        return state_of(wrapper, str(path), saved)
+        return describe_vec_normalize(wrapper, str(path), saved)
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         message = f"{path} could not be read ({error}). It may be damaged: copy or save it again. {MAY_BE_OURS}"
         raise InputError(message, code="damaged-file") from error
 
 
-def state_of(wrapper: Any, label: str, saved: SavedModel) -> VecNormalizeState:
+def describe_vec_normalize(wrapper: Any, label: str, saved: SavedModel) -> VecNormalizeState:
     """The state of a VecNormalize, alive or pickled."""
     epsilon = float(_attribute(wrapper, "epsilon"))
     mean, std = {}, {}
@@ -126,11 +127,14 @@ def state_of(wrapper: Any, label: str, saved: SavedModel) -> VecNormalizeState:
         count = max(count, float(_attribute(moments, "count")))
     mean, std = saved.by_key(mean), saved.by_key(std)
 
-    spaces = leaves(read_space(_attribute(wrapper, "observation_space"), label))
-    blanks = saved.by_key({key: np.broadcast_to(False, input_of(key, space).shape) for key, space in spaces.items()})
+    # Arrays stand for the shapes, so that `by_key` can join those of old HER.
+    placeholders = {}
+    for key, space in leaves(read_space(_attribute(wrapper, "observation_space"), label)).items():
+        placeholders[key] = np.broadcast_to(False, input_of(key, space).shape)
+    shaped = saved.by_key(placeholders) | mean
     state = VecNormalizeState(
         label=label,
-        shapes={key: array.shape for key, array in (blanks | mean).items()},
+        shapes={key: array.shape for key, array in shaped.items()},
         mean=mean,
         std=std,
         epsilon=epsilon,
@@ -138,7 +142,7 @@ def state_of(wrapper: Any, label: str, saved: SavedModel) -> VecNormalizeState:
         last_raw=saved.by_key(_attribute(wrapper, "old_obs")),
         count=count,
     )
-    return _lined_up(state, saved)
+    return _aligned_with_model(state, saved)
 
 
 def _running_moments(wrapper: Any) -> dict[str, Any]:
@@ -154,7 +158,7 @@ def _running_moments(wrapper: Any) -> dict[str, Any]:
     return {key: moments[key] for key in keys}
 
 
-def _lined_up(state: VecNormalizeState, saved: SavedModel) -> VecNormalizeState:
+def _aligned_with_model(state: VecNormalizeState, saved: SavedModel) -> VecNormalizeState:
     """Transpose the images that SB3 transposed after VecNormalize, and count the frames."""
     wanted = model_shapes(saved)
     if set(wanted) != set(state.shapes):
@@ -163,7 +167,8 @@ def _lined_up(state: VecNormalizeState, saved: SavedModel) -> VecNormalizeState:
     shapes, mean, std, last_raw = dict(state.shapes), dict(state.mean), dict(state.std), dict(state.last_raw)
     for key, shape in state.shapes.items():
         if len(shape) == 3 and is_image(spaces[key]) and not _frame_count(shape, wanted[key]):
-            shapes[key] = (shape[2], *shape[:2])
+            height, width, channels = shape
+            shapes[key] = (channels, height, width)
             for arrays in (mean, std, last_raw):
                 if key in arrays:
                     arrays[key] = np.moveaxis(arrays[key], -1, -3)

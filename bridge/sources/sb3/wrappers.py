@@ -10,7 +10,7 @@ from bridge.findings import Finding
 from bridge.policy import Input, Policy
 from bridge.policy.frames import stack_frames
 from bridge.profile import Profile
-from bridge.sources.sb3.features import is_image
+from bridge.sources.sb3.observations import is_image
 from bridge.sources.sb3.saved import SavedModel
 from bridge.sources.sb3.vec_normalize import VecNormalizeState
 
@@ -68,7 +68,7 @@ def _normalized(policy: Policy, normalizer: VecNormalizeState) -> Policy:
 
 
 def _stack_axis_findings(policy: Policy, saved: SavedModel) -> list[Finding]:
-    """VecFrameStack finds the channels only of a uint8 image; of anything else it stacks the last axis unless told."""
+    """A warning where the axis of the stack is assumed. VecFrameStack finds the channels only of a uint8 image."""
     spaces = leaves(saved.observation_space)
     doubtful = [str(one) for one in policy.inputs if one.layout == "chw" and not is_image(spaces[one.key])]
     if not doubtful or saved.copy_submodule:
@@ -81,7 +81,7 @@ def _stack_axis_findings(policy: Policy, saved: SavedModel) -> list[Finding]:
 
 
 def _with_pixel_range(one: Input, normalizer: VecNormalizeState) -> Input:
-    """VecNormalize replaces an image's space, so only its last observation shows that pixels were bytes."""
+    """Give a normalized image its range. VecNormalize replaces its space, so only the last observation shows bytes."""
     last = normalizer.last_raw.get(one.key)
     if one.layout and one.key in normalizer.mean and last is not None and last.dtype == np.uint8:
         return dataclasses.replace(one, pixel_range=(0, 255))

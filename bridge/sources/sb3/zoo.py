@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bridge.files import link_chain, peek, read_text
 from bridge.files.tracking import find
-from bridge.sources.sb3.find import name_of, names_in_small_folder
+from bridge.sources.sb3.find import model_name, names_in_small_folder
 
 # config.yml is an OrderedDict as PyYAML dumps one, and may hold any Python object. So it is searched, not loaded.
 _HEADER = b"!!python/object/apply:collections.OrderedDict"
@@ -25,10 +25,13 @@ class ZooRun:
 
 def read_zoo_run(model: Path) -> ZooRun:
     """The settings of the run that `model` is from. They are all at their defaults if it is not from RL Zoo."""
-    configs = [config for config in map(_find_config, link_chain(model)) if config]
-    if not configs:
-        return ZooRun()
-    config = configs[-1]
+    for place in reversed(link_chain(model)):
+        if config := _find_config(place):
+            return _read_config(config)
+    return ZooRun()
+
+
+def _read_config(config: Path) -> ZooRun:
     settings = {key: text.strip(" -\n") for key, text in _SETTING.findall(read_text(config, 1 << 20))}
     normalize = settings.get("normalize", "false")
     frames = settings.get("frame_stack", "")
@@ -42,10 +45,10 @@ def read_zoo_run(model: Path) -> ZooRun:
 
 
 def _find_config(model: Path) -> Path | None:
-    """A run keeps `config.yml` in a subfolder named after the environment; one on the Hub, beside the zip."""
+    """Find the run's `config.yml`: in a subfolder named after the environment or, from the Hub, beside the zip."""
     folder = model.absolute().parent
     # Its own names are <environment>_<number>/<environment>.zip.
-    subfolders = [".", name_of(model)]
+    subfolders = [".", model_name(model)]
     for position, character in enumerate(folder.name):
         if character == "_" and position:
             subfolders.append(folder.name[:position])
