@@ -18,6 +18,7 @@ from bridge.files.tracking import Dependencies, watch
 from bridge.sources.rllib.find import recognize, survey
 from tests.paths import CASES, ROOT
 from tests.sources.rllib.playing import codes
+from tests.traps import Trap
 
 MODULE = "learner_group/learner/rl_module/default_policy"
 FILTER = "env_runner/env_to_module_connector/MeanStdFilter"
@@ -203,16 +204,8 @@ def test_a_replay_buffer_is_not_read(tmp_path):
     assert convert(OLD, folder, tmp_path).ok
 
 
-class Marker:
-    def __init__(self, path):
-        self.path = str(path)
-
-    def __reduce__(self):
-        return open, (self.path, "w")
-
-
 def test_no_pickle_runs_however_nested(tmp_path):
-    marker = Marker(tmp_path / "marker")
+    marker = Trap(tmp_path / "marker")
     edit(copy(NEW, tmp_path / "run") / FILTER / "state.pkl", lambda state: state[None].update(shape=marker))
     assert convert(NEW, tmp_path / "run", tmp_path).ok
     (tmp_path / "checkpoint-1").write_bytes(

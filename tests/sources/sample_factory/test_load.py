@@ -13,7 +13,9 @@ from bridge.errors import InputError, MissingKeyError, UnsupportedError
 from bridge.profile import make_profile
 from bridge.sources.read import read_policy
 from bridge.sources.sample_factory.find import recognize, survey
+from tests.mutations import rounds
 from tests.paths import CASES, ROOT
+from tests.traps import Trap
 
 RUNS = ROOT / "tests" / "sources" / "sample_factory" / "runs"
 GRU, TUPLE = (CASES / name / "experiment" for name in ("sf_gru_continuous", "sf_mlp_tuple"))
@@ -199,12 +201,10 @@ def test_a_custom_model_is_refused_by_its_weights(name, tmp_path):
 
 
 def test_a_file_from_a_gpu_in_half_precision_with_code_in_it(tmp_path, monkeypatch):
-    class Trap:
-        def __reduce__(self):
-            return open, (str(tmp_path / "ran"), "w")
-
     def change(content):
-        content.update(best_performance=Trap(), model={name: x.half() for name, x in content["model"].items()})
+        content.update(
+            best_performance=Trap(tmp_path / "ran"), model={name: x.half() for name, x in content["model"].items()}
+        )
 
     experiment = unpacked("mixed_tuple", tmp_path)
     edit(experiment, lambda content: [x.copy_(x.half()) for x in content["model"].values()])
@@ -233,13 +233,13 @@ def test_damage_ends_in_a_policy_or_our_own_error(name, tmp_path):
     file, config = next(experiment.glob("*/*.pth")), experiment / "config.json"
     original, settings = file.read_bytes(), json.loads(config.read_text())
     keys = ("nonlinearity", "obs_scale", "obs_subtract_mean", "encoder_conv_architecture", "continuous_tanh_scale")
-    for round in range(80):
+    for index in rounds(80):
         data = bytearray(original)
-        if round % 2:
+        if index % 2:
             data[pick.randrange(len(data))] = pick.randrange(256)
         file.write_bytes(data)
         change = {pick.choice(keys): pick.choice([None, 0, -1, "x", [], {}, np.nan, 1e999])}
-        config.write_text(json.dumps(settings if round % 2 else settings | change))
+        config.write_text(json.dumps(settings if index % 2 else settings | change))
         try:
             outcomes.add(bool(survey(experiment) and read(experiment, **PROFILES[name])))
         except InputError:

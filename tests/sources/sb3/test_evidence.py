@@ -12,8 +12,20 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecFrameStack, VecNorm
 
 import bridge
 from bridge.errors import MissingKeyError
-from tests.sources.sb3.test_pairing import normalized, read, save, used
-from tests.sources.sb3.training import BOUNDED, EPISODE, VECTOR, Game, assert_same, codes, environment, make
+from tests.sources.sb3.training import (
+    BOUNDED,
+    EPISODE,
+    VECTOR,
+    Game,
+    assert_same,
+    codes,
+    environment,
+    make,
+    normalized,
+    read,
+    save,
+    used,
+)
 
 
 class Shifted(Game):

@@ -17,17 +17,14 @@ from stable_baselines3.common.vec_env import VecNormalize
 
 import bridge
 from bridge.errors import InputError, UnsupportedError
-from bridge.profile import make_profile
-from bridge.sources.read import read_policy
 from bridge.sources.sb3.find import recognize, survey
+from tests.mutations import rounds
+from tests.nested import zipped
 from tests.paths import CASES, ROOT
-from tests.sources.sb3.training import BOUNDED, VECTOR, assert_same, environment, make
+from tests.sources.sb3.training import BOUNDED, VECTOR, assert_same, environment, make, read
+from tests.traps import Trap
 
 CASE = CASES / "sb3_ppo_vecnormalize"
-
-
-def read(path, **keys):
-    return read_policy(make_profile({"source": {"checkpoint": path, **keys}}))
 
 
 def members(path):
@@ -36,9 +33,7 @@ def members(path):
 
 
 def write(path, files):
-    with zipfile.ZipFile(path, "w") as archive:
-        for name, data in files.items():
-            archive.writestr(name, data)
+    path.write_bytes(zipped(files))
     return path
 
 
@@ -135,15 +130,11 @@ def test_stable_baselines_2_is_named(tmp_path):
 
 
 def test_no_pickled_code_runs_and_sb3_is_not_imported(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return open, (str(tmp_path / "ran"), "w")
-
-    files, trap = members(CASE / "model.zip"), {"optimizer_class": Trap()}
+    files, trap = members(CASE / "model.zip"), {"optimizer_class": Trap(tmp_path / "ran")}
     data, encoded = json.loads(files["data"]), {":serialized:": base64.b64encode(pickle.dumps(trap)).decode()}
     data |= dict.fromkeys(("policy_kwargs", "lr_schedule", "_last_obs", "_last_original_obs"), encoded)
     path = write(tmp_path / "model.zip", files | {"data": json.dumps(data)})
-    rewritten(path, path, lambda weights: weights | {"value_net.hook": Trap()})
+    rewritten(path, path, lambda weights: weights | {"value_net.hook": Trap(tmp_path / "ran")})
     statistics = pickle.loads((CASE / "vecnormalize.pkl").read_bytes())
     statistics.__dict__.update(trap, venv=None, class_attributes={}, returns=None)
     (tmp_path / "vecnormalize.pkl").write_bytes(pickle.dumps(statistics))
@@ -169,7 +160,7 @@ def mutated(data, pick):
 def test_damage_ends_in_a_policy_or_our_own_error(case, tmp_path):
     pick, original, outcomes = random.Random(case), members(CASES / case / "model.zip"), set()
     read_keys = ("policy_class", "policy_kwargs", "observation_space", "action_space", "_last_obs", "num_timesteps")
-    for _ in range(120):
+    for _ in rounds(120):
         files, data, key = dict(original), json.loads(original["data"]), pick.choice(read_keys)
         statistics, kind = (CASE / "vecnormalize.pkl").read_bytes(), pick.randrange(4)
         if kind == 0 and isinstance(data[key], dict) and ":serialized:" in data[key]:

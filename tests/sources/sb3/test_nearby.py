@@ -7,8 +7,7 @@ import shutil
 import pytest
 
 from bridge.files.tracking import Dependencies, watch
-from tests.sources.sb3.test_pairing import normalized, read, save, used
-from tests.sources.sb3.training import BOUNDED, VECTOR, environment, make
+from tests.sources.sb3.training import BOUNDED, VECTOR, environment, make, normalized, read, save, used
 
 NAMINGS = [
     ("run_{}_steps.zip", "run_vecnormalize_{}_steps.pkl"),

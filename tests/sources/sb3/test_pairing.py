@@ -11,8 +11,6 @@ from stable_baselines3.common.vec_env import VecFrameStack, VecNormalize
 
 import bridge
 from bridge.errors import InputError, MissingKeyError
-from bridge.profile import make_profile
-from bridge.sources.read import read_policy
 from tests.sources.sb3.own_classes import Joined
 from tests.sources.sb3.training import (
     BOUNDED,
@@ -25,28 +23,11 @@ from tests.sources.sb3.training import (
     differences,
     environment,
     make,
+    normalized,
+    read,
+    save,
+    used,
 )
-
-
-def normalized(algorithm="PPO", seed=0, observations=VECTOR, **settings):
-    env = VecNormalize(environment(observations, BOUNDED if algorithm == "SAC" else Box(-3, 3, (2,)), seed), **settings)
-    return make(algorithm, env, learn=16 if algorithm == "PPO" else 200, seed=seed)
-
-
-def save(model, zip_path, statistics=None):
-    model.save(zip_path)
-    if statistics:
-        statistics.parent.mkdir(exist_ok=True)
-        model.get_vec_normalize_env().save(statistics)
-    return zip_path
-
-
-def read(path, **keys):
-    return read_policy(make_profile({"source": {"checkpoint": path, **keys}}))
-
-
-def used(policy):
-    return next((fact for fact in policy.facts if "baked in" in fact), "")
 
 
 @pytest.mark.parametrize("name", ["vec_normalize.pkl", "env.pickle", "norm_stats", "model/vecnormalize.pkl"])

@@ -7,9 +7,11 @@ import stable_baselines3
 import torch
 from gymnasium.spaces import Box, Dict
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import DummyVecEnv
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
 import bridge
+from bridge.profile import make_profile
+from bridge.sources.read import read_policy
 
 EPISODE = 5
 VECTOR = Box(-np.inf, np.inf, (4,))
@@ -100,6 +102,29 @@ def differences(model, path, steps=2 * EPISODE + 2, unity_stacks=1):
         found.append(np.abs(ours.ravel() - action.ravel()).max() / max(1, np.abs(action).max()))
         observation, _, done, _ = env.step(action)
     return np.array(found)
+
+
+def normalized(algorithm="PPO", seed=0, observations=VECTOR, **settings):
+    """A model that has been trained behind VecNormalize."""
+    env = VecNormalize(environment(observations, BOUNDED if algorithm == "SAC" else Box(-3, 3, (2,)), seed), **settings)
+    return make(algorithm, env, learn=16 if algorithm == "PPO" else 200, seed=seed)
+
+
+def save(model, zip_path, statistics=None):
+    model.save(zip_path)
+    if statistics:
+        statistics.parent.mkdir(exist_ok=True)
+        model.get_vec_normalize_env().save(statistics)
+    return zip_path
+
+
+def read(path, **keys):
+    return read_policy(make_profile({"source": {"checkpoint": path, **keys}}))
+
+
+def used(policy):
+    """The fact that names the statistics that were baked in, if any were."""
+    return next((fact for fact in policy.facts if "baked in" in fact), "")
 
 
 def converted(model, folder, **keys):
