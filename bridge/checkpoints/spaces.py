@@ -125,6 +125,20 @@ def leaves(space: Space, *, sort: bool = False) -> dict[str, Leaf]:
     return found
 
 
+def from_leaves(space: Space, values: Mapping[str, Any], path: str = "") -> Any:
+    """Nest one value for each of `leaves(space)` into dicts and tuples, as an observation or an action of it is."""
+    if not isinstance(space, CompositeSpace):
+        return values[path]
+    parts = {}
+    for key, part in space.spaces.items():
+        parts[key] = from_leaves(part, values, f"{path}.{key}" if path else key)
+    if space.is_tuple:
+        return tuple(parts.values())
+    if space.numbered:
+        return {int(key): part for key, part in parts.items()}
+    return parts
+
+
 def flat_size(space: Space) -> int:
     """The width of the space when flattened, with each Discrete one-hot."""
     size = 0

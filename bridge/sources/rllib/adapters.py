@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Space, flat_size, leaves
+from bridge.checkpoints.spaces import Box, DiscreteSpace, Space, flat_size, from_leaves, leaves
 from bridge.errors import UnsupportedError
 from bridge.policy.network import join, split
 from bridge.sources.rllib.observations import ObservationLeaf, Preprocessing
@@ -111,18 +111,7 @@ def module_observation(
     for key, part in leaves(space).items():
         if isinstance(part, Box) and not flat_size(part):
             tensors[key] = torch.zeros(leading_axes + part.shape)
-    return _nest(space, tensors, "")
-
-
-def _nest(space: Space, tensors: Mapping[str, Tensor], path: str) -> Any:
-    """Put leaves, by their dotted keys, back into dicts and tuples in the order of `space`."""
-    if not isinstance(space, CompositeSpace):
-        return tensors[path]
-    parts: dict[Any, Any] = {}
-    for key, part in space.spaces.items():
-        nested = _nest(part, tensors, f"{path}.{key}" if path else key)
-        parts[int(key) if space.numbered else key] = nested
-    return tuple(parts.values()) if space.is_tuple else parts
+    return from_leaves(space, tensors)
 
 
 def _unflatten_state(structure: Any, tensors: Iterator[Tensor]) -> Any:

@@ -10,7 +10,7 @@ from typing import Any, Literal
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.checkpoints.spaces import Box, CompositeSpace, DiscreteSpace, Leaf, Space, read_space
+from bridge.checkpoints.spaces import Box, DiscreteSpace, Leaf, Space, read_space
 from bridge.errors import InputError
 
 Leaves = dict[str, Array]
@@ -123,20 +123,6 @@ def to_leaves(value: Any) -> Leaves:
         for inner_key, array in to_leaves(part).items():
             found[f"{key}.{inner_key}" if inner_key else key] = array
     return found
-
-
-def from_leaves(space: Space, arrays: Leaves, key: str = "") -> Any:
-    """Put arrays together as an observation or an action of `space`: the reverse of `to_leaves`."""
-    if not isinstance(space, CompositeSpace):
-        return arrays[key].copy()
-    parts = {}
-    for name, part in space.spaces.items():
-        parts[name] = from_leaves(part, arrays, f"{key}.{name}" if key else name)
-    if space.is_tuple:
-        return tuple(parts.values())
-    if space.numbered:
-        return {int(name): part for name, part in parts.items()}
-    return parts
 
 
 def leaf_shape(leaf: Leaf) -> tuple[int, ...]:

@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.checkpoints.spaces import Box, DiscreteSpace, Leaf, Space, leaves
+from bridge.checkpoints.spaces import Box, DiscreteSpace, Leaf, Space, from_leaves, leaves
 from bridge.sources.user_code import undisturbed
 from bridge.sources.wrappers.environment import (
     EnvLayer,
     Leaves,
-    from_leaves,
     leaf_dtype,
     leaf_shape,
     running_statistics,
@@ -139,7 +138,7 @@ class _StandInGame:
         arrays = {}
         for key, values in episode.items():
             rows = step if self.agents is None else (step + np.arange(self.agents)) % len(values)
-            arrays[key] = values[rows]
+            arrays[key] = values[rows].copy()
         return from_leaves(space, arrays)
 
     def reset(self, *_: Any, **__: Any) -> Any:

@@ -16,6 +16,7 @@ from bridge.init import draft_profile
 from tests.paths import CASES, ROOT
 from tests.sources.torch import networks
 from tests.sources.torch.networks import mlp
+from tests.traps import Trap
 
 X = torch.randn(7, 4, generator=torch.Generator().manual_seed(0)) * 2
 MLP = {"factory": f"{networks.__file__}:mlp", "outputs": "actions"}
@@ -200,17 +201,9 @@ def test_a_program_is_opened_only_when_the_profile_asks(convert, tmp_path, monke
     assert_acts_as(convert(path, program=True, outputs="actions"), net)
 
 
-class Marker:
-    def __init__(self, path):
-        self.path = path
-
-    def __reduce__(self):
-        return Path.touch, (self.path,)
-
-
 def test_no_pickled_code_runs(convert, save, tmp_path):
     net = mlp()
-    path = save({"model": net.state_dict(), "note": Marker(tmp_path / "marker")})
+    path = save({"model": net.state_dict(), "note": Trap(tmp_path / "marker")})
     assert_acts_as(convert(path, **MLP), net)
     with pytest.raises(InputError, match="no TorchScript"):
         convert(path, program=True, outputs="actions")
