@@ -13,9 +13,6 @@ from bridge.errors import InputError
 from bridge.files.globs import real_path
 from bridge.files.tracking import watch
 
-# The code of a job that failed because `with_current_output` no longer gave its output.
-CHECKPOINT_MOVED = "checkpoint-moved"
-
 
 def assign_outputs(entries: Sequence[PlanEntry], output: Path | None, *, expect_folder: bool) -> list[PlanEntry]:
     """`entries`, with the file to write in each job's profile. Raises `InputError` if two would write one file.

@@ -6,7 +6,7 @@ from concurrent.futures import Executor
 
 from bridge.batch.games import with_game_agents
 from bridge.batch.job import DEFAULT_TIMEOUT, Job, with_planning_findings
-from bridge.batch.outputs import CHECKPOINT_MOVED, refuse_clashes, with_current_output
+from bridge.batch.outputs import refuse_clashes, with_current_output
 from bridge.batch.plan import BatchPlan
 from bridge.batch.state import unchanged_result
 from bridge.convert.result import ConversionResult
@@ -87,6 +87,8 @@ def _without_result(planned: dict[int, Job], results: dict[int, ConversionResult
 
 def _rename_moved(planned: dict[int, Job], results: dict[int, ConversionResult]) -> dict[int, Job]:
     """The jobs whose run has gained a checkpoint since the plan, with that one's name. `planned` gets them too."""
+    from bridge.batch.steps import CHECKPOINT_MOVED
+
     renamed = {}
     for index, job in list(planned.items()):
         if any(finding.code == CHECKPOINT_MOVED for finding in results[index].findings):

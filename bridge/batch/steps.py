@@ -4,7 +4,7 @@ import contextlib
 import traceback
 
 from bridge.batch.job import Job, PlanEntry, with_planning_findings
-from bridge.batch.outputs import CHECKPOINT_MOVED, with_current_output
+from bridge.batch.outputs import with_current_output
 from bridge.convert.result import ConversionResult
 from bridge.convert.validation import add_validation
 from bridge.errors import BridgeError
@@ -13,6 +13,8 @@ from bridge.files.tracking import Dependencies, watch
 from bridge.runtimes import resolve_target
 from bridge.sources.detect import OpenCheckpoint, open_checkpoint
 from bridge.startup import quick_imports
+
+CHECKPOINT_MOVED = "checkpoint-moved"
 
 
 def run_in_command(entry: PlanEntry, *, verbose: bool) -> ConversionResult:
