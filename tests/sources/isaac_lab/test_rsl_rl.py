@@ -70,14 +70,16 @@ def test_a_beta_gives_its_mean_and_says_so(tmp_path):
     np.testing.assert_allclose(bridge.Runner(result.output).act([x.numpy()]).continuous, expected.detach(), atol=1e-5)
 
 
-def test_a_cnn_follows_the_vectors(tmp_path):
-    cnn = nn.Sequential(nn.Conv2d(2, 3, 3, 2, (1, 2), 2), nn.BatchNorm2d(3), nn.Tanh(), nn.MaxPool2d(3, 2, 1)).eval()
+@pytest.mark.parametrize("padding", ["zeros", "reflect"])
+def test_a_cnn_follows_the_vectors(padding, tmp_path):
+    conv = nn.Conv2d(2, 3, 3, 2, (1, 2), 2, padding_mode=padding)
+    cnn = nn.Sequential(conv, nn.BatchNorm2d(3), nn.Tanh(), nn.MaxPool2d(3, 2, 1)).eval()
     parts = {"cnns.camera": cnn, "mlp": mlp(2, inputs=15), "std": torch.ones(2)}
     cnn_cfg = {
         "output_channels": [3],
         "stride": 2,
         "dilation": 2,
-        "padding": "zeros",
+        "padding": padding,
         "max_pool": True,
         "activation": "tanh",
     }

@@ -174,6 +174,14 @@ def test_a_permuted_image_and_an_activation_that_skrl_skips(tmp_path):
     assert_gaussian(file, [x], lambda noise: sample(features(x), LOG_STD.clamp(max=2).exp(), noise), 2)
 
 
+def test_settings_from_before_containers(tmp_path):
+    network, x = mlp(), torch.randn(AGENTS, 4)
+    model = {"input_shape": "Shape.STATES", "hiddens": [6], "hidden_activation": ["elu"], "network": None}
+    model |= {"output_shape": "Shape.ACTIONS", "output_activation": "tanh", "output_scale": 2.0}
+    file = converted(run(tmp_path, {"policy": gaussian(network)}, settings(**model)), tmp_path)
+    assert_gaussian(file, [x], lambda noise: sample(2 * network(x).tanh(), LOG_STD.clamp(max=2).exp(), noise), 2)
+
+
 def test_each_agent_of_a_multi_agent_run_is_a_policy(tmp_path):
     networks, x = {"cart": mlp(), "pole": mlp()}, torch.randn(AGENTS, 4)
     path = run(tmp_path, {name: {"policy": gaussian(one)} for name, one in networks.items()}, settings())
