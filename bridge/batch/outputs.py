@@ -44,8 +44,13 @@ def _jobs(entries: Sequence[PlanEntry]) -> list[Job]:
 
 def _is_folder(output: Path, *, expect_folder: bool) -> bool:
     if has_fields(output):
-        return not output.suffix
-    return output.suffix.lower() != ".onnx" and (expect_folder or output.is_dir())
+        return not _has_file_suffix(output)
+    return output.suffix.lower() != ".onnx" and (expect_folder or os.path.isdir(output))  # noqa: PTH112 (never raises)
+
+
+def _has_file_suffix(path: Path) -> bool:
+    """Whether a name ends as a file's does. The dots of v1.2 and lr0.001-{step} do not make them files."""
+    return path.suffix[1:].isalpha()
 
 
 def _default_names(jobs: dict[int, Job]) -> dict[int, str]:
@@ -79,7 +84,7 @@ def _folder_names(path: Path) -> tuple[str, ...]:
 def _output_pattern(job: Job, name: str, output: Path | None, *, is_folder: bool) -> Path:
     """The job's output, whose fields are not yet filled. `name` is taken where the profile gives only a folder."""
     own = job.output
-    if own.suffix.lower() != ".onnx" and (os.path.isdir(own) or not own.suffix):  # noqa: PTH112 (never raises)
+    if _is_folder(own, expect_folder=not _has_file_suffix(own)):
         own /= name
     if output is None:
         return own

@@ -97,6 +97,13 @@ def test_a_pattern_without_a_suffix_names_folders():
     assert outputs("runs/a", output="out/{step}") == ["out/2/rl_model_2_steps.onnx", "out/10/rl_model_10_steps.onnx"]
 
 
+def test_a_dot_in_a_number_does_not_make_a_folder_a_file(tmp_path):
+    in_folders = ["out/v1.2-2/rl_model_2_steps.onnx", "out/v1.2-10/rl_model_10_steps.onnx"]
+    assert outputs("runs/a", output="out/v1.2-{step}") == in_folders
+    (tmp_path / "batch.yaml").write_text("source: {checkpoint: runs/a/*.zip}\noutput: lr0.001\n")
+    assert outputs("batch.yaml") == ["lr0.001/rl_model_2_steps.onnx", "lr0.001/rl_model_10_steps.onnx"]
+
+
 def test_models_of_one_checkpoint_are_told_apart(tmp_path):
     (tmp_path / "batch.yaml").write_text("defaults: {checkpoint: runs/b*/*}\nmodels: [output: x.onnx, output: y.onnx]")
     labels = [job.label for job in make_plan(["batch.yaml"]).entries]
