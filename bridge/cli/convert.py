@@ -115,15 +115,22 @@ def convert(
 
 def _validate_keys(inputs: list[str], build: str | None, **options: float | None) -> dict[str, float] | None:
     """The options that were given for playing the model, as a profile's `validate` block."""
-    from bridge.profile import is_profile
-
     given = {key: value for key, value in options.items() if value is not None}
     if not given:
         return None
-    if not build and not any(is_profile(Path(path)) for path in inputs):
+    if not build and not any(map(_leads_to_a_profile, inputs)):
         flag = next(iter(given)).replace("_", "-")
         raise InputError(f"--{flag} is for playing the model in a build. Name one with --build.")
     return given
+
+
+def _leads_to_a_profile(given: str) -> bool:
+    """Whether an input is a profile, or a folder or glob with one. A profile may name the build itself."""
+    from bridge.batch.discover import discover
+    from bridge.profile import is_profile
+    from bridge.profile.section import resolve_path
+
+    return any(map(is_profile, discover(resolve_path(given, Path()), None)))
 
 
 def _run(

@@ -152,3 +152,14 @@ def test_a_report_replaces_only_a_report(flag, tmp_path):
     done = invoke("convert", flag, "a.zip", PPO, "--dry-run")
     assert (done.exit_code, (tmp_path / "a.zip").read_bytes()) == (2, PPO.read_bytes())
     assert [invoke("convert", flag, "results", PPO, "--dry-run").exit_code for _ in range(2)] == [0, 0]
+
+
+def test_options_for_playing_need_a_build_unless_a_profile_may_name_one(tmp_path):
+    (tmp_path / "profiles").mkdir()
+    profile = {"source": {"checkpoint": str(BALL)}, "validate": {"build": "simulated"}}
+    (tmp_path / "profiles/ball.yaml").write_text(json.dumps(profile))
+    for given in ("profiles", "profiles/*.yaml"):
+        assert invoke("convert", given, "--episodes", 1, "--dry-run").exit_code == 0
+    refused = invoke("convert", BALL, "--episodes", 1, "--dry-run")
+    assert refused.exit_code == 2
+    assert "Name one with --build" in " ".join(refused.output.split())
