@@ -240,7 +240,7 @@
       fix: Export a part or a method that starts at the observation
     ending-left-out:
       severity: warning
-      meaning: The whole agent, with its noise at zero, acts otherwise than the exported part
+      meaning: The whole agent, apart from its noise, acts otherwise than the exported part
       fix: Export the whole, or set `source.squash` and `source.bounds`
     unsaved-weights:
       severity: error
