@@ -10,6 +10,7 @@ import textwrap
 import pytest
 import typer
 import yaml
+from rich.console import detect_legacy_windows
 from typer.testing import CliRunner
 
 import bridge
@@ -72,11 +73,12 @@ def template(tmp_path_factory):
     return folder
 
 
-@pytest.mark.skipif(sys.platform == "win32", reason="a shell script stands in for the build")
 @pytest.mark.parametrize("page", [page for page in PAGES + EXAMPLES if commands(page)], ids=lambda page: page.name)
 def test_the_commands_on_a_page_run_in_order(page, template, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(template, tmp_path / "work"))
     for line in commands(page):
+        if sys.platform == "win32":
+            line = re.sub(r"--build builds/\w+", r"\g<0>.cmd", line)
         arguments = shlex.split(line, comments=True)
         if NEEDS_UNITY.search(line):
             command = typer.main.get_command(app)
@@ -90,7 +92,8 @@ def test_the_commands_on_a_page_run_in_order(page, template, tmp_path, monkeypat
 
 def test_the_readme_shows_what_the_demo_prints(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    printed = CliRunner().invoke(app, ["demo"], env={"COLUMNS": "80"}).stdout.replace("\\", "/")
+    columns = "81" if detect_legacy_windows() else "80"  # In that console, rich leaves the last column free.
+    printed = CliRunner().invoke(app, ["demo"], env={"COLUMNS": columns}).stdout.replace("\\", "/")
     (shown,) = re.findall(r"```text\n(.*?)```", PAGES[0].read_text(encoding="utf-8"), re.DOTALL)
     parts = shown.split("  ...\n")
     assert re.fullmatch(".*".join(map(re.escape, parts)), printed, re.DOTALL), printed

@@ -46,11 +46,9 @@ def scripted(tmp_path):
             save(folder / f"{number}.demo", play(model, own), BALL, "Ball?team=0")
         (folder / "lines.txt").write_text("\n".join(lines))
         (tmp_path / "player.py").write_text(SCRIPTED)
-        executable(tmp_path / "Game", sys.executable, "-S", str(tmp_path / "player.py"), str(folder))
-        return validate(model, tmp_path / "Game", shipped=True, **{"episodes": 2} | options)
+        build = executable(tmp_path / "Game", sys.executable, "-S", str(tmp_path / "player.py"), str(folder))
+        return validate(model, build, shipped=True, **{"episodes": 2} | options)
 
-    if sys.platform == "win32":
-        pytest.skip("a shell script stands in for the build")
     return run
 
 
