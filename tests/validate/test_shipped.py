@@ -27,7 +27,7 @@ for line in pathlib.Path(sys.argv[1], "lines.txt").read_text().splitlines():
         sys.exit(7)
     if line == "wait":
         time.sleep(0.3)
-    with open(folder / "events.txt", "a") as events:
+    with open(folder / "events.txt", "a", newline="") as events:
         events.write(line.replace(" ", "\\t") + "\\r\\n")
 while not (folder / "stop").exists():
     time.sleep(0.01)
