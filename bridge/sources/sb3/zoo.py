@@ -11,6 +11,10 @@ from bridge.sources.sb3.find import model_name, names_in_small_folder
 # config.yml is an OrderedDict as PyYAML dumps one, and may hold any Python object. So it is searched, not loaded.
 _HEADER = b"!!python/object/apply:collections.OrderedDict"
 _SETTING = re.compile(r"^(?:- | {2})- - (\w+)\n((?: {4}.*\n)+)", re.MULTILINE)
+# One wrapper or a list, each by its dotted name or as a class. A wrapper's arguments are indented further.
+_WRAPPER = re.compile(r"^(?: {4}- (?:- )?| {6}- )(?:\? )?(?:&\w+ )?(?:!!python/name:)?[\w.]+\.(\w+)", re.MULTILINE)
+# RL Zoo and VecNormalize take these by their truth, from YAML or from a string of Python.
+_FALSE = r"(false|null|none|0)\b"
 
 
 @dataclass(frozen=True)
@@ -32,13 +36,13 @@ def read_zoo_run(model: Path) -> ZooRun:
 
 
 def _read_config(config: Path) -> ZooRun:
-    settings = {key: text.strip(" -\n") for key, text in _SETTING.findall(read_text(config, 1 << 20))}
-    normalize = settings.get("normalize", "false")
-    frames = settings.get("frame_stack", "")
-    wrappers = re.findall(r"\w\.([A-Z]\w*)", f"{settings.get('env_wrapper')} {settings.get('vec_env_wrapper')}")
+    settings = dict(_SETTING.findall(read_text(config, 1 << 20)))
+    normalize = settings.get("normalize", "false").strip(" -\n").lower()
+    frames = settings.get("frame_stack", "").strip(" -\n")
+    wrappers = _WRAPPER.findall(settings.get("env_wrapper", "") + settings.get("vec_env_wrapper", ""))
     return ZooRun(
         folder=config.parent,
-        normalized=normalize != "false" and not re.search(r"norm_obs\W+false", normalize.lower()),
+        normalized=not re.search(rf"(^|norm_obs\W+){_FALSE}", normalize),
         frames=int(frames) if re.fullmatch(r"\d{1,4}", frames) else 1,
         wrappers=tuple(wrappers),
     )
