@@ -7,7 +7,7 @@ Each has a row in `bridge.profile.frameworks`, and these functions:
 - `policy_name(text) -> str`, if a policy's name has several spellings;
 - `from_object(value, profile) -> Policy`, if it has live objects, and `environment_of(value)` if they hold theirs.
 
-A small source may be one file with all of them. Any other is a package with an empty `__init__`: `load.py`, `live.py`,
-and a `find.py` that does not import torch, with `survey` and `policy_name`. A checkpoint is detected by the `signs` in
-its framework's row or, where the row has none, by `recognize(path) -> bool` in `find.py`.
+A source is a package with an empty `__init__`: `load.py`, `live.py` if it has live objects, and always a `find.py`,
+which does not import torch and holds any `survey` and `policy_name`. A checkpoint is detected by the `signs` in its
+framework's row or, where the row has none, by `recognize(path) -> bool` in `find.py`.
 """

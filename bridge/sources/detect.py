@@ -55,13 +55,11 @@ class OpenCheckpoint:
 
 
 def source_module(framework: Framework, part: str) -> ModuleType:
-    """Import the `find`, `load` or `live` part of a source. A source that is one file is all three."""
+    """Import the `find`, `load` or `live` part of a source."""
     name = f"bridge.sources.{framework.inside or framework.name}"
     if framework.inside and part == "find":
         name += f".{framework.name}"
-    source = importlib.import_module(name)
-    is_package = hasattr(source, "__path__")
-    return importlib.import_module(f"{name}.{part}") if is_package else source
+    return importlib.import_module(f"{name}.{part}")
 
 
 def recognize(path: Path, *, by_signs: bool = True) -> Framework | None:

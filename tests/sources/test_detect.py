@@ -71,9 +71,10 @@ def load_toy(profile):
     return Policy(inputs=(Input((3,)),), network=network, heads=(Continuous(2),), description="Toy")
 
 
-def test_a_framework_is_one_file_and_one_row(tmp_path, monkeypatch):
+def test_a_framework_is_one_package_and_one_row(tmp_path, monkeypatch):
     monkeypatch.setattr(detect, "FRAMEWORKS", (TOY, *FRAMEWORKS))
-    monkeypatch.setitem(sys.modules, "bridge.sources.toy", types.SimpleNamespace(load=load_toy))
+    monkeypatch.setitem(sys.modules, "bridge.sources.toy.find", types.SimpleNamespace())
+    monkeypatch.setitem(sys.modules, "bridge.sources.toy.load", types.SimpleNamespace(load=load_toy))
     actor = torch.nn.Sequential(torch.nn.Linear(3, 4), torch.nn.Tanh(), torch.nn.Linear(4, 2))
     (tmp_path / "nn").mkdir()
     torch.save({"toy_actor": actor.state_dict()}, file := tmp_path / "nn/best.pth")
