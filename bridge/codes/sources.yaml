@@ -33,6 +33,10 @@
       severity: error
       meaning: Code that the profile names raised an exception, or needs a real environment
       fix: Fix it, or name a function that builds the network with no arguments
+    arguments-unused:
+      severity: warning
+      meaning: '`source.args` or `source.kwargs` is set for a live model, which is built already'
+      fix: Remove the key
     normalizer-unrecorded:
       severity: warning
       meaning: A bare network does not show whether training normalized its observations, so nothing was applied
@@ -102,8 +106,8 @@
       fix: Put `params.json` beside it, or set `source.network_config`
     exploration-left-out:
       severity: warning
-      meaning: Training's `exploration_config` added noise to the greedy action, or is your own class. The
-        model does neither
+      meaning: Training's `exploration_config` added noise to the greedy action, or is your own class; or
+        your RLModule explores otherwise than it infers. The model leaves that out
       fix: 'Set `deterministic: true` to accept the greedy action'
     bounds-doubted:
       severity: warning
@@ -273,6 +277,10 @@
       severity: warning
       meaning: A recurrent layer runs one step from a constant state, so the agent forgets at every step
       fix: 'Set `source.carry_state`: true to keep the state in memory, false if training had none'
+    buffer-order-assumed:
+      severity: warning
+      meaning: A Transpose of a buffer is read as written for Barracuda, but may be the network's own
+      fix: Set `source.buffer_order`
     layout-assumed:
       severity: warning
       meaning: The graph does not show which axis of an image holds the channels

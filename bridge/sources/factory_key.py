@@ -1,6 +1,7 @@
 """Asking for `source.factory` where a checkpoint holds a class of the user's, and refusing it where it holds none."""
 
 from bridge.errors import InputError, MissingKeyError
+from bridge.findings import Finding
 from bridge.profile import Source
 
 
@@ -23,3 +24,15 @@ def refuse_factory(source: Source, label: str, stock_parts: str) -> None:
             "its arguments.",
             code="bad-profile",
         )
+
+
+def unused_arguments(source: Source, label: str) -> list[Finding]:
+    """Warn of a factory's arguments for a live object, which is built already."""
+    keys = [f"source.{key}" for key in ("args", "kwargs") if getattr(source, key)]
+    if not keys:
+        return []
+    message = (
+        f"{label} is built already, so it is converted as it is, without {' and '.join(keys)}. Remove that, or "
+        "build the object with those arguments."
+    )
+    return [Finding("arguments-unused", "warning", message)]

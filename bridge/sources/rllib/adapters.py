@@ -40,13 +40,19 @@ class _StatefulAdapter(nn.Module):
 
 
 class RLModuleAdapter(_StatefulAdapter):
-    """An RLModule, which takes a batch with the observation nested as its space is, unless that was flattened."""
+    """An RLModule, which takes a batch with the observation nested as its space is, unless that was flattened.
+
+    It runs `forward_inference`, or `forward_exploration` once `exploration_timestep` is set. A DQN module gives its
+    Q-values, and with `appends_action` the action of `forward_inference` after them.
+    """
 
     def __init__(self, saved: RllibPolicy, preprocessing: Preprocessing, module: Any) -> None:
         super().__init__(module)
         self.leaves = preprocessing.leaves
         self.space = saved.declared_observation_space
         self.gives_q_values = saved.family == "dqn"
+        self.exploration_timestep: int | None = None
+        self.appends_action = False
 
     def forward(self, inputs: Sequence[Tensor], state: Tensor | None, previous: None) -> tuple[Tensor, Tensor | None]:
         batch = {"obs": module_observation(self.space, self.leaves, inputs, time_axis=state is not None)}
@@ -54,8 +60,15 @@ class RLModuleAdapter(_StatefulAdapter):
             batch["state_in"] = self.unpack(state)
         if self.gives_q_values:
             outputs = call_user_code(self.model.compute_q_values, batch)
-            return outputs["qf_preds"].flatten(1), self.pack(outputs.get("state_out"))
-        outputs = call_user_code(self.model.forward_inference, batch)
+            values = outputs["qf_preds"].flatten(1)
+            if self.appends_action:
+                action = call_user_code(self.model.forward_inference, batch)["actions"]
+                values = join([values, action.reshape(-1, 1).float()])
+            return values, self.pack(outputs.get("state_out"))
+        if self.exploration_timestep is None:
+            outputs = call_user_code(self.model.forward_inference, batch)
+        else:
+            outputs = call_user_code(self.model.forward_exploration, batch, t=self.exploration_timestep)
         if "actions" in outputs or "action_dist_inputs" not in outputs:
             raise UnsupportedError(
                 f"{type(self.model).__name__} chooses its own actions, so their distribution is not known. Return "

@@ -14,9 +14,11 @@ from bridge.checkpoints.spaces import DiscreteSpace, leaves
 from bridge.errors import InputError
 from bridge.policy import Policy
 from bridge.profile import Profile
+from bridge.sources.factory_key import unused_arguments
 from bridge.sources.rllib.adapters import module_observation
 from bridge.sources.rllib.assemble import apply_profile, assemble_policy
 from bridge.sources.rllib.custom import module_network
+from bridge.sources.rllib.forward_passes import check_forward_passes
 from bridge.sources.rllib.new_files import assume_connectors, describe_module
 from bridge.sources.rllib.new_network import new_network
 from bridge.sources.rllib.observations import Preprocessing, preprocessing_of
@@ -45,7 +47,9 @@ def from_object(value: Any, profile: Profile) -> Policy:
     else:
         network, log_std = new_network(saved, preprocessing)
     reference = functools.partial(_play, original, saved, preprocessing, sac_tanh=bool(source.sac_tanh))
-    return assemble_policy(saved, preprocessing, network, log_std, source, reference)
+    policy = assemble_policy(saved, preprocessing, network, log_std, source, reference)
+    policy = policy.with_findings(check_forward_passes(policy, deterministic=profile.deterministic))
+    return policy.with_findings(unused_arguments(source, label))
 
 
 def _choose_module(value: Any, policy: str | None) -> Any:

@@ -14,6 +14,7 @@ from bridge.sources.rllib.assemble import apply_profile, assemble_policy
 from bridge.sources.rllib.custom import custom_network
 from bridge.sources.rllib.exploration import apply_exploration
 from bridge.sources.rllib.find import locate, policy_paths, ray_version
+from bridge.sources.rllib.forward_passes import check_forward_passes
 from bridge.sources.rllib.layouts import RllibCheckpoint
 from bridge.sources.rllib.masks import ExampleMaskNetwork, inside_example, is_masking_example
 from bridge.sources.rllib.new_files import read_new
@@ -46,7 +47,8 @@ def load(profile: Profile) -> Policy:
         apply_exploration(saved, deterministic=profile.deterministic)
     preprocessing = preprocessing_of(saved)
     network, log_std = _build_network(saved, preprocessing, source)
-    return assemble_policy(saved, preprocessing, network, log_std, source)
+    policy = assemble_policy(saved, preprocessing, network, log_std, source)
+    return policy.with_findings(check_forward_passes(policy, deterministic=profile.deterministic))
 
 
 def _build_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Source) -> tuple[nn.Module, LogStd]:

@@ -15,6 +15,7 @@ from bridge.findings import Finding
 from bridge.policy import Policy
 from bridge.policy.frames import stack_frames
 from bridge.profile import Profile
+from bridge.sources.factory_key import unused_arguments
 from bridge.sources.sb3.live_policy import describe_policy, policy_with_reference, refuse_overrides
 from bridge.sources.sb3.pairing import choose_normalizer
 from bridge.sources.sb3.saved import SavedModel
@@ -40,7 +41,7 @@ def from_object(value: Any, profile: Profile) -> Policy:
         raise InputError(message, code="bad-profile")
     attributes: dict[str, Any] = {} if value is module else vars(value)
     saved = describe_policy(module, f"This {type(value).__name__}", attributes.get)
-    policy = policy_with_reference(value, module, saved)
+    policy = policy_with_reference(value, module, saved).with_findings(unused_arguments(profile.source, saved.label))
     return _with_live_wrappers(policy, saved, environment_of(value), profile)
 
 

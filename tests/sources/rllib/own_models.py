@@ -1,6 +1,7 @@
 """Models as users write them."""
 
 import torch
+from ray.rllib.algorithms.dqn.torch.default_dqn_torch_rl_module import DefaultDQNTorchRLModule
 from ray.rllib.algorithms.ppo.ppo_catalog import PPOCatalog
 from ray.rllib.algorithms.ppo.torch.default_ppo_torch_rl_module import DefaultPPOTorchRLModule
 from ray.rllib.connectors.connector_v2 import ConnectorV2
@@ -120,3 +121,18 @@ class Remembering(RecurrentNetwork, nn.Module):
 
     def value_function(self):
         return self.features[..., 0].reshape(-1)
+
+
+class Adventurous(Gated):
+    """Explores with a wider Gaussian than inference gives."""
+
+    def _forward_exploration(self, batch, **kwargs):
+        parameters = self._forward(batch)["action_dist_inputs"]
+        return {"action_dist_inputs": parameters + torch.tensor([0.0, 0.0, 1.0, 1.0])}
+
+
+class Contrary(DefaultDQNTorchRLModule):
+    """Does not take the best Q-value."""
+
+    def _forward_inference(self, batch, **kwargs):
+        return {"actions": self.compute_q_values(batch)["qf_preds"].argmin(-1)}

@@ -13,6 +13,8 @@ from gymnasium.spaces import Dict, Discrete, MultiDiscrete, Tuple
 import bridge
 from bridge.errors import CheckError, InputError, MissingKeyError, UnsupportedError
 from tests.sources.rllib.own_models import (
+    Adventurous,
+    Contrary,
     DefaultPPOTorchRLModule,
     Doubled,
     Gated,
@@ -224,3 +226,60 @@ def test_a_distribution_that_samples_in_another_way_is_refused(words):
 
     with pytest.raises(UnsupportedError, match=words):
         bridge.build(module(Own, KEYED, acted, width=5))
+
+
+def test_a_saved_module_that_explores_with_other_parameters_is_warned_of(tmp_path):
+    play_and_save(tmp_path, "PPO", "new", KEYED, BOUNDED, {"width": 6}, module=RLModuleSpec(Adventurous))
+    source = {"factory": f"{MODELS}:Adventurous"}
+    (finding,) = bridge.build(tmp_path, source=source).policy.findings
+    assert finding.code == "exploration-left-out"
+    assert "Adventurous.forward_exploration gives another distribution" in finding.message
+    assert not bridge.build(tmp_path, source=source, deterministic=True).policy.findings
+
+
+# By name: what exploration returns, from inference's logits and the step; and words of the warning, if one is due.
+EXPLORATIONS = {
+    "same": (lambda logits, t: {"action_dist_inputs": logits, "vf_preds": logits[:, 0]}, None),
+    "same odds": (lambda logits, t: {"action_dist_inputs": logits.log_softmax(1)}, None),
+    "temperature": (lambda logits, t: {"action_dist_inputs": logits / 2}, "another distribution"),
+    "annealed": (lambda logits, t: {"action_dist_inputs": logits / (1 + 0.99**t)}, "another distribution"),
+    "noise": (lambda logits, t: {"action_dist_inputs": logits + torch.randn_like(logits)}, "another distribution"),
+    "own actions": (lambda logits, t: {"action_dist_inputs": logits, "actions": logits.argmax(1)}, "its own actions"),
+    "fails": (lambda logits, t: {}["critic"], "could not be compared"),
+}
+
+
+@pytest.mark.parametrize("name", EXPLORATIONS)
+def test_exploration_is_warned_of_only_where_it_differs_from_inference(name):
+    explore, words = EXPLORATIONS[name]
+
+    class Own(Gated):
+        def _forward_exploration(self, batch, t, **kwargs):
+            return explore(self._forward(batch)["action_dist_inputs"], t)
+
+    findings = bridge.build(module(Own, KEYED, Discrete(4), width=5)).policy.findings
+    messages = [finding.message for finding in findings if finding.code == "exploration-left-out"]
+    assert [words in message for message in messages] == ([True] if words else [])
+
+
+def test_arguments_for_a_live_module_are_warned_of():
+    live = module(Gated, KEYED, BOUNDED, width=5)
+    assert "arguments-unused" not in codes(bridge.build(live).policy)
+    assert "arguments-unused" in codes(bridge.build(live, source={"args": [3]}).policy)
+
+
+def test_a_saved_dqn_module_that_does_not_take_its_best_q_value_is_refused(tmp_path):
+    play_and_save(tmp_path, "DQN", "new", box(3), Discrete(4), module=RLModuleSpec(Contrary))
+    with pytest.raises(UnsupportedError, match=r"Contrary\.forward_inference takes other actions"):
+        bridge.build(tmp_path, source={"factory": f"{MODELS}:Contrary"})
+
+
+@pytest.mark.parametrize(
+    ("stock", "acted", "model"),
+    [(DefaultSACTorchRLModule, BOUNDED, {"twin_q": False}), (DefaultDQNTorchRLModule, Discrete(5), DQN)],
+)
+def test_a_subclass_with_rllibs_own_passes_is_not_warned_of(stock, acted, model):
+    class Own(stock):
+        pass
+
+    assert "exploration-left-out" not in codes(bridge.build(module(Own, box(4), acted, **model)).policy)

@@ -18,6 +18,7 @@ from tests.sources.sb3.training import (
     CLIPPED,
     VECTOR,
     assert_same,
+    codes,
     converted,
     environment,
     make,
@@ -115,3 +116,11 @@ def test_frames_stacked_along_an_images_width_convert_but_not_as_frame_stack(tmp
     assert bridge.convert(model, tmp_path / "live.onnx").behavior.sensors[0].shape == (1, 5, 5)
     with pytest.raises(UnsupportedError, match="not its channels"):
         bridge.convert(model, tmp_path / "live.onnx", source={"frame_stack": 2})
+
+
+def test_arguments_for_a_live_model_are_warned_of():
+    model = make("PPO", environment())
+    assert "arguments-unused" not in codes(bridge.build(model).policy)
+    policy = bridge.build(model, source={"kwargs": {"gain": 3}}).policy
+    (message,) = [finding.message for finding in policy.findings if finding.code == "arguments-unused"]
+    assert "source.kwargs" in message
