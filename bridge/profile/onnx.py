@@ -18,3 +18,8 @@ class OnnxKeys(Section):
     carry_state: bool | None = Field(
         None, description="Keep in memory the state of a one-step LSTM or GRU that has no input for it."
     )
+    buffer_order: Annotated[Literal["barracuda", "sentis"], BeforeValidator(spelling)] | None = Field(
+        None,
+        description="The runtime that an ML-Agents model was written for, if it begins with `Transpose(0, 2, 1)` and a "
+        "`Reshape` on a buffer sensor. With `sentis`, those are the network's own steps.",
+    )

@@ -316,6 +316,19 @@ def is_buffer_swap(graph: GraphIndex, node: Node) -> bool:
     return bool(consumers) and all(consumer.op in ("Reshape", "Flatten") for consumer in consumers)
 
 
+def restores_buffer_shape(graph: GraphIndex, buffer: ModelInput) -> bool:
+    """Whether a swapped buffer is reshaped to [entities, features] again, as Unity's trainer does for Barracuda.
+
+    As a step of a network, that would only scramble the entities.
+    """
+    for transpose in _first_consumers(graph, buffer.name, past=_COPIES):
+        for node in _first_consumers(graph, transpose.output, past=_COPIES):
+            shape = _stored_value(graph, node.inputs[-1]) if node.op == "Reshape" else None
+            if shape is not None and tuple(shape.ravel()[1:]) == buffer.row:
+                return True
+    return False
+
+
 def _first_consumers(graph: GraphIndex, name: str, *, past: frozenset[str]) -> list[Node]:
     """The nodes that read the values of `name`, looking past a short run of the operators in `past`."""
     nodes: list[Node] = []

@@ -20,6 +20,7 @@ from bridge.runner.session import open_engine
 from bridge.runtimes import resolve_target
 from bridge.sources.bare.heads import Description, described_heads
 from bridge.sources.onnx import caveats
+from bridge.sources.onnx.buffers import read_buffers
 from bridge.sources.onnx.comparing import with_reference
 from bridge.sources.onnx.exporters import Exporter, recognize_exporter
 from bridge.sources.onnx.frozen_state import handle_frozen_state
@@ -61,7 +62,8 @@ def load(profile: Profile) -> Policy:
 def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     widen_to_float32(model.graph)
     frozen_findings = handle_frozen_state(model, profile.source.carry_state)
-    signature = read_signature(model)
+    buffers = read_buffers(model, read_signature(model), profile.source.buffer_order)
+    signature = buffers.signature
     tanh_findings = _mend_missing_tanh(model.graph, signature)
     exporter = recognize_exporter(model.graph, signature)
     outputs = [name for unity_name, name in signature.outputs.items() if unity_name not in contract.CONSTANTS]
@@ -90,7 +92,7 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
     findings += caveats.normalizer_findings(exporter, signature, profile)
     findings += caveats.output_findings(exporter, profile, actions.meanings, actions.unread)
     findings += caveats.sensor_order_findings(exporter, signature, profile, inputs)
-    findings += tanh_findings + frozen_findings
+    findings += [*tanh_findings, *frozen_findings, *buffers.findings]
     facts = []
     if exporter != "ML-Agents":  # There, every name means what the contract says.
         facts = _facts(inputs, states, [] if actions.stated else parts)
@@ -101,7 +103,7 @@ def _policy(model: onnx.ModelProto, profile: Profile) -> Policy:
         initial_state=network.initial_state,
         initial_action=network.initial_action,
         description="ONNX graph" if exporter == "unknown" else f"ONNX graph in the {exporter} form",
-        facts=(*facts, *description.facts),
+        facts=(*facts, *buffers.facts, *description.facts),
         findings=tuple(findings),
         checkpoint_values={},
     )
