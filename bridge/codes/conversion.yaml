@@ -59,7 +59,11 @@
     nan-test-dropped:
       severity: warning
       meaning: '`IsNaN` is taken as false'
-      fix: Keep observations finite
+      fix: Keep observations finite, and avoid 0 / 0 and the like before the test
+    infinity-lost:
+      severity: warning
+      meaning: A test for infinity comes after a `Where`, which gives a finite number for it
+      fix: If the chosen branch can be infinite, test it before the `Where`
     parity-mismatch:
       severity: error
       meaning: The exported graph differs from the torch module

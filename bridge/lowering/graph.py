@@ -23,6 +23,8 @@ FLOAT_MAX = float(np.finfo(np.float32).max)
 # Stands in for an infinite constant. Burst compiles with fast-math, and zero times this is still zero. It is
 # about 1.3e30, and so can be told from the 1e30 that people write.
 HUGE = 2.0**100
+# Stands in for zero under a logarithm or as a divisor. It is near the smallest normal float32.
+TINY = 1e-37
 # A cell names one element of one tensor: the tensor's number above these bits, the position below them.
 POSITION_BITS = 28
 POSITION_MASK = (1 << POSITION_BITS) - 1
@@ -82,7 +84,16 @@ class PortableGraph:
         # An index held as a float, and the scores whose ArgMax it is.
         self.argmax_scores: dict[PortableTensor, PortableTensor] = {}
         # A product with a rounded reciprocal, and the division that it stands for.
-        self.quotients: dict[PortableTensor, tuple[PortableTensor, Array]] = {}
+        self.quotients: dict[PortableTensor, tuple[PortableTensor | Array, PortableTensor | Array]] = {}
+        # The least and the greatest value of each tensor that `bounds.value_range` has met.
+        self.ranges: dict[PortableTensor, tuple[float, float]] = {}
+        # For each tensor that `finite_branches.py` has met, the one that a Where uses in its place.
+        self.finite_versions: dict[PortableTensor, PortableTensor] = {}
+        # Those replacements that hold a finite number where the source may have an infinity.
+        self.lost_infinities: set[PortableTensor] = set()
+        # The results of tests for infinity, and the condition and branches of each Where that such a test decides.
+        self.infinity_tests: set[PortableTensor] = set()
+        self.infinity_choices: dict[PortableTensor, tuple[PortableTensor, Operand, Operand]] = {}
         self._made: dict[object, list[PortableTensor]] = {}
         self._constant_numbers: set[int] = set()
         self.constant(np.zeros(1))  # Cell zero holds zero.
@@ -340,7 +351,11 @@ class PortableTensor:
         return self * -1.0 + other
 
     def __rtruediv__(self, other: Array | float) -> PortableTensor:
-        return self.apply("Reciprocal") * other
+        reciprocal = self.apply("Reciprocal")
+        product = reciprocal * other
+        if product is not reciprocal:
+            self.graph.quotients[product] = finite(other), self
+        return product
 
     __radd__ = __add__
     __rmul__ = __mul__

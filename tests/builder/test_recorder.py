@@ -124,7 +124,9 @@ VECTOR = {
             (x > 1).any(1, True),
             (x > -1).all(1, True),
             torch.logical_xor(x.relu(), RAMP),
-            x.isfinite(),
+            x.isinf(),
+            x.isclose(RAMP, 0.3, 0.5),
+            x.isclose(RAMP * torch.inf),
         )
     ),
     "logarithms": lambda x: (
@@ -136,6 +138,7 @@ VECTOR = {
         F.logsigmoid(x),
         x.tanh().div(3).add(0.5).logit(),
         torch.logaddexp(x, RAMP),
+        torch.logaddexp2(x, RAMP),
     ),
     "division": lambda x: (
         x // 0.7,

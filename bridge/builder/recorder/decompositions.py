@@ -149,6 +149,25 @@ def _atan2(y: Tensor, x: Tensor) -> Tensor:
     return torch.where(x < 0, math.pi - angle, angle) * torch.where(y < 0, -1.0, 1.0)
 
 
+def _is_finite(x: Tensor) -> Tensor:
+    if not x.is_floating_point():
+        return torch.ones_like(x, dtype=torch.bool)
+    return ~(x.isinf() | x.isnan())
+
+
+# torch defines the next two by isfinite, which would warn of a NaN test that the user never wrote.
+def _is_close(a: Tensor, b: Tensor, rtol: float = 1e-5, atol: float = 1e-8, equal_nan: bool = False) -> Tensor:
+    error = (a * 1.0 - b * 1.0).abs()  # As floats, since they may be booleans.
+    close = (a == b) | ((error <= atol + rtol * (b * 1.0).abs()) & ~error.isinf())
+    if equal_nan:
+        return close | (a.isnan() & b.isnan())
+    return close
+
+
+def _log_add_exp(a: Tensor, b: Tensor) -> Tensor:
+    return torch.maximum(a, b) + functional.softplus(-(a - b).abs())
+
+
 DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "__lshift__": lambda x, bits: x * 2**bits,
     "__rshift__": lambda x, bits: x // 2**bits,
@@ -161,6 +180,12 @@ DECOMPOSITIONS: dict[str, Callable[..., Any]] = {
     "fmax": torch.maximum,
     "fmin": torch.minimum,
     "hypot": lambda a, b: (a * a + b * b).sqrt(),
+    "isclose": _is_close,
+    "isfinite": _is_finite,
+    "isneginf": lambda x: x.isinf() & (x < 0),
+    "isposinf": lambda x: x.isinf() & (x > 0),
+    "logaddexp": _log_add_exp,
+    "logaddexp2": lambda a, b: _log_add_exp(a * math.log(2), b * math.log(2)) / math.log(2),
     "rrelu": _rrelu,
     "signbit": lambda x: x < 0,
     "scaled_dot_product_attention": _attention,

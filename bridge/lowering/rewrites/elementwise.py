@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from bridge.arrays import Array
+from bridge.lowering.bounds import can_be_zero, value_range
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.graph import NoFormError, Operand, PortableTensor, check_size
+from bridge.lowering.finite_branches import is_zero
+from bridge.lowering.graph import TINY, NoFormError, Operand, PortableTensor, check_size
 from bridge.lowering.pointwise import pointwise
 from bridge.lowering.values import Value, View, as_value
 
-# Stands in for zero under a logarithm or as a divisor. It is near the smallest normal float32.
-TINY = 1e-37
 _MOST_FACTORS = 16
+# Stands in for the logarithm of zero in a power: the result is then zero, one or infinite, by the exponent's sign.
+_LOG_OF_ZERO = -1e30
+# Outside these exponents, a power of `TINY` is already zero or infinite to float32's precision.
+_SMALL_EXPONENTS = (-1.05, 0.2)
 
 
 def elementwise(
@@ -42,14 +46,26 @@ def _floor(x: PortableTensor) -> PortableTensor:
     if x not in x.graph.quotients:
         return x.apply("Floor")
     dividend, divisor = x.graph.quotients[x]
-    if divisor.size == 1:
-        divisor = divisor.reshape([1] * len(dividend.shape))
-    elif divisor.ndim != len(dividend.shape):
-        divisor = divisor.reshape(dividend.shape)
-    # Div takes no constant in the portable form, so the divisor becomes a computed tensor.
-    for_each_row = np.broadcast_to(divisor, (dividend.rows, *divisor.shape))
-    quotient = dividend / x.graph.batched_constant(for_each_row).reshape(divisor.shape)
+    if isinstance(dividend, PortableTensor):
+        quotient = dividend / _computed_like(np.asarray(divisor), dividend)
+    else:
+        assert isinstance(divisor, PortableTensor)
+        quotient = _computed_like(dividend, divisor) / divisor
     return quotient.apply("Floor")
+
+
+def _computed_like(constant: Array, other: PortableTensor) -> PortableTensor:
+    """`constant` as a computed tensor that broadcasts with `other`. Div takes no constant in the portable form."""
+    if constant.size == 1:
+        constant = constant.reshape([1] * len(other.shape))
+    elif constant.ndim != len(other.shape):
+        constant = constant.reshape(other.shape)
+    for_each_row = np.broadcast_to(constant, (other.rows, *constant.shape))
+    return other.graph.batched_constant(for_each_row).reshape(constant.shape)
+
+
+def _magnitude(x: Any) -> Any:
+    return x.apply("Abs") if isinstance(x, PortableTensor) else np.abs(x)
 
 
 def truncated(x: PortableTensor) -> PortableTensor:
@@ -57,7 +73,7 @@ def truncated(x: PortableTensor) -> PortableTensor:
     magnitude = x.apply("Abs")
     if x in x.graph.quotients:
         dividend, divisor = x.graph.quotients[x]
-        magnitude = dividend.apply("Abs") / np.abs(divisor)
+        magnitude = _magnitude(dividend) / _magnitude(divisor)
     return _floor(magnitude) * x.apply("Sign")
 
 
@@ -82,9 +98,27 @@ def _power(base: Any, exponent: Operand) -> PortableTensor:
     if not isinstance(base, PortableTensor):
         if (base < 0).any():
             raise NoFormError("raises a negative number to a computed power, which has no portable form")
-        logarithm: Array = np.log(np.maximum(base, TINY))
+        logarithm: Array = np.where(base == 0, _LOG_OF_ZERO, np.log(np.maximum(base, TINY)))
         return (exponent * logarithm).apply("Exp")
-    return (exponent * base.clip(low=TINY).apply("Log")).apply("Exp")
+    if value_range(base)[0] >= 0:
+        return (exponent * _log_for_power(base)).apply("Exp")
+    # A negative base has a power only under a whole exponent.
+    magnitude = (exponent * _log_for_power(base.apply("Abs"))).apply("Exp")
+    is_odd = exponent - (exponent * 0.5).apply("Floor") * 2.0
+    return magnitude * _sign_of_power(base, is_odd)
+
+
+def _log_for_power(magnitude: PortableTensor) -> PortableTensor:
+    """The logarithm, with `_LOG_OF_ZERO` at zero."""
+    logarithm = magnitude.clip(low=TINY).apply("Log")
+    if can_be_zero(magnitude):
+        return logarithm + is_zero(magnitude) * _LOG_OF_ZERO
+    return logarithm
+
+
+def _sign_of_power(base: PortableTensor, is_odd: Operand) -> PortableTensor:
+    """Minus one for an odd power of a negative number, and one elsewhere."""
+    return base.apply("Sign").clip(high=0.0) * is_odd * 2.0 + 1.0
 
 
 def _constant_power(base: PortableTensor, exponents: Array) -> PortableTensor:
@@ -96,11 +130,17 @@ def _constant_power(base: PortableTensor, exponents: Array) -> PortableTensor:
             factors.append(base.apply("Sqrt"))
         product: PortableTensor = reduce(operator.mul, factors)
         return product if exponent > 0 else 1.0 / product
-    logarithm = base.apply("Abs").clip(low=TINY).apply("Log")
+    lowest, highest = _SMALL_EXPONENTS
+    if ((lowest < exponents) & (exponents < highest) & (exponents != 0)).any():
+        logarithm = _log_for_power(base.apply("Abs"))
+    else:
+        logarithm = base.apply("Abs").clip(low=TINY).apply("Log")
     magnitude = (logarithm * exponents).apply("Exp")
     is_odd = exponents % 2 == 1
     if not is_odd.any():
         return magnitude
+    if (exponents[is_odd] < 0).any():  # The power of zero is infinite, and must not meet a sign of zero.
+        return magnitude * _sign_of_power(base, is_odd)
     sign: PortableTensor = base.apply("Sign") * is_odd + ~is_odd
     return magnitude * sign
 

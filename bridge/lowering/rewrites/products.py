@@ -10,8 +10,8 @@ from bridge.lowering.dense import dense
 from bridge.lowering.gather import gather
 from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph, Shape, check_size
 from bridge.lowering.rewrites.elementwise import add, multiply
-from bridge.lowering.rewrites.logic import where
-from bridge.lowering.rewrites.reductions import reduce_sum, softmax
+from bridge.lowering.rewrites.logic import is_masked_out, where
+from bridge.lowering.rewrites.reductions import keep_dims, reduce_max, reduce_sum, softmax
 from bridge.lowering.values import (
     AGENT_SHIFT,
     AgentRows,
@@ -140,7 +140,21 @@ def _attention(call: OperatorCall) -> Value:
         scores = add(scores, mask)
     if call.get("is_causal"):
         scores = where(np.tri(scores.shape[-2], scores.shape[-1], dtype=bool), scores, forbidden)
-    return matmul(softmax(scores), value)
+    mixed = matmul(softmax(scores), value)
+    if mask is None:
+        return mixed
+    sees_nothing = _sees_nothing(mask, scores.shape[-2:], is_causal=bool(call.get("is_causal")))
+    return where(sees_nothing, np.zeros(1, mixed.dtype), mixed)
+
+
+def _sees_nothing(mask: Value, shape: Shape, *, is_causal: bool) -> Value:
+    """Whether all of a query's keys are masked, as when a buffer sensor is empty. `shape` is (queries, keys)."""
+    forbidden = np.full(1, -np.inf, np.float32)
+    if mask.dtype.kind == "b":
+        mask = where(mask, np.zeros(1, np.float32), forbidden)
+    if is_causal:
+        mask = where(np.tri(shape[0], shape[1], dtype=bool), mask, forbidden)
+    return is_masked_out(keep_dims(reduce_max, mask, [mask.ndim - 1]))
 
 
 REWRITES: dict[str, Rewrite] = {

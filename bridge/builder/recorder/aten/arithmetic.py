@@ -153,7 +153,7 @@ REWRITES: dict[str, Callable[..., Any]] = {
     "_log_softmax": lambda x, dim, _: onnx_operator("LogSoftmax", x, axis=dim),
     # Logic.
     "eq": _same_as("Equal"),
-    "ne": lambda a, b: logic.logical_not(logic.equal(a, b)),
+    "ne": lambda a, b: logic.logical_not(onnx_operator("Equal", a, b)),
     "gt": _same_as("Greater"),
     "ge": _same_as("GreaterOrEqual"),
     "lt": _same_as("Less"),
