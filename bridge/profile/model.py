@@ -11,20 +11,25 @@ from pydantic import (
     Field,
     PrivateAttr,
     ValidationInfo,
-    ValidatorFunctionWrapHandler,
-    field_validator,
 )
 
 from bridge.behavior import Behavior
 from bridge.profile.frameworks import FRAMEWORKS, Framework, FrameworkKeys
 from bridge.profile.network import ActionKeys, Normalizers
-from bridge.profile.section import FilePath, Numbers, Section, Sizes, Text, base_of, resolve_path, spelling
+from bridge.profile.section import FilePath, Numbers, Section, Sizes, Text, base_of, read_path, resolve_path, spelling
 from bridge.profile.validation import Validation
 from bridge.profile.wrappers import Wrappers
 
 # What `behavior` may say in place of a path.
 EDITOR = "editor"
 SIMULATED = "simulated"
+
+
+def _word_or_path(value: Any, info: ValidationInfo) -> Any:
+    """Not a wrap validator, since pydantic 2.12.0 forgets the field's name inside one."""
+    if isinstance(value, str | Path) and str(value).lower() in (EDITOR, SIMULATED):
+        return Path(str(value).lower())
+    return read_path(value, info)
 
 
 def _framework_name(value: Any) -> Any:
@@ -123,7 +128,7 @@ class Profile(Section):
     wrappers: Wrappers | None = Field(
         None, description="What stood between the game and the policy in training: a list, `auto` or `none`."
     )
-    behavior: FilePath | None = Field(
+    behavior: Annotated[Path, BeforeValidator(_word_or_path)] | None = Field(
         None, description="The agent to fit the model to: a .prefab, .unity or .demo, a build, `editor` or `simulated`."
     )
     behavior_name: str | None = Field(None, description="Which behavior, where there are several.")
@@ -136,13 +141,6 @@ class Profile(Section):
     validation: Validation | None = Field(None, alias="validate", description="Play the converted model in a build.")
 
     _game_agents: tuple[Behavior, ...] = PrivateAttr(default=())
-
-    @field_validator("behavior", mode="wrap")
-    @classmethod
-    def _word_or_path(cls, value: Any, as_path: ValidatorFunctionWrapHandler) -> Any:
-        if isinstance(value, str | Path) and str(value).lower() in (EDITOR, SIMULATED):
-            return Path(str(value).lower())
-        return as_path(value)
 
     @property
     def game_agents(self) -> tuple[Behavior, ...]:

@@ -70,7 +70,8 @@ def base_of(info: ValidationInfo) -> Path:
     return base
 
 
-def _path(value: Any, info: ValidationInfo) -> Any:
+def read_path(value: Any, info: ValidationInfo) -> Any:
+    """A key's value as a path, found from the profile's folder."""
     if isinstance(value, str) and (not value or "\0" in value):
         raise ValueError("must be a path")
     return resolve_path(value, base_of(info)) if isinstance(value, str | Path) else value
@@ -125,7 +126,7 @@ def _from_numpy(value: Any) -> Any:
 
 
 Text = Annotated[str, BeforeValidator(_path_as_text)]
-FilePath = Annotated[Path, BeforeValidator(_path)]
+FilePath = Annotated[Path, BeforeValidator(read_path)]
 Code = Annotated[str, AfterValidator(_code)]
 Size = Annotated[int, Field(ge=1, le=1 << 24, strict=True)]
 FileOrNone = Annotated[
