@@ -32,6 +32,10 @@ MAX_ELEMENTS = 1 << 27
 MAX_TENSORS = 200_000
 # Up to this size, an added constant may be moved or merged. A larger one, such as a mask's, would cancel digits.
 SMALL_SHIFT = 16
+# A number that is this much smaller than a constant added before it is an epsilon, which a merged constant would lose.
+_EPSILON_RATIO = 1e-4
+# The floor of a guard within the graph; see guards.py.
+GUARD_FLOOR = -3.2e38
 
 
 class NoFormError(Exception):
@@ -312,6 +316,9 @@ class PortableTensor:
         shift = self._fitted(finite(other))
         if not shift.any():
             return self
+        if shift.size == 1 and abs(shift.item()) < _EPSILON_RATIO * self._largest_shift():
+            # As in log(1 - x + 1e-8). Without the guard, a runtime's optimizer could merge the two as well.
+            return self._with_constant("Max", np.array([GUARD_FLOOR]))._with_constant("Add", shift)
         if self._is_shifted() and _is_within(self.weights[0], SMALL_SHIFT) and _is_within(shift, SMALL_SHIFT):
             return self.inputs[0] + (self.weights[0] + shift)
         if self.has_constant("Mul") and self._keeps_shape() and self.inputs[0]._is_shifted():
@@ -366,6 +373,14 @@ class PortableTensor:
     def _is_shifted(self) -> bool:
         """Whether this adds a constant that another may be merged into. An ArgMax must stay a node of its own."""
         return self.has_constant("Add") and self._keeps_shape() and self not in self.graph.argmax_scores
+
+    def _largest_shift(self) -> float:
+        """The size of the constant that was added just before, or before a constant factor. Zero if there is none."""
+        if self._is_shifted():
+            return float(np.abs(self.weights[0]).max())
+        if self.has_constant("Mul") and self._keeps_shape() and self.inputs[0]._is_shifted():
+            return float(np.abs(self.inputs[0].weights[0] * self.weights[0]).max())
+        return 0.0
 
     def _fitted(self, constant: Array) -> Array:
         """A constant as a node holds it: a single value, or an array with an axis for each of `shape`."""

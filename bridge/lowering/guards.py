@@ -8,16 +8,14 @@ from collections.abc import Callable, Container, Iterable
 
 import numpy as np
 
-from bridge.lowering.graph import PortableTensor
-
-_INNER_FLOOR = -3.2e38
+from bridge.lowering.graph import GUARD_FLOOR, PortableTensor
 
 _Users = dict[PortableTensor, list[PortableTensor]]
 # Gives a tensor's replacement from the tensor, its replaced inputs, and the users of every tensor.
 _Replacer = Callable[[PortableTensor, list[PortableTensor], _Users], PortableTensor]
 
 
-def guard(tensor: PortableTensor, floor: float = _INNER_FLOOR) -> PortableTensor:
+def guard(tensor: PortableTensor, floor: float = GUARD_FLOOR) -> PortableTensor:
     """`tensor` behind a guard."""
     return tensor.graph.make("Max", [tensor], tensor.shape, [np.array([floor])])
 

@@ -54,6 +54,8 @@ EXACT = {
     "NaN behind layers": lambda x: F.layer_norm(direction(x) @ WEIGHT, [3], eps=0.1).masked_fill(is_absent(x), 0.0),
     "infinity behind a layer": lambda x: torch.where(x.amax(1, True) < 9, x.exp() @ WEIGHT, 7.0),
     "infinity in the chosen branch": lambda x: (x + (x < 9).float().log()).softmax(1).masked_fill(x[:, :1] > 9, 0.0),
+    "epsilon after a shift": lambda x: ((1 - x.clamp(max=1)) + 1e-8).log(),
+    "epsilon after a shift and a scale": lambda x: ((x.clamp(min=1) - 1) * 3 + 1e-6).log(),
     "equal to infinity": lambda x: torch.where(1 / x == INF, 7.0, 1 / x),
 }
 WITH_A_NAN_TEST = {
