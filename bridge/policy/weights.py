@@ -107,11 +107,17 @@ class Weights:
 
     def batch_norm(self, epsilon: float, *, image: bool = False) -> Affine:
         """Rebuild an `nn.BatchNorm1d`, or with `image` an `nn.BatchNorm2d`, in eval mode."""
-        self.optional("num_batches_tracked")
-        scale = self.array("weight", 1) / np.sqrt(self.array("running_var", 1).astype(np.float64) + epsilon)
-        offset = self.array("bias", 1) - self.array("running_mean", 1) * scale
+        scale, offset = self.batch_norm_terms(epsilon)
         shape = (-1, 1, 1) if image else (-1,)
         return Affine(scale.reshape(shape), offset.reshape(shape))
+
+    def batch_norm_terms(self, epsilon: float) -> tuple[Array, Array]:
+        """The scale and the offset for each channel that a batch norm comes to in eval mode."""
+        self.optional("num_batches_tracked")
+        gain = self.array("weight", 1) if "weight" in self else 1
+        bias = self.array("bias", 1) if "bias" in self else 0
+        scale = gain / np.sqrt(self.array("running_var", 1).astype(np.float64) + epsilon)
+        return scale, bias - self.array("running_mean", 1) * scale
 
     def mlp(
         self,

@@ -12,10 +12,11 @@ from onnx import helper, numpy_helper
 from bridge.checkpoints.spaces import MAX_SIZE, space_too_large
 from bridge.errors import InputError
 from bridge.lowering.call import OperatorCall
-from bridge.lowering.graph import NoFormError, PortableGraph, PortableTensor, check_size
+from bridge.lowering.graph import PortableGraph, PortableTensor
 from bridge.lowering.inputs import MAX_AGENTS, bind
 from bridge.lowering.interpreter import interpret
 from bridge.lowering.pointwise import pointwise
+from bridge.lowering.refusals import NoFormError, check_size
 from bridge.lowering.rewrites.elementwise import add, log, multiply, subtract
 from bridge.lowering.rewrites.logic import cast
 from bridge.lowering.rewrites.reductions import arg_max

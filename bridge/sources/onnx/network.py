@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from bridge.arrays import Array
 from bridge.errors import UnsupportedError
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import NoFormError
 from bridge.lowering.outputs import output_cells, warn_if_costly
+from bridge.lowering.refusals import NoFormError
 from bridge.policy import Continuous, Head
 from bridge.policy.constants import Constants
 from bridge.policy.heads import all_branches

@@ -7,8 +7,9 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, NoFormError, PortableGraph, PortableTensor
+from bridge.lowering.graph import POSITION_BITS, POSITION_MASK, PortableGraph, PortableTensor
 from bridge.lowering.guards import upstream
+from bridge.lowering.refusals import NoFormError
 from bridge.lowering.selection import COPYING_OPERATORS, cells_before
 from bridge.policy.constants import tensor as to_torch
 from bridge.sources.onnx.lowered import LoweredGraph

@@ -16,6 +16,7 @@ from bridge.policy.layers import Conv, Linear
 from bridge.policy.steps import Normalize, Step
 from bridge.policy.weights import Weights
 from bridge.profile import Observation, Profile
+from bridge.sources.bare.inputs import input_of_indices
 from bridge.sources.isaac_lab.messages import (
     RunQuestions,
     custom_network,
@@ -164,7 +165,8 @@ def _input(
         if reader.layers and isinstance(reader.layers[0], Conv):
             return _image(key, sensors, reader, profile)
         if re.search(rf"OBSERVATION_SPACE\W*{re.escape(key.partition('.')[0])}", reader.input.text):
-            return _indices(key, sensors)
+            # A Discrete or MultiDiscrete observation, which the network encodes with `one_hot_encoding`.
+            return input_of_indices(key, sensors) if any(sensor.categories for sensor in sensors) else None
     if not key and statistics:
         return Input(statistics.array("running_mean", 1).shape)
     for reader in readers:
@@ -174,16 +176,6 @@ def _input(
     if not sensors:
         return None
     return Input((observation_size(sensors, profile),), key)
-
-
-def _indices(key: str, sensors: Sequence[Observation]) -> Input | None:
-    """A Discrete or MultiDiscrete observation, which the network encodes with `one_hot_encoding`."""
-    categories: list[int] = []
-    for sensor in sensors:
-        categories += sensor.categories
-    if not categories:
-        return None
-    return Input((len(categories),), key, categories=tuple(categories))
 
 
 def _image(key: str, sensors: Sequence[Observation], reader: Container, profile: Profile) -> Input | None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -136,10 +135,8 @@ class _BatchNorm(Constants):
     offset: Tensor
 
     def __init__(self, weights: Weights, epsilon: float) -> None:
-        gain = weights.array("weight") if "weight" in weights else 1
-        bias = weights.array("bias") if "bias" in weights else 0
-        scale = gain / np.sqrt(weights.array("running_var", 1).astype(np.float64) + epsilon)
-        super().__init__(scale=scale, offset=bias - weights.array("running_mean", 1) * scale)
+        scale, offset = weights.batch_norm_terms(epsilon)
+        super().__init__(scale=scale, offset=offset)
 
     def forward(self, x: Tensor) -> Tensor:
         shape = (-1, *[1] * (x.ndim - 2))
