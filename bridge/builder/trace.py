@@ -17,9 +17,10 @@ from bridge.builder.recorder import NotRecordableError, record, replay
 from bridge.errors import UnsupportedError
 from bridge.findings import Finding
 from bridge.lowering import lower
-from bridge.lowering.graph import PortableGraph, Shape, lowering_of
+from bridge.lowering.graph import PortableGraph, Shape
 from bridge.lowering.inputs import batch_of, declare
 from bridge.lowering.outputs import finish
+from bridge.lowering.refusals import lowering_of
 from bridge.runtimes import Runtime
 
 # With one agent, lowering could not see a network that mixes them.

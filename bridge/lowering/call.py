@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import InvalidGraphError, NoFormError
+from bridge.lowering.refusals import InvalidGraphError, NoFormError
 from bridge.lowering.values import Value, View
 
 

@@ -6,8 +6,9 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.gather import gather, storage_order
-from bridge.lowering.graph import InvalidGraphError, PortableGraph, PortableTensor, check_size, split_by_tensor
+from bridge.lowering.graph import PortableGraph, PortableTensor, split_by_tensor
 from bridge.lowering.pointwise import pointwise
+from bridge.lowering.refusals import InvalidGraphError, check_size
 from bridge.lowering.selection import run_starts
 from bridge.lowering.values import AgentRows, Value, View, move_axis, pick, reshape
 

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.errors import UnsupportedError
 from bridge.findings import Finding
 from bridge.lowering.cost import DecisionCost
+from bridge.lowering.refusals import NoFormError, check_size
 from bridge.runtimes import Runtime
 
 Shape: TypeAlias = tuple[int, ...]
@@ -28,7 +27,6 @@ TINY = 1e-37
 # A cell names one element of one tensor: the tensor's number above these bits, the position below them.
 POSITION_BITS = 28
 POSITION_MASK = (1 << POSITION_BITS) - 1
-MAX_ELEMENTS = 1 << 27
 MAX_TENSORS = 200_000
 # Up to this size, an added constant may be moved or merged. A larger one, such as a mask's, would cancel digits.
 SMALL_SHIFT = 16
@@ -36,40 +34,6 @@ SMALL_SHIFT = 16
 _EPSILON_RATIO = 1e-4
 # The floor of a guard within the graph; see guards.py.
 GUARD_FLOOR = -3.2e38
-
-
-class NoFormError(Exception):
-    """A node cannot be written exactly. The text completes "<operator> in <layer> ..."."""
-
-    def __init__(self, reason: str, code: str = "unsupported-operator") -> None:
-        super().__init__(reason)
-        self.code = code
-
-
-class InvalidGraphError(ValueError):
-    """A node's inputs and attributes do not fit each other."""
-
-
-def dropout_in_training() -> NoFormError:
-    """The refusal of a layer that still drops values."""
-    return NoFormError("is in training mode, so it drops values at random. Call eval() first", "random-operator")
-
-
-@contextlib.contextmanager
-def lowering_of(subject: str) -> Iterator[None]:
-    """Report a `NoFormError` in the block as a refusal of `subject`."""
-    try:
-        # Constants overflow and divide by zero here just as they would have at run time.
-        with np.errstate(all="ignore"):
-            yield
-    except NoFormError as error:
-        raise UnsupportedError(f"{subject} {error}.", code=error.code) from error
-
-
-def check_size(shape: Sequence[int]) -> None:
-    """Refuse a tensor before numpy tries to allocate it."""
-    if (size := math.prod(map(int, shape))) > MAX_ELEMENTS:
-        raise NoFormError(f"needs a tensor of {size:,} values; the limit is {MAX_ELEMENTS:,}", "too-large")
 
 
 class PortableGraph:

@@ -9,8 +9,9 @@ from onnx import helper
 
 from bridge import contract
 from bridge.errors import InputError
-from bridge.lowering.graph import PortableGraph, PortableTensor, Shape, check_size
+from bridge.lowering.graph import PortableGraph, PortableTensor, Shape
 from bridge.lowering.guards import guard
+from bridge.lowering.refusals import check_size
 from bridge.lowering.values import View, with_agent
 
 MAX_AGENTS = 1 << 14

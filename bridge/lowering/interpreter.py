@@ -12,7 +12,8 @@ from onnx import AttributeProto, helper, numpy_helper
 from bridge.arrays import Array
 from bridge.errors import MAY_BE_OURS, InputError
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.graph import MAX_TENSORS, InvalidGraphError, NoFormError, lowering_of
+from bridge.lowering.graph import MAX_TENSORS
+from bridge.lowering.refusals import InvalidGraphError, NoFormError, lowering_of
 from bridge.lowering.rewrites.table import FOLDING_REWRITES, REWRITES
 from bridge.lowering.values import View
 from bridge.runtimes.operators import RANDOM

@@ -12,8 +12,9 @@ from bridge.errors import InputError
 from bridge.lowering.bounds import upper_bound
 from bridge.lowering.cost import DecisionCost, node_cost
 from bridge.lowering.gather import gather, join
-from bridge.lowering.graph import NoFormError, PortableGraph, PortableTensor, Shape, lowering_of
+from bridge.lowering.graph import PortableGraph, PortableTensor, Shape
 from bridge.lowering.guards import add_guards, guard, output_floor, upstream
+from bridge.lowering.refusals import NoFormError, lowering_of
 from bridge.lowering.values import AGENT_SHIFT, AgentRows, Value, View, mixed_agents, reshape
 from bridge.lowering.writer import write
 

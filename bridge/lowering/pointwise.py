@@ -11,7 +11,8 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import PortableGraph, PortableTensor, Shape, check_size, compact
+from bridge.lowering.graph import PortableGraph, PortableTensor, Shape, compact
+from bridge.lowering.refusals import check_size
 from bridge.lowering.values import AgentRows, Value, View, agent_axis, as_value, broadcast, move_axis, reshape
 
 Recipe = Callable[..., PortableTensor]

@@ -12,7 +12,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import NoFormError, PortableGraph, Shape, check_size, compact
+from bridge.lowering.graph import PortableGraph, Shape, compact
+from bridge.lowering.refusals import NoFormError, check_size
 
 AGENT_SHIFT = 48
 CELL_MASK = (1 << AGENT_SHIFT) - 1

@@ -18,7 +18,8 @@ from bridge.builder.recorder.tape import (
     StorageWindow,
     Tape,
 )
-from bridge.lowering.graph import NoFormError, PortableGraph, check_size, lowering_of
+from bridge.lowering.graph import PortableGraph
+from bridge.lowering.refusals import NoFormError, check_size, lowering_of
 from bridge.lowering.rewrites.logic import cast, where
 from bridge.lowering.values import Value, View, fold_if_constant
 

@@ -9,7 +9,8 @@ from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import only_selects
 from bridge.lowering.gather import gather, join
-from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph, check_size
+from bridge.lowering.graph import PortableGraph
+from bridge.lowering.refusals import InvalidGraphError, NoFormError, check_size
 from bridge.lowering.rewrites.elementwise import add
 from bridge.lowering.rewrites.windows import WindowAxis, window_axes
 from bridge.lowering.values import AgentRows, Value, View, concatenate, expand_dims, reshape, squeeze, transpose

@@ -6,7 +6,7 @@ import string
 from collections.abc import Sequence
 
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.graph import NoFormError
+from bridge.lowering.refusals import NoFormError
 from bridge.lowering.rewrites.products import matmul
 from bridge.lowering.rewrites.reductions import reduce_sum
 from bridge.lowering.values import Value, broadcast, reshape, transpose

@@ -11,8 +11,9 @@ from bridge.arrays import Array
 from bridge.lowering.bounds import can_be_zero, value_range
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.finite_branches import is_zero
-from bridge.lowering.graph import TINY, NoFormError, Operand, PortableTensor, check_size
+from bridge.lowering.graph import TINY, Operand, PortableTensor
 from bridge.lowering.pointwise import pointwise
+from bridge.lowering.refusals import NoFormError, check_size
 from bridge.lowering.values import Value, View, as_value
 
 _MOST_FACTORS = 16

@@ -7,8 +7,9 @@ import numpy as np
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite, normalize_axis
 from bridge.lowering.dense import dense
-from bridge.lowering.graph import NoFormError, check_size, finite
+from bridge.lowering.graph import finite
 from bridge.lowering.pointwise import pointwise
+from bridge.lowering.refusals import NoFormError, check_size
 from bridge.lowering.rewrites.elementwise import add, multiply, relu, subtract
 from bridge.lowering.rewrites.logic import cast, greater, where
 from bridge.lowering.rewrites.reductions import arg_max, reduce_max, reduce_sum

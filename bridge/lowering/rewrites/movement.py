@@ -8,7 +8,7 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.graph import check_size, dropout_in_training
+from bridge.lowering.refusals import check_size, dropout_in_training
 from bridge.lowering.rewrites.logic import where
 from bridge.lowering.values import (
     Value,

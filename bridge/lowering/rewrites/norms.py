@@ -6,7 +6,8 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
-from bridge.lowering.graph import SMALL_SHIFT, TINY, NoFormError
+from bridge.lowering.graph import SMALL_SHIFT, TINY
+from bridge.lowering.refusals import NoFormError
 from bridge.lowering.rewrites.elementwise import add, divide, maximum, multiply, sqrt, subtract
 from bridge.lowering.rewrites.reductions import keep_dims, l1_norm, l2_norm, reduce_mean
 from bridge.lowering.values import Value, reshape

@@ -8,7 +8,8 @@ from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import InvalidGraphError, NoFormError, PortableGraph, Shape, check_size
+from bridge.lowering.graph import PortableGraph, Shape
+from bridge.lowering.refusals import InvalidGraphError, NoFormError, check_size
 from bridge.lowering.rewrites.elementwise import add, multiply
 from bridge.lowering.rewrites.logic import is_masked_out, where
 from bridge.lowering.rewrites.reductions import keep_dims, reduce_max, reduce_sum, softmax

@@ -9,7 +9,7 @@ import numpy as np
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense
-from bridge.lowering.graph import NoFormError
+from bridge.lowering.refusals import NoFormError
 from bridge.lowering.rewrites.elementwise import add, multiply, relu, sigmoid, subtract, tanh
 from bridge.lowering.rewrites.products import linear
 from bridge.lowering.values import Value, View, concatenate, move_axis, pick, stack

@@ -9,7 +9,7 @@ import numpy as np
 from bridge.lowering.call import OperatorCall, Rewrite, normalize_axis
 from bridge.lowering.dense import dense_along
 from bridge.lowering.gather import gather, storage_order
-from bridge.lowering.graph import check_size
+from bridge.lowering.refusals import check_size
 from bridge.lowering.rewrites.elementwise import absolute, add, divide, exp, log, multiply, negate, sqrt, subtract
 from bridge.lowering.rewrites.logic import equal
 from bridge.lowering.values import (

@@ -9,7 +9,7 @@ from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall, Rewrite
 from bridge.lowering.dense import dense_along
 from bridge.lowering.gather import gather
-from bridge.lowering.graph import NoFormError, check_size
+from bridge.lowering.refusals import NoFormError, check_size
 from bridge.lowering.rewrites.elementwise import add, maximum, multiply
 from bridge.lowering.values import AgentRows, Value, View, as_rows, move_axis, pick_along
 

@@ -7,7 +7,8 @@ import numpy as np
 
 from bridge.arrays import Array
 from bridge.lowering.call import OperatorCall
-from bridge.lowering.graph import InvalidGraphError, Shape, check_size
+from bridge.lowering.graph import Shape
+from bridge.lowering.refusals import InvalidGraphError, check_size
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from typing import Any
 from bridge.builder.recorder.aten import along_axes, arithmetic, images, layers, recurrent
 from bridge.builder.recorder.aten.moves import MOVES, any_computed, moved, only_moves, run_in_torch
 from bridge.builder.recorder.torch_internals import AtenOperator, written_arguments
-from bridge.lowering.graph import NoFormError
+from bridge.lowering.refusals import NoFormError
 
 _REWRITES = arithmetic.REWRITES | layers.REWRITES | images.REWRITES | along_axes.REWRITES | recurrent.REWRITES
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from bridge.builder.recorder.aten.moves import any_computed
-from bridge.lowering.graph import NoFormError
+from bridge.lowering.refusals import NoFormError
 from bridge.lowering.rewrites import elementwise, indexing, logic, reductions
 from bridge.lowering.rewrites.elementwise import add, divide, negate, subtract
 from bridge.lowering.rewrites.reductions import keep_dims, reduce_max, reduce_mean, reduce_min, reduce_prod, reduce_sum

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from bridge.lowering.graph import NoFormError
+from bridge.lowering.refusals import NoFormError
 from bridge.lowering.rewrites import elementwise, logic
 from bridge.lowering.rewrites.elementwise import add, divide, multiply, negate, subtract
 from bridge.lowering.rewrites.table import onnx_operator

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from bridge.lowering.graph import NoFormError
+from bridge.lowering.refusals import NoFormError
 from bridge.lowering.rewrites.reductions import reduce_max, reduce_mean
 from bridge.lowering.rewrites.resize import pool_axis, resample
 from bridge.lowering.rewrites.table import onnx_operator

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bridge.arrays import Array
-from bridge.lowering.graph import NoFormError, dropout_in_training
+from bridge.lowering.refusals import NoFormError, dropout_in_training
 from bridge.lowering.rewrites.products import linear
 from bridge.lowering.rewrites.recurrent import gru_step, lstm_step, split_gates, stack_states, unroll
 from bridge.lowering.values import Value, View, concatenate, move_axis, pick
