@@ -17,11 +17,15 @@ WEIGHT = torch.linspace(-2, 2, 12).view(4, 3)
 
 
 def assert_same(function, x=GRID, codes=()):
-    """As we record it and as torch exports it, wherever torch gives a number."""
+    """As we record it and as torch exports it, wherever that original gives a number."""
     module, shapes = Function(function), [x.shape[1:]]
     expected = module(x).numpy()
-    is_number = ~np.isnan(expected)
-    for model, findings in (record(module, shapes), lower(*export(module, shapes), SENTIS)):
+    # What torch 2.7 exports gives NaN for attention over no entities, where torch itself gives zeros.
+    (exported,) = run(export(module, shapes, batch=len(x))[0], {"obs_0": x.numpy()})
+    for (model, findings), is_number in (
+        (record(module, shapes), ~np.isnan(expected)),
+        (lower(*export(module, shapes), SENTIS), ~np.isnan(expected) & ~np.isnan(exported)),
+    ):
         assert faults(model) == []
         assert {finding.code for finding in findings} <= set(codes)
         (got,) = run(model, {"obs_0": x.numpy()})
@@ -127,7 +131,8 @@ def test_onnx_attention_over_no_entities(mask, causal):
     x = GRID.clamp(max=4).view(-1, 1, 2, 2).numpy()
     lowered, findings = lower(model, {"x": (1, 2, 2)}, {"y": (1, 2, 2)}, SENTIS)
     assert (faults(lowered), findings) == ([], [])
-    np.testing.assert_allclose(run(lowered, {"x": x})[0], run(model, {"x": x})[0], atol=1e-5)
+    expected = np.nan_to_num(run(model, {"x": x})[0])  # onnxruntime 1.23 gives NaN for the zeros of later releases.
+    np.testing.assert_allclose(run(lowered, {"x": x})[0], expected, atol=1e-5)
 
 
 def test_a_branch_that_cannot_fail_is_left_alone():
