@@ -90,12 +90,12 @@ def read_data(read_member: Callable[[str], bytes], model: Path) -> dict[str, Any
     return data
 
 
-def names_in_small_folder(folder: Path) -> list[str]:
-    """The names in a small folder; none for a large one, which is not read to its end."""
+def small_folder_entries(folder: Path) -> list[os.DirEntry[str]]:
+    """What a small folder holds; nothing for a large one, which is not read to its end."""
     with contextlib.suppress(OSError), os.scandir(folder) as entries:
-        names = [entry.name for entry in itertools.islice(entries, _SMALL_FOLDER + 1)]
-        if len(names) <= _SMALL_FOLDER:
-            return sorted(names)
+        first_entries = list(itertools.islice(entries, _SMALL_FOLDER + 1))
+        if len(first_entries) <= _SMALL_FOLDER:
+            return first_entries
     return []
 
 

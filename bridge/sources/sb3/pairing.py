@@ -20,7 +20,7 @@ from bridge.sources.sb3.evidence import (
     predates_run,
     saved_at_same_moment,
 )
-from bridge.sources.sb3.find import STEP_NAME, model_name, names_in_small_folder
+from bridge.sources.sb3.find import STEP_NAME, model_name, small_folder_entries
 from bridge.sources.sb3.nearby import STEP_FILE, distinctive_part
 from bridge.sources.sb3.saved import SavedModel
 from bridge.sources.sb3.vec_normalize import VecNormalizeState, model_shapes, read_vec_normalize
@@ -137,7 +137,7 @@ def _search(saved: SavedModel, model: Path, zoo: ZooRun, evidence: Normalization
         return _SearchResult(None, seen=[step_file])
     if evidence.normalized is False:  # Nothing is taken, so the warning is not worth listing a large folder for.
         usual = list(nearby.usual_files(model, zoo))
-        if names_in_small_folder(model.absolute().parent):
+        if small_folder_entries(model.absolute().parent):
             return _SearchResult(None, seen=nearby.all_files(model, zoo))
         return _SearchResult(None, seen=usual)
     for candidates in (nearby.usual_files, nearby.named_files):

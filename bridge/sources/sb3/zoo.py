@@ -6,7 +6,7 @@ from pathlib import Path
 
 from bridge.files import link_chain, peek, read_text
 from bridge.files.tracking import find
-from bridge.sources.sb3.find import model_name, names_in_small_folder
+from bridge.sources.sb3.find import model_name, small_folder_entries
 
 # config.yml is an OrderedDict as PyYAML dumps one, and may hold any Python object. So it is searched, not loaded.
 _HEADER = b"!!python/object/apply:collections.OrderedDict"
@@ -60,7 +60,9 @@ def _find_config(model: Path) -> Path | None:
     for name in subfolders:
         candidates.update(find(folder / name, "config.yml"))
     # Where both names were changed, any subfolder may be the one.
-    candidates.update(folder / name / "config.yml" for name in names_in_small_folder(folder))
+    for entry in small_folder_entries(folder):
+        if not entry.is_file(follow_symlinks=False):  # A sweep's folder is mostly zips.
+            candidates.add(folder / entry.name / "config.yml")
 
     configs = []
     for path in candidates:
