@@ -82,6 +82,8 @@ def transpose(value: Value, order: Sequence[int]) -> Value:
 
 
 def move_axis(value: Value, source: int, destination: int) -> Value:
+    if source == destination:  # The usual case, for which numpy's is slow.
+        return move(value, np.asarray)
     return move(value, lambda array: np.moveaxis(array, source, destination))
 
 
