@@ -32,21 +32,26 @@ _LSTM_WRAPPER_WEIGHTS = ("lstm.", "_logits_branch.", "_value_branch.")
 _DQN_DEFAULT_FEATURES = 256
 
 
-def custom_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Source) -> tuple[nn.Module, LogStd]:
+def custom_network(
+    saved: RllibPolicy, preprocessing: Preprocessing, source: Source, *, deterministic: bool
+) -> tuple[nn.Module, LogStd]:
     """The network of a checkpoint whose model is the user's code."""
     if not source.factory:
         raise factory_needed(saved.label, "model", saved.custom_class, _factory_example(saved))
     with imported(source.factory) as factory, undisturbed():
         if saved.stack == "old":
             return _model_v2_network(saved, preprocessing, factory, source)
-        return module_network(saved, preprocessing, _build_module(saved, factory, source))
+        return module_network(saved, preprocessing, _build_module(saved, factory, source), deterministic=deterministic)
 
 
-def module_network(saved: RllibPolicy, preprocessing: Preprocessing, module: Any) -> tuple[nn.Module, LogStd]:
+def module_network(
+    saved: RllibPolicy, preprocessing: Preprocessing, module: Any, *, deterministic: bool
+) -> tuple[nn.Module, LogStd]:
     """The network for an RLModule that is filled, in eval mode and ours to change."""
-    distribution = distribution_of(module, saved.label)
     is_dqn = any("DQN" in base.__name__ for base in type(module).__mro__) and hasattr(module, "compute_q_values")
-    if is_dqn or saved.family == "dqn":
+    is_dqn = is_dqn or saved.family == "dqn"
+    distribution = distribution_of(module, saved.label, sampled=not (deterministic or is_dqn))
+    if is_dqn:
         saved.family = "dqn"
         saved.samples = False
     elif distribution == SQUASHED_GAUSSIAN:

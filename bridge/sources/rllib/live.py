@@ -43,7 +43,9 @@ def from_object(value: Any, profile: Profile) -> Policy:
     preprocessing = preprocessing_of(saved)
     if saved.custom_class:
         check_finite(original, label)
-        network, log_std = module_network(saved, preprocessing, inference_copy(original))
+        network, log_std = module_network(
+            saved, preprocessing, inference_copy(original), deterministic=profile.deterministic
+        )
     else:
         network, log_std = new_network(saved, preprocessing)
     reference = functools.partial(_play, original, saved, preprocessing, sac_tanh=bool(source.sac_tanh))

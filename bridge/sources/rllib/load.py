@@ -46,12 +46,14 @@ def load(profile: Profile) -> Policy:
     if saved.stack == "old":
         apply_exploration(saved, deterministic=profile.deterministic)
     preprocessing = preprocessing_of(saved)
-    network, log_std = _build_network(saved, preprocessing, source)
+    network, log_std = _build_network(saved, preprocessing, source, deterministic=profile.deterministic)
     policy = assemble_policy(saved, preprocessing, network, log_std, source)
     return policy.with_findings(check_forward_passes(policy, deterministic=profile.deterministic))
 
 
-def _build_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Source) -> tuple[nn.Module, LogStd]:
+def _build_network(
+    saved: RllibPolicy, preprocessing: Preprocessing, source: Source, *, deterministic: bool
+) -> tuple[nn.Module, LogStd]:
     stock_network = new_network if saved.stack == "new" else old_network
     if is_masking_example(saved) and not source.factory:
         inner_policy, inner_preprocessing = inside_example(saved, preprocessing)
@@ -59,7 +61,7 @@ def _build_network(saved: RllibPolicy, preprocessing: Preprocessing, source: Sou
         saved.custom_class = ""  # It is rebuilt, so none of its code runs.
         return ExampleMaskNetwork(inner, saved, preprocessing), log_std
     if saved.custom_class:
-        return custom_network(saved, preprocessing, source)
+        return custom_network(saved, preprocessing, source, deterministic=deterministic)
     refuse_factory(source, saved.label, "network")
     return stock_network(saved, preprocessing)
 

@@ -213,8 +213,7 @@ OTHER_SAMPLES = {
 }
 
 
-@pytest.mark.parametrize("words", OTHER_SAMPLES)
-def test_a_distribution_that_samples_in_another_way_is_refused(words):
+def with_distributions(words):
     acted, inference, exploration = OTHER_SAMPLES[words]
 
     class Own(Gated):
@@ -224,8 +223,26 @@ def test_a_distribution_that_samples_in_another_way_is_refused(words):
         def get_exploration_action_dist_cls(self):
             return exploration or inference
 
+    return module(Own, KEYED, acted, width=5)
+
+
+@pytest.mark.parametrize("words", OTHER_SAMPLES)
+def test_a_distribution_that_samples_in_another_way_is_refused(words):
     with pytest.raises(UnsupportedError, match=words):
-        bridge.build(module(Own, KEYED, acted, width=5))
+        bridge.build(with_distributions(words))
+
+
+@pytest.mark.parametrize("words", ["temperatures=", "Narrow, which", "TorchSquashedGaussian in training"])
+def test_other_samples_do_not_matter_to_a_deterministic_model(tmp_path, words):
+    """A live module's conversion is compared with RLlib's own greedy action."""
+    result = bridge.convert(with_distributions(words), tmp_path / "m.onnx", deterministic=True)
+    assert result.ok and "exploration-left-out" not in {finding.code for finding in result.findings}
+
+
+@pytest.mark.parametrize("words", ["low=0", "TorchSquashedGaussian inside"])
+def test_another_greedy_action_is_refused_for_a_deterministic_model_too(words):
+    with pytest.raises(UnsupportedError, match=words):
+        bridge.build(with_distributions(words), deterministic=True)
 
 
 def test_a_saved_module_that_explores_with_other_parameters_is_warned_of(tmp_path):
