@@ -285,13 +285,12 @@ class PortableTensor:
             return self._with_constant("Max", np.array([GUARD_FLOOR]))._with_constant("Add", shift)
         if self._is_shifted() and _is_within(self.weights[0], SMALL_SHIFT) and _is_within(shift, SMALL_SHIFT):
             return self.inputs[0] + (self.weights[0] + shift)
-        if self.has_constant("Mul") and self._keeps_shape() and self.inputs[0]._is_shifted():
+        scaled_shift = self._scaled_shift()
+        if scaled_shift is not None and _is_within(scaled_shift, SMALL_SHIFT):
             # (x + a) * b + c is x * b + (a * b + c).
-            scaled_shift = self.inputs[0].weights[0] * self.weights[0]
-            if _is_within(scaled_shift, SMALL_SHIFT):
-                product: PortableTensor = self.inputs[0].inputs[0] * self.weights[0]
-                offset: Array = scaled_shift + shift
-                return product + offset
+            product: PortableTensor = self.inputs[0].inputs[0] * self.weights[0]
+            offset: Array = scaled_shift + shift
+            return product + offset
         return self._with_constant("Add", shift)
 
     def __mul__(self, other: Operand) -> PortableTensor:
@@ -338,13 +337,17 @@ class PortableTensor:
         """Whether this adds a constant that another may be merged into. An ArgMax must stay a node of its own."""
         return self.has_constant("Add") and self._keeps_shape() and self not in self.graph.argmax_scores
 
+    def _scaled_shift(self) -> Array | None:
+        """If this is (x + a) * b, with constants a and b, then a * b."""
+        if self.has_constant("Mul") and self._keeps_shape() and self.inputs[0]._is_shifted():
+            scaled_shift: Array = self.inputs[0].weights[0] * self.weights[0]
+            return scaled_shift
+        return None
+
     def _largest_shift(self) -> float:
         """The size of the constant that was added just before, or before a constant factor. Zero if there is none."""
-        if self._is_shifted():
-            return float(np.abs(self.weights[0]).max())
-        if self.has_constant("Mul") and self._keeps_shape() and self.inputs[0]._is_shifted():
-            return float(np.abs(self.inputs[0].weights[0] * self.weights[0]).max())
-        return 0.0
+        shift = self.weights[0] if self._is_shifted() else self._scaled_shift()
+        return 0.0 if shift is None else float(np.abs(shift).max())
 
     def _fitted(self, constant: Array) -> Array:
         """A constant as a node holds it: a single value, or an array with an axis for each of `shape`."""
